@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# On a machine with a GPU: runs the named parts, or all, each in its own process under a time limit.
+# It installs nothing. docs/benchmarks.md lists what has to be there.
+set -u
+cd "$(dirname "$0")/.."
+export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
+python=${PYTHON:-python3}
+[ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead
+
+status=0
+for part in "$@"; do
+    echo "== $part (at $SECONDS s)"
+    if [ "$part" = tests ]; then
+        timeout 400 "$python" -m pytest -q --tb=short tests/gpu || status=1
+    else
+        timeout 150 "$python" -m "benchmarks.$part" || status=1
+    fi
+done
+exit $status

@@ -1,0 +1,41 @@
+"""How long GPU code really takes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from truelap._version import VERSION
+
+if TYPE_CHECKING:
+    from truelap.experiments.bench import bench
+    from truelap.experiments.do_bench import do_bench
+    from truelap.report.export import save
+    from truelap.results.base import Estimate, Finding
+    from truelap.results.store import load
+    from truelap.results.timing import Kernel, Timing
+
+__version__ = VERSION
+__all__ = ["Estimate", "Finding", "Kernel", "Timing", "bench", "do_bench", "load", "save"]
+
+# Each name loads on first use, so that `import truelap` costs next to nothing.
+_HOMES = {
+    "bench": "experiments.bench",
+    "do_bench": "experiments.do_bench",
+    "save": "report.export",
+    "load": "results.store",
+    "Estimate": "results.base",
+    "Finding": "results.base",
+    "Kernel": "results.timing",
+    "Timing": "results.timing",
+}
+
+if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'truelap' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"truelap.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

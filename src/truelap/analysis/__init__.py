@@ -1,0 +1,1 @@
+"""From records to conclusions. Pure: nothing here measures or prints."""

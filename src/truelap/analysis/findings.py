@@ -1,0 +1,122 @@
+"""The findings of `bench`, each with its evidence."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from truelap.analysis.work import Work
+from truelap.measure.untraced import STEADY_WITHIN
+from truelap.results.base import Finding
+from truelap.results.units import duration, plural
+from truelap.stats.series import drift
+from truelap.system.nvml import Health
+
+_FEW_SAMPLES = 5
+_THROTTLED_BELOW = 0.95
+_DEVICE_JITTER = 1e-6
+
+
+def about_inputs(changed: Sequence[str]) -> Iterator[Finding]:
+    if changed:
+        yield Finding(
+            "input-mutated",
+            f"The call changes {' and '.join(changed)}, so later calls get other input than the "
+            "first.",
+            "Make fresh input with setup= (--before-each on the command line). If the call only "
+            "writes there, nothing is wrong.",
+        )
+
+
+def about_samples(
+    wall: Sequence[float], device: Sequence[float] | None, endless: Sequence[str]
+) -> Iterator[Finding]:
+    if evidence := next(_unsteadiness(wall, device, endless), None):
+        yield Finding(
+            "not-steady",
+            evidence,
+            "Look for state that grows from call to call, and for other load on the machine. If "
+            "the code is still warming up, raise warmup or budget.",
+        )
+    if len(wall) < _FEW_SAMPLES:
+        yield Finding(
+            "few-samples",
+            f"The answer rests on few samples: the budget had room for {len(wall)}.",
+            f"Raise budget to {duration(30 * median(wall))} or more for an interval.",
+        )
+
+
+def _unsteadiness(
+    wall: Sequence[float], device: Sequence[float] | None, endless: Sequence[str]
+) -> Iterator[str]:
+    if endless:
+        yield f"The calls were still {' and '.join(endless)} when the warm-up ended."
+    for clock, samples, jitter in (("Wall", wall, 0.0), ("Device", device or (), _DEVICE_JITTER)):
+        change = drift(samples)
+        if abs(change) > STEADY_WITHIN and abs(change) * median(samples) > jitter:
+            way = "rose" if change > 0 else "fell"
+            yield f"{clock} time {way} by {abs(change):.0%} while it was being sampled."
+    if device and median(device) > (1 + STEADY_WITHIN) * median(wall):
+        yield (
+            f"The GPU was busy for {duration(median(device))} in one pass, yet a whole call took "
+            f"{duration(median(wall))} in the next."
+        )
+
+
+def about_threads(left_threads: bool) -> Iterator[Finding]:
+    if left_threads:
+        yield Finding(
+            "background-thread",
+            "The call leaves a thread running, and the clocks do not wait for it.",
+            "Join the thread inside the call, or return its Future.",
+        )
+
+
+def about_work(work: Work) -> Iterator[Finding]:
+    if work.untraceable:
+        outcome = (
+            "Device time comes from events, which add a few microseconds, count the gaps between "
+            "kernels and see only the caller's stream."
+            if work.busy
+            else "Device time was not measured."
+        )
+        yield Finding(
+            "tracing-unavailable",
+            f"GPU work could not be traced: {work.untraceable}. {outcome}",
+            work.untraceable.remedy,
+        )
+    if work.waits or work.blocked_by_gate:
+        yield Finding(
+            "synchronizes",
+            f"The host waits for the GPU {plural(work.waits, 'time')} inside the call."
+            if work.waits
+            else "The call does not return while the GPU is held back: it waits for the GPU, or "
+            "else launches more than the thousand or so kernels that can be queued.",
+            "Look for .item(), .cpu(), .to(), nonzero(), printing or branching on a GPU value, "
+            "and synchronize(). truelap waits for the GPU itself.",
+        )
+    if work.unjoined:
+        yield Finding(
+            "side-stream",
+            f"Work on another stream runs for {duration(work.unjoined)} after the caller's stream "
+            "has finished. Wall time includes it; timers that use events do not.",
+            "If later code reads the result, make the caller's stream wait for the other one "
+            "(wait_stream).",
+        )
+
+
+def about_health(health: dict[str, Health]) -> Iterator[Finding]:
+    for device, state in health.items():
+        clock, top = state.clock_mhz, state.top_clock_mhz
+        if state.throttle_reasons and clock and top and clock < _THROTTLED_BELOW * top:
+            yield Finding(
+                "throttled",
+                f"{device} ran at {clock} of {top} MHz ({', '.join(state.throttle_reasons)}).",
+                "A short burst will be faster than this. Compare only with runs under like load "
+                "and cooling.",
+            )
+        if state.other_processes:
+            yield Finding(
+                "shared-device",
+                f"{device} is also held by {plural(state.other_processes, 'other process')}, "
+                "whose work would lengthen these times.",
+                "Use a GPU that nothing else does; nvidia-smi lists its processes.",
+            )

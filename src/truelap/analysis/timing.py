@@ -1,0 +1,72 @@
+"""From the passes of `bench` to its result."""
+
+from truelap.analysis import findings
+from truelap.analysis.verdict import verdict
+from truelap.analysis.work import NO_GPU_WORK, Work, from_events, from_trace
+from truelap.measure.device import Gated, Traced
+from truelap.measure.passes import Measured
+from truelap.results.base import estimate
+from truelap.results.timing import Timing
+
+
+def conclude(measured: Measured, name: str) -> Timing:
+    job, samples = measured.job, measured.samples
+    wall, host = estimate(samples.wall), estimate(samples.host)
+    pipelined = estimate(measured.pipelined) if measured.pipelined else None
+    work = _work(measured, wall.median - host.median)
+    busy, device_method = work.pick(job.device)
+    device = estimate(busy) if busy else None
+    if device:
+        bound = verdict(work, device.median, host.median, pipelined.median if pipelined else None)
+    else:
+        bound = "unknown" if job.backend.asynchronous else "cpu"
+    gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
+    in_use = [label for label in gpus if label in work.busy] or list(gpus)
+    return Timing(
+        name=name,
+        wall=wall,
+        host=host,
+        pipelined=pipelined or wall,
+        device=device,
+        first_call=measured.first_call,
+        verdict=bound,
+        hardware=", ".join(dict.fromkeys(gpus[label]["name"] for label in in_use))
+        or measured.environment["cpu"],
+        cache="cold" if job.cold else "warm",
+        devices={label: estimate(times) for label, times in work.busy.items()},
+        kernels=work.kernels,
+        methods=_host_methods(measured) | {"device": device_method},
+        warmup=tuple(measured.warmup.times),
+        findings=(
+            *findings.about_inputs(measured.changed_inputs),
+            *findings.about_samples(samples.wall, busy, measured.warmup.endless),
+            *findings.about_threads(samples.left_threads),
+            *findings.about_work(work),
+            *findings.about_health({d: h for d, h in measured.health.items() if d in in_use}),
+        ),
+        environment=measured.environment,
+    )
+
+
+def _work(measured: Measured, after_return: float) -> Work:
+    if isinstance(measured.device_pass, Traced):
+        return from_trace(measured.device_pass)
+    if isinstance(measured.device_pass, Gated):
+        return from_events(measured.device_pass, after_return)
+    return Work("device='cpu' was asked for" if measured.job.device == "cpu" else NO_GPU_WORK)
+
+
+def _host_methods(measured: Measured) -> dict[str, str]:
+    clock = "the host's clock"
+    if measured.samples.batch > 1:
+        clock += f", over batches of {measured.samples.batch} calls"
+    if measured.still_attached:
+        clock += f", with CUPTI still attached ({measured.still_attached})"
+    if measured.pipelined:
+        pipelined = f"{clock}, over blocks of calls with no wait between them"
+    elif measured.job.asynchronous:
+        pipelined = "wall time, as setup or a cache flush keeps calls from overlapping"
+    else:
+        pipelined = "wall time, as each call's work is done when it returns"
+    waited = ", until all work is done" if measured.job.asynchronous else ""
+    return {"wall": clock + waited, "host": clock, "pipelined": pipelined}

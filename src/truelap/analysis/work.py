@@ -1,0 +1,109 @@
+"""What a device pass says about a call's GPU work."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, median
+
+from truelap.analysis.names import demangle, shorten
+from truelap.backends.base import TracedCall, Unavailable
+from truelap.measure.device import Gated, Traced
+from truelap.results.timing import Kernel
+from truelap.stats.spans import union_length
+
+NO_GPU_WORK = "the call did no GPU work"
+_SHORTEST_UNJOINED = 20e-6
+_EVENT_RESOLUTION = 0.7e-6
+_WAKE_UP = 30e-6  # from the end of the GPU's work until a waiting host has noticed, generously
+
+
+@dataclass(frozen=True)
+class Work:
+    method: str
+    """How `busy` was measured or, if it is empty, why it was not."""
+    busy: dict[str, list[float]] = field(default_factory=dict)
+    """For each GPU that worked, its busy seconds in each call."""
+    kernels: tuple[Kernel, ...] = ()
+    waits: int = 0
+    unjoined: float = 0.0
+    blocked_by_gate: bool = False
+    untraceable: Unavailable | None = None
+
+    def pick(self, device: str | None) -> tuple[list[float] | None, str]:
+        """The samples of the GPU asked for, or else the busiest, with their method."""
+        if not self.busy:
+            return None, self.method
+        if device and ":" in device:
+            if device not in self.busy:
+                return None, f"the call ran on {', '.join(self.busy)}, not on {device}"
+            return self.busy[device], self.method
+        return max(self.busy.values(), key=fmean), self.method
+
+
+def from_trace(traced: Traced) -> Work:
+    calls = traced.calls
+    devices = sorted({activity.device for call in calls for activity in call.activities})
+    if not devices:
+        return Work(NO_GPU_WORK)
+    return Work(
+        method="CUPTI: the union of the call's kernels, copies and memsets",
+        busy={device: [_busy(call, device) for call in calls] for device in devices},
+        kernels=_kernel_table(calls),
+        waits=int(median(call.waits for call in calls)),
+        unjoined=_unjoined(traced.unjoined),
+    )
+
+
+def from_events(gated: Gated, after_return: float) -> Work:
+    """`after_return` is how long the GPU was seen to work on after an untraced call returned."""
+    unjoined = _unjoined(gated.unjoined)
+    seen = {d: [r[d] for r in gated.readings] for d in (gated.readings or [{}])[0]}
+    busy = {
+        d: times for d, times in seen.items() if median(times) > gated.empty + _EVENT_RESOLUTION
+    }
+    if gated.ungateable:
+        failure = str(gated.ungateable)
+    elif not gated.readings:
+        failure = "the call cannot queue its work ahead, so events would count the host's delays"
+    elif unjoined:
+        failure = "events on the caller's stream would miss work on another"
+    elif not busy:
+        failure = "events saw no work on the caller's stream"
+    elif after_return > 1.2 * max(map(median, busy.values())) + _WAKE_UP:
+        failure = "events saw less work than the wall clock did"
+    else:
+        method = "CUDA events on the caller's stream, behind a gate"
+        return Work(method, busy, untraceable=gated.untraceable)
+    return Work(
+        method=f"{gated.untraceable}, and {failure}",
+        unjoined=unjoined,
+        blocked_by_gate=not gated.readings and not gated.ungateable,
+        untraceable=gated.untraceable,
+    )
+
+
+def _busy(call: TracedCall, device: str) -> float:
+    return union_length((a.start, a.end) for a in call.activities if a.device == device)
+
+
+def _unjoined(samples: Sequence[float]) -> float:
+    typical = median(samples) if samples else 0.0
+    return typical if typical >= _SHORTEST_UNJOINED else 0.0
+
+
+def _kernel_table(calls: Sequence[TracedCall]) -> tuple[Kernel, ...]:
+    counts: Counter[tuple[str, str, str, int]] = Counter()
+    seconds: defaultdict[tuple[str, str, str, int], float] = defaultdict(float)
+    for call in calls:
+        for kind, name, device, stream, start, end in call.activities:
+            key = kind, name, device, stream
+            counts[key] += 1
+            seconds[key] += end - start
+    rows = []
+    for key in sorted(seconds, key=seconds.__getitem__, reverse=True):
+        kind, symbol, device, stream = key
+        whole, rest = divmod(counts[key], len(calls))
+        count, time = counts[key] / len(calls) if rest else whole, seconds[key] / len(calls)
+        name = demangle(symbol)
+        rows.append(Kernel(shorten(name), count, time, stream, device, kind, full_name=name))
+    return tuple(rows)

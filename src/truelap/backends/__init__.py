@@ -1,0 +1,1 @@
+"""Where work runs: the CPU, CUDA, and what each framework adds."""

@@ -1,0 +1,114 @@
+"""What measuring needs from a device. The base class is the CPU, which has nothing to wait for."""
+
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from truelap.backends import cupy, torch
+from truelap.system import environment
+from truelap.system.nvml import Health
+
+
+class Unavailable(Exception):
+    """An instrument cannot be used here. Its text says why, as a clause."""
+
+    def __init__(self, reason: str, remedy: str = "Run `truelap doctor`.") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+class Activity(NamedTuple):
+    """A kernel, copy or memset, in seconds. A tuple, because one call may have 100,000."""
+
+    kind: str  # "kernel", "transfer" (to or from the host), "copy" or "memset"
+    name: str
+    device: str
+    stream: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    activities: tuple[Activity, ...]
+    waits: int = 0
+    """How often the host waited for the GPU before the call returned."""
+
+
+class Tracer(Protocol):
+    """Records all GPU work in the process, and sorts it into calls."""
+
+    calls: list[TracedCall]
+    """Filled when tracing ends."""
+
+    def begin_call(self) -> None: ...
+    def call_returned(self) -> None: ...
+    def end_call(self) -> None: ...
+
+
+class Gate(Protocol):
+    """Holds the caller's streams while a call queues its work, so events see no host delays."""
+
+    def close(self, limit: float) -> None:
+        """Hold the streams, for `limit` seconds at most."""
+
+    def open(self) -> bool:
+        """Let the queued work run. False if the gate had already expired."""
+
+    def elapsed(self) -> dict[str, float]:
+        """Seconds between the events on each GPU, once the work is done."""
+
+
+class Backend:
+    asynchronous = False
+    flushes_l2 = False
+    now = staticmethod(time.perf_counter)
+    _cache_filler = b""
+
+    def gpus(self) -> dict[str, dict[str, Any]]:
+        """The GPUs in use, by names such as "cuda:0". Each has at least a "name"."""
+        return {}
+
+    def host(self) -> "Backend":
+        """The backend for code that turns out not to use this device."""
+        return Backend()
+
+    def wait(self) -> None:
+        """Wait for every stream of every device in use."""
+
+    def wait_for_caller(self) -> None:
+        """Wait for the calling thread's current streams only."""
+
+    def flush_cache(self) -> None:
+        if not self._cache_filler:
+            self._cache_filler = b"\1" * (2 * environment.largest_cpu_cache())
+        self._cache_filler.find(0)
+
+    def trace(self, waits: bool) -> AbstractContextManager[Tracer]:
+        raise Unavailable("only NVIDIA GPUs can be traced", "Use wall and pipelined time.")
+
+    def gate(self) -> AbstractContextManager[Gate]:
+        raise Unavailable("only NVIDIA GPUs have a device clock")
+
+    def detach(self) -> str | None:
+        """Undo what tracing costs each launch. If that cannot be done, say why."""
+        return None
+
+    def counters(self) -> dict[str, int]:
+        """Counts that stand still once a program is warm."""
+        return {
+            "compiling": torch.compiled_graphs(),
+            "taking more GPU memory": torch.driver_allocations() + cupy.pool_bytes(),
+        }
+
+    def clock_mhz(self) -> int:
+        """The GPUs' clocks, summed; 0 if not known."""
+        return 0
+
+    def health(self) -> dict[str, Health]:
+        return {}
+
+    def close(self) -> None:
+        """Give back what measuring took."""
+        self._cache_filler = b""

@@ -1,0 +1,95 @@
+"""NVIDIA GPUs, whichever framework drives them."""
+
+from contextlib import AbstractContextManager, suppress
+from ctypes import c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from truelap.backends import cupy, torch
+from truelap.backends.base import Backend, Gate, Tracer
+from truelap.backends.cuda import driver, gate, kernels, tracer
+from truelap.backends.cuda.driver import Context, CudaError
+from truelap.system import nvml
+
+
+class CudaBackend(Backend):
+    asynchronous = True
+    flushes_l2 = True
+
+    def __init__(self, contexts: tuple[Context, ...]) -> None:
+        self._contexts = contexts
+        self._cards = {context.device: driver.properties(context.index) for context in contexts}
+        self._streams = {context: _current_streams(context) for context in contexts}
+        self._flush_buffers: dict[Context, int] = {}
+        for context, streams in self._streams.items():
+            with context:
+                if any(stream and driver.is_capturing(stream) for stream in streams):
+                    raise RuntimeError("nothing can be timed while a CUDA graph is being captured")
+
+    def gpus(self) -> dict[str, dict[str, Any]]:
+        return {
+            device: {
+                "name": card.name,
+                "memory_bytes": card.memory_bytes,
+                "driver": nvml.driver_version(card.uuid),
+                "cuda": driver.cuda_version(),
+            }
+            for device, card in self._cards.items()
+        }
+
+    def wait(self) -> None:
+        for context in self._contexts:
+            context.synchronize()
+
+    def wait_for_caller(self) -> None:
+        for context, streams in self._streams.items():
+            with context:
+                for stream in streams:
+                    driver.call("cuStreamSynchronize", c_void_p(stream))
+
+    def flush_cache(self) -> None:
+        for context in self._contexts:
+            blocks = 2 * self._cards[context.device].l2_bytes // kernels.FLUSH_BLOCK_BYTES
+            with context:
+                if context not in self._flush_buffers:
+                    self._flush_buffers[context] = _allocate(blocks * kernels.FLUSH_BLOCK_BYTES)
+                # Lines marked as persisting would survive the flush. Older GPUs have none.
+                with suppress(CudaError):
+                    driver.call("cuCtxResetPersistingL2Cache")
+            kernels.flush(context, self._flush_buffers[context], blocks)
+        self.wait()
+
+    def trace(self, waits: bool) -> AbstractContextManager[Tracer]:
+        return tracer.trace(self._contexts, waits)
+
+    def gate(self) -> AbstractContextManager[Gate]:
+        return gate.gate({context: streams[0] for context, streams in self._streams.items()})
+
+    def detach(self) -> str | None:
+        return tracer.detach(self._contexts)
+
+    def clock_mhz(self) -> int:
+        return sum(nvml.clock_mhz(card.uuid) or 0 for card in self._cards.values())
+
+    def health(self) -> dict[str, nvml.Health]:
+        return {device: nvml.health(card.uuid) for device, card in self._cards.items()}
+
+    def close(self) -> None:
+        while self._flush_buffers:
+            context, address = self._flush_buffers.popitem()
+            with suppress(CudaError), context:
+                driver.call("cuMemFree_v2", c_uint64(address))
+
+
+def _current_streams(context: Context) -> list[int]:
+    """The streams that the frameworks would launch on; one that was chosen comes first."""
+    known = {torch.current_stream(context.index), cupy.current_stream(context.index)}
+    return sorted({stream or 0 for stream in known}, reverse=True)
+
+
+def _allocate(size: int) -> int:
+    try:
+        return int(driver.fetch(c_uint64, "cuMemAlloc_v2", c_size_t(size)))
+    except CudaError as error:
+        raise CudaError(
+            f"flushing L2 needs {size >> 20} MiB of free GPU memory ({error})"
+        ) from None

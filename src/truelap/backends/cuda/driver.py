@@ -1,0 +1,141 @@
+"""The CUDA driver API. Only `start` and `open_context` start anything."""
+
+import ctypes
+import os
+import sys
+import uuid
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_L2_CACHE_SIZE = 38
+_library: ctypes.CDLL | None = None
+
+
+class CudaError(RuntimeError):
+    pass
+
+
+def _load(only_if_loaded: bool = True) -> ctypes.CDLL | None:
+    global _library
+    if _library is None:
+        try:
+            _library = ctypes.CDLL(_LIBRARY, getattr(os, "RTLD_NOLOAD", 0) if only_if_loaded else 0)
+        except OSError:
+            return None
+    return _library
+
+
+def call(function: str, *arguments: Any) -> None:
+    if status := getattr(_library, function)(*arguments):
+        text = c_char_p()
+        getattr(_library, "cuGetErrorString")(status, byref(text))  # noqa: B009
+        raise CudaError(f"CUDA error in {function}: {(text.value or b'').decode() or status}")
+
+
+def fetch(kind: Any, function: str, *arguments: Any) -> Any:
+    """The value of ctypes type `kind` that a function returns through its first argument."""
+    out = kind()
+    call(function, byref(out), *arguments)
+    return out.value
+
+
+@dataclass(frozen=True)
+class Context:
+    """A context on one GPU. `with` makes it current and then puts the previous one back."""
+
+    index: int
+    handle: int
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self.index}"
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent_v2", c_void_p(self.handle))
+
+    def __exit__(self, *_: object) -> None:
+        call("cuCtxPopCurrent_v2", None)
+
+    def synchronize(self) -> None:
+        with self:
+            call("cuCtxSynchronize")
+
+
+def _device_count() -> int:
+    """0 until something has initialised the driver, and again after a fork."""
+    count = c_int()
+    library = _load()
+    return count.value if library and library.cuDeviceGetCount(byref(count)) == 0 else 0
+
+
+def start() -> int:
+    """Initialise the driver, and count the GPUs."""
+    library = _load(only_if_loaded=False)
+    return _device_count() if library and library.cuInit(0) == 0 else 0
+
+
+def open_context(index: int) -> Context:
+    """A GPU's primary context, the one that frameworks share. It lasts as long as the process."""
+    return Context(index, fetch(c_void_p, "cuDevicePrimaryCtxRetain", index))
+
+
+def current_context() -> Context | None:
+    if _device_count() and (handle := fetch(c_void_p, "cuCtxGetCurrent")):
+        return Context(fetch(c_int, "cuCtxGetDevice"), handle)
+    return None
+
+
+def active_contexts() -> tuple[Context, ...]:
+    """The primary contexts that exist, and the current context if it is another."""
+    contexts = []
+    for index in range(_device_count()):
+        active = c_int()
+        call("cuDevicePrimaryCtxGetState", index, byref(c_uint()), byref(active))
+        if active.value:
+            contexts.append(open_context(index))
+            call("cuDevicePrimaryCtxRelease_v2", index)
+    current = current_context()
+    return tuple(contexts if current is None or current in contexts else [*contexts, current])
+
+
+def read(address: int, length: int) -> bytes:
+    """GPU memory, copied without launching a kernel. A context must be current."""
+    copy = ctypes.create_string_buffer(length)
+    call("cuMemcpyDtoH_v2", copy, c_uint64(address), c_size_t(length))
+    return copy.raw
+
+
+def is_capturing(stream: int) -> bool:
+    status = c_int()
+    call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    return bool(status.value)
+
+
+def cuda_version() -> str:
+    version = fetch(c_int, "cuDriverGetVersion")
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    uuid: str
+    memory_bytes: int
+    l2_bytes: int
+
+
+@cache
+def properties(index: int) -> Properties:
+    name, identifier = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    call("cuDeviceGetName", name, len(name), index)
+    # Unlike its successor, this names the whole card under MIG, which is what has clocks.
+    call("cuDeviceGetUuid", identifier, index)
+    return Properties(
+        name=name.value.decode(errors="replace"),
+        uuid=f"GPU-{uuid.UUID(bytes=identifier.raw)}",
+        memory_bytes=fetch(c_size_t, "cuDeviceTotalMem_v2", index),
+        l2_bytes=fetch(c_int, "cuDeviceGetAttribute", _L2_CACHE_SIZE, index),
+    )

@@ -1,0 +1,92 @@
+"""The fallback clock: CUDA events on the caller's streams, behind a gate that expires."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from ctypes import c_float, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
+
+from truelap.backends.base import Unavailable
+from truelap.backends.cuda import cupti, driver, kernels
+from truelap.backends.cuda.driver import Context, CudaError
+
+_MAPPED_ON_EVERY_GPU = 0x3
+_OPENED, _EXPIRED = 0, 1
+_Flags = c_uint32 * 2
+
+
+class EventGate:
+    def __init__(self, streams: dict[Context, int], cleanup: ExitStack) -> None:
+        self._streams = streams
+        first = next(iter(streams))
+        with first:
+            size = c_size_t(sizeof(_Flags))
+            memory = driver.fetch(c_void_p, "cuMemHostAlloc", size, _MAPPED_ON_EVERY_GPU)
+            cleanup.callback(_release, first, "cuMemFreeHost", memory)
+            self._address = driver.fetch(
+                c_uint64, "cuMemHostGetDevicePointer_v2", c_void_p(memory), 0
+            )
+        self._flags = _Flags.from_address(memory)
+        self._starts = {context: _event(context, cleanup) for context in streams}
+        self._ends = {context: _event(context, cleanup) for context in streams}
+        cleanup.callback(self._let_go)
+
+    def close(self, limit: float) -> None:
+        self._flags[_OPENED] = self._flags[_EXPIRED] = 0
+        for context, stream in self._streams.items():
+            kernels.gate(context, self._address, limit, stream)
+        self._record(self._starts)
+
+    def open(self) -> bool:
+        self._record(self._ends)
+        held = not self._flags[_EXPIRED]
+        self._flags[_OPENED] = 1
+        return held
+
+    def elapsed(self) -> dict[str, float]:
+        seconds = {}
+        for context in self._streams:
+            with context:
+                events = self._starts[context], self._ends[context]
+                seconds[context.device] = driver.fetch(c_float, "cuEventElapsedTime", *events) / 1e3
+        return seconds
+
+    def _record(self, events: dict[Context, c_void_p]) -> None:
+        for context, stream in self._streams.items():
+            with context:
+                driver.call("cuEventRecord", events[context], c_void_p(stream))
+
+    def _let_go(self) -> None:
+        """No gate may still be reading the flags when they are freed."""
+        self._flags[_OPENED] = 1
+        with suppress(CudaError):
+            for context in self._streams:
+                context.synchronize()
+
+
+@contextmanager
+def gate(streams: dict[Context, int]) -> Iterator[EventGate]:
+    if cupti.under_nsight_compute():
+        raise Unavailable("Nsight Compute replays kernels, which stretches every clock")
+    with ExitStack() as cleanup:
+        try:
+            made = EventGate(streams, cleanup)
+            made.close(0.2)
+            held = made.open()
+            for context in streams:
+                context.synchronize()
+        except CudaError as error:
+            raise Unavailable(f"truelap's own kernels do not run here ({error})") from None
+        if not held:
+            raise Unavailable("launches block here, as under CUDA_LAUNCH_BLOCKING")
+        yield made
+
+
+def _event(context: Context, cleanup: ExitStack) -> c_void_p:
+    with context:
+        handle = driver.fetch(c_void_p, "cuEventCreate", 0)
+    cleanup.callback(_release, context, "cuEventDestroy_v2", handle)
+    return c_void_p(handle)
+
+
+def _release(context: Context, function: str, handle: int) -> None:
+    with suppress(CudaError), context:
+        driver.call(function, c_void_p(handle))

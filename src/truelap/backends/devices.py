@@ -1,0 +1,63 @@
+"""Finding the devices that a program uses, and the one that its user names."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from truelap.backends import cupy, torch
+from truelap.backends.accelerator import AcceleratorBackend
+from truelap.backends.base import Backend
+from truelap.backends.cuda import driver
+from truelap.backends.cuda.backend import CudaBackend
+
+
+def in_use(device: str | None = None) -> Backend:
+    """The backend for whatever the program has started so far. It starts nothing itself."""
+    if device == "cpu":
+        return Backend()
+    if contexts := driver.active_contexts():
+        return CudaBackend(contexts)
+    if (kind := torch.other_accelerator()) and (indices := torch.accelerators_in_use(kind)):
+        return AcceleratorBackend(kind, indices)
+    return Backend()
+
+
+def resolve(device: object) -> str | None:
+    """The name ("cpu", "cuda", "cuda:1") of a device that exists, from any usual spelling."""
+    if device is None:
+        return None
+    kind, index = _parse(device)
+    if kind == "cpu":
+        return kind
+    if kind == torch.other_accelerator():
+        count = torch.accelerator_count()
+    else:
+        count = driver.start() if kind == "cuda" else 0
+    name = kind if index is None else f"{kind}:{index}"
+    if (index or 0) >= count:
+        present = ", ".join(["cpu", *(f"{kind}:{i}" for i in range(count))])
+        raise ValueError(f"there is no device {name!r} here, only {present}")
+    return name
+
+
+def _parse(device: object) -> tuple[str, int | None]:
+    # CuPy's and JAX's device objects have an id; str() of PyTorch's is its name.
+    text = str(device)
+    if hasattr(device, "id"):
+        text = f"{getattr(device, 'platform', 'cuda')}:{device.id}"
+    found = re.fullmatch(r"([a-z]+)?(?:(?(1):)([0-9]{1,6}))?", text.strip().lower())
+    if not found or not found[0]:
+        raise ValueError(f"device should look like 'cpu', 'cuda' or 'cuda:1', not {device!r}")
+    kind = "cuda" if found[1] in (None, "gpu") else found[1]
+    return kind, None if found[2] is None else int(found[2])
+
+
+@contextmanager
+def made_current(device: str | None) -> Iterator[None]:
+    """Make a numbered GPU the one that "cuda" means to PyTorch and CuPy."""
+    kind, _, index = (device or "").partition(":")
+    if kind != "cuda" or not index:
+        yield
+        return
+    with torch.on_device(int(index)), cupy.on_device(int(index)):
+        yield

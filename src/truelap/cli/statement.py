@@ -1,0 +1,97 @@
+"""Code from the command line, as functions that `bench` can call."""
+
+import ast
+import linecache
+import os
+import sys
+import textwrap
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+
+class Program:
+    """Setup, a statement and what comes before each run of it, sharing one namespace."""
+
+    def __init__(self, setup: str, statement: str, before_each: str | None) -> None:
+        self._namespace: dict[str, Any] = {"__name__": "__main__"}
+        self._setup = compile(_parse(setup, "<setup>"), "<setup>", "exec")
+        tree = _parse(statement, "<statement>")
+        if not tree.body:
+            raise ValueError("the statement is empty")
+        self._read = _names(tree, ast.Load) | {
+            name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.AugAssign)
+            for name in _names(node.target, ast.Store)
+        }
+        self.statement = self._function(tree, "<statement>", returns=True)
+        self.before_each: Callable[[], Any] | None = None
+        if before_each is not None:
+            tree = _parse(before_each, "<before-each>")
+            self.before_each = self._function(tree, "<before-each>", returns=False)
+
+    def run_setup(self) -> None:
+        sys.path.insert(0, os.getcwd())  # as `python -c` would
+        exec(self._setup, self._namespace)
+        self._read &= self._namespace.keys()
+
+    def inputs(self) -> dict[str, object]:
+        """What the statement reads from the setup."""
+        return {name: self._namespace.get(name) for name in sorted(self._read)}
+
+    def _function(self, tree: ast.Module, filename: str, returns: bool) -> Callable[[], Any]:
+        """A function, unlike `exec`, adds almost nothing to the time."""
+        body = list(tree.body)
+        local = _compile_function(body, filename)
+        assigned = [*dict.fromkeys(local.co_varnames + local.co_cellvars)]
+        # Returning what the statement made lets truelap wait for lazy results.
+        last = body[-1] if body else None
+        if returns and isinstance(last, ast.Expr):
+            body[-1] = ast.copy_location(ast.Return(last.value), last)
+        elif returns and isinstance(last, ast.Assign) and isinstance(last.targets[0], ast.Name):
+            body.append(ast.Return(ast.Name(last.targets[0].id, ast.Load())))
+        if assigned:
+            body.insert(0, ast.Global(assigned))
+        return FunctionType(_compile_function(body, filename), self._namespace)
+
+
+def _names(tree: ast.AST, use: type) -> set[str]:
+    return {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+
+
+def _parse(source: str, filename: str) -> ast.Module:
+    source = textwrap.dedent(source.removeprefix("\ufeff").replace("\r\n", "\n")) + "\n"
+    # Tracebacks show these lines, and Triton reads its kernels from them.
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    _compile(source, filename)
+    return ast.parse(source, filename)
+
+
+class _DropAnnotations(ast.NodeTransformer):
+    """A function cannot annotate a global name."""
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
+        return ast.copy_location(plain, node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node
+
+
+def _compile_function(body: list[ast.stmt], filename: str) -> CodeType:
+    module = ast.parse("def statement(): pass")
+    function = module.body[0]
+    assert isinstance(function, ast.FunctionDef)
+    function.body = body or function.body
+    code = _compile(ast.fix_missing_locations(_DropAnnotations().visit(module)), filename)
+    return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+def _compile(source: str | ast.Module, filename: str) -> CodeType:
+    try:
+        return compile(source, filename, "exec")
+    except SyntaxError as error:
+        line = linecache.getline(filename, error.lineno or 1).strip()
+        what = filename.strip("<>")
+        raise ValueError(f"the {what} is not valid Python ({error.msg}): {line}") from None

@@ -1,0 +1,72 @@
+"""Reports on standard output; progress and errors on standard error."""
+
+import os
+import sys
+from typing import TextIO
+
+from truelap.report.text import WIDTH, printable, render
+from truelap.results.base import Result
+
+_ASCII = str.maketrans({"µ": "u", "█": "#"})
+_STYLES = {r"\A.*": "bold", r"█+": "cyan", r"(?m)^! [\w-]+:|WRONG$": "bold yellow"}
+
+
+class Screen:
+    """Draws only when told to, between passes: a spinner's thread would disturb the clocks."""
+
+    def __init__(self) -> None:
+        self._status = ""
+        self._shown = 0
+
+    def __enter__(self) -> "Screen":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draw("")
+
+    def progress(self, stage: str) -> None:
+        self._draw(f"{printable(stage)[: WIDTH - 5]}... ")
+
+    def show(self, result: Result) -> None:
+        self._draw("")
+        text = _encodable(render(result), sys.stdout)
+        try:
+            if self._shown:
+                print()
+            _print(text)
+        except BrokenPipeError:  # as after `| head`; files still have to be saved
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        self._shown += 1
+
+    def _draw(self, status: str) -> None:
+        if sys.stderr.isatty() and (status or self._status):
+            sys.stderr.write(f"\r{' ' * len(self._status)}\r{_encodable(status, sys.stderr)}")
+            sys.stderr.flush()
+        self._status = status
+
+
+def complain(message: str, traceback: str = "") -> None:
+    lines = [*traceback.splitlines(), f"truelap: {message}"]
+    print(_encodable("\n".join(map(printable, lines)), sys.stderr), file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    if not sys.stdout.isatty():
+        print(text, flush=True)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    styled = Text(text)
+    for pattern, style in _STYLES.items():
+        styled.highlight_regex(pattern, style)
+    Console().print(styled, soft_wrap=True)
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return text

@@ -1,0 +1,98 @@
+"""`do_bench`: a stand-in for `triton.testing.do_bench`."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, median
+from typing import Any
+
+from truelap.analysis.work import from_events, from_trace
+from truelap.experiments.options import require_time
+from truelap.measure.callables import require_plain_callable
+from truelap.measure.device import Traced, sample_device
+from truelap.measure.job import Job, Setup, first_call, on_idle_devices
+from truelap.measure.randomness import random_state_kept
+from truelap.measure.untraced import sample
+from truelap.measure.warmup import warm_up
+from truelap.stats.series import quantile
+
+_SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
+    "min": min,
+    "max": max,
+    "mean": fmean,
+    "median": median,
+    "all": list,
+}
+# Device times vary so little that a few milliseconds of them are enough.
+_SHARE_OF_REP = 0.035
+_FEWEST_SAMPLES, _MOST_SAMPLES = 12, 1000
+
+
+def do_bench(
+    fn: Callable[[], object],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """The time in milliseconds that the GPU is busy with `fn()`, from a cold L2 cache.
+
+    Args:
+        warmup: The most to spend on warming up, in milliseconds.
+        rep: The most to spend on sampling, in milliseconds.
+        grad_to_none: Tensors whose `.grad` is set to None before every call.
+        quantiles: Return these quantiles: a list, or a number if there is just one.
+        return_mode: Otherwise return this: "min", "max", "mean", "median" or "all".
+    """
+    require_plain_callable(fn, "fn")
+    require_time("warmup", warmup, "milliseconds")
+    require_time("rep", rep, "milliseconds")
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
+    if quantiles is not None and not all(0 <= q <= 1 for q in quantiles):
+        raise ValueError(f"quantiles must lie between 0 and 1, not {quantiles!r}")
+
+    job = Job(fn, setup=None if grad_to_none is None else _gradient_reset(list(grad_to_none)))
+    with random_state_kept():
+        times = [1e3 * seconds for seconds in _measure(job, warmup / 1e3, rep / 1e3)]
+    if quantiles is None:
+        return _SUMMARIES[return_mode](times)
+    values = [quantile(times, q) for q in quantiles]
+    return values[0] if len(values) == 1 else values
+
+
+def _gradient_reset(tensors: list[Any]) -> Setup:
+    def reset() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    return reset
+
+
+def _measure(job: Job, warmup: float, rep: float) -> list[float]:
+    job, first = first_call(on_idle_devices(job))
+    job = on_idle_devices(job)
+    cold = replace(job, cold=job.backend.flushes_l2)
+    try:
+        pilot = warm_up(cold, first, 0.0, warmup).pilot
+        count = math.ceil(
+            min(max(_SHARE_OF_REP * rep / pilot.cost, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        )
+        if not job.backend.asynchronous:
+            return sample(job, count, rep).wall
+        # CUPTI stays attached afterwards: attaching takes longer than all the rest.
+        measured = sample_device(cold, count, rep, median(pilot.host), diagnose=False)
+        if isinstance(measured, Traced):
+            if not measured.saw_work:
+                return sample(replace(job, backend=job.backend.host()), count, rep).wall
+            work = from_trace(measured)
+        else:
+            work = from_events(measured, median(pilot.wall) - median(pilot.host))
+        busy, method = work.pick(None)
+        if busy is None:
+            warnings.warn(f"do_bench returns wall time: {method}", RuntimeWarning, stacklevel=3)
+        return busy or sample(cold, count, rep).wall
+    finally:
+        job.backend.close()

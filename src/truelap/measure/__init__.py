@@ -1,0 +1,1 @@
+"""The sampling passes. They know devices only as backends, and never print."""

@@ -1,0 +1,37 @@
+"""Refusing callables that would give a meaningless time, and naming the rest."""
+
+import inspect
+from functools import partial
+
+
+def require_plain_callable(fn: object, role: str) -> None:
+    if not callable(fn):
+        raise TypeError(
+            f"{role} must be callable, not a {type(fn).__name__}: pass the function itself, "
+            "not what it returns"
+        )
+    while isinstance(fn, partial):
+        fn = fn.func
+    for function in (fn, type(fn).__call__):
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(_unstarted(f"{role} is a coroutine function", "asyncio.run(f())"))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(_unstarted(f"{role} is a generator function", "list(f())"))
+
+
+def reject_unstarted(result: object) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError(_unstarted("the call returns a coroutine", "asyncio.run(f())"))
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(_unstarted("the call returns a generator", "list(f())"))
+
+
+def _unstarted(what: str, wrapper: str) -> str:
+    return f"{what}, so calling it runs none of its code: time something like `{wrapper}` instead"
+
+
+def name_of(fn: object) -> str:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return str(getattr(fn, "__name__", type(fn).__name__))

@@ -1,0 +1,107 @@
+"""Device time: from a trace, or else from events behind a gate."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from truelap.backends.base import Backend, Gate, TracedCall, Unavailable
+from truelap.measure.job import Job, turns
+
+_EMPTY_READINGS = 3
+_EXPIRIES_TO_GIVE_UP = 3
+
+
+@dataclass(frozen=True)
+class Traced:
+    calls: list[TracedCall]
+    unjoined: list[float]
+    """For each call, how long work ran on after the caller's streams had finished."""
+
+    @property
+    def saw_work(self) -> bool:
+        return any(call.activities for call in self.calls)
+
+
+@dataclass(frozen=True)
+class Gated:
+    untraceable: Unavailable
+    readings: list[dict[str, float]] = field(default_factory=list)
+    """For each call that fitted behind the gate, seconds on each GPU."""
+    empty: float = 0.0
+    """What the events read with nothing between them."""
+    unjoined: list[float] = field(default_factory=list)
+    ungateable: Unavailable | None = None
+
+
+def sample_device(
+    job: Job, count: int, limit: float, host: float, diagnose: bool = True
+) -> Traced | Gated:
+    """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes.
+
+    Without `diagnose` a trace is lighter: it leaves out the host's waits and unjoined streams.
+    """
+    try:
+        return _traced(job, count, limit, diagnose)
+    except Unavailable as error:
+        untraceable = error.with_traceback(None)
+    try:
+        return _gated(job, count, limit, host, untraceable)
+    except Unavailable as error:
+        return Gated(untraceable, ungateable=error.with_traceback(None))
+
+
+def _traced(job: Job, count: int, limit: float, diagnose: bool) -> Traced:
+    backend, unjoined = job.backend, []
+    with backend.trace(waits=diagnose) as tracer:
+        for _ in turns(backend, count + 1, limit):
+            args = job.prepare()
+            tracer.begin_call()
+            result = job.fn(*args)
+            tracer.call_returned()
+            job.settle(result)
+            if diagnose:
+                unjoined.append(_wait_in_two_steps(backend))
+            else:
+                backend.wait()
+            tracer.end_call()
+            del result
+    # The first traced call pays for instrumenting its kernels.
+    return Traced(tracer.calls[1:] or tracer.calls, unjoined)
+
+
+def _gated(job: Job, count: int, limit: float, host: float, untraceable: Unavailable) -> Gated:
+    backend = job.backend
+    hold = 2 * host + 5e-3
+    readings: list[dict[str, float]] = []
+    unjoined: list[float] = []
+    with backend.gate() as gate:
+        empty = median(_empty_reading(backend, gate, hold) for _ in range(_EMPTY_READINGS))
+        for turn in turns(backend, count, limit):
+            args = job.prepare()
+            gate.close(hold)
+            result = job.fn(*args)
+            held = gate.open()
+            job.settle(result)
+            unjoined.append(_wait_in_two_steps(backend))
+            del result
+            if held:
+                readings.append(gate.elapsed())
+            elif not readings and turn + 1 >= _EXPIRIES_TO_GIVE_UP:
+                break
+    return Gated(untraceable, readings, empty, unjoined)
+
+
+def _empty_reading(backend: Backend, gate: Gate, hold: float) -> float:
+    gate.close(hold)
+    gate.open()
+    backend.wait()
+    return max(gate.elapsed().values())
+
+
+def _wait_in_two_steps(backend: Backend) -> float:
+    """Wait for everything, and return how much longer that took than for the caller's streams."""
+    backend.wait_for_caller()
+    began = backend.now()
+    backend.wait()
+    finished = backend.now()
+    backend.wait()  # what a wait costs when nothing is left
+    return (finished - began) - (backend.now() - finished)

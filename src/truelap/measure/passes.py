@@ -1,0 +1,104 @@
+"""The passes of `bench`, in order. They are separate so that no instrument disturbs another."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from truelap.measure.device import Gated, Traced, sample_device
+from truelap.measure.inputs import InputWatch, NamedInputs
+from truelap.measure.job import Job, first_call, on_idle_devices
+from truelap.measure.plan import Plan
+from truelap.measure.untraced import Samples, sample_pipelined, sample_until_steady
+from truelap.measure.warmup import Warmup, warm_up, warm_up_for
+from truelap.system import environment
+from truelap.system.nvml import Health
+
+Progress = Callable[[str], None]
+"""Told of each stage as it begins, never while a clock runs."""
+
+
+def silent(stage: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Measured:
+    job: Job
+    first_call: float
+    warmup: Warmup
+    device_pass: Traced | Gated | None
+    still_attached: str | None
+    samples: Samples
+    pipelined: list[float] | None
+    changed_inputs: list[str]
+    health: dict[str, Health]
+    environment: dict[str, Any]
+
+
+def run_passes(
+    job: Job, budget: float, warmup_time: float | None, progress: Progress, inputs: NamedInputs
+) -> Measured:
+    with ExitStack() as cleanup:
+        cleanup.callback(lambda: job.backend.close())
+        progress("first call")
+        job = on_idle_devices(job)
+        watch = InputWatch(inputs)
+        job, first = first_call(job)
+        watch.look()
+
+        progress("warming up")
+        job = on_idle_devices(job)
+        plan = Plan(float(budget), job.backend.asynchronous)
+        if warmup_time is None:
+            warmup = warm_up(job, first, plan.shortest_pass, plan.warmup_limit, watch.look)
+        else:
+            warmup = warm_up_for(job, first, float(warmup_time))
+        job = on_idle_devices(job)
+        machine = environment.describe(job.backend.gpus())
+
+        # Tracing comes first, so that the other clocks run after CUPTI has left the launch path.
+        device_pass = still_attached = None
+        if job.backend.asynchronous:
+            progress("device time")
+            count, host = plan.sample_count(warmup.pilot), median(warmup.pilot.host)
+            try:
+                device_pass = sample_device(job, count, plan.device_limit, host)
+            finally:
+                still_attached = job.backend.detach()
+            if isinstance(device_pass, Traced) and not device_pass.saw_work:
+                job.backend.close()
+                job, still_attached = replace(job, backend=job.backend.host()), None
+                plan = replace(plan, on_gpu=False)
+        health = job.backend.health()
+
+        progress("wall time")
+        overlaps = job.asynchronous and job.back_to_back
+        count, limit = plan.sample_count(warmup.pilot), plan.wall_limit(overlaps)
+        samples, set_aside = sample_until_steady(job, count, limit)
+        warmup = replace(warmup, times=warmup.times + set_aside)
+
+        pipelined = None
+        if overlaps:
+            progress("pipelined time")
+            calls = plan.block_length(median(samples.wall))
+            pipelined = sample_pipelined(job, samples.wall, calls, plan.pipelined_limit)
+        health = {d: max(h, health[d], key=_slowness) for d, h in job.backend.health().items()}
+        watch.look()
+    return Measured(
+        job,
+        first,
+        warmup,
+        device_pass,
+        still_attached,
+        samples,
+        pipelined,
+        watch.changed,
+        health,
+        machine,
+    )
+
+
+def _slowness(health: Health) -> tuple[bool, int]:
+    return bool(health.throttle_reasons), -(health.clock_mhz or 0)

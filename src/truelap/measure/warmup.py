@@ -1,0 +1,79 @@
+"""Calling until times, counters and the GPU's clock have settled."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+
+from truelap.measure.job import Job
+from truelap.measure.untraced import Samples, sample
+
+_STILL_IMPROVING = 0.97
+_CLOCK_RISING = 1.02
+_FEWEST_IN_ROUND = 3
+_ROUNDS_OF_GRACE = 3
+_ROUNDS_TO_CALL_ENDLESS = 3
+
+
+@dataclass(frozen=True)
+class Warmup:
+    times: list[float]
+    pilot: Samples
+    """The last round, from which later passes take their sample counts."""
+    endless: tuple[str, ...] = ()
+    """What the calls were still doing, round after round, when time ran out."""
+
+
+def warm_up(
+    job: Job,
+    first_call: float,
+    least: float,
+    most: float,
+    after_round: Callable[[], None] = lambda: None,
+) -> Warmup:
+    """Run rounds of growing length for `least` to `most` seconds, until one is like the last."""
+    backend = job.backend
+    began = backend.now()
+    times: list[float] = []
+    previous, counters, clock = first_call, backend.counters(), backend.clock_mhz()
+    rounds_moving = dict.fromkeys(counters, 0)
+    count, grace = 1, _ROUNDS_OF_GRACE
+    while True:
+        pilot = sample(job, count, began + most - backend.now())
+        after_round()
+        times += pilot.wall
+        latest = median(pilot.wall)
+        earlier_counters, counters = counters, backend.counters()
+        earlier_clock, clock = clock, backend.clock_mhz()
+        rounds_moving = {
+            what: rounds + 1 if counters[what] != earlier_counters[what] else 0
+            for what, rounds in rounds_moving.items()
+        }
+        spent = backend.now() - began
+        settled = (
+            count > 1
+            and latest >= _STILL_IMPROVING * previous
+            and clock <= _CLOCK_RISING * earlier_clock
+            and not any(rounds_moving.values())
+        )
+        if settled and spent >= least:
+            return Warmup(times, pilot)
+        if spent + pilot.cost > most:
+            # A second or third call often compiles again or records a graph. That may take longer
+            # than the whole budget, and says nothing of later calls.
+            if not grace or not (latest < previous / 2 or rounds_moving["compiling"]):
+                moving = rounds_moving.items()
+                endless = tuple(what for what, n in moving if n >= _ROUNDS_TO_CALL_ENDLESS)
+                return Warmup(times, pilot, endless)
+            grace -= 1
+        # Up to `least` in two equal rounds; beyond it, each is twice the last.
+        length = least / 2 if spent < least else 2 * len(pilot.wall) * pilot.cost
+        count, previous = max(_FEWEST_IN_ROUND, math.ceil(length / pilot.cost)), latest
+
+
+def warm_up_for(job: Job, first_call: float, seconds: float) -> Warmup:
+    """A warm-up whose length the user chose."""
+    if seconds == 0:
+        return Warmup([], Samples([first_call], [first_call], 1, first_call, False))
+    pilot = sample(job, 1 << 62, seconds)
+    return Warmup(pilot.wall, pilot)

@@ -1,0 +1,1 @@
+"""Showing and exporting results. Nothing here measures."""

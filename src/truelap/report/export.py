@@ -1,0 +1,58 @@
+"""Writing results to a file, whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from truelap.report.pages import to_html, to_markdown
+from truelap.report.table import to_csv
+from truelap.results.base import Result
+from truelap.results.store import to_json
+
+_FORMATS: dict[str, Callable[[Sequence[Result]], str]] = {
+    ".json": to_json,
+    ".html": to_html,
+    ".md": to_markdown,
+    ".csv": to_csv,
+}
+
+
+def save(results: Result | Iterable[Result], path: str | os.PathLike[str]) -> None:
+    """Write one result or several. The extension picks the format; only .json can be loaded."""
+    items = list(results) if isinstance(results, Iterable) else [results]
+    for item in items:
+        if not isinstance(item, Result):
+            raise TypeError(f"only truelap's results can be saved, not a {type(item).__name__}")
+    target = destination(path)
+    _replace(target, _FORMATS[Path(path).suffix.lower()](items).encode())
+
+
+def destination(path: str | os.PathLike[str]) -> Path:
+    """The file that `save` would write. Raises now what would otherwise come after measuring."""
+    shown = os.fspath(path)
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise ValueError(f"cannot write {shown}: its name must end in {', '.join(_FORMATS)}")
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot write {shown}: it is a folder")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {shown}: there is no folder {target.parent}")
+    if not all(os.access(p, os.W_OK) for p in (target, target.parent) if p.exists()):
+        raise PermissionError(f"cannot write {shown}: permission denied")
+    return target
+
+
+def _replace(target: Path, content: bytes) -> None:
+    draft = target.with_name(f".truelap-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)

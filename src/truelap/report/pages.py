@@ -1,0 +1,33 @@
+"""The text report inside HTML and Markdown, where users' text stays text."""
+
+import html
+import re
+from collections.abc import Sequence
+
+from truelap.report.text import render
+from truelap.results.base import Result
+
+
+def html_fragment(result: Result) -> str:
+    return f"<pre>{html.escape(render(result))}</pre>"
+
+
+def to_html(results: Sequence[Result]) -> str:
+    return "\n".join(
+        [
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width">',
+            '<meta name="color-scheme" content="light dark">\n<title>truelap</title>',
+            *map(html_fragment, results),
+            "</html>\n",
+        ]
+    )
+
+
+def to_markdown(results: Sequence[Result]) -> str:
+    return "\n".join(_fenced(render(result)) for result in results)
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}\n"

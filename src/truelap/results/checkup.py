@@ -1,0 +1,33 @@
+"""The result of `truelap doctor`."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from truelap.results.base import Result
+
+
+@dataclass(frozen=True)
+class Check:
+    """A workload of known duration, and what truelap read for it."""
+
+    name: str
+    expected: float
+    tolerance: float
+    measured: float | None
+    method: str
+    """How it was measured, or why it was not."""
+
+    @property
+    def failed(self) -> bool:
+        return self.measured is not None and abs(self.measured - self.expected) > self.tolerance
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Checkup(Result):
+    kind: ClassVar[str] = "doctor"
+    facts: dict[str, str] = field(default_factory=dict)
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not any(check.failed for check in self.checks)

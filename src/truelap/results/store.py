@@ -1,0 +1,84 @@
+"""The saved file: one JSON object with a schema version, the environment and the results."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+from truelap.results.base import Result
+from truelap.results.checkup import Checkup
+from truelap.results.codec import decode
+from truelap.results.timing import Timing
+
+SCHEMA_VERSION = 1
+_KINDS = {kind.kind: kind for kind in (Timing, Checkup)}
+
+
+def to_json(results: Sequence[Result]) -> str:
+    shared = results[0].environment if results else {}
+    entries = [{"kind": result.kind, **asdict(result)} for result in results]
+    for entry in entries:
+        # A result from another machine, as in a merged file, keeps its own.
+        if entry["environment"] == shared:
+            del entry["environment"]
+    document = {"schema_version": SCHEMA_VERSION, "environment": shared, "results": entries}
+    return json.dumps(document, allow_nan=False) + "\n"
+
+
+def load(path: str | os.PathLike[str]) -> list[Any]:
+    """The results in a JSON file that truelap saved."""
+    content = Path(path).expanduser().read_bytes()
+    try:
+        return from_json(content)
+    except ValueError as error:
+        raise ValueError(f"cannot read {os.fspath(path)}: {error}") from None
+
+
+def from_json(content: bytes) -> list[Result]:
+    document = _parse(content)
+    if not isinstance(document, dict) or "schema_version" not in document:
+        raise ValueError("it is JSON, but not truelap's (it has no schema_version)")
+    version = decode(int, document["schema_version"], "schema_version")
+    if version > SCHEMA_VERSION:
+        raise ValueError(
+            f"its schema version is {version}, newer than this truelap's {SCHEMA_VERSION}; "
+            "upgrade truelap"
+        )
+    if version < 1:
+        raise ValueError(f"truelap has no schema version {version}")
+    shared = decode(dict[str, Any], document.get("environment", {}), "environment")
+    entries = decode(tuple[dict[str, Any], ...], document.get("results"), "results")
+    return [
+        _result({"environment": shared, **entry}, f"results[{i}]")
+        for i, entry in enumerate(entries)
+    ]
+
+
+def _result(entry: dict[str, Any], where: str) -> Result:
+    kind = decode(str, entry.get("kind"), f"{where}.kind")
+    if kind not in _KINDS:
+        raise ValueError(f"{where} is of kind {kind!r}, which needs a newer truelap")
+    result: Result = decode(_KINDS[kind], entry, where)
+    return result
+
+
+def _parse(content: bytes) -> Any:
+    if not content.strip():
+        raise ValueError("it is empty")
+    try:
+        # Given bytes, json detects UTF-8, UTF-16 and byte order marks.
+        return json.loads(content, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        if error.doc.lstrip().startswith("{"):
+            raise ValueError(f"its JSON is cut short or damaged ({error})") from None
+        raise ValueError("it is not JSON; only results saved as .json can be loaded") from None
+    except UnicodeDecodeError:
+        raise ValueError("it is not text in UTF-8 or UTF-16") from None
+    except RecursionError:
+        raise ValueError("it is nested far deeper than any truelap result") from None
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it holds {constant}, which truelap never saves")

@@ -1,0 +1,45 @@
+"""The result of `bench`."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from truelap.results.base import Estimate, Result
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel, copy or memset on one stream. `count` and `time` are means for one call."""
+
+    name: str
+    count: float
+    time: float
+    stream: int
+    device: str
+    kind: str
+    full_name: str = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Timing(Result):
+    """How long one call takes, in seconds, on four clocks."""
+
+    kind: ClassVar[str] = "bench"
+    wall: Estimate
+    """From the call on an idle device until all its work is done."""
+    host: Estimate
+    """Until the call returns."""
+    pipelined: Estimate
+    """A call's share when calls run back to back."""
+    device: Estimate | None
+    """Time in which the GPU was busy with the call's work. If None, `methods` says why."""
+    first_call: float
+    verdict: str
+    hardware: str
+    cache: str = "warm"
+    devices: dict[str, Estimate] = field(default_factory=dict)
+    """Device time on each GPU in use, by names such as "cuda:0"."""
+    kernels: tuple[Kernel, ...] = ()
+    methods: dict[str, str] = field(default_factory=dict)
+    """For each clock, how it was measured or why it was not."""
+    warmup: tuple[float, ...] = ()
+    """Wall times of the warm-up, which no estimate includes."""

@@ -1,0 +1,22 @@
+"""Numbers in words, for findings and reports."""
+
+_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def duration(seconds: float) -> str:
+    """Three significant digits, with the unit that suits them."""
+    if seconds == 0:
+        return "0 s"
+    rounded = float(f"{seconds:.3g}") or seconds
+    size, unit = next((pair for pair in _UNITS if rounded >= pair[0]), _UNITS[-1])
+    value = round(rounded / size, 6)
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def plural(count: float, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{number(count)} {noun}{ending}"
+
+
+def number(count: float) -> str:
+    return f"{count:,.0f}" if count == int(count) or count >= 100 else f"{count:.3g}"

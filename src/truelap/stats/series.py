@@ -1,0 +1,56 @@
+"""Statistics of samples in the order in which they were taken.
+
+Neighbouring timings are correlated, so intervals and trends rest on medians of contiguous batches.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+INTERVAL_BATCHES = 10
+_DRIFT_BATCHES = 15
+_FEWEST_FOR_DRIFT = 12
+
+
+def batch_medians(samples: Sequence[float], batches: int) -> list[float]:
+    n = len(samples)
+    return [median(samples[i * n // batches : (i + 1) * n // batches]) for i in range(batches)]
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the median within this run; the range, when samples are too few."""
+    if len(samples) < INTERVAL_BATCHES:
+        return min(samples), max(samples)
+    # Covers 97.9% for independent batches, which leaves room for some dependence.
+    ordered = sorted(batch_medians(samples, INTERVAL_BATCHES))
+    centre = median(samples)
+    return min(ordered[1], centre), max(ordered[-2], centre)
+
+
+def quantile(samples: Sequence[float], share: float) -> float:
+    """Interpolated linearly between ranks, as NumPy and Triton do."""
+    ordered = sorted(samples)
+    rank = share * (len(ordered) - 1)
+    below, above = ordered[math.floor(rank)], ordered[math.ceil(rank)]
+    return below + (above - below) * (rank % 1)
+
+
+def drift(samples: Sequence[float]) -> float:
+    """The relative change from the first third to the last; 0 where noise could explain it."""
+    if len(samples) < _FEWEST_FOR_DRIFT:
+        return 0.0
+    medians = batch_medians(samples, min(len(samples), _DRIFT_BATCHES))
+    third = len(medians) // 3
+    early, late = medians[:third], medians[-third:]
+    separated = min(late) > max(early) or max(late) < min(early)
+    return median(late) / median(early) - 1 if separated and median(early) > 0 else 0.0
+
+
+def samples_needed(pilot: Sequence[float], precision: float) -> int:
+    """How many samples like the pilot's put the median within `precision` of itself, at 95%."""
+    centre = median(pilot)
+    if centre <= 0:
+        return 1
+    sigma = 1.4826 * median(abs(sample - centre) for sample in pilot)
+    # The median's standard error is sqrt(pi / 2) times the mean's.
+    return max(1, math.ceil(math.pi / 2 * (1.96 * sigma / centre / precision) ** 2))

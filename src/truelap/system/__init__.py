@@ -1,0 +1,1 @@
+"""Facts about the machine: NVML and the environment."""

@@ -1,0 +1,49 @@
+"""What a saved result records about where it was measured. No host name, user or variables."""
+
+import os
+import platform
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from truelap._version import VERSION
+
+_PACKAGES = ("torch", "triton", "cupy", "jax", "numpy")
+
+
+def describe(gpus: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
+    return {
+        "truelap": VERSION,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cpu": cpu_name(),
+        "cores": usable_cores(),
+        "gpus": gpus,
+        "packages": {name: str(version) for name, version in loaded.items() if version},
+    }
+
+
+def usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+@cache
+def cpu_name() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
+    return f"{platform.machine()} CPU"
+
+
+@cache
+def largest_cpu_cache() -> int:
+    """In bytes; a generous guess where the system does not say."""
+    sizes = []
+    with suppress(OSError, ValueError):
+        files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        sizes = [int(file.read_text().strip().removesuffix("K")) << 10 for file in files]
+    return max(sizes, default=64 << 20)

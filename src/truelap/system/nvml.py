@@ -1,0 +1,84 @@
+"""A GPU's clock, throttle reasons and other users. Read-only; what NVML cannot say is None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+# Idle, application clocks, sync boost and display clocks are settings or rest, not faults.
+_THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x20: "software thermal limit",
+    0x40: "hardware thermal limit",
+    0x80: "power brake",
+}
+
+
+@dataclass(frozen=True)
+class Health:
+    clock_mhz: int | None = None
+    top_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    other_processes: int | None = None
+
+
+def health(uuid: str) -> Health:
+    """The state of a GPU on which this process holds a context."""
+    bits = _ask(uuid, _reason_bits) or 0
+    processes = _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetComputeRunningProcesses(gpu))
+    return Health(
+        clock_mhz=clock_mhz(uuid),
+        top_clock_mhz=_top_clock_mhz(uuid),
+        throttle_reasons=tuple(name for bit, name in _THROTTLE_REASONS.items() if bits & bit),
+        # Counted, not matched: inside a container NVML's process ids are the host's.
+        other_processes=len(processes) - 1 if processes else None,
+    )
+
+
+def clock_mhz(uuid: str) -> int | None:
+    mhz: int | None = _ask(uuid, lambda n, gpu: n.nvmlDeviceGetClockInfo(gpu, n.NVML_CLOCK_SM))
+    return mhz
+
+
+@cache
+def driver_version(uuid: str) -> str | None:
+    version: str | None = _ask(uuid, lambda nvml, _: nvml.nvmlSystemGetDriverVersion())
+    return version
+
+
+@cache
+def _top_clock_mhz(uuid: str) -> int | None:
+    mhz: int | None = _ask(uuid, lambda n, gpu: n.nvmlDeviceGetMaxClockInfo(gpu, n.NVML_CLOCK_SM))
+    return mhz
+
+
+def _reason_bits(nvml: Any, gpu: Any) -> Any:
+    try:
+        return nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu)
+    except (AttributeError, nvml.NVMLError):  # drivers before 535 know only the older name
+        return nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
+
+
+def _ask(uuid: str, question: Callable[[Any, Any], Any]) -> Any:
+    if (opened := _open(uuid)) is None:
+        return None
+    nvml, gpu = opened
+    try:
+        return question(nvml, gpu)
+    except nvml.NVMLError:
+        return None
+
+
+@cache
+def _open(uuid: str) -> tuple[Any, Any] | None:
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    try:
+        pynvml.nvmlInit()
+        # By UUID, because NVML's indices need not be CUDA's.
+        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from tests.helpers import run_python
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# Asked in another process, so that collecting these tests does not start CUDA in this one.
+GPUS = int(run_python("from truelap.backends.cuda import driver; print(driver.start())"))
+collect_ignore_glob = [] if GPUS else ["test_*.py"]
+
+
+@pytest.fixture(scope="session")
+def spin():
+    from benchmarks.workloads import spinner
+
+    return spinner()
+
+
+@pytest.fixture
+def no_cupti(monkeypatch):
+    monkeypatch.setenv("TRUELAP_NO_CUPTI", "1")
