@@ -1,6 +1,8 @@
 """Autotuning a Triton matmul: time spent measuring, and how good the pick is.
 
-The judge is Triton's own do_bench: a configuration's median over all of its trials.
+Picks are judged twice. torch.profiler times each configuration's kernel from a cold cache, in many
+interleaved rounds; that is the target's judge. Triton's do_bench, over all of its trials, is shown
+too, though it varies by more than the 1% in question.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ import triton.language as tl
 import truelap
 from benchmarks.common import print_table, print_target
 
-TRIALS = 5
+TRIALS, ROUNDS = 5, 100
 TILES = [(64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 128, 4), (128, 128, 8), (128, 256, 8)]
 CONFIGS = [
     triton.Config({"ROWS": rows, "COLUMNS": columns, "DEPTH": depth}, warps, stages)
@@ -53,23 +55,50 @@ def compile_all(arguments) -> None:
     tune(arguments, truelap.do_bench)  # loads each binary, and is truelap's first use
 
 
+def profiled_times(arguments) -> dict[triton.Config, float]:
+    n, larger_than_l2 = arguments[-1], torch.ones(1 << 26, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for config in CONFIGS * ROUNDS:
+            larger_than_l2.sum()
+            grid = n // config.kwargs["ROWS"], n // config.kwargs["COLUMNS"]
+            matmul[grid](*arguments, **config.all_kwargs())
+            torch.cuda.synchronize()
+    runs = sorted(
+        (e for e in profile.events() if e.name == "matmul"), key=lambda e: e.time_range.start
+    )
+    assert len(runs) == len(CONFIGS) * ROUNDS
+    return {
+        c: median(e.device_time for e in runs[i :: len(CONFIGS)]) for i, c in enumerate(CONFIGS)
+    }
+
+
+def worst_pick(tuners, judged: dict[triton.Config, float]) -> float:
+    return max(judged[tuner.best_config] for tuner in tuners) / min(judged.values()) - 1
+
+
 def main() -> None:
-    rows, shares, losses = [], [], []
+    trials = {}
     for n in (1024, 2048, 4096):
         a, b, out = (torch.randn(n, n, device="cuda", dtype=torch.float16) for _ in range(3))
         arguments = a, b, out, n
         compile_all(arguments)
         torch.testing.assert_close(out, a @ b, rtol=0.01, atol=0.2)
-        trials = [(tune(arguments, None), tune(arguments, truelap.do_bench)) for _ in range(TRIALS)]
-        theirs, ours = zip(*trials, strict=True)
-        judged = {c: median(tuner.configs_timings[c][0] for tuner in theirs) for c in CONFIGS}
-        best = min(judged.values())
+        pairs = [(tune(arguments, None), tune(arguments, truelap.do_bench)) for _ in range(TRIALS)]
+        trials[n] = arguments, *zip(*pairs, strict=True)
+
+    rows, shares, losses = [], [], []
+    for n, (arguments, theirs, ours) in trials.items():
+        profiled = profiled_times(arguments)
+        by_triton = {c: median(tuner.configs_timings[c][0] for tuner in theirs) for c in CONFIGS}
         spent = [median(tuner.bench_time for tuner in side) for side in (theirs, ours)]
-        loss = [max(judged[t.best_config] / best - 1 for t in side) for side in (theirs, ours)]
         shares.append(spent[1] / spent[0])
-        losses.append(loss[1])
+        losses.append(worst_pick(ours, profiled))
+        picks = (
+            f"{worst_pick(side, profiled):.2%} / {worst_pick(side, by_triton):.2%}"
+            for side in (theirs, ours)
+        )
         times = f"{spent[0]:.2f} s", f"{spent[1]:.2f} s ({shares[-1]:.3f})"
-        rows.append([n, f"{1e3 * best:.1f} µs", *times, *(f"{value:.2%}" for value in loss)])
+        rows.append([n, f"{min(profiled.values()):.1f} µs", *times, *picks])
     header = ["Size", "Best kernel", "Triton measures", "truelap measures"]
     print_table([*header, "Triton's worst pick", "truelap's worst pick"], rows)
     share, loss = max(shares), max(losses)

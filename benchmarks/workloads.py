@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -29,11 +30,10 @@ def spinner() -> Callable[..., None]:
     """A function that keeps one GPU thread busy for so many µs, on PyTorch's current stream."""
     torch.zeros(1, device="cuda")
     context = driver.open_context(0)
+    prepared = cache(lambda microseconds: kernels.spin(context, microseconds / 1e6))
 
     def spin(microseconds: float, stream: torch.cuda.Stream | None = None) -> None:
-        kernels.spin(
-            context, microseconds / 1e6, (stream or torch.cuda.current_stream(0)).cuda_stream
-        )
+        prepared(microseconds)((stream or torch.cuda.current_stream(0)).cuda_stream)
 
     spin(1)
     return spin

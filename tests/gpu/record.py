@@ -28,9 +28,10 @@ def record(path):
             driver.call("cuStreamSynchronize", None)
             driver.read(memory.value, 1 << 20)
 
+    long_spin = kernels.spin(context, 1e-3)
     calls = [
-        lambda: kernels.spin(context, 100e-6),
-        lambda: (kernels.spin(context, 1e-3, left), kernels.spin(context, 1e-3, right)),
+        lambda: kernels.spin(context, 100e-6)(),
+        lambda: (long_spin(left), long_spin(right)),
         with_memory_and_a_wait,
         lambda: None,
     ]
@@ -46,14 +47,15 @@ def record(path):
         patch.object(cupti, "completed_buffers", keep_buffers),
         patch.object(cupti, "name_at", lambda at: names.setdefault(at, name_at(at))),
         patch.object(records, "split_into_calls", wraps=records.split_into_calls) as split,
-        tracer.trace((context,), waits=True) as traced,
+        tracer.trace({context: [0]}, diagnose=True) as traced,
     ):
         for call in calls:
-            kernels.spin(context, 50e-6)  # between calls, so it belongs to none
+            kernels.spin(context, 50e-6)()  # between calls, so it belongs to none
             context.synchronize()
             traced.begin_call()
             call()
             traced.call_returned()
+            traced.result_ready()
             context.synchronize()
             traced.end_call()
     _, on_host, tick = split.call_args.args

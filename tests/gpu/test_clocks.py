@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 import truelap
 from benchmarks.workloads import host, known_workloads

@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from pytest import approx  # noqa: PT013
+from pytest import approx
 
 import truelap
 from tests.gpu.test_clocks import warnings_of

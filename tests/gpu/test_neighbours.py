@@ -113,7 +113,7 @@ def test_backward_pinning_and_four_launching_threads_do_not_hang():
         with ThreadPoolExecutor(4) as pool:
             for _ in range(15):
                 timing = truelap.bench(step, budget=0.3)
-                assert sum(k.count for k in timing.kernels if k.name == "truelap_spin") == 400, timing
+                assert sum(k.count for k in timing.kernels if k.name == "truelap_spin") == 400
 
             # CUPTI also attaches and detaches while other threads are in the middle of launching.
             stop = threading.Event()

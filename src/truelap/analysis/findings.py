@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from truelap.analysis.work import Work
-from truelap.measure.untraced import STEADY_WITHIN
+from truelap.measure.untraced import STEADY_WITHIN, Samples
 from truelap.results.base import Finding
 from truelap.results.units import duration, plural
 from truelap.stats.series import drift
@@ -27,9 +27,10 @@ def about_inputs(changed: Sequence[str]) -> Iterator[Finding]:
 
 
 def about_samples(
-    wall: Sequence[float], device: Sequence[float] | None, endless: Sequence[str]
+    samples: Samples, device: Sequence[float] | None, endless: Sequence[str]
 ) -> Iterator[Finding]:
-    if evidence := next(_unsteadiness(wall, device, endless), None):
+    wall = samples.wall
+    if evidence := next(_unsteadiness(samples, device, endless), None):
         yield Finding(
             "not-steady",
             evidence,
@@ -45,20 +46,27 @@ def about_samples(
 
 
 def _unsteadiness(
-    wall: Sequence[float], device: Sequence[float] | None, endless: Sequence[str]
+    samples: Samples, device: Sequence[float] | None, endless: Sequence[str]
 ) -> Iterator[str]:
     if endless:
         yield f"The calls were still {' and '.join(endless)} when the warm-up ended."
-    for clock, samples, jitter in (("Wall", wall, 0.0), ("Device", device or (), _DEVICE_JITTER)):
-        change = drift(samples)
-        if abs(change) > STEADY_WITHIN and abs(change) * median(samples) > jitter:
-            way = "rose" if change > 0 else "fell"
-            yield f"{clock} time {way} by {abs(change):.0%} while it was being sampled."
-    if device and median(device) > (1 + STEADY_WITHIN) * median(wall):
+    if abs(samples.own_drift) > STEADY_WITHIN:
+        yield _drifted("Wall", samples.own_drift)
+    if not device:
+        return
+    busy, wall = median(device), median(samples.wall)
+    if abs(drift(device)) * busy > max(STEADY_WITHIN * busy, _DEVICE_JITTER):
+        yield _drifted("Device", drift(device))
+    if busy > (1 + STEADY_WITHIN) * wall:
         yield (
-            f"The GPU was busy for {duration(median(device))} in one pass, yet a whole call took "
-            f"{duration(median(wall))} in the next."
+            f"The GPU was busy for {duration(busy)} in one pass, yet a whole call took "
+            f"{duration(wall)} in the next."
         )
+
+
+def _drifted(clock: str, change: float) -> str:
+    way = "rose" if change > 0 else "fell"
+    return f"{clock} time {way} by {abs(change):.0%} while it was being sampled."
 
 
 def about_threads(left_threads: bool) -> Iterator[Finding]:

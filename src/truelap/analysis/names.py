@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-# Frameworks launch a few generic kernels; the operation is named among the template arguments.
-_OPERATION = re.compile(r"\w*(?:Functor|_functor|_kernel|Ops?\b|gemm|fprop|grad)\w*")
-_PLUMBING = re.compile(
-    r"gpu_kernel|(?:A|B)?(?:Unary|Binary)Functor$|ReduceOp$|.*elementwise_kernel$|OpaqueType"
+# Libraries launch a few generic kernels; the operation is named among the template arguments.
+_GENERIC = re.compile(r"(\w+_)?(elementwise|reduce|multi_tensor_apply|device)_kernel\w*|Kernel2?")
+_OPERATION = re.compile(
+    r"\w*(?:Functor|[Kk]ernel|functor|Ops?\b|gemm|fprop|grad|_cuda|_impl|launch_)\w*"
 )
+_PLUMBING = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor$|ReduceOp$|kernel$")
 
 
 @lru_cache(maxsize=4096)
@@ -21,7 +22,7 @@ def demangle(symbol: str) -> str:
 
 @lru_cache(maxsize=4096)
 def shorten(name: str) -> str:
-    """`void ns::loop<4, ns::AddFunctor<float>>(int)` becomes `loop<AddFunctor>`."""
+    """`void at::reduce_kernel<4, at::MaxOps<float>>(int)` becomes `reduce_kernel<MaxOps>`."""
     plain = name.replace("(anonymous namespace)::", "")
     outside, depth = "", 0
     for character in plain:
@@ -32,10 +33,12 @@ def shorten(name: str) -> str:
         depth -= character == ">" and depth > 0
     if outside == name or not outside.strip():
         return name
-    base = outside.split()[-1].rpartition("::")[2] or name
-    candidates = _OPERATION.findall(plain.partition(base + "<")[2].partition(">(")[0])
-    operation = next((word for word in candidates if not _PLUMBING.match(word)), None)
-    return f"{base}<{operation}>" if operation else base
+    *scopes, base = outside.split()[-1].split("::")
+    if base == "kernel" and scopes:
+        return f"{scopes[-1]}::kernel"
+    arguments = plain.partition(base + "<")[2] if _GENERIC.fullmatch(base) else ""
+    operation = next((w for w in _OPERATION.findall(arguments) if not _PLUMBING.match(w)), None)
+    return f"{base}<{operation}>" if operation else base or name
 
 
 @cache

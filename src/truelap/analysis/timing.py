@@ -2,8 +2,7 @@
 
 from truelap.analysis import findings
 from truelap.analysis.verdict import verdict
-from truelap.analysis.work import NO_GPU_WORK, Work, from_events, from_trace
-from truelap.measure.device import Gated, Traced
+from truelap.analysis.work import NO_GPU_WORK, Work, summarise
 from truelap.measure.passes import Measured
 from truelap.results.base import estimate
 from truelap.results.timing import Timing
@@ -39,7 +38,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         warmup=tuple(measured.warmup.times),
         findings=(
             *findings.about_inputs(measured.changed_inputs),
-            *findings.about_samples(samples.wall, busy, measured.warmup.endless),
+            *findings.about_samples(samples, busy, measured.warmup.endless),
             *findings.about_threads(samples.left_threads),
             *findings.about_work(work),
             *findings.about_health({d: h for d, h in measured.health.items() if d in in_use}),
@@ -49,10 +48,8 @@ def conclude(measured: Measured, name: str) -> Timing:
 
 
 def _work(measured: Measured, after_return: float) -> Work:
-    if isinstance(measured.device_pass, Traced):
-        return from_trace(measured.device_pass)
-    if isinstance(measured.device_pass, Gated):
-        return from_events(measured.device_pass, after_return)
+    if measured.device_pass is not None:
+        return summarise(measured.device_pass, after_return)
     return Work("device='cpu' was asked for" if measured.job.device == "cpu" else NO_GPU_WORK)
 
 

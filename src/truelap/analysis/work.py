@@ -12,9 +12,10 @@ from truelap.results.timing import Kernel
 from truelap.stats.spans import union_length
 
 NO_GPU_WORK = "the call did no GPU work"
-_SHORTEST_UNJOINED = 20e-6
+# The least overrun that each instrument can tell. Waiting for an idle GPU can take 30 µs.
+_OVERRUN_IN_TRACE, _OVERRUN_ON_HOST = 5e-6, 150e-6
 _EVENT_RESOLUTION = 0.7e-6
-_WAKE_UP = 30e-6  # from the end of the GPU's work until a waiting host has noticed, generously
+_WAKE_UP = 50e-6  # from the end of the GPU's work until a waiting host has noticed, generously
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,14 @@ class Work:
         return max(self.busy.values(), key=fmean), self.method
 
 
-def from_trace(traced: Traced) -> Work:
+def summarise(measured: Traced | Gated, after_return: float) -> Work:
+    """`after_return` is how long the GPU was seen to work on after an untraced call returned."""
+    if isinstance(measured, Traced):
+        return _from_trace(measured)
+    return _from_events(measured, after_return)
+
+
+def _from_trace(traced: Traced) -> Work:
     calls = traced.calls
     devices = sorted({activity.device for call in calls for activity in call.activities})
     if not devices:
@@ -50,13 +58,12 @@ def from_trace(traced: Traced) -> Work:
         busy={device: [_busy(call, device) for call in calls] for device in devices},
         kernels=_kernel_table(calls),
         waits=int(median(call.waits for call in calls)),
-        unjoined=_unjoined(traced.unjoined),
+        unjoined=_unjoined([call.unjoined for call in calls], _OVERRUN_IN_TRACE),
     )
 
 
-def from_events(gated: Gated, after_return: float) -> Work:
-    """`after_return` is how long the GPU was seen to work on after an untraced call returned."""
-    unjoined = _unjoined(gated.unjoined)
+def _from_events(gated: Gated, after_return: float) -> Work:
+    unjoined = _unjoined(gated.unjoined, _OVERRUN_ON_HOST)
     seen = {d: [r[d] for r in gated.readings] for d in (gated.readings or [{}])[0]}
     busy = {
         d: times for d, times in seen.items() if median(times) > gated.empty + _EVENT_RESOLUTION
@@ -86,9 +93,9 @@ def _busy(call: TracedCall, device: str) -> float:
     return union_length((a.start, a.end) for a in call.activities if a.device == device)
 
 
-def _unjoined(samples: Sequence[float]) -> float:
+def _unjoined(samples: Sequence[float], least: float) -> float:
     typical = median(samples) if samples else 0.0
-    return typical if typical >= _SHORTEST_UNJOINED else 0.0
+    return typical if typical >= least else 0.0
 
 
 def _kernel_table(calls: Sequence[TracedCall]) -> tuple[Kernel, ...]:

@@ -34,6 +34,8 @@ class TracedCall:
     activities: tuple[Activity, ...]
     waits: int = 0
     """How often the host waited for the GPU before the call returned."""
+    unjoined: float = 0.0
+    """How long work ran on after the caller's streams had finished."""
 
 
 class Tracer(Protocol):
@@ -44,6 +46,7 @@ class Tracer(Protocol):
 
     def begin_call(self) -> None: ...
     def call_returned(self) -> None: ...
+    def result_ready(self) -> None: ...
     def end_call(self) -> None: ...
 
 
@@ -85,7 +88,8 @@ class Backend:
             self._cache_filler = b"\1" * (2 * environment.largest_cpu_cache())
         self._cache_filler.find(0)
 
-    def trace(self, waits: bool) -> AbstractContextManager[Tracer]:
+    def trace(self, diagnose: bool) -> AbstractContextManager[Tracer]:
+        """Without `diagnose` a trace is lighter: it leaves out waits and unjoined streams."""
         raise Unavailable("only NVIDIA GPUs can be traced", "Use wall and pipelined time.")
 
     def gate(self) -> AbstractContextManager[Gate]:

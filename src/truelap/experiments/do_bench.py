@@ -7,15 +7,15 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
-from truelap.analysis.work import from_events, from_trace
+from truelap.analysis.work import NO_GPU_WORK, Work, summarise
 from truelap.experiments.options import require_time
 from truelap.measure.callables import require_plain_callable
-from truelap.measure.device import Traced, sample_device
+from truelap.measure.device import sample_device
 from truelap.measure.job import Job, Setup, first_call, on_idle_devices
 from truelap.measure.randomness import random_state_kept
-from truelap.measure.untraced import sample
+from truelap.measure.untraced import Samples, sample
 from truelap.measure.warmup import warm_up
-from truelap.stats.series import quantile
+from truelap.stats.series import drift, quantile
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,
@@ -25,8 +25,9 @@ _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "all": list,
 }
 # Device times vary so little that a few milliseconds of them are enough.
-_SHARE_OF_REP = 0.035
-_FEWEST_SAMPLES, _MOST_SAMPLES = 12, 1000
+_SHARE_OF_REP = 0.02
+_FEWEST, _MOST = 12, 1000
+_STILL_FALLING = 0.05
 
 
 def do_bench(
@@ -76,23 +77,32 @@ def _measure(job: Job, warmup: float, rep: float) -> list[float]:
     job = on_idle_devices(job)
     cold = replace(job, cold=job.backend.flushes_l2)
     try:
-        pilot = warm_up(cold, first, 0.0, warmup).pilot
-        count = math.ceil(
-            min(max(_SHARE_OF_REP * rep / pilot.cost, _FEWEST_SAMPLES), _MOST_SAMPLES)
-        )
+        # Wall time goes on falling a little as the host warms up, which device time ignores.
+        pilot = warm_up(cold, first, 0.0, warmup, tolerance=0.5).pilot
+        count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
         if not job.backend.asynchronous:
             return sample(job, count, rep).wall
-        # CUPTI stays attached afterwards: attaching takes longer than all the rest.
-        measured = sample_device(cold, count, rep, median(pilot.host), diagnose=False)
-        if isinstance(measured, Traced):
-            if not measured.saw_work:
-                return sample(replace(job, backend=job.backend.host()), count, rep).wall
-            work = from_trace(measured)
-        else:
-            work = from_events(measured, median(pilot.wall) - median(pilot.host))
+        work = _steady_work(cold, pilot, count, rep)
         busy, method = work.pick(None)
+        if method == NO_GPU_WORK:
+            return sample(replace(job, backend=job.backend.host()), count, rep).wall
         if busy is None:
             warnings.warn(f"do_bench returns wall time: {method}", RuntimeWarning, stacklevel=3)
         return busy or sample(cold, count, rep).wall
     finally:
         job.backend.close()
+
+
+def _steady_work(job: Job, pilot: Samples, count: int, rep: float) -> Work:
+    """Sample afresh, for twice as long, while device time still falls, as when a clock rises.
+
+    CUPTI stays attached afterwards: attaching takes longer than all the rest.
+    """
+    host, deadline = median(pilot.host), job.backend.now() + rep
+    while True:
+        measured = sample_device(job, count, deadline - job.backend.now(), host, diagnose=False)
+        work = summarise(measured, median(pilot.wall) - host)
+        count *= 2
+        falling = drift(work.pick(None)[0] or ()) < -_STILL_FALLING
+        if not falling or job.backend.now() + count * pilot.cost > deadline:
+            return work

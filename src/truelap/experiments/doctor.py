@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from ctypes import c_void_p
 from dataclasses import dataclass
+from functools import partial
 
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import cupti, driver, kernels
@@ -55,7 +56,7 @@ def doctor(progress: Progress = silent) -> Checkup:
                     if finding.code in _ABOUT_THE_MACHINE:
                         found.setdefault(f"{device} {finding.code}", finding)
             facts[device] = _gpu_facts(index)
-        except driver.CudaError as error:
+        except (driver.CudaError, Unavailable) as error:
             facts[device] = f"{driver.properties(index).name}, not usable"
             checks.append(Check(f"{device} self-check", 0.0, 0.0, None, str(error)))
     if gpu_count:
@@ -90,16 +91,18 @@ def _gpu_workloads(context: driver.Context) -> list[_Known]:
     with context:
         side = driver.fetch(c_void_p, "cuStreamCreate", _NON_BLOCKING)
 
+    short = kernels.spin(context, 20e-6)
+
     def with_gap() -> None:
-        kernels.spin(context, 20e-6)
+        short()
         _busy_wait(300e-6)
-        kernels.spin(context, 20e-6)
+        short()
 
     return [
-        _Known("short kernel", lambda: kernels.spin(context, 20e-6), 20e-6),
-        _Known("long kernel", lambda: kernels.spin(context, 2e-3), 2e-3),
+        _Known("short kernel", short, 20e-6),
+        _Known("long kernel", kernels.spin(context, 2e-3), 2e-3),
         _Known("two kernels, host between", with_gap, 40e-6, kernels=2),
-        _Known("kernel on a side stream", lambda: kernels.spin(context, 500e-6, side), 500e-6),
+        _Known("kernel on a side stream", partial(kernels.spin(context, 500e-6), side), 500e-6),
     ]
 
 

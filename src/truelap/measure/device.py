@@ -13,8 +13,6 @@ _EXPIRIES_TO_GIVE_UP = 3
 @dataclass(frozen=True)
 class Traced:
     calls: list[TracedCall]
-    unjoined: list[float]
-    """For each call, how long work ran on after the caller's streams had finished."""
 
     @property
     def saw_work(self) -> bool:
@@ -29,16 +27,14 @@ class Gated:
     empty: float = 0.0
     """What the events read with nothing between them."""
     unjoined: list[float] = field(default_factory=list)
+    """For each call, how long work ran on after the caller's streams had finished."""
     ungateable: Unavailable | None = None
 
 
 def sample_device(
     job: Job, count: int, limit: float, host: float, diagnose: bool = True
 ) -> Traced | Gated:
-    """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes.
-
-    Without `diagnose` a trace is lighter: it leaves out the host's waits and unjoined streams.
-    """
+    """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes."""
     try:
         return _traced(job, count, limit, diagnose)
     except Unavailable as error:
@@ -50,22 +46,20 @@ def sample_device(
 
 
 def _traced(job: Job, count: int, limit: float, diagnose: bool) -> Traced:
-    backend, unjoined = job.backend, []
-    with backend.trace(waits=diagnose) as tracer:
+    backend = job.backend
+    with backend.trace(diagnose) as tracer:
         for _ in turns(backend, count + 1, limit):
             args = job.prepare()
             tracer.begin_call()
             result = job.fn(*args)
             tracer.call_returned()
             job.settle(result)
-            if diagnose:
-                unjoined.append(_wait_in_two_steps(backend))
-            else:
-                backend.wait()
+            tracer.result_ready()
+            backend.wait()
             tracer.end_call()
             del result
     # The first traced call pays for instrumenting its kernels.
-    return Traced(tracer.calls[1:] or tracer.calls, unjoined)
+    return Traced(tracer.calls[1:] or tracer.calls)
 
 
 def _gated(job: Job, count: int, limit: float, host: float, untraceable: Unavailable) -> Gated:
@@ -102,6 +96,4 @@ def _wait_in_two_steps(backend: Backend) -> float:
     backend.wait_for_caller()
     began = backend.now()
     backend.wait()
-    finished = backend.now()
-    backend.wait()  # what a wait costs when nothing is left
-    return (finished - began) - (backend.now() - finished)
+    return backend.now() - began

@@ -62,9 +62,9 @@ def run_passes(
         device_pass = still_attached = None
         if job.backend.asynchronous:
             progress("device time")
-            count, host = plan.sample_count(warmup.pilot), median(warmup.pilot.host)
+            host = median(warmup.pilot.host)
             try:
-                device_pass = sample_device(job, count, plan.device_limit, host)
+                device_pass = sample_device(job, plan.device_count, plan.device_limit, host)
             finally:
                 still_attached = job.backend.detach()
             if isinstance(device_pass, Traced) and not device_pass.saw_work:

@@ -8,9 +8,10 @@ from truelap.stats.series import INTERVAL_BATCHES, samples_needed
 
 _PRECISION = 0.01
 _FEWEST_SAMPLES = 20
-# For each second of budget: at most this many samples for noise's sake, and this many in all.
+# For each second of budget: the most samples for noise's sake, the most in all, and those traced.
 _SAMPLES_FOR_NOISE = 50
 _MOST_SAMPLES = 1000
+_TRACED_SAMPLES = 25
 # The shortest pass, as a share of the budget. A CPU's speed wanders more slowly than a GPU's.
 _SHORTEST_ON_GPU = 0.004
 _SHORTEST_ON_CPU = 0.1
@@ -50,6 +51,11 @@ class Plan:
         for_noise = min(samples_needed(pilot.wall, _PRECISION), _SAMPLES_FOR_NOISE * seconds)
         for_length = min(self.shortest_pass / pilot.cost, _MOST_SAMPLES * seconds)
         return math.ceil(max(_FEWEST_SAMPLES, for_noise, for_length))
+
+    @property
+    def device_count(self) -> int:
+        """Device time leaves out the host, and with it most of the noise."""
+        return math.ceil(_TRACED_SAMPLES * max(1.0, self.budget))
 
     def block_length(self, wall: float) -> int:
         """Calls in a pipelined block."""

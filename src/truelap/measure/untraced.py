@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 
@@ -24,6 +25,19 @@ class Samples:
     """Seconds that taking a sample takes, with setup and flushing."""
     left_threads: bool
     """Whether most calls left a thread of their own running."""
+    yardstick: list[float]
+    """After each sample, the time of a fixed loop: how fast the host itself was then."""
+
+    @property
+    def own_drift(self) -> float:
+        """The drift of wall time, unless the host's speed changed along with it.
+
+        Shared and virtual cores change speed all the time. The interval shows that, and it is no
+        fault of the code.
+        """
+        change, machine = drift(self.wall), drift(self.yardstick)
+        explained = change * machine > 0 and abs(math.log1p(machine) / math.log1p(change)) > 0.5
+        return 0.0 if explained else change
 
 
 def sample(job: Job, count: int, limit: float) -> Samples:
@@ -34,22 +48,31 @@ def sample(job: Job, count: int, limit: float) -> Samples:
     can_batch = job.back_to_back and not job.asynchronous
     host: list[float] = []
     wall: list[float] = []
+    yardstick: list[float] = []
     batch, left_threads, threads = 1, 0, set(threading.enumerate())
     while True:
         returned, finished = time_calls(job, batch)
         if can_batch and finished < _BATCH_LENGTH / 2 and batch < _LARGEST_BATCH:
             # Start again, or samples would be kept by how slow they were.
             batch = min(_LARGEST_BATCH, math.ceil(batch * _BATCH_LENGTH / max(finished, 1e-7)))
-            host, wall, left_threads, began = [], [], 0, now()
+            host, wall, yardstick, left_threads, began = [], [], [], 0, now()
             continue
         host.append(returned / batch)
         wall.append(finished / batch)
+        yardstick.append(min(_time_fixed_loop(now), _time_fixed_loop(now)))
         earlier_threads, threads = threads, set(threading.enumerate())
         left_threads += bool(threads - earlier_threads)
         moment = now()
         cost = (moment - began) / len(wall)
         if len(wall) >= count or moment + cost > deadline:
-            return Samples(host, wall, batch, cost, left_threads > max(1, len(wall) / 2))
+            return Samples(host, wall, batch, cost, left_threads > max(1, len(wall) / 2), yardstick)
+
+
+def _time_fixed_loop(now: Callable[[], float]) -> float:
+    began = now()
+    for i in range(40):
+        str(i)
+    return now() - began
 
 
 def sample_until_steady(job: Job, count: int, limit: float) -> tuple[Samples, list[float]]:
@@ -60,7 +83,7 @@ def sample_until_steady(job: Job, count: int, limit: float) -> tuple[Samples, li
         samples = sample(job, count, deadline - job.backend.now())
         count = 2 * len(samples.wall)
         out_of_time = job.backend.now() + count * samples.cost > deadline
-        if out_of_time or abs(drift(samples.wall)) <= STEADY_WITHIN:
+        if out_of_time or abs(samples.own_drift) <= STEADY_WITHIN:
             return samples, set_aside
         set_aside += samples.wall
 
@@ -72,6 +95,7 @@ def sample_pipelined(job: Job, wall: list[float], calls: int, limit: float) -> l
     for _ in turns(job.backend, INTERVAL_BATCHES, limit):
         returned, finished = time_calls(job, calls)
         # A block takes as long as one call alone plus the others' shares, so filling and draining
-        # the queue cancel out. No call's share is less than the host spends on it.
-        shares.append(max((finished - alone) / (calls - 1), returned / calls))
+        # the queue cancel out. The bounds hold if the machine's speed has changed since `alone`.
+        share = (finished - alone) / (calls - 1)
+        shares.append(min(max(share, returned / calls), finished / calls))
     return shares

@@ -8,7 +8,6 @@ from statistics import median
 from truelap.measure.job import Job
 from truelap.measure.untraced import Samples, sample
 
-_STILL_IMPROVING = 0.97
 _CLOCK_RISING = 1.02
 _FEWEST_IN_ROUND = 3
 _ROUNDS_OF_GRACE = 3
@@ -30,8 +29,12 @@ def warm_up(
     least: float,
     most: float,
     after_round: Callable[[], None] = lambda: None,
+    tolerance: float = 0.05,
 ) -> Warmup:
-    """Run rounds of growing length for `least` to `most` seconds, until one is like the last."""
+    """Run rounds of growing length for `least` to `most` seconds, until one is like the last.
+
+    That is: faster by no more than `tolerance`, with counters and the GPU's clock at rest.
+    """
     backend = job.backend
     began = backend.now()
     times: list[float] = []
@@ -52,7 +55,7 @@ def warm_up(
         spent = backend.now() - began
         settled = (
             count > 1
-            and latest >= _STILL_IMPROVING * previous
+            and latest >= (1 - tolerance) * previous
             and clock <= _CLOCK_RISING * earlier_clock
             and not any(rounds_moving.values())
         )
@@ -74,6 +77,6 @@ def warm_up(
 def warm_up_for(job: Job, first_call: float, seconds: float) -> Warmup:
     """A warm-up whose length the user chose."""
     if seconds == 0:
-        return Warmup([], Samples([first_call], [first_call], 1, first_call, False))
+        return Warmup([], Samples([first_call], [first_call], 1, first_call, False, []))
     pilot = sample(job, 1 << 62, seconds)
     return Warmup(pilot.wall, pilot)

@@ -1,6 +1,6 @@
 """NVIDIA GPUs, whichever framework drives them."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from ctypes import c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -9,6 +9,8 @@ from truelap.backends.base import Backend, Gate, Tracer
 from truelap.backends.cuda import driver, gate, kernels, tracer
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.system import nvml
+
+_FLUSH_THREADS = 256
 
 
 class CudaBackend(Backend):
@@ -19,7 +21,8 @@ class CudaBackend(Backend):
         self._contexts = contexts
         self._cards = {context.device: driver.properties(context.index) for context in contexts}
         self._streams = {context: _current_streams(context) for context in contexts}
-        self._flush_buffers: dict[Context, int] = {}
+        self._flushes: dict[Context, kernels.Launch] = {}
+        self._cleanup = ExitStack()
         for context, streams in self._streams.items():
             with context:
                 if any(stream and driver.is_capturing(stream) for stream in streams):
@@ -48,18 +51,29 @@ class CudaBackend(Backend):
 
     def flush_cache(self) -> None:
         for context in self._contexts:
-            blocks = 2 * self._cards[context.device].l2_bytes // kernels.FLUSH_BLOCK_BYTES
             with context:
-                if context not in self._flush_buffers:
-                    self._flush_buffers[context] = _allocate(blocks * kernels.FLUSH_BLOCK_BYTES)
                 # Lines marked as persisting would survive the flush. Older GPUs have none.
                 with suppress(CudaError):
                     driver.call("cuCtxResetPersistingL2Cache")
-            kernels.flush(context, self._flush_buffers[context], blocks)
-        self.wait()
+                if context not in self._flushes:
+                    self._flushes[context] = self._prepare_flush(context)
+                self._flushes[context]()
+                driver.call("cuStreamSynchronize", None)
 
-    def trace(self, waits: bool) -> AbstractContextManager[Tracer]:
-        return tracer.trace(self._contexts, waits)
+    def _prepare_flush(self, context: Context) -> kernels.Launch:
+        size = 2 * self._cards[context.device].l2_bytes
+        try:
+            address = driver.fetch(c_uint64, "cuMemAlloc_v2", c_size_t(size))
+        except CudaError as error:
+            raise CudaError(f"flushing L2 needs {size >> 20} MiB of GPU memory ({error})") from None
+        self._cleanup.callback(driver.release, context, "cuMemFree_v2", address)
+        blocks = size // (16 * _FLUSH_THREADS)
+        return kernels.Launch(
+            context, kernels.FLUSH, address, blocks=blocks, threads=_FLUSH_THREADS
+        )
+
+    def trace(self, diagnose: bool) -> AbstractContextManager[Tracer]:
+        return tracer.trace(self._streams, diagnose)
 
     def gate(self) -> AbstractContextManager[Gate]:
         return gate.gate({context: streams[0] for context, streams in self._streams.items()})
@@ -74,22 +88,11 @@ class CudaBackend(Backend):
         return {device: nvml.health(card.uuid) for device, card in self._cards.items()}
 
     def close(self) -> None:
-        while self._flush_buffers:
-            context, address = self._flush_buffers.popitem()
-            with suppress(CudaError), context:
-                driver.call("cuMemFree_v2", c_uint64(address))
+        self._flushes.clear()
+        self._cleanup.close()
 
 
 def _current_streams(context: Context) -> list[int]:
     """The streams that the frameworks would launch on; one that was chosen comes first."""
     known = {torch.current_stream(context.index), cupy.current_stream(context.index)}
     return sorted({stream or 0 for stream in known}, reverse=True)
-
-
-def _allocate(size: int) -> int:
-    try:
-        return int(driver.fetch(c_uint64, "cuMemAlloc_v2", c_size_t(size)))
-    except CudaError as error:
-        raise CudaError(
-            f"flushing L2 needs {size >> 20} MiB of free GPU memory ({error})"
-        ) from None

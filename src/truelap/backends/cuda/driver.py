@@ -4,6 +4,8 @@ import ctypes
 import os
 import sys
 import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import cache
@@ -29,9 +31,11 @@ def _load(only_if_loaded: bool = True) -> ctypes.CDLL | None:
 
 
 def call(function: str, *arguments: Any) -> None:
-    if status := getattr(_library, function)(*arguments):
+    if (library := _library or _load()) is None:
+        raise CudaError("the CUDA driver is not loaded")
+    if status := getattr(library, function)(*arguments):
         text = c_char_p()
-        getattr(_library, "cuGetErrorString")(status, byref(text))  # noqa: B009
+        library.cuGetErrorString(status, byref(text))
         raise CudaError(f"CUDA error in {function}: {(text.value or b'').decode() or status}")
 
 
@@ -62,6 +66,19 @@ class Context:
     def synchronize(self) -> None:
         with self:
             call("cuCtxSynchronize")
+
+
+def release(context: Context, function: str, handle: int) -> None:
+    """Free something. After a fault on the GPU that fails, and must not hide the fault."""
+    with suppress(CudaError), context:
+        call(function, c_void_p(handle))
+
+
+def drain(contexts: Iterable[Context]) -> None:
+    """Wait while cleaning up, when an error must not hide the one being handled."""
+    for context in contexts:
+        with suppress(CudaError):
+            context.synchronize()
 
 
 def _device_count() -> int:

@@ -1,7 +1,7 @@
 """The fallback clock: CUDA events on the caller's streams, behind a gate that expires."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from ctypes import c_float, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 
 from truelap.backends.base import Unavailable
@@ -20,7 +20,7 @@ class EventGate:
         with first:
             size = c_size_t(sizeof(_Flags))
             memory = driver.fetch(c_void_p, "cuMemHostAlloc", size, _MAPPED_ON_EVERY_GPU)
-            cleanup.callback(_release, first, "cuMemFreeHost", memory)
+            cleanup.callback(driver.release, first, "cuMemFreeHost", memory)
             self._address = driver.fetch(
                 c_uint64, "cuMemHostGetDevicePointer_v2", c_void_p(memory), 0
             )
@@ -32,7 +32,7 @@ class EventGate:
     def close(self, limit: float) -> None:
         self._flags[_OPENED] = self._flags[_EXPIRED] = 0
         for context, stream in self._streams.items():
-            kernels.gate(context, self._address, limit, stream)
+            kernels.Launch(context, kernels.GATE, self._address, round(limit * 1e9))(stream)
         self._record(self._starts)
 
     def open(self) -> bool:
@@ -57,9 +57,7 @@ class EventGate:
     def _let_go(self) -> None:
         """No gate may still be reading the flags when they are freed."""
         self._flags[_OPENED] = 1
-        with suppress(CudaError):
-            for context in self._streams:
-                context.synchronize()
+        driver.drain(self._streams)
 
 
 @contextmanager
@@ -74,7 +72,7 @@ def gate(streams: dict[Context, int]) -> Iterator[EventGate]:
             for context in streams:
                 context.synchronize()
         except CudaError as error:
-            raise Unavailable(f"truelap's own kernels do not run here ({error})") from None
+            raise Unavailable(f"the gate cannot be set up ({error})") from None
         if not held:
             raise Unavailable("launches block here, as under CUDA_LAUNCH_BLOCKING")
         yield made
@@ -83,10 +81,5 @@ def gate(streams: dict[Context, int]) -> Iterator[EventGate]:
 def _event(context: Context, cleanup: ExitStack) -> c_void_p:
     with context:
         handle = driver.fetch(c_void_p, "cuEventCreate", 0)
-    cleanup.callback(_release, context, "cuEventDestroy_v2", handle)
+    cleanup.callback(driver.release, context, "cuEventDestroy_v2", handle)
     return c_void_p(handle)
-
-
-def _release(context: Context, function: str, handle: int) -> None:
-    with suppress(CudaError), context:
-        driver.call(function, c_void_p(handle))

@@ -4,47 +4,39 @@ from ctypes import addressof, byref, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
+from truelap.backends.base import Unavailable
 from truelap.backends.cuda import driver
-from truelap.backends.cuda.driver import Context
+from truelap.backends.cuda.driver import Context, CudaError
 
-MARK = "truelap_mark"
-_FLUSH_THREADS = 256
-FLUSH_BLOCK_BYTES = 16 * _FLUSH_THREADS
-
-
-def spin(context: Context, seconds: float, stream: int = 0) -> None:
-    _launch(context, "truelap_spin", (round(seconds * 1e9),), stream)
+SPIN, GATE, FLUSH = "truelap_spin", "truelap_gate", "truelap_flush"
+MARK, JOIN = "truelap_mark", "truelap_join"
 
 
-def gate(context: Context, flags: int, seconds: float, stream: int) -> None:
-    _launch(context, "truelap_gate", (flags, round(seconds * 1e9)), stream)
+class Launch:
+    """A kernel with its 64-bit arguments, prepared so that launching it costs little."""
+
+    def __init__(
+        self, context: Context, name: str, *arguments: int, blocks: int = 1, threads: int = 1
+    ) -> None:
+        self._context = context
+        self._values = [c_uint64(argument) for argument in arguments]
+        self._pointers = (c_void_p * len(arguments))(*map(addressof, self._values))
+        try:
+            with context:
+                # A handle can come back after a device reset; an id cannot.
+                identity = c_uint64()
+                driver.call("cuCtxGetId", None, byref(identity))
+                self._kernel = (_function(identity.value, name), blocks, 1, 1, threads, 1, 1, 0)
+        except (CudaError, AttributeError) as error:  # drivers before CUDA 12 lack cuCtxGetId
+            raise Unavailable(f"truelap's own kernels do not load here ({error})") from None
+
+    def __call__(self, stream: int = 0) -> None:
+        with self._context:
+            driver.call("cuLaunchKernel", *self._kernel, c_void_p(stream), self._pointers, None)
 
 
-def mark(context: Context) -> None:
-    _launch(context, MARK, ())
-
-
-def flush(context: Context, address: int, blocks: int) -> None:
-    _launch(context, "truelap_flush", (address,), blocks=blocks, threads=_FLUSH_THREADS)
-
-
-def _launch(
-    context: Context,
-    name: str,
-    arguments: tuple[int, ...],
-    stream: int = 0,
-    blocks: int = 1,
-    threads: int = 1,
-) -> None:
-    values = [c_uint64(argument) for argument in arguments]
-    pointers = (c_void_p * len(values))(*map(addressof, values))
-    shape = (blocks, 1, 1, threads, 1, 1)
-    with context:
-        # A handle can come back after a device reset; an id cannot.
-        identity = c_uint64()
-        driver.call("cuCtxGetId", None, byref(identity))
-        function = _function(identity.value, name)
-        driver.call("cuLaunchKernel", function, *shape, 0, c_void_p(stream), pointers, None)
+def spin(context: Context, seconds: float) -> Launch:
+    return Launch(context, SPIN, round(seconds * 1e9))
 
 
 @cache

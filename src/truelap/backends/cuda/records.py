@@ -9,7 +9,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from truelap.backends.base import Activity, TracedCall, Unavailable
-from truelap.backends.cuda.kernels import MARK
+from truelap.backends.cuda.kernels import JOIN, MARK
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38
 
@@ -99,9 +99,18 @@ def split_into_calls(
             span = (start - origin) * tick, (end - origin) * tick
             calls[call].append(Activity(kind, name, devices[device], stream, *span))
     return [
-        TracedCall(tuple(activities), bisect_right(waits, returned) - bisect_left(waits, began))
+        _traced_call(activities, bisect_right(waits, returned) - bisect_left(waits, began))
         for activities, (began, returned) in zip(calls, on_host, strict=True)
     ]
+
+
+def _traced_call(activities: list[Activity], waits: int) -> TracedCall:
+    joined: dict[str, float] = {}
+    for join in (activity for activity in activities if activity.name == JOIN):
+        joined[join.device] = max(join.start, joined.get(join.device, join.start))
+    own = tuple(activity for activity in activities if activity.name != JOIN)
+    overruns = (a.end - joined[a.device] for a in own if a.device in joined)
+    return TracedCall(own, waits, unjoined=max([0.0, *overruns]))
 
 
 def _blocks_host(wait: Wait, tick: float) -> bool:

@@ -3,52 +3,58 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 
 from truelap.backends.base import TracedCall, Unavailable
 from truelap.backends.cuda import cupti, driver, kernels, records
-from truelap.backends.cuda.driver import Context, CudaError
+from truelap.backends.cuda.driver import Context
 
 _in_use = threading.Lock()
 _SHORTEST_CALIBRATION = 2e-3
 
 
 class CuptiTracer:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, streams: dict[Context, list[int]], diagnose: bool) -> None:
+        self._mark = kernels.Launch(next(iter(streams)), kernels.MARK)
+        self._joins = [
+            (kernels.Launch(context, kernels.JOIN), stream)
+            for context in (streams if diagnose else ())
+            for stream in streams[context]
+        ]
         self._began = 0
         self.on_host: list[tuple[int, int]] = []
         self.calls: list[TracedCall] = []
 
     def begin_call(self) -> None:
-        kernels.mark(self._context)
+        self._mark()
         self._began = cupti.timestamp()
 
     def call_returned(self) -> None:
         self.on_host.append((self._began, cupti.timestamp()))
 
+    def result_ready(self) -> None:
+        for join, stream in self._joins:
+            join(stream)
+
     def end_call(self) -> None:
-        kernels.mark(self._context)
+        self._mark()
 
 
 @contextmanager
-def trace(contexts: tuple[Context, ...], waits: bool) -> Iterator[CuptiTracer]:
+def trace(streams: dict[Context, list[int]], diagnose: bool) -> Iterator[CuptiTracer]:
+    """`streams` has the caller's streams in each context."""
     if _in_use.locked():
         raise Unavailable("another measurement is using CUPTI", "Run one measurement at a time.")
     with _in_use:
-        tracer = CuptiTracer(contexts[0])
+        tracer = CuptiTracer(streams, diagnose)
         try:
-            cupti.enable(waits)
-            _load_kernels(contexts[0])
+            cupti.enable(waits=diagnose)
             opening = _read_both_clocks()
             yield tracer
             tick = _tick_length(opening)
         finally:
-            # After a fault on the GPU this fails too, and must not hide the user's exception.
-            with suppress(CudaError):
-                for context in contexts:
-                    context.synchronize()
+            driver.drain(streams)
             cupti.disable()
         name_at = cache(cupti.name_at)
         parsed = [
@@ -67,14 +73,6 @@ def detach(contexts: tuple[Context, ...]) -> str | None:
         return "another measurement is using it"
     with _in_use:
         return cupti.detach(min(driver.properties(c.index).memory_bytes for c in contexts))
-
-
-def _load_kernels(context: Context) -> None:
-    """Load truelap's kernels now, so that a failure is not taken for one in the user's code."""
-    try:
-        kernels.spin(context, 0)
-    except CudaError as error:
-        raise Unavailable(f"truelap's own kernels do not run here ({error})") from None
 
 
 def _read_both_clocks() -> tuple[float, int]:

@@ -1,0 +1,82 @@
+"""When truelap takes CUPTI and lets it go, against a stand-in that answers as the real one does."""
+
+import pytest
+
+from truelap.backends.base import Unavailable
+from truelap.backends.cuda import cupti
+
+
+class StandIn:
+    def __init__(self):
+        self.kinds, self.subscribed, self.calls = set(), False, []
+
+    def cuptiActivityEnable(self, kind):
+        if kind == 3 and 10 in self.kinds:
+            return 14
+        self.kinds.add(kind)
+        return 0
+
+    def cuptiActivityDisable(self, kind):
+        self.kinds.discard(kind)
+
+    def cuptiSubscribe(self, *_):
+        return 39 if self.subscribed else 0
+
+    def __getattr__(self, name):
+        return lambda *_: self.calls.append(name)
+
+
+@pytest.fixture
+def library(monkeypatch):
+    stand_in = StandIn()
+    monkeypatch.setattr(cupti, "library", lambda: stand_in)
+    monkeypatch.setattr(cupti, "version", lambda: 130001)
+    for name, value in (("_enabled", False), ("_attached", False), ("_times_detached", 0)):
+        monkeypatch.setattr(cupti, name, value)
+    return stand_in
+
+
+def trace_and_detach(gpu_memory=80 << 30):
+    cupti.enable(waits=True)
+    cupti.disable()
+    return cupti.detach(gpu_memory)
+
+
+def test_a_running_profiler_is_left_untouched(library):
+    library.kinds = {10, 1}
+    with pytest.raises(Unavailable, match="another profiler"):
+        cupti.enable(waits=True)
+    cupti.disable()
+    assert cupti.detach(80 << 30) == "another profiler has used it"
+    assert library.kinds == {10, 1}
+    assert not {"cuptiActivityRegisterCallbacks", "cuptiFinalize"} & set(library.calls)
+
+
+@pytest.mark.parametrize(
+    "variable",
+    ["NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR", "TRUELAP_NO_CUPTI"],
+)
+def test_under_nsight_or_on_request_cupti_is_never_called(library, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    with pytest.raises(Unavailable):
+        cupti.enable(waits=True)
+    assert (cupti.detach(80 << 30), library.calls, library.kinds) == (None, [], set())
+
+
+def test_an_interrupted_trace_is_not_taken_for_another_profilers(library):
+    cupti.enable(waits=True)
+    assert trace_and_detach() is None
+    assert library.kinds == set()
+
+
+def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, monkeypatch):
+    library.subscribed = True
+    assert "another profiler" in trace_and_detach()
+    monkeypatch.setattr(cupti, "version", lambda: 22)
+    assert "12.6" in trace_and_detach()
+    assert "cuptiFinalize" not in library.calls
+
+
+def test_detaching_stops_at_a_hundredth_of_the_gpus_memory(library):
+    reasons = [trace_and_detach(gpu_memory=590_000_000) for _ in range(20)]
+    assert library.calls.count("cuptiFinalize") == reasons.count(None) == 10

@@ -1,0 +1,86 @@
+"""Buffers recorded on a real GPU by tests/gpu/record.py, which lists the four calls in them."""
+
+import base64
+import json
+import zlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from tests.helpers import DATA
+from truelap.backends.base import Unavailable
+from truelap.backends.cuda.kernels import MARK, SPIN
+from truelap.backends.cuda.records import Wait, Work, parse, split_into_calls
+from truelap.stats.spans import union_length
+
+
+def recorded(version="13.0"):
+    saved = json.loads((DATA / f"activity-cupti-{version}.json").read_text())
+    records = [
+        parse(zlib.decompress(base64.b64decode(content)), at, lambda a: saved["names"][str(a)])
+        for content, offsets in saved["buffers"]
+        for at in offsets
+    ]
+    return records, saved["on_host"], saved["tick"]
+
+
+@pytest.mark.parametrize("version", ["12.8", "13.0", "13.5"])
+def test_real_buffers(version):
+    single, overlapping, memory, empty = calls = split_into_calls(*recorded(version))
+    (spin,) = single.activities
+    assert (spin.kind, spin.name, spin.device) == ("kernel", SPIN, "cuda:0")
+    assert spin.end - spin.start == approx(100e-6, abs=1e-6)
+    assert len({a.stream for a in overlapping.activities} - {spin.stream}) == 2
+    assert union_length((a.start, a.end) for a in overlapping.activities) == approx(1e-3, rel=0.2)
+    assert sorted(a.name for a in memory.activities) == ["copy device to host", "memset"]
+    assert {a.stream for a in memory.activities} == {spin.stream}
+    assert empty.activities == ()
+    assert [call.waits for call in calls] == [0, 0, 1, 0]
+    assert [call.unjoined > 0.5e-3 for call in calls] == [False, True, False, False]
+
+
+@given(st.randoms())
+def test_the_order_of_delivery_does_not_matter(shuffler):
+    records, on_host, tick = recorded()
+    expected = split_into_calls(records, on_host, tick)
+    shuffler.shuffle(records)
+    for got, wanted in zip(split_into_calls(records, on_host, tick), expected, strict=True):
+        assert (set(got.activities), got.waits) == (set(wanted.activities), wanted.waits)
+
+
+def test_ticks_are_scaled():
+    records, on_host, tick = recorded()
+    (spin,) = split_into_calls(records, on_host, tick / 2)[0].activities
+    assert spin.end - spin.start == approx(50e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda r: None if r.name == MARK else r,
+        lambda r: r._replace(start=0, end=0) if r.kind == "memset" else r,
+        lambda r: r._replace(launch=0) if r.kind == "memset" else r,
+    ],
+)
+def test_lost_or_incomplete_records_are_refused(damage):
+    records, on_host, tick = recorded()
+    damaged = [damage(r) if isinstance(r, Work) else r for r in records]
+    with pytest.raises(Unavailable):
+        split_into_calls(filter(None, damaged), on_host, tick)
+
+
+@pytest.mark.parametrize(
+    ("kind", "length", "waits"), [(1, 3_000, 0), (1, 90_000, 1), (2, 90_000, 0), (4, 3_000, 1)]
+)
+def test_polls_and_waits_between_streams_do_not_block_the_host(kind, length, waits):
+    marks = [Work("kernel", MARK, 1, 2, 0, 7, launch) for launch in (1, 2)]
+    (call,) = split_into_calls([*marks, Wait(kind, 10, 10 + length)], [(0, 10**6)], 1e-9)
+    assert call.waits == waits
+
+
+@given(st.integers(0, 60), st.binary(min_size=108, max_size=108))
+def test_any_record_parses_or_is_skipped(kind, body):
+    record = parse(kind.to_bytes(4, "little") + body, 0, hex)
+    assert (record is not None) == (kind in (1, 2, 10, 22, 38))

@@ -1,0 +1,188 @@
+import argparse
+import io
+import signal
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import truelap
+from tests.helpers import DATA, codes
+from truelap.cli import main
+from truelap.cli.parser import seconds
+from truelap.cli.statement import Program
+from truelap.experiments import demo, doctor
+from truelap.measure import untraced
+
+QUICK = ["time", "--budget", "20ms"]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_time_shows_and_saves_every_format(capsys, tmp_path):
+    names = ["a b.json", "a.csv", "a.md", "a.html"]
+    outputs = [word for name in names for word in ("-o", name)]
+    assert main([*QUICK, "-s", "import time", "-s", "t = 0.002", "time.sleep(t)", *outputs]) == 0
+    (timing,) = truelap.load("a b.json")
+    assert timing.wall.median >= 0.002
+    assert capsys.readouterr() == (f"{timing}\n", "")
+    assert all("time.sleep(t)" in (tmp_path / name).read_text() for name in names)
+
+
+@pytest.mark.parametrize(
+    ("words", "mutated"),
+    [
+        (["x.sort()"], True),
+        (["x = x + x[:1]"], True),
+        (["n += 1"], True),
+        (["y = sorted(x)"], False),
+        (["x.sort()", "--before-each", "x = [2, 1]"], False),
+    ],
+)
+def test_changed_variables_are_reported(words, mutated):
+    assert main([*QUICK, "-s", "x = [2, 1]; n = 0", *words, "-o", "out.json"]) == 0
+    assert ("input-mutated" in codes(truelap.load("out.json")[0])) == mutated
+
+
+@pytest.mark.parametrize(
+    ("statement", "value"),
+    [
+        ("x + 1", 3),
+        ("  y = x\r\n  z = y * 5", 10),
+        ("x: int = x + 1\nx", 3),
+        ("import math; [math.floor(x) for _ in 'a']", [2]),
+        ("def f(): return x\nx = 7\nf()", 7),
+        ("for i in range(2): pass", None),
+    ],
+)
+def test_statements_run_as_at_top_level_and_return_what_they_made(statement, value):
+    program = Program("\ufefffrom os import *\nx = 2", statement, None)
+    program.run_setup()
+    assert program.statement() == value
+
+
+@given(st.text("x=1 ()\n:;'#\\"))
+def test_any_statement_compiles_or_is_refused_clearly(text):
+    try:
+        assert callable(Program("", text, None).statement)
+    except ValueError as error:
+        assert str(error).startswith("the statement is")  # noqa: PT017
+
+
+def test_setup_imports_from_the_current_folder_and_keeps_its_source(tmp_path):
+    (tmp_path / "my_kernels.py").write_text("ANSWER = 1")
+    setup = "import inspect, my_kernels\ndef f(): return 42\nassert '42' in inspect.getsource(f)"
+    assert main([*QUICK, "-s", setup, "my_kernels.ANSWER"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["time", "1 +"], "the statement is not valid Python"),
+        (["time", "return 1"], "the statement is not valid Python"),
+        (["time", "-s", "def", "1"], "the setup is not valid Python"),
+        (["time", ""], "the statement is empty"),
+        (["time", "x", "@", "x"], "one statement, in quotes"),
+        (["time", "--budget", "-1", "1"], "budget must be"),
+        (["time", "--device", "cuda:99", "1"], "no device 'cuda:99'"),
+        (["time", "1 / 0", "-o", "nowhere/a.json"], "no folder"),
+        (["time", "1 / 0", "-o", "a.txt"], "must end in .json"),
+        (["report", "absent.json"], "absent.json: No such file"),
+        (["report", __file__], "not JSON"),
+    ],
+)
+def test_wrong_usage_exits_2_with_one_line(capsys, words, message):
+    assert main(words) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+@pytest.mark.parametrize(
+    "words", [["1 / 0"], ["-s", "1 / 0", "1"], ["--before-each", "1 / 0", "1"]]
+)
+def test_failing_code_exits_1_with_its_own_traceback(capsys, words):
+    assert main(["time", *words]) == 1
+    err = capsys.readouterr().err
+    assert "    1 / 0\n" in err
+    assert "ZeroDivisionError" in err
+    assert err.count("File ") == 1
+
+
+def test_code_that_exits_is_a_failure():
+    assert main(["time", "raise SystemExit(0)"]) == 1
+
+
+def test_ctrl_c_exits_130():
+    statement = "print(flush=True); time.sleep(60)"
+    command = [sys.executable, "-m", "truelap", "time", "-s", "import time", statement]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(50), process.stderr.read()) == (130, "truelap: interrupted\n")
+
+
+def test_report_merges(capsys):
+    files = [str(DATA / "v1-bench.json"), str(DATA / "v1-doctor.json")]
+    assert main(["report", *files, "-o", "all.json"]) == 0
+    assert truelap.load("all.json") == [r for file in files for r in truelap.load(file)]
+    assert "Healthy" in capsys.readouterr().out
+
+
+def test_an_ascii_console(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["report", str(DATA / "v1-bench.json")]) == 0
+    assert b" us  ####" in sys.stdout.buffer.getvalue()
+
+
+def test_progress_is_drawn_between_passes_and_then_cleared(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(sys, "stdout", Terminal())
+    statement = "n = sys.stderr.tell(); time.sleep(0.002); assert sys.stderr.tell() == n"
+    assert main([*QUICK, "-s", "import sys, time", statement, "--name", "[red]x"]) == 0
+    assert "\rwarming up" in sys.stderr.getvalue()
+    assert sys.stderr.getvalue().endswith(" \r")
+    assert "[red]x" in sys.stdout.getvalue()
+
+
+@pytest.mark.parametrize("with_torch", [True, False])
+def test_demo(monkeypatch, with_torch):
+    monkeypatch.setattr(demo, "find_spec", lambda _: with_torch)
+    assert main(["demo", "-o", "demo.json"]) == 0
+    assert ["NumPy" not in r.name for r in truelap.load("demo.json")] == [with_torch] * 3
+
+
+@pytest.mark.parametrize(("stretch", "exit_code"), [(1, 0), (2, 1)])
+def test_doctor_exits_1_on_a_wrong_reading(cpu, monkeypatch, stretch, exit_code):
+    monkeypatch.setattr(doctor.driver, "start", lambda: 0)
+    monkeypatch.setattr(untraced, "_LARGEST_BATCH", 1)  # an empty function takes no virtual time
+    monkeypatch.setattr(doctor, "_busy_wait", lambda seconds: cpu.work(stretch * seconds))
+    assert main(["doctor", "-o", "doctor.json"]) == exit_code
+    assert truelap.load("doctor.json")[0].ok == (exit_code == 0)
+
+
+@given(st.floats(0, 1e6), st.sampled_from([("", 1), ("s", 1), (" MS", 1e-3), ("µs", 1e-6)]))
+def test_durations_as_people_type_them(value, unit):
+    assert seconds(f"{value}{unit[0]}") == value * unit[1]
+
+
+@pytest.mark.parametrize("text", ["", "fast", "1,5s", "nan", "2 days"])
+def test_what_is_not_a_duration(text):
+    with pytest.raises(argparse.ArgumentTypeError, match="such as"):
+        seconds(text)

@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+from tests.virtual import VirtualGpu, VirtualHost
+from truelap.backends import devices
+from truelap.backends.cuda import driver
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    virtual = VirtualGpu()
+    monkeypatch.setattr(devices, "in_use", lambda d: virtual.host() if d == "cpu" else virtual)
+    monkeypatch.setattr(driver, "start", lambda: 2)
+    return virtual
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    virtual = VirtualHost()
+    monkeypatch.setattr(devices, "in_use", lambda device: virtual)
+    return virtual

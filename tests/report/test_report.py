@@ -1,0 +1,71 @@
+import csv
+import io
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import truelap
+from tests.helpers import DATA
+from truelap.report.pages import to_html, to_markdown
+from truelap.report.table import to_csv
+from truelap.results.units import duration
+
+MATMUL, _, SMALL_LAYERS = truelap.load(DATA / "v1-bench.json")
+(CHECKUP,) = truelap.load(DATA / "v1-doctor.json")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (2e-8, "20.0 ns"),
+        (406e-6, "406 µs"),
+        (999.7e-6, "1.00 ms"),
+        (0.01, "10.0 ms"),
+        (75, "75.0 s"),
+    ],
+)
+def test_durations(seconds, text):
+    assert duration(seconds) == text
+
+
+def test_a_report_has_each_clock_the_kernels_and_a_verdict():
+    lines = str(SMALL_LAYERS).splitlines()
+    for name in ("wall", "host", "pipelined", "device"):
+        median = duration(getattr(SMALL_LAYERS, name).median)
+        assert any(line.split()[0] == name and median in line for line in lines)
+    assert any("layer_norm" in line and " 50 " in line for line in lines)
+    assert lines[-1].startswith("Launch-bound: ")
+
+
+@given(st.text(max_size=300))
+def test_any_name_fits_80_columns_without_control_characters(name):
+    kernels = tuple(replace(MATMUL.kernels[0], name=name) for _ in range(9))
+    for line in str(replace(MATMUL, name=name, kernels=kernels)).split("\n"):
+        assert len(line) <= 80
+        assert not set(line) & set("\x1b\r\x07\x9b\u202e")
+
+
+def test_markup_stays_text():
+    result = replace(MATMUL, name="<script>```\n# [b]x")
+    assert "<script>" not in to_html([result]) + result._repr_html_()
+    assert "&lt;script&gt;" in result._repr_html_()
+    assert to_markdown([result]).startswith("````text\n<script>```\\n# [b]x")
+
+
+def test_csv_has_seconds_no_formulas_and_no_false_zeros():
+    result = replace(MATMUL, name='=cmd|"a,b"', device=None, methods={"device": "why"})
+    rows = {row["clock"]: row for row in csv.DictReader(io.StringIO(to_csv([result, CHECKUP])))}
+    assert rows["wall"]["name"] == '\'=cmd|"a,b"'
+    assert float(rows["wall"]["median_s"]) == MATMUL.wall.median
+    assert (rows["device"]["median_s"], rows["device"]["method"]) == ("", "not measured: why")
+
+
+def test_a_checkup_fails_on_a_wrong_reading_and_admits_a_missing_one():
+    check = CHECKUP.checks[-1]
+    wrong = replace(CHECKUP, checks=(replace(check, measured=2 * check.expected),))
+    missing = replace(CHECKUP, checks=(replace(check, measured=None),))
+    endings = [str(c).splitlines()[-1].partition(":")[0] for c in (CHECKUP, wrong, missing)]
+    assert endings == ["Healthy", "Failed", "Incomplete"]
+    assert (CHECKUP.ok, wrong.ok) == (True, False)

@@ -1,0 +1,83 @@
+"""The package as a whole: its layers, its import, its docs and its installs."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import truelap
+from tests.helpers import ROOT, run_python
+
+SOURCE = ROOT / "src" / "truelap"
+LAYERS = "_version stats results system backends measure analysis report experiments cli".split()  # noqa: SIM905
+
+
+def test_imports_point_down():
+    upward = set()
+    for file in SOURCE.glob("*/**/*.py"):
+        own = file.relative_to(SOURCE).parts[0]
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("truelap."):
+                other = node.module.split(".")[1]
+                if LAYERS.index(other) > LAYERS.index(own):
+                    upward.add((file.relative_to(SOURCE).as_posix(), other))
+    # A result's own save() and str() reach for the report when they are called.
+    assert upward == {("results/base.py", "report")}
+
+
+def test_nothing_heavy_is_imported_even_by_measuring():
+    run_python("""
+        import sys, truelap
+        str(truelap.bench(int, budget=0.01))
+        assert not {"torch", "numpy", "rich", "matplotlib", "pynvml"} & set(sys.modules)
+    """)
+
+
+def test_public_names():
+    assert all(getattr(truelap, name).__name__ == name for name in truelap.__all__)
+    assert not hasattr(truelap, "benchmark")
+
+
+def test_every_finding_is_documented():
+    raised = re.findall(r'Finding\(\s*"([\w-]+)"', (SOURCE / "analysis/findings.py").read_text())
+    documented = re.findall(r"^## `([\w-]+)`", (ROOT / "docs/findings.md").read_text(), re.M)
+    assert sorted(raised) == sorted(documented)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/bench.md"])
+def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    assert "first call" in run_python("\n".join(blocks))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
+    def run(*command, cwd=tmp_path):
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    copy = tmp_path / "copy"
+    shutil.copytree(ROOT / "src", copy / "src", ignore=shutil.ignore_patterns("*.so", "*.egg-info"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for words in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "copy"]):
+            run("git", *words, cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--no-compile", requirement)
+    shutil.rmtree(copy)
+
+    assert "CPU: a call takes" in run("env/bin/truelap", "time", "sum(range(100))")
+    installed = {file.name for file in tmp_path.glob("env/lib/*/site-packages/truelap/*/cuda/*")}
+    assert {"_buffers.abi3.so", "buffers.c", "kernels.ptx"} <= installed
+    assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))

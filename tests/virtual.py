@@ -1,0 +1,137 @@
+"""An asynchronous device on a virtual clock. Workloads spend time by calling its methods."""
+
+from collections import defaultdict
+from contextlib import contextmanager
+
+from truelap.backends.base import Activity, Backend, TracedCall, Unavailable
+
+LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
+CALLER = ("cuda:0", 0)
+
+
+class VirtualHost(Backend):
+    def __init__(self, clock=None):
+        self.clock = clock or [0.0]
+        self.slowness = 1.0
+        self.flushes = 0
+
+    def now(self):
+        self.clock[0] += 20e-9 * self.slowness
+        return self.clock[0]
+
+    def work(self, seconds):
+        self.clock[0] += seconds * self.slowness
+
+    def flush_cache(self):
+        self.flushes += 1
+        self.work(40e-6)
+
+
+class VirtualGpu(VirtualHost):
+    asynchronous = flushes_l2 = True
+
+    def __init__(self):
+        super().__init__()
+        self.free_at = defaultdict(float)
+        self.log = []
+        self.waits = 0
+        self.traceable, self.tracing, self.attached = True, False, False
+        self.held = None
+        self.state, self.counts, self.mhz = {}, {"compiling": 0, "allocating": 0}, 1000
+
+    def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel"):
+        self.work(LAUNCH * (1.5 if self.attached else 1))
+        if self.held is not None and (device, stream) == CALLER:
+            self.held.append(seconds)
+            return
+        start = max(self.clock[0], self.free_at[device, stream])
+        self.free_at[device, stream] = start + seconds
+        self.log.append(Activity(kind, name, device, stream, start, start + seconds))
+
+    def join(self, stream):
+        self.free_at[CALLER] = max(self.free_at[CALLER], self.free_at["cuda:0", stream])
+
+    def synchronize(self):
+        """What the user's code calls."""
+        self.waits += 1
+        if self.held is not None:
+            self.release(at=self.expiry)
+        self.wait()
+
+    def release(self, at):
+        self.free_at[CALLER] = at + sum(self.held)
+        self.between_events, self.held = sum(self.held) + EVENTS, None
+
+    def gpus(self):
+        return {"cuda:0": {"name": "Virtual A"}, "cuda:1": {"name": "Virtual B"}}
+
+    def host(self):
+        return VirtualHost(self.clock)
+
+    def wait(self):
+        self.clock[0] = max([self.clock[0], *self.free_at.values()]) + WAKE_UP
+
+    def wait_for_caller(self):
+        self.clock[0] = max(self.clock[0], self.free_at[CALLER]) + WAKE_UP
+
+    def counters(self):
+        return dict(self.counts)
+
+    def clock_mhz(self):
+        return self.mhz
+
+    def health(self):
+        return self.state
+
+    def detach(self):
+        self.attached = False
+
+    @contextmanager
+    def trace(self, diagnose):
+        if not self.traceable:
+            raise Unavailable("another profiler is using CUPTI")
+        self.tracing = self.attached = True
+        try:
+            yield _Tracer(self)
+        finally:
+            self.tracing = False
+
+    @contextmanager
+    def gate(self):
+        yield _Gate(self)
+
+
+class _Tracer:
+    def __init__(self, gpu):
+        self.gpu, self.calls = gpu, []
+
+    def begin_call(self):
+        self.gpu.log, self.gpu.waits = [], 0
+
+    def call_returned(self):
+        self.waits = self.gpu.waits
+
+    def result_ready(self):
+        free_at, now = self.gpu.free_at, self.gpu.clock[0]
+        overruns = [end - max(now, free_at.get((d, 0), 0)) for (d, _), end in free_at.items()]
+        self.unjoined = max([0.0, *overruns])
+
+    def end_call(self):
+        self.calls.append(TracedCall(tuple(self.gpu.log), self.waits, self.unjoined))
+
+
+class _Gate:
+    def __init__(self, gpu):
+        self.gpu = gpu
+
+    def close(self, limit):
+        self.gpu.held, self.gpu.expiry = [], self.gpu.clock[0] + limit
+
+    def open(self):
+        if self.gpu.held is None:
+            return False
+        self.gpu.release(at=self.gpu.clock[0])
+        return self.gpu.clock[0] < self.gpu.expiry
+
+    def elapsed(self):
+        return {"cuda:0": self.gpu.between_events}
