@@ -1,5 +1,6 @@
 import inspect
 import itertools
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -55,6 +56,15 @@ def test_sampling_goes_on_while_the_gpu_speeds_up(gpu):
         gpu.launch(1e-4 * max(1, 2 - gpu.clock[0] / 0.01))
 
     assert truelap.do_bench(fn, return_mode="median") == approx(0.1, rel=0.02)
+
+
+def test_noisy_kernels_get_more_samples_but_still_a_quick_answer(gpu):
+    noise = random.Random(0)
+    quiet = truelap.do_bench(lambda: gpu.launch(1e-5), return_mode="all")
+    began = gpu.now()
+    noisy = truelap.do_bench(lambda: gpu.launch(noise.uniform(0.9e-5, 1.1e-5)), return_mode="all")
+    assert len(noisy) > 2 * len(quiet)
+    assert gpu.now() - began < 0.007
 
 
 def test_cpu_code_gets_wall_time(gpu):

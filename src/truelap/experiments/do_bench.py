@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
-from truelap.analysis.work import NO_GPU_WORK, Work, summarise
+from truelap.analysis.work import NO_GPU_WORK, summarise
 from truelap.experiments.options import require_time
 from truelap.measure.callables import require_plain_callable
 from truelap.measure.device import sample_device
@@ -15,7 +15,7 @@ from truelap.measure.job import Job, Setup, first_call, on_idle_devices
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.untraced import Samples, sample
 from truelap.measure.warmup import warm_up
-from truelap.stats.series import drift, quantile
+from truelap.stats.series import drift, quantile, samples_needed
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,
@@ -24,8 +24,9 @@ _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "median": median,
     "all": list,
 }
-# Device times vary so little that a few milliseconds of them are enough.
-_SHARE_OF_REP = 0.02
+# Device times vary so little that a small share of `rep` is enough; noisy ones get a larger one.
+_SHARE_OF_REP, _SHARE_FOR_NOISE = 0.02, 0.065
+_PRECISION = 0.002
 _FEWEST, _MOST = 12, 1000
 _STILL_FALLING = 0.05
 
@@ -74,6 +75,7 @@ def _gradient_reset(tensors: list[Any]) -> Setup:
 
 def _measure(job: Job, warmup: float, rep: float) -> list[float]:
     job, first = first_call(on_idle_devices(job))
+    answer_by = job.backend.now() + _SHARE_FOR_NOISE * rep
     job = on_idle_devices(job)
     cold = replace(job, cold=job.backend.flushes_l2)
     try:
@@ -82,8 +84,7 @@ def _measure(job: Job, warmup: float, rep: float) -> list[float]:
         count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
         if not job.backend.asynchronous:
             return sample(job, count, rep).wall
-        work = _steady_work(cold, pilot, count, rep)
-        busy, method = work.pick(None)
+        busy, method = _device_times(cold, pilot, count, rep, answer_by)
         if method == NO_GPU_WORK:
             return sample(replace(job, backend=job.backend.host()), count, rep).wall
         if busy is None:
@@ -93,16 +94,22 @@ def _measure(job: Job, warmup: float, rep: float) -> list[float]:
         job.backend.close()
 
 
-def _steady_work(job: Job, pilot: Samples, count: int, rep: float) -> Work:
-    """Sample afresh, for twice as long, while device time still falls, as when a clock rises.
+def _device_times(
+    job: Job, pilot: Samples, count: int, rep: float, answer_by: float
+) -> tuple[list[float] | None, str]:
+    """CUPTI stays attached afterwards: attaching takes longer than all the rest."""
+    now, host = job.backend.now, median(pilot.host)
 
-    CUPTI stays attached afterwards: attaching takes longer than all the rest.
-    """
-    host, deadline = median(pilot.host), job.backend.now() + rep
-    while True:
-        measured = sample_device(job, count, deadline - job.backend.now(), host, diagnose=False)
-        work = summarise(measured, median(pilot.wall) - host)
+    def take(count: int, until: float) -> tuple[list[float] | None, str]:
+        measured = sample_device(job, count, until - now(), host, diagnose=False)
+        return summarise(measured, median(pilot.wall) - host).pick(None)
+
+    deadline = now() + rep
+    busy, method = take(count, deadline)
+    # Start afresh, for twice as long, while times still fall, as they do when a clock rises.
+    while busy and drift(busy) < -_STILL_FALLING and now() + 2 * count * pilot.cost < deadline:
         count *= 2
-        falling = drift(work.pick(None)[0] or ()) < -_STILL_FALLING
-        if not falling or job.backend.now() + count * pilot.cost > deadline:
-            return work
+        busy, method = take(count, deadline)
+    if busy and (more := samples_needed(busy, _PRECISION) - len(busy)) > 0 and now() < answer_by:
+        busy += take(min(more, _MOST), answer_by)[0] or []
+    return busy, method
