@@ -42,6 +42,7 @@ def test_time_shows_and_saves_every_format(capsys, tmp_path):
         (["x = x + x[:1]"], True),
         (["n += 1"], True),
         (["y = sorted(x)"], False),
+        (["(lambda out: out.sort())(out=x)"], False),
         (["x.sort()", "--before-each", "x = [2, 1]"], False),
     ],
 )
@@ -132,6 +133,17 @@ def test_ctrl_c_exits_130():
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.wait(50), process.stderr.read()) == (130, "truelap: interrupted\n")
+
+
+def test_results_are_saved_where_asked_whatever_befalls_the_screen(tmp_path):
+    (tmp_path / "inner").mkdir()
+    words = [*QUICK, "-s", "import os; os.chdir('inner')", "pass", "-o", "out.json"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "truelap", *words], stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.stderr == b"truelap: cannot show the report: No space left on device\n"
+    assert (done.returncode, len(truelap.load("out.json"))) == (2, 1)
 
 
 def test_report_merges(capsys):

@@ -134,6 +134,22 @@ def test_verdicts(gpu, verdict, code):
     assert f"\n{verdict.capitalize()}: " in str(timing)
 
 
+@pytest.mark.parametrize("period", [4, 80])
+def test_gpu_work_on_some_calls_only(gpu, period):
+    calls = itertools.count(1)
+    timing = truelap.bench(lambda: gpu.work(1e-6) if next(calls) % period else gpu.launch(2e-3))
+    assert timing.device.mean == approx(2e-3 / period, rel=0.3)
+    assert timing.verdict == "device-bound"
+    assert "(on average)" in str(timing)
+
+
+def test_a_cost_that_comes_now_and_then_counts_towards_throughput(cpu):
+    calls = itertools.count(1)
+    timing = truelap.bench(lambda: cpu.work(1e-4 if next(calls) % 10 else 1e-2))
+    assert (timing.wall.median, timing.pipelined.median) == approx((1e-4, 1.09e-3), rel=0.2)
+    assert str(timing).endswith("on average.")
+
+
 class TestWarmupAndBudget:
     def test_falling_times_extend_the_warm_up(self, cpu):
         timing = truelap.bench(lambda: cpu.work(1e-4 * (1 + 3 * 0.5 ** (cpu.clock[0] / 0.025))))
@@ -210,9 +226,10 @@ class TestFindings:
         assert codes(timing) == {"synchronizes"}
         assert "2 times" in timing.findings[0].message
 
-    def test_ever_slower_calls_are_not_steady(self, cpu):
+    @pytest.mark.parametrize(("start", "growth"), [(1e-3, 2e-5), (1e-7, 5e-9)])
+    def test_ever_slower_calls_are_not_steady(self, cpu, start, growth):
         calls = itertools.count()
-        timing = truelap.bench(lambda: cpu.work(1e-3 + 2e-5 * next(calls)))
+        timing = truelap.bench(lambda: cpu.work(start + growth * next(calls)))
         assert codes(timing) == {"not-steady"}
         assert "rose" in timing.findings[0].message
 
@@ -256,6 +273,12 @@ class TestFindings:
     def test_health_of_the_gpu_in_use_only(self, gpu, health, expected):
         gpu.state = {"cuda:0": health, "cuda:1": Health(500, 1980, ("power cap",), 5)}
         assert codes(truelap.bench(gpu.launch, 1e-4)) == expected
+
+
+def test_a_power_cap_is_not_blamed_on_code_that_leaves_the_gpu_idle(gpu):
+    for reason, expected in (("power cap", set()), ("hardware slowdown", {"throttled"})):
+        gpu.state = {"cuda:0": Health(1450, 1980, (reason,), 0)}
+        assert codes(truelap.bench(gpu.launch, 1e-6)) == expected
 
 
 class TestFallback:

@@ -5,8 +5,9 @@ import random
 import threading
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +22,8 @@ quick = partial(truelap.bench, budget=0.02)
 def test_a_sleep():
     timing = truelap.bench(time.sleep, 0.01, budget=0.3)
     assert 0.01 <= timing.wall.low <= timing.wall.median < 0.1
-    assert timing.wall == timing.host == timing.pipelined
+    assert timing.wall == timing.host
+    assert timing.pipelined.median >= 0.01
     assert (timing.kind, timing.name, timing.device) == ("bench", "sleep", None)
 
 
@@ -29,9 +31,16 @@ def test_cold_cache_on_the_cpu():
     assert quick(np.sum, np.ones(10), cache="cold").cache == "cold"
 
 
-def test_a_returned_future_is_waited_for():
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: {"parts": [1, f]}])
+def test_returned_futures_are_waited_for(wrap):
     with ThreadPoolExecutor(1) as pool:
-        assert truelap.bench(pool.submit, time.sleep, 0.01, budget=0.1).wall.median >= 0.01
+        timing = truelap.bench(lambda: wrap(pool.submit(time.sleep, 0.01)), budget=0.1)
+    assert timing.wall.median >= 0.01
+
+
+def test_futures_that_are_not_the_calls_result_are_left_alone():
+    never = Future()
+    assert quick(lambda f: SimpleNamespace(service=f), never).wall.median < 0.01
 
 
 def test_a_thread_left_running_is_reported():
@@ -53,6 +62,8 @@ def test_a_thread_left_running_is_reported():
         (list.reverse, lambda: [1, 2]),
         (lambda d: d["a"][0].sort(), lambda: {"a": ([2, 1],)}),
         (lambda s: s.add(1), set),
+        (sum, lambda: iter(range(9))),
+        (sum, lambda: (i for i in range(9))),
         (deque.rotate, lambda: deque("abc")),
         (bytearray.reverse, lambda: bytearray(b"ab")),
         (np.ndarray.sort, lambda: np.arange(500_000)[::-1].copy()),
@@ -81,6 +92,8 @@ def test_unusual_input_that_stays_the_same_is_not_reported():
     inputs += [torch.eye(3).to_sparse(), torch.empty(0), torch.ones(2, device="meta")]
     inputs += [torch.ones(1).expand(10**12), np.broadcast_to(1.0, 10**12), torch.tensor(1.0)]
     assert "input-mutated" not in codes(quick(lambda *_: None, *inputs))
+    into = partial(np.negative, out=np.zeros(3))
+    assert "input-mutated" not in codes(quick(into, np.ones(3)))
     weight = torch.ones(3, requires_grad=True)
     assert "input-mutated" not in codes(quick(lambda w: w.sum().backward(), weight))
 
@@ -184,6 +197,15 @@ def test_jax_is_waited_for_wherever_its_result_goes():
             timing = truelap.bench(lambda: wrap(square(x)), budget=0.2)
             # A billion operations: no CPU here does them in 200 µs.
             assert min(timing.wall.samples) > 200e-6 and timing.verdict == "cpu", timing
+
+        # Searching a result is neither timed nor thrown by what it holds.
+        big, cycle = [types.SimpleNamespace() for _ in range(200_000)], []
+        cycle.append(cycle)
+        tiny = jax.numpy.ones((1, 1))
+        timing = truelap.bench(lambda _: (square(tiny), big, cycle), cycle)
+        assert min(timing.wall.samples) < 2e-3, timing
+        for _ in range(5):
+            truelap.bench(lambda: {0: square(tiny), "loss": 1.0}, budget=0.3)
         assert "batches" in truelap.bench(lambda: None, budget=0.1).methods["wall"]
         """,
         JAX_PLATFORMS="cpu",

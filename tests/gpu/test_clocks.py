@@ -1,4 +1,5 @@
 import ctypes
+import itertools
 import signal
 import threading
 import time
@@ -117,6 +118,14 @@ def test_naming_a_device(spin):
         assert truelap.bench(spin, 100, device=device).device.median == approx(100e-6, rel=0.02)
     with pytest.raises(ValueError, match="no device 'cuda:99' here, only cpu, cuda:0"):
         truelap.bench(spin, 100, device="cuda:99")
+    with pytest.raises(ValueError, match="argument 1 is on one"):
+        truelap.bench(torch.neg, torch.ones(1, device="cuda"), device="cpu")
+
+
+def test_gpu_work_on_one_call_in_forty(spin):
+    calls = itertools.count(1)
+    timing = truelap.bench(lambda: next(calls) % 40 or spin(400))
+    assert timing.device.mean == approx(400e-6 / 40, rel=0.7)
 
 
 @pytest.mark.parametrize("fallback", ["0", "1"])

@@ -86,14 +86,15 @@ def test_jax_without_block_until_ready():
 
 
 @pytest.mark.parametrize(
-    ("module", "call"), [("cupy", "cupy.ones(1 << 20).sum()"), ("jax", "jax.numpy.ones(1 << 20)")]
+    ("module", "call"),
+    [("cupy", "cupy.ones(1 << 20).sum()"), ("jax", "[jax.numpy.ones(1 << 28), None][1]")],
 )
 def test_without_pytorch_when_the_call_starts_cuda(module, call):
     pytest.importorskip(module)
     run_python(f"""
         import sys, truelap, {module}
         timing = truelap.bench(lambda: {call})
-        assert timing.kernels, timing
+        assert timing.kernels and "side-stream" not in str(timing), timing
         assert "torch" not in sys.modules
     """)
 

@@ -127,5 +127,5 @@ def test_saving_keeps_links_and_permissions(tmp_path):
 def test_results_are_frozen_and_only_they_are_saved(tmp_path):
     with pytest.raises(dataclasses.FrozenInstanceError):
         from_json(SAVED)[0].name = "other"
-    with pytest.raises(TypeError, match="not a float"):
+    with pytest.raises(TypeError, match="not float"):
         truelap.save(0.5, tmp_path / "out.json")

@@ -5,12 +5,15 @@ from statistics import median
 
 from truelap.analysis.work import Work
 from truelap.measure.untraced import STEADY_WITHIN, Samples
+from truelap.measure.warmup import Warmup
 from truelap.results.base import Finding
 from truelap.results.units import duration, plural
 from truelap.stats.series import drift
-from truelap.system.nvml import Health
+from truelap.system.nvml import POWER_CAP, Health
 
 _FEW_SAMPLES = 5
+_GROWTH = 2
+_SMALLEST_USEFUL_BUDGET = 0.01
 _THROTTLED_BELOW = 0.95
 _DEVICE_JITTER = 1e-6
 
@@ -27,10 +30,10 @@ def about_inputs(changed: Sequence[str]) -> Iterator[Finding]:
 
 
 def about_samples(
-    samples: Samples, device: Sequence[float] | None, endless: Sequence[str]
+    samples: Samples, device: Sequence[float] | None, warmup: Warmup
 ) -> Iterator[Finding]:
     wall = samples.wall
-    if evidence := next(_unsteadiness(samples, device, endless), None):
+    if evidence := next(_unsteadiness(samples, device, warmup), None):
         yield Finding(
             "not-steady",
             evidence,
@@ -38,20 +41,26 @@ def about_samples(
             "the code is still warming up, raise warmup or budget.",
         )
     if len(wall) < _FEW_SAMPLES:
+        enough = duration(max(30 * samples.cost, _SMALLEST_USEFUL_BUDGET))
         yield Finding(
             "few-samples",
             f"The answer rests on few samples: the budget had room for {len(wall)}.",
-            f"Raise budget to {duration(30 * median(wall))} or more for an interval.",
+            f"Raise budget: an interval needs ten samples, for which {enough} should do.",
         )
 
 
 def _unsteadiness(
-    samples: Samples, device: Sequence[float] | None, endless: Sequence[str]
+    samples: Samples, device: Sequence[float] | None, warmup: Warmup
 ) -> Iterator[str]:
-    if endless:
-        yield f"The calls were still {' and '.join(endless)} when the warm-up ended."
+    if warmup.endless:
+        yield f"The calls were still {' and '.join(warmup.endless)} when the warm-up ended."
     if abs(samples.own_drift) > STEADY_WITHIN:
         yield _drifted("Wall", samples.own_drift)
+    # Steady growth looks ever smaller within one pass, but not from the start of the warm-up.
+    if samples.own_drift > 0 and warmup.times:
+        early = median(warmup.times[: len(warmup.times) // 5 + 1])
+        if median(samples.wall) > _GROWTH * early:
+            yield f"Wall time rose from {duration(early)} in the warm-up, and was still rising."
     if not device:
         return
     busy, wall = median(device), median(samples.wall)
@@ -111,13 +120,15 @@ def about_work(work: Work) -> Iterator[Finding]:
         )
 
 
-def about_health(health: dict[str, Health]) -> Iterator[Finding]:
+def about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Finding]:
     for device, state in health.items():
         clock, top = state.clock_mhz, state.top_clock_mhz
-        if state.throttle_reasons and clock and top and clock < _THROTTLED_BELOW * top:
+        # NVML lags: the power cap of a mostly idle GPU is left over from earlier work.
+        reasons = [r for r in state.throttle_reasons if not (mostly_idle and r == POWER_CAP)]
+        if reasons and clock and top and clock < _THROTTLED_BELOW * top:
             yield Finding(
                 "throttled",
-                f"{device} ran at {clock} of {top} MHz ({', '.join(state.throttle_reasons)}).",
+                f"{device} ran at {clock} of {top} MHz ({', '.join(reasons)}).",
                 "A short burst will be faster than this. Compare only with runs under like load "
                 "and cooling.",
             )

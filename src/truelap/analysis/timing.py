@@ -6,6 +6,7 @@ from truelap.analysis.work import NO_GPU_WORK, Work, summarise
 from truelap.measure.passes import Measured
 from truelap.results.base import estimate
 from truelap.results.timing import Timing
+from truelap.stats.series import INTERVAL_BATCHES, batch_means
 
 
 def conclude(measured: Measured, name: str) -> Timing:
@@ -16,16 +17,17 @@ def conclude(measured: Measured, name: str) -> Timing:
     busy, device_method = work.pick(job.device)
     device = estimate(busy) if busy else None
     if device:
-        bound = verdict(work, device.median, host.median, pipelined.median if pipelined else None)
+        bound = verdict(work, device.mean, host.median, pipelined.median if pipelined else None)
     else:
         bound = "unknown" if job.backend.asynchronous else "cpu"
     gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
     in_use = [label for label in gpus if label in work.busy] or list(gpus)
+    health = {label: state for label, state in measured.health.items() if label in in_use}
     return Timing(
         name=name,
         wall=wall,
         host=host,
-        pipelined=pipelined or wall,
+        pipelined=pipelined or estimate(batch_means(samples.wall, INTERVAL_BATCHES)),
         device=device,
         first_call=measured.first_call,
         verdict=bound,
@@ -38,10 +40,10 @@ def conclude(measured: Measured, name: str) -> Timing:
         warmup=tuple(measured.warmup.times),
         findings=(
             *findings.about_inputs(measured.changed_inputs),
-            *findings.about_samples(samples, busy, measured.warmup.endless),
+            *findings.about_samples(samples, busy, measured.warmup),
             *findings.about_threads(samples.left_threads),
             *findings.about_work(work),
-            *findings.about_health({d: h for d, h in measured.health.items() if d in in_use}),
+            *findings.about_health(health, mostly_idle=bound in ("launch-bound", "host-bound")),
         ),
         environment=measured.environment,
     )
@@ -62,8 +64,8 @@ def _host_methods(measured: Measured) -> dict[str, str]:
     if measured.pipelined:
         pipelined = f"{clock}, over blocks of calls with no wait between them"
     elif measured.job.asynchronous:
-        pipelined = "wall time, as setup or a cache flush keeps calls from overlapping"
+        pipelined = "means of wall time, as setup or a cache flush keeps calls from overlapping"
     else:
-        pipelined = "wall time, as each call's work is done when it returns"
+        pipelined = "means of wall time, as each call's work is done when it returns"
     waited = ", until all work is done" if measured.job.asynchronous else ""
     return {"wall": clock + waited, "host": clock, "pipelined": pipelined}

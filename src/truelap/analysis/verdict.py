@@ -9,7 +9,7 @@ _MOST_FOR_A_LAUNCH = 100e-6
 
 
 def verdict(work: Work, device: float, host: float, pipelined: float | None) -> str:
-    """`pipelined` is None where calls could not be run back to back."""
+    """`device` is a mean, as a share is. `pipelined` is None if calls could not overlap."""
     busy = device / (max(host, device) if pipelined is None else pipelined)
     if busy >= _BUSY:
         transfers = sum(k.time for k in work.kernels if k.kind == "transfer")

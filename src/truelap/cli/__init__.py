@@ -1,6 +1,7 @@
 """The `truelap` command: parse, call, show."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from truelap.cli import commands, terminal
 from truelap.cli.parser import build_parser
@@ -17,14 +18,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         with commands.blaming_usage():
             for path in arguments.output:
                 destination(path)
+        # The code being timed may change the working folder.
+        outputs = [Path(path).expanduser().absolute() for path in arguments.output]
         results = []
         with terminal.Screen() as screen:
             for result in commands.COMMANDS[arguments.command](arguments, screen.progress):
                 results.append(result)
                 screen.show(result)
         with commands.blaming_usage():
-            for path in arguments.output:
+            for path in outputs:
                 save(results, path)
+            if screen.error:
+                raise OSError(f"cannot show the report: {screen.error.strerror}")
     except commands.Failure as failure:
         terminal.complain(str(failure), failure.traceback)
         return failure.exit_code

@@ -33,6 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
         "time a Python statement",
         '''-s "import torch; x = torch.randn(2048, 2048, device='cuda')" \\\n    "x @ x"''',
     )
+    time.usage = "truelap time [options] STMT"
     time.add_argument("statements", metavar="STMT", nargs="+", help="the code to time")
     time.add_argument(
         "-s", "--setup", action="append", default=[], help="code to run once, first; may repeat"

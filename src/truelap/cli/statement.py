@@ -19,12 +19,7 @@ class Program:
         tree = _parse(statement, "<statement>")
         if not tree.body:
             raise ValueError("the statement is empty")
-        self._read = _names(tree, ast.Load) | {
-            name
-            for node in ast.walk(tree)
-            if isinstance(node, ast.AugAssign)
-            for name in _names(node.target, ast.Store)
-        }
+        self._read = _inputs(tree)
         self.statement = self._function(tree, "<statement>", returns=True)
         self.before_each: Callable[[], Any] | None = None
         if before_each is not None:
@@ -56,8 +51,13 @@ class Program:
         return FunctionType(_compile_function(body, filename), self._namespace)
 
 
-def _names(tree: ast.AST, use: type) -> set[str]:
-    return {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
+def _inputs(tree: ast.Module) -> set[str]:
+    """The names that a statement reads, but for those that it only passes as `out=`."""
+    nodes = list(ast.walk(tree))
+    outputs = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "out"}
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    names = (node for node in nodes if isinstance(node, ast.Name) and node not in outputs)
+    return {name.id for name in names if isinstance(name.ctx, ast.Load) or name in updated}
 
 
 def _parse(source: str, filename: str) -> ast.Module:
@@ -94,4 +94,6 @@ def _compile(source: str | ast.Module, filename: str) -> CodeType:
     except SyntaxError as error:
         line = linecache.getline(filename, error.lineno or 1).strip()
         what = filename.strip("<>")
+        if "import *" in error.msg:
+            raise ValueError(f"the {what} cannot use `import *`; put that in -s") from None
         raise ValueError(f"the {what} is not valid Python ({error.msg}): {line}") from None

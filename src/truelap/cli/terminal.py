@@ -17,6 +17,7 @@ class Screen:
     def __init__(self) -> None:
         self._status = ""
         self._shown = 0
+        self.error: OSError | None = None
 
     def __enter__(self) -> "Screen":
         return self
@@ -29,17 +30,20 @@ class Screen:
 
     def show(self, result: Result) -> None:
         self._draw("")
-        text = _encodable(render(result), sys.stdout)
+        if sys.stdout is None:  # closed
+            return
         try:
             if self._shown:
                 print()
-            _print(text)
-        except BrokenPipeError:  # as after `| head`; files still have to be saved
+            _print(_encodable(render(result), sys.stdout))
+        except OSError as error:  # files still have to be saved
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            # A reader that stops early, such as `head`, is no error.
+            self.error = None if isinstance(error, BrokenPipeError) else error
         self._shown += 1
 
     def _draw(self, status: str) -> None:
-        if sys.stderr.isatty() and (status or self._status):
+        if sys.stderr and sys.stderr.isatty() and (status or self._status):
             sys.stderr.write(f"\r{' ' * len(self._status)}\r{_encodable(status, sys.stderr)}")
             sys.stderr.flush()
         self._status = status

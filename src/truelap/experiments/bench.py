@@ -1,13 +1,14 @@
 """`bench`: one callable on four clocks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from truelap.analysis.timing import conclude
 from truelap.backends import devices
 from truelap.experiments.options import Options
 from truelap.measure.callables import name_of, require_plain_callable
-from truelap.measure.inputs import NamedInputs, inputs_of
+from truelap.measure.inputs import NamedInputs, inputs_of, require_on_host
 from truelap.measure.job import Job, Setup
 from truelap.measure.passes import Progress, run_passes, silent
 from truelap.measure.randomness import random_state_kept
@@ -52,8 +53,11 @@ def run(
     if setup is not None:
         require_plain_callable(setup, "setup")
     device = devices.resolve(options.device)
+    inputs = inputs or partial(inputs_of, fn, args)
+    if device == "cpu":
+        require_on_host(inputs())
     # With `setup`, what the call does to its input is the user's to undo.
-    watched = dict if setup else inputs or (lambda: inputs_of(fn, args))
+    watched = dict if setup else inputs
     with random_state_kept(), devices.made_current(device):
         job = Job(fn, args, setup, options.cache == "cold", device)
         measured = run_passes(job, options.budget, options.warmup, progress, watched)

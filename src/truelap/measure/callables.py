@@ -7,7 +7,7 @@ from functools import partial
 def require_plain_callable(fn: object, role: str) -> None:
     if not callable(fn):
         raise TypeError(
-            f"{role} must be callable, not a {type(fn).__name__}: pass the function itself, "
+            f"{role} must be callable, not {type(fn).__name__}: pass the function itself, "
             "not what it returns"
         )
     while isinstance(fn, partial):

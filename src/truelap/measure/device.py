@@ -6,6 +6,7 @@ from statistics import median
 from truelap.backends.base import Backend, Gate, TracedCall, Unavailable
 from truelap.measure.job import Job, turns
 
+_CALLS_IF_UNEVEN = 200
 _EMPTY_READINGS = 3
 _EXPIRIES_TO_GIVE_UP = 3
 
@@ -36,7 +37,13 @@ def sample_device(
 ) -> Traced | Gated:
     """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes."""
     try:
-        return _traced(job, count, limit, diagnose)
+        deadline = job.backend.now() + limit
+        traced = _traced(job, count, limit, diagnose)
+        alike = traced.saw_work and len({len(call.activities) for call in traced.calls}) == 1
+        if not alike and (left := deadline - job.backend.now()) > host:
+            # Work that comes only now and then takes many calls to be seen, and to be averaged.
+            return Traced(traced.calls + _traced(job, _CALLS_IF_UNEVEN, left, diagnose).calls)
+        return traced
     except Unavailable as error:
         untraceable = error.with_traceback(None)
     try:

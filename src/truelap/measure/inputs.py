@@ -5,11 +5,12 @@ import sys
 import zlib
 from array import array
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import BuiltinMethodType
+from operator import length_hint
+from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
 from truelap.backends import cupy, torch
@@ -27,12 +28,19 @@ NamedInputs = Callable[[], Mapping[str, object]]
 def inputs_of(fn: object, args: tuple[Any, ...]) -> dict[str, object]:
     named: dict[str, object] = {}
     if isinstance(fn, partial):
-        named |= {f"argument {name}": value for name, value in fn.keywords.items()}
+        named |= {f"argument {k}": value for k, value in fn.keywords.items() if k != "out"}
         args = (*fn.args, *args)
         fn = fn.func
     if isinstance(fn, BuiltinMethodType):  # such as `data.sort`
         named[f"the object of {fn.__name__}()"] = fn.__self__
     return named | {f"argument {i}": value for i, value in enumerate(args, 1)}
+
+
+def require_on_host(inputs: Mapping[str, object]) -> None:
+    for name, value in inputs.items():
+        memory = torch.memory(value) if torch.is_tensor(value) else cupy.memory(value)
+        if memory and memory[0] != "cpu":
+            raise ValueError(f"device='cpu' waits for no GPU, but {name} is on one")
 
 
 class InputWatch:
@@ -58,7 +66,8 @@ class InputWatch:
         prints = {}
         for name, value in self._inputs().items():
             on_gpu: list[int] = []
-            with suppress(RuntimeError):  # another thread resized it while it was being read
+            # Reading runs the input's own code, whose failure is no reason to fail the timing.
+            with suppress(Exception):
                 prints[name] = _fingerprint(value, _MOST_ITEMS, _DEEPEST, on_gpu), on_gpu
         return prints
 
@@ -80,6 +89,10 @@ def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> objec
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
         elements = numpy.asarray(value).flat[:: value.size // _MOST_ELEMENTS + 1]
         return value.shape, zlib.crc32(elements.tobytes())
+    if isinstance(value, GeneratorType):
+        return value.gi_frame and value.gi_frame.f_lasti
+    if isinstance(value, Iterator):
+        return length_hint(value)
     if torch.is_tensor(value):
         return torch.version(value), _checksum(torch.memory(value), on_gpu)
     return _checksum(cupy.memory(value), on_gpu)

@@ -1,20 +1,18 @@
 """A callable with all that is needed to call it again and to wait for it."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import repeat
+from types import SimpleNamespace
 from typing import Any
 
 from truelap.backends import devices, jax
 from truelap.backends.base import Backend
 from truelap.measure.callables import reject_unstarted
+from truelap.measure.lazy import is_lazy, waits_for
 
 Setup = Callable[[], tuple[Any, ...] | None]
-
-
-def _nothing_to_wait_for(result: object) -> None:
-    pass
+_HELD_UP = 150e-6
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,12 @@ class Job:
     cold: bool = False
     device: str | None = None
     backend: Backend = field(default_factory=Backend)
-    settle: Callable[[Any], object] = _nothing_to_wait_for
-    """Waits for a lazy result, whose work may not have reached any device yet."""
+    lazy: bool = False
+    """Whether a call can return before its work has even reached a device."""
 
     @property
     def asynchronous(self) -> bool:
-        return self.backend.asynchronous or self.settle is not _nothing_to_wait_for
+        return self.backend.asynchronous or self.lazy
 
     @property
     def back_to_back(self) -> bool:
@@ -47,10 +45,32 @@ class Job:
             self.backend.flush_cache()
         return args
 
+    def settle(self, result: object) -> None:
+        """Wait for a lazy result, but not for the devices."""
+        if self.lazy:
+            _wait_for(result)
+
+    def finish(self, result: object, returned: float) -> float:
+        """Wait for all of a call's work, and return when it was done."""
+        backend, finished = self.backend, returned
+        if backend.asynchronous:
+            backend.wait()
+            finished = backend.now()
+        if not self.lazy:
+            return finished
+        # If this thread was held up, an empty queue does not show that the work ended earlier.
+        if jax.drain_cpu_queues() or backend.now() - finished > _HELD_UP:
+            finished = backend.now()
+        for wait in waits_for(result):
+            wait()
+            backend.wait()
+            finished = backend.now()
+        return finished
+
 
 def time_calls(job: Job, calls: int = 1) -> tuple[float, float]:
     """Seconds until `calls` calls in a row have returned, and until their work is done."""
-    fn, now, asynchronous, settle = job.fn, job.backend.now, job.asynchronous, job.settle
+    fn, now = job.fn, job.backend.now
     args, earlier = job.prepare(), repeat(None, calls - 1)
     began = now()
     if args:
@@ -60,12 +80,8 @@ def time_calls(job: Job, calls: int = 1) -> tuple[float, float]:
         for _ in earlier:
             fn()
     result = fn(*args)
-    returned = finished = now()
-    if asynchronous:
-        settle(result)
-        job.backend.wait()
-        finished = now()
-    return returned - began, finished - began
+    returned = now()
+    return returned - began, job.finish(result, returned) - began
 
 
 def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
@@ -86,52 +102,38 @@ def on_idle_devices(job: Job) -> Job:
 
 
 def first_call(job: Job) -> tuple[Job, float]:
-    """Time the first call, and learn from it what later ones have to wait for."""
+    """Time the first call, and learn from it whether results are lazy."""
     args = job.prepare()
     backend = devices.in_use(job.device)  # `setup` may have started a GPU
     backend.wait()
-    jax_was_running = jax.runs_on_cpu()
+    jax_platform = jax.platform()
     began = backend.now()
     result = job.fn(*args)
-    finished = backend.now()
+    returned = backend.now()
     reject_unstarted(result)
-    settle = _settle_first(result)
-    if settle is not _nothing_to_wait_for or backend.asynchronous:
-        backend.wait()
-        finished = backend.now()
+    # Whether JAX's queue had work is learnt only by waiting for it.
+    queued = jax.drain_cpu_queues()
+    job = replace(job, lazy=queued or is_lazy(result))
+    finished = replace(job, backend=backend).finish(result, backend.now() if queued else returned)
     if (started := devices.in_use(job.device)).gpus().keys() != backend.gpus().keys():
         started.wait()
         finished = backend.now()
-    if settle is _nothing_to_wait_for and jax.runs_on_cpu() and not jax_was_running:
+    if not job.lazy and jax_platform is None and jax.platform() == "cpu":
         # Looking at JAX's queue for the first time takes so long that it may have emptied.
-        return first_call(job)[0], finished - began
-    return replace(job, settle=settle), finished - began
+        job, _ = first_call(job)
+    return job, finished - began
 
 
-def _settle_first(result: object) -> Callable[[Any], object]:
-    """Wait for a result in whichever way it needs, and return that way."""
-    if isinstance(result, Future):
-        _wait_for_future(result)
-        return _wait_for_future
-    has_arrays = jax.wait_for_arrays(result)
-    if jax.drain_cpu_queue():
-        return _drain_jax
-    return jax.wait_for_arrays if has_arrays else _nothing_to_wait_for
-
-
-def _wait_for_future(future: object) -> None:
-    if isinstance(future, Future):
-        jax.wait_for_arrays(future.result())
-
-
-def _drain_jax(result: object) -> None:
-    jax.wait_for_arrays(result)
-    jax.drain_cpu_queue()
+def _wait_for(value: object) -> None:
+    jax.drain_cpu_queues()
+    for wait in waits_for(value):
+        wait()
 
 
 def _finish_earlier_work(backend: Backend, args: tuple[Any, ...]) -> None:
-    jax.wait_for_arrays(args)
-    jax.drain_cpu_queue()
+    # As attributes, so that a future among them is left for the call itself to wait for.
+    if jax.platform():
+        _wait_for(SimpleNamespace(args=args))
     backend.wait()
 
 
@@ -141,7 +143,7 @@ def _arguments(prepared: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
     if not isinstance(prepared, tuple):
         raise TypeError(
             "setup must return the call's arguments as a tuple, such as (x,), or None, "
-            f"not a {type(prepared).__name__}"
+            f"not {type(prepared).__name__}"
         )
     if given:
         raise TypeError("the arguments come both from setup and from the call; give them once")

@@ -51,10 +51,12 @@ def run_passes(
         progress("warming up")
         job = on_idle_devices(job)
         plan = Plan(float(budget), job.backend.asynchronous)
+        began = job.backend.now()
         if warmup_time is None:
             warmup = warm_up(job, first, plan.shortest_pass, plan.warmup_limit, watch.look)
         else:
             warmup = warm_up_for(job, first, float(warmup_time))
+            began = job.backend.now()
         job = on_idle_devices(job)
         machine = environment.describe(job.backend.gpus())
 
@@ -75,7 +77,8 @@ def run_passes(
 
         progress("wall time")
         overlaps = job.asynchronous and job.back_to_back
-        count, limit = plan.sample_count(warmup.pilot), plan.wall_limit(overlaps)
+        count = plan.sample_count(warmup.pilot)
+        limit = plan.wall_limit(job.backend.now() - began, overlaps)
         samples, set_aside = sample_until_steady(job, count, limit)
         warmup = replace(warmup, times=warmup.times + set_aside)
 

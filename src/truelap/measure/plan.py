@@ -10,7 +10,7 @@ _PRECISION = 0.01
 _FEWEST_SAMPLES = 20
 # For each second of budget: the most samples for noise's sake, the most in all, and those traced.
 _SAMPLES_FOR_NOISE = 50
-_MOST_SAMPLES = 1000
+_MOST_SAMPLES = 2000
 _TRACED_SAMPLES = 25
 # The shortest pass, as a share of the budget. A CPU's speed wanders more slowly than a GPU's.
 _SHORTEST_ON_GPU = 0.004
@@ -40,10 +40,10 @@ class Plan:
     def pipelined_limit(self) -> float:
         return 0.2 * self.budget
 
-    def wall_limit(self, pipelined: bool) -> float:
-        """All that the other passes may not use."""
-        others = self.warmup_limit + self.on_gpu * self.device_limit
-        return self.budget - others - pipelined * self.pipelined_limit
+    def wall_limit(self, spent: float, pipelined: bool) -> float:
+        """What is left of the budget. Earlier passes that overran do not eat into it."""
+        earlier = min(spent, self.warmup_limit + self.on_gpu * self.device_limit)
+        return self.budget - earlier - pipelined * self.pipelined_limit
 
     def sample_count(self, pilot: Samples) -> int:
         """Fixed beforehand: stopping once an interval looks narrow would make it too narrow."""

@@ -65,6 +65,8 @@ def sample(job: Job, count: int, limit: float) -> Samples:
         moment = now()
         cost = (moment - began) / len(wall)
         if len(wall) >= count or moment + cost > deadline:
+            # If calls have slowed since the batch was chosen, the next one will be smaller.
+            cost = min(cost, max(cost / batch, 2 * _BATCH_LENGTH))
             return Samples(host, wall, batch, cost, left_threads > max(1, len(wall) / 2), yardstick)
 
 

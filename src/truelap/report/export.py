@@ -24,7 +24,7 @@ def save(results: Result | Iterable[Result], path: str | os.PathLike[str]) -> No
     items = list(results) if isinstance(results, Iterable) else [results]
     for item in items:
         if not isinstance(item, Result):
-            raise TypeError(f"only truelap's results can be saved, not a {type(item).__name__}")
+            raise TypeError(f"only truelap's results can be saved, not {type(item).__name__}")
     target = destination(path)
     _replace(target, _FORMATS[Path(path).suffix.lower()](items).encode())
 

@@ -42,10 +42,12 @@ def conclusion(result: Result) -> str:
         return _checkup_conclusion(result)
     assert isinstance(result, Timing)
     if result.verdict == "cpu":
-        return f"CPU: a call takes {duration(result.wall.median)}."
+        return f"CPU: a call takes {duration(result.wall.median)}{_caveat(result)}."
     if result.device is None:
         return "Unknown: without device time, there is no telling what sets the pace."
     device, host = duration(result.device.median), duration(result.host.median)
+    if result.device.mean > _SKEWED * result.device.median:
+        device = f"{duration(result.device.mean)} (on average)"
     launches = plural(sum(kernel.count for kernel in result.kernels), "launch")
     sentences = {
         "device-bound": f"the GPU's {device} of work sets the pace.",
@@ -56,6 +58,18 @@ def conclusion(result: Result) -> str:
         "unknown": f"the GPU works for {device} and waits for the host, for a reason not known.",
     }
     return f"{result.verdict.capitalize()}: {sentences.get(result.verdict, f'GPU busy {device}.')}"
+
+
+def _slower_on_average(timing: Timing) -> bool:
+    return timing.pipelined.median > _SKEWED * timing.wall.median
+
+
+def _caveat(timing: Timing) -> str:
+    if any(finding.code == "not-steady" for finding in timing.findings):
+        return ", but that time is not steady"
+    if _slower_on_average(timing):
+        return f" as a rule, and {duration(timing.pipelined.median)} on average"
+    return ""
 
 
 def _checkup_conclusion(checkup: Checkup) -> str:
@@ -91,8 +105,8 @@ def _heading(timing: Timing) -> list[str]:
 def _clocks(timing: Timing) -> Iterator[str]:
     clocks = {"wall": timing.wall}
     if timing.host != timing.wall:
-        clocks["host"] = timing.host
-    if timing.pipelined != timing.wall:
+        clocks |= {"host": timing.host, "pipelined": timing.pipelined}
+    elif _slower_on_average(timing):
         clocks["pipelined"] = timing.pipelined
     if len(timing.devices) > 1 or (timing.devices and not timing.device):
         clocks |= timing.devices

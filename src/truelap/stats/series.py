@@ -5,16 +5,24 @@ Neighbouring timings are correlated, so intervals and trends rest on medians of 
 
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 INTERVAL_BATCHES = 10
 _DRIFT_BATCHES = 15
 _FEWEST_FOR_DRIFT = 12
 
 
+def _batches(samples: Sequence[float], batches: int) -> list[Sequence[float]]:
+    n, batches = len(samples), min(len(samples), batches)
+    return [samples[i * n // batches : (i + 1) * n // batches] for i in range(batches)]
+
+
 def batch_medians(samples: Sequence[float], batches: int) -> list[float]:
-    n = len(samples)
-    return [median(samples[i * n // batches : (i + 1) * n // batches]) for i in range(batches)]
+    return [median(batch) for batch in _batches(samples, batches)]
+
+
+def batch_means(samples: Sequence[float], batches: int) -> list[float]:
+    return [fmean(batch) for batch in _batches(samples, batches)]
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -39,7 +47,7 @@ def drift(samples: Sequence[float]) -> float:
     """The relative change from the first third to the last; 0 where noise could explain it."""
     if len(samples) < _FEWEST_FOR_DRIFT:
         return 0.0
-    medians = batch_medians(samples, min(len(samples), _DRIFT_BATCHES))
+    medians = batch_medians(samples, _DRIFT_BATCHES)
     third = len(medians) // 3
     early, late = medians[:third], medians[-third:]
     separated = min(late) > max(early) or max(late) < min(early)

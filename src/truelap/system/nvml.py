@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+POWER_CAP = "power cap"
 # Idle, application clocks, sync boost and display clocks are settings or rest, not faults.
 _THROTTLE_REASONS = {
-    0x4: "power cap",
+    0x4: POWER_CAP,
     0x8: "hardware slowdown",
     0x20: "software thermal limit",
     0x40: "hardware thermal limit",

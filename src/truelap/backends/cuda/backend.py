@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from ctypes import c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from truelap.backends import cupy, torch
+from truelap.backends import cupy, jax, torch
 from truelap.backends.base import Backend, Gate, Tracer
 from truelap.backends.cuda import driver, gate, kernels, tracer
 from truelap.backends.cuda.driver import Context, CudaError
@@ -73,7 +73,10 @@ class CudaBackend(Backend):
         )
 
     def trace(self, diagnose: bool) -> AbstractContextManager[Tracer]:
-        return tracer.trace(self._streams, diagnose)
+        # JAX has no caller's stream for others to be joined to: it orders its own.
+        only_jax = jax.platform() == "gpu" and not any(map(_framework_streams, self._contexts))
+        streams = {context: [] if only_jax else s for context, s in self._streams.items()}
+        return tracer.trace(streams, diagnose)
 
     def gate(self) -> AbstractContextManager[Gate]:
         return gate.gate({context: streams[0] for context, streams in self._streams.items()})
@@ -92,7 +95,11 @@ class CudaBackend(Backend):
         self._cleanup.close()
 
 
+def _framework_streams(context: Context) -> set[int]:
+    known = torch.current_stream(context.index), cupy.current_stream(context.index)
+    return {stream for stream in known if stream is not None}
+
+
 def _current_streams(context: Context) -> list[int]:
-    """The streams that the frameworks would launch on; one that was chosen comes first."""
-    known = {torch.current_stream(context.index), cupy.current_stream(context.index)}
-    return sorted({stream or 0 for stream in known}, reverse=True)
+    """The streams that the caller would launch on; one that was chosen comes first."""
+    return sorted({0, *_framework_streams(context)}, reverse=True)
