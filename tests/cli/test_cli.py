@@ -88,6 +88,7 @@ def test_setup_imports_from_the_current_folder_and_keeps_its_source(tmp_path):
         (["time", "1 +"], "the statement is not valid Python"),
         (["time", "return 1"], "the statement is not valid Python"),
         (["time", "-s", "def", "1"], "the setup is not valid Python"),
+        (["time", "(i for i in 'a')"], "returns a generator"),
         (["time", ""], "the statement is empty"),
         (["time", "x", "@", "x"], "one statement, in quotes"),
         (["time", "--budget", "-1", "1"], "budget must be"),

@@ -190,6 +190,11 @@ class TestWarmupAndBudget:
         timing = truelap.bench(lambda: gpu.launch(call * noise.uniform(0.9, 1.1)), budget=budget)
         assert gpu.clock[0] - timing.first_call < 1.1 * budget
 
+    def test_a_call_that_is_tiny_as_a_rule_does_not_overrun_in_batches(self, cpu):
+        calls = itertools.count(1)
+        truelap.bench(lambda: cpu.work(1e-7 if next(calls) % 5 else 0.02))
+        assert cpu.clock[0] < 1.1
+
     def test_quick_kernels_need_little_of_the_budget(self, gpu):
         truelap.bench(gpu.launch, 100e-6)
         assert gpu.clock[0] < 0.025

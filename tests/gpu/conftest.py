@@ -7,7 +7,9 @@ from tests.helpers import run_python
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Asked in another process, so that collecting these tests does not start CUDA in this one.
-GPUS = int(run_python("from truelap.backends.cuda import driver; print(driver.start())"))
+GPUS = int(
+    run_python("import torch; print(torch.cuda.device_count() if torch.version.cuda else 0)")
+)
 collect_ignore_glob = [] if GPUS else ["test_*.py"]
 
 

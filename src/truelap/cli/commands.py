@@ -45,8 +45,9 @@ def _blaming_code() -> Iterator[None]:
         report = traceback.TracebackException.from_exception(error)
         ours = (str(Path(truelap.__file__).parent), contextmanager.__code__.co_filename)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-        if not report.stack:
-            raise Failure(str(error), FAILED) from None
+        if not report.stack:  # truelap's own refusal, or a fault that it met on the GPU
+            refused = isinstance(error, (TypeError, ValueError))
+            raise Failure(str(error), WRONG_USAGE if refused else FAILED) from None
         raise Failure("the code failed", FAILED, "".join(report.format())) from None
 
 

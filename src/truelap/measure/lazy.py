@@ -47,6 +47,8 @@ def _lazy_parts(value: object) -> Iterator[Any]:
                 yield part
         elif jax.is_array(part):
             yield part
+        elif len(queue) > _MOST_PARTS:
+            continue
         elif issubclass(kind, (dict, list, tuple, set, deque)):
             queue.extend((item, in_object) for item in _items(part))
         elif with_jax and not issubclass(kind, (type, ModuleType, FunctionType)):

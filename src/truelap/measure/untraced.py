@@ -52,9 +52,11 @@ def sample(job: Job, count: int, limit: float) -> Samples:
     batch, left_threads, threads = 1, 0, set(threading.enumerate())
     while True:
         returned, finished = time_calls(job, batch)
-        if can_batch and finished < _BATCH_LENGTH / 2 and batch < _LARGEST_BATCH:
-            # Start again, or samples would be kept by how slow they were.
-            batch = min(_LARGEST_BATCH, math.ceil(batch * _BATCH_LENGTH / max(finished, 1e-7)))
+        too_short = finished < (_BATCH_LENGTH / 2 if wall else _BATCH_LENGTH)
+        if can_batch and too_short and batch < _LARGEST_BATCH:
+            # Only double, as the next calls may be slow ones. And start again, or samples would be
+            # kept by how slow they were.
+            batch *= 2
             host, wall, yardstick, left_threads, began = [], [], [], 0, now()
             continue
         host.append(returned / batch)
