@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import settings
 
@@ -14,6 +16,7 @@ def gpu(monkeypatch):
     virtual = VirtualGpu()
     monkeypatch.setattr(devices, "in_use", lambda d: virtual.host() if d == "cpu" else virtual)
     monkeypatch.setattr(driver, "start", lambda: 2)
+    monkeypatch.setattr(devices, "made_current", nullcontext)  # a real PyTorch has no such GPUs
     return virtual
 
 

@@ -29,7 +29,7 @@ def _torch_workloads() -> _Workloads:
     from torch import nn
 
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    rows, side = (1000, 64) if device.type == "cpu" else (10000, 224)
+    rows, side = (1000, 32) if device.type == "cpu" else (10000, 224)
 
     a, b = torch.randn(rows, 500, device=device), torch.randn(500, 200, device=device)
     yield f"matmul, {rows}x500 by 500x200", lambda: a @ b
