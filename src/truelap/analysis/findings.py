@@ -54,18 +54,19 @@ def _unsteadiness(
 ) -> Iterator[str]:
     if warmup.endless:
         yield f"The calls were still {' and '.join(warmup.endless)} when the warm-up ended."
-    if abs(samples.own_drift) > STEADY_WITHIN:
-        yield _drifted("Wall", samples.own_drift)
+    wall, wall_drift = median(samples.wall), samples.own_drift
+    if abs(wall_drift) > STEADY_WITHIN:
+        yield _drifted("Wall", wall_drift)
     # Steady growth looks ever smaller within one pass, but not from the start of the warm-up.
-    if samples.own_drift > 0 and warmup.times:
+    if wall_drift > 0 and warmup.times:
         early = median(warmup.times[: len(warmup.times) // 5 + 1])
-        if median(samples.wall) > _GROWTH * early:
+        if wall > _GROWTH * early:
             yield f"Wall time rose from {duration(early)} in the warm-up, and was still rising."
     if not device:
         return
-    busy, wall = median(device), median(samples.wall)
-    if abs(drift(device)) * busy > max(STEADY_WITHIN * busy, _DEVICE_JITTER):
-        yield _drifted("Device", drift(device))
+    busy, device_drift = median(device), drift(device)
+    if abs(device_drift) > STEADY_WITHIN and abs(device_drift) * busy > _DEVICE_JITTER:
+        yield _drifted("Device", device_drift)
     if busy > (1 + STEADY_WITHIN) * wall:
         yield (
             f"The GPU was busy for {duration(busy)} in one pass, yet a whole call took "

@@ -28,7 +28,10 @@ def drain_cpu_queues() -> bool:
     Each runs computations in order, and a trivial one at once if nothing is ahead of it.
     """
     ends = [compute() for compute in _trivial_computations()] if platform() == "cpu" else []
-    return bool([end.block_until_ready() for end in ends if is_pending(end)])
+    pending = [end for end in ends if is_pending(end)]
+    for end in pending:
+        end.block_until_ready()
+    return bool(pending)
 
 
 @cache

@@ -66,7 +66,7 @@ def run_passes(
             progress("device time")
             host = median(warmup.pilot.host)
             try:
-                device_pass = sample_device(job, plan.device_count, plan.device_limit, host)
+                device_pass = sample_device(job, plan.traced_calls, plan.device_limit, host)
             finally:
                 still_attached = job.backend.detach()
             if isinstance(device_pass, Traced) and not device_pass.saw_work:

@@ -53,7 +53,7 @@ class Plan:
         return math.ceil(max(_FEWEST_SAMPLES, for_noise, for_length))
 
     @property
-    def device_count(self) -> int:
+    def traced_calls(self) -> int:
         """Device time leaves out the host, and with it most of the noise."""
         return math.ceil(_TRACED_SAMPLES * max(1.0, self.budget))
 
