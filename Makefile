@@ -16,7 +16,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(VENV)/.demo: pyproject.toml src/truelap/backends/cuda/buffers.c
+$(VENV)/.demo: pyproject.toml $(shell find src -name "*.c")
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q "$(TORCH)" -e .
 	touch $@

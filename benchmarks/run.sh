@@ -5,7 +5,8 @@ set -u
 cd "$(dirname "$0")/.."
 export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
-[ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead
+[ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead \
+    verdicts graphs first_calls
 
 status=0
 for part in "$@"; do

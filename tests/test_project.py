@@ -32,7 +32,7 @@ def test_nothing_heavy_is_imported_even_by_measuring():
     run_python("""
         import sys, truelap
         str(truelap.bench(int, budget=0.01))
-        assert not {"torch", "numpy", "rich", "matplotlib", "pynvml"} & set(sys.modules)
+        assert not {"torch", "numpy", "rich", "matplotlib", "pynvml", "psutil"} & set(sys.modules)
     """)
 
 
@@ -47,11 +47,24 @@ def test_every_finding_is_documented():
     assert sorted(raised) == sorted(documented)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/bench.md"])
+@pytest.mark.parametrize("page", ["README", "docs/bench", "docs/explain", "docs/cold"])
 def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.S)
     assert "first call" in run_python("\n".join(blocks))
+
+
+@pytest.mark.parametrize(
+    ("example", "shows"),
+    [
+        ("first_matmul", "remainder"),
+        ("alexnet_or_shufflenet", "1.43 GFLOP"),
+        ("ways_of_timing", "fixed cost"),
+    ],
+)
+def test_examples_run(example, shows, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples")
+    assert shows in run_python(f"import {example}")
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -78,6 +91,7 @@ def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
     shutil.rmtree(copy)
 
     assert "CPU: a call takes" in run("env/bin/truelap", "time", "sum(range(100))")
+    assert "stack is sampled" in " ".join(run("env/bin/truelap", "cold", "1").split())
     installed = {file.name for file in tmp_path.glob("env/lib/*/site-packages/truelap/*/cuda/*")}
     assert {"_buffers.abi3.so", "buffers.c", "kernels.ptx"} <= installed
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))

@@ -4,8 +4,10 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from truelap.backends.base import Activity, Backend, TracedCall, Unavailable
+from truelap.results.ceilings import Ceilings
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
+L2_BYTES = 40_000_000
 CALLER = ("cuda:0", 0)
 
 
@@ -22,6 +24,9 @@ class VirtualHost(Backend):
     def work(self, seconds):
         self.clock[0] += seconds * self.slowness
 
+    def sleep(self, seconds):
+        self.clock[0] += seconds
+
     def flush_cache(self):
         self.flushes += 1
         self.work(40e-6)
@@ -34,36 +39,49 @@ class VirtualGpu(VirtualHost):
         super().__init__()
         self.free_at = defaultdict(float)
         self.log = []
-        self.waits = 0
+        self.waits = []
         self.traceable, self.tracing, self.attached = True, False, False
+        self.api_calls = []
         self.held = None
         self.state, self.counts, self.mhz = {}, {"compiling": 0, "allocating": 0}, 1000
 
-    def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel"):
+    def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel", blocks=100):
         self.work(LAUNCH * (1.5 if self.attached else 1))
         if self.held is not None and (device, stream) == CALLER:
             self.held.append(seconds)
             return
         start = max(self.clock[0], self.free_at[device, stream])
         self.free_at[device, stream] = start + seconds
-        self.log.append(Activity(kind, name, device, stream, start, start + seconds))
+        self.log.append(Activity(kind, name, device, stream, start, start + seconds, blocks, 256))
 
     def join(self, stream):
         self.free_at[CALLER] = max(self.free_at[CALLER], self.free_at["cuda:0", stream])
 
     def synchronize(self):
         """What the user's code calls."""
-        self.waits += 1
+        began = self.clock[0]
         if self.held is not None:
             self.release(at=self.expiry)
         self.wait()
+        self.waits.append((began, self.clock[0]))
 
     def release(self, at):
         self.free_at[CALLER] = at + sum(self.held)
         self.between_events, self.held = sum(self.held) + EVENTS, None
 
     def gpus(self):
-        return {"cuda:0": {"name": "Virtual A"}, "cuda:1": {"name": "Virtual B"}}
+        card = {"l2_bytes": L2_BYTES, "multiprocessors": 100}
+        return {"cuda:0": {"name": "Virtual A", **card}, "cuda:1": {"name": "Virtual B", **card}}
+
+    def ceilings(self, device, afresh=False):
+        return Ceilings({"float32": 1e13, "tf32": 1e14, "float16": 2e14}, memory=1e12, l2=3e12)
+
+    def watts(self, device):
+        return 300.0
+
+    @contextmanager
+    def stopwatches(self, device, count):
+        yield [_Stopwatch(self) for _ in range(count)]
 
     def host(self):
         return VirtualHost(self.clock)
@@ -87,7 +105,7 @@ class VirtualGpu(VirtualHost):
         self.attached = False
 
     @contextmanager
-    def trace(self, diagnose):
+    def trace(self, detail):
         if not self.traceable:
             raise Unavailable("another profiler is using CUPTI")
         self.tracing = self.attached = True
@@ -106,10 +124,12 @@ class _Tracer:
         self.gpu, self.calls = gpu, []
 
     def begin_call(self):
-        self.gpu.log, self.gpu.waits = [], 0
+        self.gpu.log, self.gpu.waits, self.gpu.api_calls = [], [], []
+        self.began, self.unjoined = self.gpu.clock[0], 0.0
 
     def call_returned(self):
-        self.waits = self.gpu.waits
+        self.host = self.gpu.clock[0] - self.began
+        self.waits = tuple((a - self.began, b - self.began) for a, b in self.gpu.waits)
 
     def result_ready(self):
         free_at, now = self.gpu.free_at, self.gpu.clock[0]
@@ -117,7 +137,23 @@ class _Tracer:
         self.unjoined = max([0.0, *overruns])
 
     def end_call(self):
-        self.calls.append(TracedCall(tuple(self.gpu.log), self.waits, self.unjoined))
+        log, api_calls = tuple(self.gpu.log), tuple(self.gpu.api_calls)
+        self.calls.append(TracedCall(log, self.host, self.waits, self.unjoined, api_calls))
+
+
+class _Stopwatch:
+    def __init__(self, gpu):
+        self.gpu = gpu
+
+    def start(self):
+        self.began = max(self.gpu.clock[0], self.gpu.free_at[CALLER])
+
+    def stop(self):
+        self.ended = max(self.gpu.clock[0], self.gpu.free_at[CALLER])
+
+    def elapsed(self):
+        assert self.gpu.clock[0] >= self.ended, "the GPU has not reached the event"
+        return self.ended - self.began
 
 
 class _Gate:

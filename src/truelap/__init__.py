@@ -7,19 +7,34 @@ from truelap._version import VERSION
 
 if TYPE_CHECKING:
     from truelap.experiments.bench import bench
+    from truelap.experiments.cold import cold_start
     from truelap.experiments.do_bench import do_bench
+    from truelap.experiments.methods import methods
     from truelap.report.export import save
     from truelap.results.base import Estimate, Finding
     from truelap.results.store import load
     from truelap.results.timing import Kernel, Timing
 
 __version__ = VERSION
-__all__ = ["Estimate", "Finding", "Kernel", "Timing", "bench", "do_bench", "load", "save"]
+__all__ = [
+    "Estimate",
+    "Finding",
+    "Kernel",
+    "Timing",
+    "bench",
+    "cold_start",
+    "do_bench",
+    "load",
+    "methods",
+    "save",
+]
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
 _HOMES = {
     "bench": "experiments.bench",
     "do_bench": "experiments.do_bench",
+    "cold_start": "experiments.cold",
+    "methods": "experiments.methods",
     "save": "report.export",
     "load": "results.store",
     "Estimate": "results.base",

@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_void_p, create_string_buffer
+from pathlib import Path
 
 import pytest
 
+from truelap.backends import native
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import buffers
 
@@ -44,14 +46,13 @@ def test_buffers_in_use_or_from_another_profiler_are_left_alone(helper):
 
 
 def test_a_bare_checkout_builds_the_helper_and_it_declines_beyond_its_limit():
-    fresh = buffers._build()
+    fresh = native._build(Path(buffers.__file__).with_suffix(".c"))
     c_size_t.in_dll(fresh, "truelap_buffer_limit").value = 1
     assert [bool(request(fresh)[1].value) for _ in range(2)] == [True, False]
 
 
 def test_without_a_compiler_the_remedy_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(buffers, "_HERE", tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Unavailable, match="no C compiler") as caught:
-        buffers.library.__wrapped__()
+        native.load(tmp_path / "buffers.c")
     assert "Install a C compiler" in caught.value.remedy

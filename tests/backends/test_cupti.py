@@ -37,7 +37,7 @@ def library(monkeypatch):
 
 
 def trace_and_detach(gpu_memory=80 << 30):
-    cupti.enable(waits=True)
+    cupti.enable([])
     cupti.disable()
     return cupti.detach(gpu_memory)
 
@@ -45,7 +45,7 @@ def trace_and_detach(gpu_memory=80 << 30):
 def test_a_running_profiler_is_left_untouched(library):
     library.kinds = {10, 1}
     with pytest.raises(Unavailable, match="another profiler"):
-        cupti.enable(waits=True)
+        cupti.enable([])
     cupti.disable()
     assert cupti.detach(80 << 30) == "another profiler has used it"
     assert library.kinds == {10, 1}
@@ -59,12 +59,12 @@ def test_a_running_profiler_is_left_untouched(library):
 def test_under_nsight_or_on_request_cupti_is_never_called(library, monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
     with pytest.raises(Unavailable):
-        cupti.enable(waits=True)
+        cupti.enable([])
     assert (cupti.detach(80 << 30), library.calls, library.kinds) == (None, [], set())
 
 
 def test_an_interrupted_trace_is_not_taken_for_another_profilers(library):
-    cupti.enable(waits=True)
+    cupti.enable([])
     assert trace_and_detach() is None
     assert library.kinds == set()
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import truelap
 from tests.helpers import DATA, codes
 from truelap.cli import main
-from truelap.cli.parser import seconds
-from truelap.cli.statement import Program
+from truelap.cli.parser import quantity, seconds
 from truelap.experiments import demo, doctor
 from truelap.measure import untraced
+from truelap.measure.statement import Program
 
 QUICK = ["time", "--budget", "20ms"]
 
@@ -199,3 +199,50 @@ def test_durations_as_people_type_them(value, unit):
 def test_what_is_not_a_duration(text):
     with pytest.raises(argparse.ArgumentTypeError, match="such as"):
         seconds(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("2e9", 2e9), ("1.5G", 1.5e9), (" 64 MiB", 64 << 20), ("3kb", 3e3), ("2TFLOP", 2e12)],
+)
+def test_amounts_as_people_type_them(text, value):
+    assert quantity(text) == value
+
+
+@given(st.text("0123456789.e-+ kKMiBflopx\u212a"))
+def test_any_amount_parses_or_is_refused(text):
+    try:
+        assert isinstance(quantity(text), float)
+    except argparse.ArgumentTypeError as error:
+        assert "is not an amount" in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize(("flags", "counted"), [([], True), (["--no-explain"], False)])
+def test_time_explains_unless_told_not_to(flags, counted, capsys):
+    assert main([*QUICK, "-s", "import torch; x = torch.ones(10, 10)", "x @ x", *flags]) == 0
+    assert ("2 kFLOP" in capsys.readouterr().out) == counted
+
+
+def test_time_with_the_further_passes():
+    words = ["--threads", "2", "--sustain", "20ms", "--nbytes", "1k", "-o", "t.json", "-o", "t.csv"]
+    assert main([*QUICK, "pass", *words]) == 0
+    (timing,) = truelap.load("t.json")
+    assert (timing.threaded.count, timing.roofline.memory.amount) == (2, 1000)
+    assert timing.sustained.time.median > 0
+
+
+def test_methods(capsys):
+    assert main([*QUICK, "pass", "--methods", "-o", "m.json", "-o", "m.csv"]) == 0
+    assert capsys.readouterr().out == f"{truelap.load('m.json')[0]}\n"
+    assert main([*QUICK, "pass", "--methods", "--cache", "cold"]) == 2
+    assert "cannot be combined with --cache cold" in capsys.readouterr().err
+
+
+def test_cold(capsys):
+    words = ["cold", "x.pop()", "--before-each", "x = [1]", "--calls", "2"]
+    assert main([*words, "-o", "c.json", "-o", "c.csv"]) == 0
+    assert capsys.readouterr().out == f"{truelap.load('c.json')[0]}\n"
+    assert (main(["cold", "1 / 0"]), main(["cold", "1 +"])) == (1, 2)
+    assert (
+        "ZeroDivisionError: division by zero\ntruelap: the code failed" in capsys.readouterr().err
+    )

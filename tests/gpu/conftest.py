@@ -20,6 +20,13 @@ def spin():
     return spinner()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def no_cupti(monkeypatch):
     monkeypatch.setenv("TRUELAP_NO_CUPTI", "1")

@@ -47,7 +47,7 @@ def record(path):
         patch.object(cupti, "completed_buffers", keep_buffers),
         patch.object(cupti, "name_at", lambda at: names.setdefault(at, name_at(at))),
         patch.object(records, "split_into_calls", wraps=records.split_into_calls) as split,
-        tracer.trace({context: [0]}, diagnose=True) as traced,
+        tracer.trace({context: [0]}, "waits") as traced,
     ):
         for call in calls:
             kernels.spin(context, 50e-6)()  # between calls, so it belongs to none
@@ -58,7 +58,7 @@ def record(path):
             traced.result_ready()
             context.synchronize()
             traced.end_call()
-    _, on_host, tick = split.call_args.args
+    _, on_host, tick, _ = split.call_args.args
     recorded = {"gpu": driver.properties(0).name, "cupti": cupti.version(), "tick": tick}
     recorded |= {"on_host": on_host, "names": names, "buffers": buffers}
     Path(path).write_text(json.dumps(recorded) + "\n")

@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 from statistics import median
@@ -8,8 +9,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from truelap.stats.fit import fit_line
 from truelap.stats.series import drift, median_interval, quantile, samples_needed
-from truelap.stats.spans import union_length
+from truelap.stats.spans import merged, union_length
 
 times = st.lists(st.floats(1e-9, 1e3), min_size=1, max_size=80)
 
@@ -67,3 +69,18 @@ def test_samples_needed_gives_the_precision_asked_for():
 def test_union_counts_each_covered_unit_once(starts_and_lengths):
     spans = [(start, start + length) for start, length in starts_and_lengths]
     assert union_length(spans) == len({t for start, end in spans for t in range(start, end)})
+
+
+@given(st.lists(st.floats(1e-6, 1e-2), min_size=2, max_size=8))
+def test_a_fitted_line_agrees_with_numpys_weighted_fit(ys):
+    xs = [2**power for power in range(len(ys))]
+    slope, intercept = np.polyfit(xs, ys, 1, w=1 / np.array(ys))
+    assert fit_line(xs, ys) == pytest.approx((intercept, slope), rel=1e-5, abs=1e-10)
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)).map(sorted)), st.integers(0, 9))
+def test_merged_spans_cover_the_same_and_lie_apart(spans, gap):
+    runs = merged(spans, gap)
+    assert all(any(a <= start and end <= b for a, b in runs) for start, end in spans)
+    assert all(later[0] - earlier[1] > gap for earlier, later in itertools.pairwise(runs))
+    assert union_length(merged(spans, 0)) == union_length(spans)

@@ -1,13 +1,16 @@
 """The findings of `bench`, each with its evidence."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from truelap.analysis.roofline import impossible
 from truelap.analysis.work import Work
 from truelap.measure.untraced import STEADY_WITHIN, Samples
 from truelap.measure.warmup import Warmup
 from truelap.results.base import Finding
-from truelap.results.units import duration, plural
+from truelap.results.explanation import Memory, Roofline
+from truelap.results.units import amount, duration, plural, times
 from truelap.stats.series import drift
 from truelap.system.nvml import POWER_CAP, Health
 
@@ -16,6 +19,7 @@ _GROWTH = 2
 _SMALLEST_USEFUL_BUDGET = 0.01
 _THROTTLED_BELOW = 0.95
 _DEVICE_JITTER = 1e-6
+_LINES_NAMED = 3
 
 
 def about_inputs(changed: Sequence[str]) -> Iterator[Finding]:
@@ -88,7 +92,7 @@ def about_threads(left_threads: bool) -> Iterator[Finding]:
         )
 
 
-def about_work(work: Work) -> Iterator[Finding]:
+def about_work(work: Work, waiting_lines: Counter[str]) -> Iterator[Finding]:
     if work.untraceable:
         outcome = (
             "Device time comes from events, which add a few microseconds, count the gaps between "
@@ -104,7 +108,8 @@ def about_work(work: Work) -> Iterator[Finding]:
     if work.waits or work.blocked_by_gate:
         yield Finding(
             "synchronizes",
-            f"The host waits for the GPU {plural(work.waits, 'time')} inside the call."
+            f"The host waits for the GPU {plural(work.waits, 'time')} inside the call"
+            f"{_at(waiting_lines)}."
             if work.waits
             else "The call does not return while the GPU is held back: it waits for the GPU, or "
             "else launches more than the thousand or so kernels that can be queued.",
@@ -118,6 +123,36 @@ def about_work(work: Work) -> Iterator[Finding]:
             "has finished. Wall time includes it; timers that use events do not.",
             "If later code reads the result, make the caller's stream wait for the other one "
             "(wait_stream).",
+        )
+
+
+def _at(lines: Counter[str]) -> str:
+    if len(lines) < 2:
+        return "".join(f", at {line}" for line in lines)
+    named = [f"{count} at {line}" for line, count in lines.most_common(_LINES_NAMED)]
+    rest = len(lines) - len(named)
+    return f": {', '.join(named)}" + (f", and at {plural(rest, 'other line')}" if rest else "")
+
+
+def about_memory(memory: Memory) -> Iterator[Finding]:
+    if memory.driver_allocations and memory.driver_allocations >= 0.5:
+        yield Finding(
+            "allocates",
+            "A warm call asks the driver for GPU memory "
+            f"{plural(memory.driver_allocations, 'time')}, which is far slower than a pool.",
+            "Look for empty_cache(), results that pile up, sizes that keep growing, and libraries "
+            "that allocate a workspace for each call.",
+        )
+
+
+def about_rates(roofline: Roofline) -> Iterator[Finding]:
+    for rate, unit in impossible(roofline):
+        yield Finding(
+            "above-ceiling",
+            f"{amount(rate.per_second, unit)} is {times(rate.share or 0)} this GPU's ceiling "
+            f"({rate.ceiling_name}), so the call does less than was counted.",
+            "Check flops and nbytes, and look for work that is skipped or cached. `truelap doctor` "
+            "measures the ceilings again.",
         )
 
 

@@ -17,7 +17,7 @@ def conclude(measured: Measured, name: str) -> Timing:
     busy, device_method = work.pick(job.device)
     device = estimate(busy) if busy else None
     if device:
-        bound = verdict(work, device.mean, host.median, pipelined.median if pipelined else None)
+        bound = verdict(work, device.mean, host, pipelined.median if pipelined else None)
     else:
         bound = "unknown" if job.backend.asynchronous else "cpu"
     gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
@@ -42,7 +42,7 @@ def conclude(measured: Measured, name: str) -> Timing:
             *findings.about_inputs(measured.changed_inputs),
             *findings.about_samples(samples, busy, measured.warmup),
             *findings.about_threads(samples.left_threads),
-            *findings.about_work(work),
+            *findings.about_work(work, measured.waiting_lines),
             *findings.about_health(health, mostly_idle=bound in ("launch-bound", "host-bound")),
         ),
         environment=measured.environment,

@@ -1,21 +1,27 @@
 """What a device pass says about a call's GPU work."""
 
+import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean, median
 
 from truelap.analysis.names import demangle, shorten
-from truelap.backends.base import TracedCall, Unavailable
+from truelap.backends.base import TO_HOST, TracedCall, Unavailable
 from truelap.measure.device import Gated, Traced
 from truelap.results.timing import Kernel
-from truelap.stats.spans import union_length
+from truelap.stats.spans import merged, union_length
 
 NO_GPU_WORK = "the call did no GPU work"
 # The least overrun that each instrument can tell. Waiting for an idle GPU can take 30 µs.
 _OVERRUN_IN_TRACE, _OVERRUN_ON_HOST = 5e-6, 150e-6
 _EVENT_RESOLUTION = 0.7e-6
 _WAKE_UP = 50e-6  # from the end of the GPU's work until a waiting host has noticed, generously
+# Gaps on the GPU: the most between kernels that were queued, and the most that a launch explains.
+_QUEUED, _STALL = 3e-6, 250e-6
+_THREADS_TO_OCCUPY = 128  # a warp for each of a multiprocessor's four schedulers
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,10 @@ class Work:
     """For each GPU that worked, its busy seconds in each call."""
     kernels: tuple[Kernel, ...] = ()
     waits: int = 0
+    waiting: float = 0.0
+    """The share of host time that goes to those waits."""
+    stalled: float = 0.0
+    """The share of host time in which the GPU stands idle for long stretches."""
     unjoined: float = 0.0
     blocked_by_gate: bool = False
     untraceable: Unavailable | None = None
@@ -57,7 +67,9 @@ def _from_trace(traced: Traced) -> Work:
         method="CUPTI: the union of the call's kernels, copies and memsets",
         busy={device: [_busy(call, device) for call in calls] for device in devices},
         kernels=_kernel_table(calls),
-        waits=int(median(call.waits for call in calls)),
+        waits=traced.waits,
+        waiting=median(map(_waiting, calls)) if traced.waits else 0.0,
+        stalled=median(map(_stalled, calls)),
         unjoined=_unjoined([call.unjoined for call in calls], _OVERRUN_IN_TRACE),
     )
 
@@ -93,6 +105,40 @@ def _busy(call: TracedCall, device: str) -> float:
     return union_length((a.start, a.end) for a in call.activities if a.device == device)
 
 
+def _waiting(call: TracedCall) -> float:
+    # A copy to pageable memory blocks for the work ahead of it, and leaves no record of that.
+    spans = [(a.start, a.end) for a in call.activities]
+    runs = merged(spans, _QUEUED)
+    copies = (a for a in call.activities if a.name == TO_HOST)
+    ahead = {max(0, bisect_right(runs, (a.start - _WAKE_UP / 2, math.inf)) - 1) for a in copies}
+    blocked = sum(runs[i][1] - runs[i][0] for i in ahead)
+    return max(blocked, union_length(call.waits)) / call.host
+
+
+def _stalled(call: TracedCall) -> float:
+    stretches = merged(((a.start, a.end) for a in call.activities), _STALL)
+    idle = call.host - union_length(stretches)
+    return idle / call.host if idle > _STALL else 0.0
+
+
+def grid_fill(traced: Traced, multiprocessors: int) -> float | None:
+    """The share of the GPU that the running kernels' grids could occupy, averaged over time."""
+    filled = busy = 0.0
+    for call in traced.calls:
+        edges = []
+        for a in call.activities:
+            blocks = a.blocks * min(1, a.threads / _THREADS_TO_OCCUPY)
+            share = blocks / multiprocessors if a.kind == "kernel" else 1.0
+            edges += [(a.start, share, 1), (a.end, -share, -1)]
+        level, running = 0.0, 0
+        for (moment, share, step), (following, _, _) in pairwise(sorted(edges)):
+            level, running = level + share, running + step
+            if running > 0:
+                busy += following - moment
+                filled += (following - moment) * min(1.0, level)
+    return filled / busy if busy else None
+
+
 def _unjoined(samples: Sequence[float], least: float) -> float:
     typical = median(samples) if samples else 0.0
     return typical if typical >= least else 0.0
@@ -102,7 +148,7 @@ def _kernel_table(calls: Sequence[TracedCall]) -> tuple[Kernel, ...]:
     counts: Counter[tuple[str, str, str, int]] = Counter()
     seconds: defaultdict[tuple[str, str, str, int], float] = defaultdict(float)
     for call in calls:
-        for kind, name, device, stream, start, end in call.activities:
+        for kind, name, device, stream, start, end, *_ in call.activities:
             key = kind, name, device, stream
             counts[key] += 1
             seconds[key] += end - start

@@ -1,13 +1,19 @@
 """What measuring needs from a device. The base class is the CPU, which has nothing to wait for."""
 
 import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from truelap.backends import cupy, torch
+from truelap.results.ceilings import Ceilings
 from truelap.system import environment
 from truelap.system.nvml import Health
+
+TO_HOST = "copy device to host"
+Detail = Literal["work", "waits", "api"]
+"""What a trace adds to GPU work: nothing, waits and unjoined streams, or waits and API calls."""
 
 
 class Unavailable(Exception):
@@ -27,15 +33,20 @@ class Activity(NamedTuple):
     stream: int
     start: float
     end: float
+    blocks: int = 0
+    threads: int = 0  # in a block
 
 
 @dataclass(frozen=True)
 class TracedCall:
     activities: tuple[Activity, ...]
-    waits: int = 0
-    """How often the host waited for the GPU before the call returned."""
+    host: float
+    """Seconds until the call returned, which tracing lengthens."""
+    waits: tuple[tuple[float, float], ...] = ()
+    """When the host waited for the GPU before the call returned, in seconds since it began."""
     unjoined: float = 0.0
     """How long work ran on after the caller's streams had finished."""
+    api_calls: tuple[str, ...] = ()
 
 
 class Tracer(Protocol):
@@ -63,10 +74,19 @@ class Gate(Protocol):
         """Seconds between the events on each GPU, once the work is done."""
 
 
+class Stopwatch(Protocol):
+    """Two events on the caller's stream."""
+
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+    def elapsed(self) -> float: ...
+
+
 class Backend:
     asynchronous = False
     flushes_l2 = False
     now = staticmethod(time.perf_counter)
+    sleep = staticmethod(time.sleep)
     _cache_filler = b""
 
     def gpus(self) -> dict[str, dict[str, Any]]:
@@ -88,12 +108,24 @@ class Backend:
             self._cache_filler = b"\1" * (2 * environment.largest_cpu_cache())
         self._cache_filler.find(0)
 
-    def trace(self, diagnose: bool) -> AbstractContextManager[Tracer]:
-        """Without `diagnose` a trace is lighter: it leaves out waits and unjoined streams."""
+    def own_stream(self) -> Callable[[], None]:
+        """Give the calling thread a stream of its own for good. Returns what waits for it."""
+        return self.wait
+
+    def trace(self, detail: Detail) -> AbstractContextManager[Tracer]:
         raise Unavailable("only NVIDIA GPUs can be traced", "Use wall and pipelined time.")
 
     def gate(self) -> AbstractContextManager[Gate]:
         raise Unavailable("only NVIDIA GPUs have a device clock")
+
+    def stopwatches(self, device: str, count: int) -> AbstractContextManager[Sequence[Stopwatch]]:
+        raise Unavailable("only NVIDIA GPUs have CUDA events")
+
+    def ceilings(self, device: str, afresh: bool = False) -> Ceilings:
+        raise Unavailable("only NVIDIA GPUs have ceilings")
+
+    def watts(self, device: str) -> float | None:
+        return None
 
     def detach(self) -> str | None:
         """Undo what tracing costs each launch. If that cannot be done, say why."""

@@ -1,10 +1,14 @@
 """What truelap asks of CuPy. It never imports or starts it."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 from truelap.backends.cuda import driver
+
+COMPILERS = {"cupy.cuda.compiler": ("_compile_module_with_cache",)}
 
 
 def current_stream(index: int) -> int | None:
@@ -18,11 +22,50 @@ def on_device(index: int) -> AbstractContextManager[object]:
     return context
 
 
-def pool_bytes() -> int:
+def use_new_stream(index: int, shared: int | None) -> int | None:
+    """Make a new stream this thread's current one, or else PyTorch's `shared` one."""
+    if not (cupy := sys.modules.get("cupy")):
+        return shared
+    with cupy.cuda.Device(index):
+        if shared is None:
+            stream = cupy.cuda.Stream(non_blocking=True)
+        elif hasattr(cupy.cuda.Stream, "from_external"):  # from CuPy 14 on
+            foreign = SimpleNamespace(__cuda_stream__=lambda: (0, shared))
+            stream = cupy.cuda.Stream.from_external(foreign)
+        else:
+            stream = cupy.cuda.ExternalStream(shared, index)
+        stream.use()
+    return int(stream.ptr)
+
+
+def _pool() -> Any:
     cupy = sys.modules.get("cupy")
     # Asking the pool would start CUDA if the program has not.
-    started = cupy and driver.current_context()
-    return int(cupy.get_default_memory_pool().total_bytes()) if cupy and started else 0
+    return cupy.get_default_memory_pool() if cupy and driver.current_context() else None
+
+
+def pool_bytes() -> int:
+    return int(pool.total_bytes()) if (pool := _pool()) else 0
+
+
+@contextmanager
+def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
+    """Yields the bytes in use, and a list that gets each change to them."""
+    if not (pool := _pool()):
+        yield None
+        return
+    changes: list[int] = []
+
+    def note(sign: int) -> Callable[..., None]:
+        return lambda _, device_id, mem_size, **__: changes.append(
+            sign * mem_size * (device_id == index)
+        )
+
+    hooks = {"name": "truelap", "malloc_postprocess": note(1), "free_postprocess": note(-1)}
+    with on_device(index):
+        held = pool.used_bytes()
+    with type("Watch", (sys.modules["cupy"].cuda.MemoryHook,), hooks)():
+        yield held, changes
 
 
 def memory(value: Any) -> tuple[str, int, int] | None:

@@ -52,6 +52,12 @@ def _parse(device: object) -> tuple[str, int | None]:
     return kind, None if found[2] is None else int(found[2])
 
 
+def current() -> str | None:
+    """The NVIDIA GPU that this thread is using, if any."""
+    context = driver.current_context()
+    return context.device if context else None
+
+
 @contextmanager
 def made_current(device: str | None) -> Iterator[None]:
     """Make a numbered GPU the one that "cuda" means to PyTorch and CuPy."""

@@ -5,6 +5,18 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+STARTERS = {"jax._src.xla_bridge": ("_init_backend",)}
+
+
+def report_compiling(report: Callable[[float], None]) -> None:
+    """From now on, call `report` with its length whenever JAX ends a stage of compiling."""
+
+    def listen(event: str, seconds: float, **_: object) -> None:
+        if event.startswith("/jax/core/compile/"):
+            report(seconds)
+
+    sys.modules["jax"].monitoring.register_event_duration_secs_listener(listen)
+
 
 def platform() -> str | None:
     """Where JAX computes, such as "cpu" or "gpu", once the program has started it."""

@@ -1,9 +1,27 @@
 """What truelap asks of PyTorch, private names included. It never imports or starts it."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
+from typing import Any, NamedTuple
+
+# Functions, by module, in which PyTorch and Triton compile or tune. Absent ones are skipped.
+COMPILERS = {
+    "torch._dynamo.convert_frame": ("CatchErrorsWrapper.__call__",),
+    "torch._inductor.compile_fx": ("compile_fx_inner",),
+    "triton.runtime.jit": ("JITFunction._do_compile", "JITFunction.create_binder"),
+    "triton.runtime.build": ("compile_module_from_src",),
+    "triton.compiler.compiler": ("compile", "CompiledKernel._init_handles"),
+}
+TUNERS = {
+    "torch._inductor.runtime.triton_heuristics": ("CachingAutotuner.autotune_to_one_config",),
+    "triton.runtime.autotuner": ("Autotuner._bench",),
+}
+# Inductor keeps these folders in its default cache, wherever the rest has been moved.
+FIXED_CACHE_FOLDERS = {"torch._inductor.codecache": ("_HEADER_DIR", "_HEADER_LOCK_DIR")}
+FIXED_CACHE_ROOT = "precompiled_headers"
+_MOST_MEMORY_EVENTS = 1_000_000
 
 
 def _loaded() -> Any:
@@ -28,6 +46,37 @@ def on_device(index: int) -> AbstractContextManager[object]:
     return context
 
 
+def use_new_stream(index: int) -> int | None:
+    """Make a new stream this thread's current one."""
+    if not (torch := _gpu_started()):
+        return None
+    stream = torch.cuda.Stream(index)
+    with torch.cuda.device(index):  # setting a stream would also make its GPU current
+        torch.cuda.set_stream(stream)
+    return int(stream.cuda_stream)
+
+
+def thread_modes() -> Callable[[], AbstractContextManager[object]]:
+    """For another thread to enter: this one's grad, inference and autocast modes."""
+    if not (torch := _loaded()):
+        return nullcontext
+    inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+    autocast = {
+        kind: torch.get_autocast_dtype(kind)
+        for kind in ("cpu", "cuda", "xpu", "mps")
+        if torch.is_autocast_enabled(kind)
+    }
+
+    @contextmanager
+    def modes() -> Iterator[None]:
+        with torch.inference_mode(inference), torch.set_grad_enabled(grad), ExitStack() as stack:
+            for kind, dtype in autocast.items():
+                stack.enter_context(torch.autocast(kind, dtype))
+            yield
+
+    return modes
+
+
 def compiled_graphs() -> int:
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     return int(counters.get("stats", {}).get("unique_graphs", 0))
@@ -38,6 +87,35 @@ def driver_allocations() -> int:
         return 0
     stats = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
     return sum(device.get("num_device_alloc", 0) for device in stats)
+
+
+def pool_bytes() -> int:
+    torch = _gpu_started()
+    return sum(map(torch.cuda.memory_reserved, range(torch.cuda.device_count()))) if torch else 0
+
+
+@contextmanager
+def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
+    """Yields the bytes in use, and a list that gets each change to them when the block ends.
+
+    The allocator's own peak would have to be reset, and the program may be relying on it.
+    """
+    torch = _gpu_started()
+    record = torch and getattr(torch.cuda.memory, "_record_memory_history", None)
+    # A history that the program is recording must be left alone.
+    busy = torch and getattr(torch._C, "_cuda_isHistoryEnabled", lambda: True)()
+    if not record or busy or torch.cuda.get_allocator_backend() != "native":
+        yield None
+        return
+    changes: list[int] = []
+    record(enabled="all", context=None, max_entries=_MOST_MEMORY_EVENTS, clear_history=True)
+    try:
+        yield torch.cuda.memory_allocated(index), changes
+        signs = {"alloc": 1, "free_requested": -1}
+        history = torch.cuda.memory._snapshot()["device_traces"][index]
+        changes += [signs.get(event["action"], 0) * event["size"] for event in history]
+    finally:
+        record(enabled=None)
 
 
 def other_accelerator() -> str | None:
@@ -90,6 +168,11 @@ def is_tensor(value: object) -> bool:
     return bool(torch) and isinstance(value, torch.Tensor)
 
 
+def is_module(value: object) -> bool:
+    torch = _loaded()
+    return bool(torch) and isinstance(value, torch.nn.Module)
+
+
 def version(tensor: Any) -> int | None:
     """How many in-place operations PyTorch has run on a tensor, if it keeps count."""
     return None if tensor.is_inference() else getattr(tensor, "_version", None)
@@ -108,3 +191,66 @@ def memory(tensor: Any) -> tuple[str, int, int] | None:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     length = min((last + 1) * tensor.element_size(), stored)
     return (tensor.device.type, address, length) if address and length else None
+
+
+def is_loaded() -> bool:
+    return bool(_loaded())
+
+
+def allows_tf32(convolution: bool) -> bool:
+    backends = _loaded().backends
+    flags = getattr(backends.cudnn, "conv", None) if convolution else backends.cuda.matmul
+    return getattr(flags, "fp32_precision", None) == "tf32"
+
+
+def tunes_convolutions() -> bool:
+    torch = _loaded()
+    return bool(torch and torch.backends.cudnn.benchmark)
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Runs compiled functions eagerly, so that watching them compiles nothing."""
+    in_use = "torch._dynamo" in sys.modules
+    context: AbstractContextManager[object] = (
+        _loaded().compiler.set_stance("force_eager") if in_use else nullcontext()
+    )
+    return context
+
+
+class Operation(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    written: tuple[str, ...]
+    """The arguments that it writes to."""
+    result: Any
+    flops: int
+
+
+def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
+    """Tells `watch` of each operator that this thread and its backward passes run.
+
+    FlopCounterMode's formulas are used without it: it hooks every module, and mixes all dtypes.
+    """
+    formulas = import_module("torch.utils.flop_counter").flop_registry
+
+    def dispatch(mode: Any, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        formula = formulas.get(op.overloadpacket)
+        if formula is None and op.namespace == "aten":
+            with mode:  # under inference_mode, composite operators arrive whole
+                if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result = op(*args, **kwargs)
+        declared = op._schema.arguments
+        given = {a.name: value for a, value in zip(declared, args, strict=False)} | kwargs
+        written = (a.name for a in declared if a.alias_info and a.alias_info.is_write)
+        flops = formula(*args, **kwargs, out_val=result) if formula else 0
+        name = op.overloadpacket.__name__
+        watch(Operation(name, given, tuple(filter(given.__contains__, written)), result, flops))
+        return result
+
+    base = import_module("torch.utils._python_dispatch").TorchDispatchMode
+    # Without the second, the first operator would import all of Dynamo.
+    members = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": classmethod(lambda _: False)}
+    mode: AbstractContextManager[object] = type("Watch", (base,), members)()
+    return mode

@@ -4,7 +4,8 @@ import os
 import sys
 from typing import TextIO
 
-from truelap.report.text import WIDTH, printable, render
+from truelap.report.layout import WIDTH, printable
+from truelap.report.text import render
 from truelap.results.base import Result
 
 _ASCII = str.maketrans({"µ": "u", "█": "#"})

@@ -1,11 +1,13 @@
 """`bench`: one callable on four clocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from truelap.analysis.timing import conclude
 from truelap.backends import devices
+from truelap.experiments import explain as extra
 from truelap.experiments.options import Options
 from truelap.measure.callables import name_of, require_plain_callable
 from truelap.measure.inputs import NamedInputs, inputs_of, require_on_host
@@ -25,6 +27,11 @@ def bench(
     cache: str = "warm",
     warmup: float | None = None,
     budget: float = 1.0,
+    sustain: float | None = None,
+    threads: int = 1,
+    explain: bool = False,
+    flops: float | None = None,
+    nbytes: float | None = None,
 ) -> Timing:
     """Time `fn(*args)`, on whatever devices, streams and threads it uses. Times are seconds.
 
@@ -37,8 +44,13 @@ def bench(
         cache: "cold" flushes the L2 cache before every call.
         warmup: Seconds of warm-up. By default it lasts until times settle, within the budget.
         budget: About the most to spend after the first call. Quick calls need far less.
+        sustain: Also run for this many seconds, for `burst` and `sustained`.
+        threads: Also call from this many threads at once, for `threaded`.
+        explain: Also find the `roofline`, `memory` and what a CUDA `graph` would gain.
+        flops, nbytes: A call's arithmetic and memory traffic, for the `roofline`.
     """
-    return run(fn, args, setup, Options(name, device, cache, warmup, budget))
+    options = Options(name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes)
+    return run(fn, args, setup, options)
 
 
 def run(
@@ -49,6 +61,20 @@ def run(
     progress: Progress = silent,
     inputs: NamedInputs | None = None,
 ) -> Timing:
+    with benched(fn, args, setup, options, progress, inputs) as (timing, _):
+        return timing
+
+
+@contextmanager
+def benched(
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    setup: Setup | None,
+    options: Options,
+    progress: Progress,
+    inputs: NamedInputs | None,
+) -> Iterator[tuple[Timing, Job]]:
+    """Yields the result, and the warm job for further calls under the same conditions."""
     require_plain_callable(fn, "fn")
     if setup is not None:
         require_plain_callable(setup, "setup")
@@ -61,4 +87,5 @@ def run(
     with random_state_kept(), devices.made_current(device):
         job = Job(fn, args, setup, options.cache == "cold", device)
         measured = run_passes(job, options.budget, options.warmup, progress, watched)
-    return conclude(measured, name_of(fn) if options.name is None else options.name)
+        timing = conclude(measured, name_of(fn) if options.name is None else options.name)
+        yield extra.explain(timing, measured, options, progress), measured.job

@@ -17,7 +17,7 @@ _LAYERS = 50
 def demo(progress: Progress = silent) -> Iterator[Timing]:
     progress("loading")
     for name, fn in _torch_workloads() if find_spec("torch") else _numpy_workloads():
-        yield run(fn, (), None, Options(name), partial(_report, progress, name))
+        yield run(fn, (), None, Options(name, explain=True), partial(_report, progress, name))
 
 
 def _report(progress: Progress, name: str, stage: str) -> None:

@@ -8,7 +8,7 @@ from statistics import fmean, median
 from typing import Any
 
 from truelap.analysis.work import NO_GPU_WORK, summarise
-from truelap.experiments.options import require_time
+from truelap.experiments.options import require_amount
 from truelap.measure.callables import require_plain_callable
 from truelap.measure.device import sample_device
 from truelap.measure.job import Job, Setup, first_call, on_idle_devices
@@ -49,8 +49,8 @@ def do_bench(
         return_mode: Otherwise return this: "min", "max", "mean", "median" or "all".
     """
     require_plain_callable(fn, "fn")
-    require_time("warmup", warmup, "milliseconds")
-    require_time("rep", rep, "milliseconds")
+    require_amount("warmup", warmup, "milliseconds")
+    require_amount("rep", rep, "milliseconds")
     if return_mode not in _SUMMARIES:
         raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
     if quantiles is not None and not all(0 <= q <= 1 for q in quantiles):
@@ -101,7 +101,7 @@ def _device_times(
     now, host = job.backend.now, median(pilot.host)
 
     def take(count: int, until: float) -> tuple[list[float] | None, str]:
-        measured = sample_device(job, count, until - now(), host, diagnose=False)
+        measured = sample_device(job, count, until - now(), host, detail="work")
         return summarise(measured, median(pilot.wall) - host).pick(None)
 
     deadline = now() + rep

@@ -8,6 +8,7 @@ from functools import partial
 
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import cupti, driver, kernels
+from truelap.backends.cuda.backend import CudaBackend
 from truelap.experiments.bench import bench
 from truelap.measure.passes import Progress, silent
 from truelap.results.base import Finding
@@ -33,6 +34,7 @@ def doctor(progress: Progress = silent) -> Checkup:
     checks = list(_cpu_checks())
     facts, found = _host_facts(), dict[str, Finding]()
     machine = environment.describe({})
+    ceilings = {}
     gpu_count = driver.start()
     for index in range(gpu_count):
         device = f"cuda:{index}"
@@ -56,6 +58,11 @@ def doctor(progress: Progress = silent) -> Checkup:
                     if finding.code in _ABOUT_THE_MACHINE:
                         found.setdefault(f"{device} {finding.code}", finding)
             facts[device] = _gpu_facts(index)
+            progress(f"measuring the ceilings of {device}")
+            try:
+                ceilings[device] = CudaBackend((context,)).ceilings(device, afresh=True)
+            except Unavailable as error:
+                facts[f"{device} ceilings"] = f"not measured: {error}"
         except (driver.CudaError, Unavailable) as error:
             facts[device] = f"{driver.properties(index).name}, not usable"
             checks.append(Check(f"{device} self-check", 0.0, 0.0, None, str(error)))
@@ -67,6 +74,7 @@ def doctor(progress: Progress = silent) -> Checkup:
         name="doctor",
         facts=facts,
         checks=tuple(checks),
+        ceilings=ceilings,
         findings=tuple(found.values()),
         environment=machine,
     )

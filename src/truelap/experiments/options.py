@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
+
+_LARGEST_COUNT = 1024
 
 
 @dataclass(frozen=True)
@@ -12,19 +14,45 @@ class Options:
     cache: str = "warm"
     warmup: float | None = None
     budget: float = 1.0
+    sustain: float | None = None
+    threads: int = 1
+    explain: bool = False
+    flops: float | None = None
+    nbytes: float | None = None
 
     def __post_init__(self) -> None:
-        if self.name is not None and not isinstance(self.name, str):
-            raise TypeError(f"name must be a string, not {self.name!r}")
+        require_name(self.name)
         if self.cache not in ("warm", "cold"):
             raise ValueError(f"cache must be 'warm' or 'cold', not {self.cache!r}")
-        require_time("budget", self.budget, "seconds")
+        require_amount("budget", self.budget, "seconds")
         if self.warmup is not None:
-            require_time("warmup", self.warmup, "seconds")
+            require_amount("warmup", self.warmup, "seconds")
+        if self.sustain is not None:
+            require_amount("sustain", self.sustain, "seconds", positive=True)
+        require_count("threads", self.threads)
+        if self.explain not in (True, False):
+            raise TypeError(f"explain must be True or False, not {self.explain!r}")
+        if self.flops is not None:
+            require_amount("flops", self.flops, "operations")
+        if self.nbytes is not None:
+            require_amount("nbytes", self.nbytes, "bytes")
 
 
-def require_time(option: str, value: object, unit: str) -> None:
+def require_name(name: object) -> None:
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+
+
+def require_amount(option: str, value: object, unit: str, positive: bool = False) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{option} must be a number of {unit}, not {value!r}")
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"{option} must be a finite number of {unit}, zero or more, not {value}")
+    if not 0 <= float(value) < math.inf or (positive and value == 0):
+        least = "more than zero" if positive else "zero or more"
+        raise ValueError(f"{option} must be a finite number of {unit}, {least}, not {value}")
+
+
+def require_count(option: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{option} must be a whole number, not {value!r}")
+    if not 1 <= int(value) <= _LARGEST_COUNT:
+        raise ValueError(f"{option} must be from 1 to {_LARGEST_COUNT}, not {value}")

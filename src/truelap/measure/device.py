@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from truelap.backends.base import Backend, Gate, TracedCall, Unavailable
+from truelap.backends.base import Backend, Detail, Gate, TracedCall, Unavailable
 from truelap.measure.job import Job, turns
 
 _CALLS_IF_UNEVEN = 200
@@ -14,6 +14,11 @@ _EXPIRIES_TO_GIVE_UP = 3
 @dataclass(frozen=True)
 class Traced:
     calls: list[TracedCall]
+
+    @property
+    def waits(self) -> int:
+        """How often a usual call waits for the GPU."""
+        return int(median(len(call.waits) for call in self.calls))
 
     @property
     def saw_work(self) -> bool:
@@ -33,16 +38,16 @@ class Gated:
 
 
 def sample_device(
-    job: Job, count: int, limit: float, host: float, diagnose: bool = True
+    job: Job, count: int, limit: float, host: float, detail: Detail = "waits"
 ) -> Traced | Gated:
     """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes."""
     try:
         deadline = job.backend.now() + limit
-        traced = _traced(job, count, limit, diagnose)
+        traced = trace_calls(job, count, limit, detail)
         alike = traced.saw_work and len({len(call.activities) for call in traced.calls}) == 1
         if not alike and (left := deadline - job.backend.now()) > host:
             # Work that comes only now and then takes many calls to be seen, and to be averaged.
-            return Traced(traced.calls + _traced(job, _CALLS_IF_UNEVEN, left, diagnose).calls)
+            return Traced(traced.calls + trace_calls(job, _CALLS_IF_UNEVEN, left, detail).calls)
         return traced
     except Unavailable as error:
         untraceable = error.with_traceback(None)
@@ -52,9 +57,9 @@ def sample_device(
         return Gated(untraceable, ungateable=error.with_traceback(None))
 
 
-def _traced(job: Job, count: int, limit: float, diagnose: bool) -> Traced:
+def trace_calls(job: Job, count: int, limit: float, detail: Detail) -> Traced:
     backend = job.backend
-    with backend.trace(diagnose) as tracer:
+    with backend.trace(detail) as tracer:
         for _ in turns(backend, count + 1, limit):
             args = job.prepare()
             tracer.begin_call()

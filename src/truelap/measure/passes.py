@@ -1,5 +1,6 @@
 """The passes of `bench`, in order. They are separate so that no instrument disturbs another."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from truelap.measure.device import Gated, Traced, sample_device
 from truelap.measure.inputs import InputWatch, NamedInputs
 from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
+from truelap.measure.sources import waiting_lines
 from truelap.measure.untraced import Samples, sample_pipelined, sample_until_steady
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for
 from truelap.system import environment
@@ -29,6 +31,7 @@ class Measured:
     first_call: float
     warmup: Warmup
     device_pass: Traced | Gated | None
+    waiting_lines: Counter[str]
     still_attached: str | None
     samples: Samples
     pipelined: list[float] | None
@@ -62,11 +65,14 @@ def run_passes(
 
         # Tracing comes first, so that the other clocks run after CUPTI has left the launch path.
         device_pass = still_attached = None
+        lines = Counter[str]()
         if job.backend.asynchronous:
             progress("device time")
             host = median(warmup.pilot.host)
             try:
                 device_pass = sample_device(job, plan.traced_calls, plan.device_limit, host)
+                if isinstance(device_pass, Traced) and device_pass.saw_work and device_pass.waits:
+                    lines = waiting_lines(job)
             finally:
                 still_attached = job.backend.detach()
             if isinstance(device_pass, Traced) and not device_pass.saw_work:
@@ -94,6 +100,7 @@ def run_passes(
         first,
         warmup,
         device_pass,
+        lines,
         still_attached,
         samples,
         pipelined,

@@ -85,9 +85,10 @@ def sample_until_steady(job: Job, count: int, limit: float) -> tuple[Samples, li
     set_aside: list[float] = []
     while True:
         samples = sample(job, count, deadline - job.backend.now())
-        count = 2 * len(samples.wall)
-        out_of_time = job.backend.now() + count * samples.cost > deadline
-        if out_of_time or abs(samples.own_drift) <= STEADY_WITHIN:
+        count, change = 2 * len(samples.wall), samples.own_drift
+        # After a slow start, half as many samples of the fast kind are the better answer.
+        needed = count * samples.cost if change > 0 else count * samples.cost * (1 + change) / 4
+        if job.backend.now() + needed > deadline or abs(change) <= STEADY_WITHIN:
             return samples, set_aside
         set_aside += samples.wall
 

@@ -4,9 +4,11 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from truelap.report.text import printable
-from truelap.results.base import Result
+from truelap.report.layout import printable
+from truelap.results.base import Estimate, Result
 from truelap.results.checkup import Checkup
+from truelap.results.cold import ColdStart
+from truelap.results.methods import Methods
 from truelap.results.timing import Timing
 
 _COLUMNS = (
@@ -34,14 +36,46 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
             yield {**row, "verdict": outcome}
     if isinstance(result, Timing):
         shared = {"hardware": result.hardware, "cache": result.cache, "verdict": result.verdict}
-        for name in ("wall", "host", "pipelined", "device"):
-            method = result.methods.get(name, "")
-            if (clock := getattr(result, name)) is None:
-                yield {**shared, "clock": name, "method": f"not measured: {method}"}
-                continue
-            figures = (clock.median, clock.mean, clock.low, clock.high, len(clock.samples), method)
-            yield {**shared, "clock": name, **dict(zip(_COLUMNS[2:], figures, strict=False))}
-        yield {**shared, "clock": "first_call", "median_s": result.first_call, "samples": 1}
+        yield from ({**shared, **row} for row in _timing_rows(result))
+    if isinstance(result, Methods):
+        for reading in result.rows:
+            yield {
+                "hardware": result.timing.hardware,
+                **_clock(reading.name, reading.time, reading.note),
+            }
+    if isinstance(result, ColdStart):
+        times = {"python start": result.startup, "setup": result.setup.time}
+        times |= {f"setup: {cause}": time for cause, time in result.setup.causes.items()}
+        times["first_call"] = result.first_call
+        times |= {f"first_call: {cause}": time for cause, time in result.causes.items()}
+        times |= {f"call {i}": call.time for i, call in enumerate(result.calls[1:], 2)}
+        shared = {"hardware": result.hardware, "cache": result.caches, "method": result.method}
+        for name, time in (times | {"steady": result.steady}).items():
+            yield {**shared, "clock": name, "median_s": time}
+
+
+def _timing_rows(timing: Timing) -> Iterator[dict[str, object]]:
+    def method(key: str) -> str:
+        return timing.methods.get(key, "")
+
+    for name in ("wall", "host", "pipelined", "device"):
+        yield _clock(name, getattr(timing, name), method(name))
+    yield {"clock": "first_call", "median_s": timing.first_call, "samples": 1}
+    if timing.graph:
+        yield _clock("graph wall", timing.graph.wall, method("graph"))
+        yield _clock("graph pipelined", timing.graph.pipelined, method("graph"))
+    for name, load in (("burst", timing.burst), ("sustained", timing.sustained)):
+        if load:
+            yield _clock(name, load.time, method("sustained"))
+    if threaded := timing.threaded:
+        yield _clock(f"latency, {threaded.count} threads", threaded.latency, method("threaded"))
+
+
+def _clock(name: str, time: Estimate | None, method: str) -> dict[str, object]:
+    if time is None:
+        return {"clock": name, "method": f"not measured: {method}"}
+    figures = (name, time.median, time.mean, time.low, time.high, len(time.samples), method)
+    return dict(zip(_COLUMNS[1:], figures, strict=False))
 
 
 def _inert(value: object) -> object:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from truelap.results.base import Result
+from truelap.results.ceilings import Ceilings
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Checkup(Result):
     kind: ClassVar[str] = "doctor"
     facts: dict[str, str] = field(default_factory=dict)
     checks: tuple[Check, ...] = ()
+    ceilings: dict[str, Ceilings] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:

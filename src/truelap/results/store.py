@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 from truelap.results.base import Result
 from truelap.results.checkup import Checkup
 from truelap.results.codec import decode
+from truelap.results.cold import ColdStart
+from truelap.results.methods import Methods
 from truelap.results.timing import Timing
 
 SCHEMA_VERSION = 1
-_KINDS = {kind.kind: kind for kind in (Timing, Checkup)}
+_KINDS = {kind.kind: kind for kind in (Timing, Checkup, ColdStart, Methods)}
 
 
 def to_json(results: Sequence[Result]) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from truelap.results.base import Estimate, Result
+from truelap.results.explanation import Load, Memory, Replay, Roofline, Threaded
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Timing(Result):
     """Device time on each GPU in use, by names such as "cuda:0"."""
     kernels: tuple[Kernel, ...] = ()
     methods: dict[str, str] = field(default_factory=dict)
-    """For each clock, how it was measured or why it was not."""
+    """For each clock and each further part asked for, how it was measured or why it was not."""
     warmup: tuple[float, ...] = ()
     """Wall times of the warm-up, which no estimate includes."""
+    roofline: Roofline | None = None
+    graph: Replay | None = None
+    memory: Memory | None = None
+    burst: Load | None = None
+    sustained: Load | None = None
+    threaded: Threaded | None = None

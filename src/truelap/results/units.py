@@ -1,6 +1,7 @@
 """Numbers in words, for findings and reports."""
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 def duration(seconds: float) -> str:
@@ -20,3 +21,14 @@ def plural(count: float, noun: str) -> str:
 
 def number(count: float) -> str:
     return f"{count:,.0f}" if count == int(count) or count >= 100 else f"{count:.3g}"
+
+
+def amount(value: float, unit: str) -> str:
+    """Three significant digits with a decimal prefix, as in `4.25 TB/s`."""
+    rounded = float(f"{value:.3g}")
+    power = sum(rounded >= 1000**step for step in range(1, len(_PREFIXES)))
+    return f"{rounded / 1000**power:.3g} {_PREFIXES[power]}{unit}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio < 9.95 else f"{ratio:,.0f}x"

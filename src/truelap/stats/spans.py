@@ -12,3 +12,14 @@ def union_length(spans: Iterable[tuple[float, float]]) -> float:
             total += end - max(start, reached)
             reached = end
     return total
+
+
+def merged(spans: Iterable[tuple[float, float]], gap: float) -> list[tuple[float, float]]:
+    """The spans in order, with those joined that are no more than `gap` apart."""
+    runs: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if runs and start - runs[-1][1] <= gap:
+            runs[-1] = runs[-1][0], max(end, runs[-1][1])
+        else:
+            runs.append((start, end))
+    return runs

@@ -1,4 +1,4 @@
-"""A GPU's clock, throttle reasons and other users. Read-only; what NVML cannot say is None."""
+"""A GPU's clock, power, throttle reasons and other users. Read-only; unknowns are None."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 POWER_CAP = "power cap"
+_POWER_NOW = 186
 # Idle, application clocks, sync boost and display clocks are settings or rest, not faults.
 _THROTTLE_REASONS = {
     0x4: POWER_CAP,
@@ -40,6 +41,15 @@ def health(uuid: str) -> Health:
 def clock_mhz(uuid: str) -> int | None:
     mhz: int | None = _ask(uuid, lambda n, gpu: n.nvmlDeviceGetClockInfo(gpu, n.NVML_CLOCK_SM))
     return mhz
+
+
+def watts(uuid: str) -> float | None:
+    """The card's power now if NVML has it; the usual reading is a mean over the last second."""
+    fields = _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetFieldValues(gpu, [_POWER_NOW]))
+    if fields and fields[0].nvmlReturn == 0:
+        return float(fields[0].value.uiVal) / 1e3
+    milliwatts = _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetPowerUsage(gpu))
+    return milliwatts / 1e3 if milliwatts else None
 
 
 @cache

@@ -1,16 +1,21 @@
 """NVIDIA GPUs, whichever framework drives them."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from ctypes import c_size_t, c_uint64, c_void_p
+from functools import partial
 from typing import Any
 
 from truelap.backends import cupy, jax, torch
-from truelap.backends.base import Backend, Gate, Tracer
-from truelap.backends.cuda import driver, gate, kernels, tracer
+from truelap.backends.base import Backend, Detail, Gate, Stopwatch, Tracer
+from truelap.backends.cuda import ceilings, driver, events, gate, kernels, tracer
 from truelap.backends.cuda.driver import Context, CudaError
-from truelap.system import nvml
+from truelap.results.ceilings import Ceilings
+from truelap.system import ceilings_file, nvml
 
 _FLUSH_THREADS = 256
+_COOLING = 1.0  # seconds in which a power cap lifts
+_known_ceilings: dict[str, Ceilings] = {}
 
 
 class CudaBackend(Backend):
@@ -25,7 +30,7 @@ class CudaBackend(Backend):
         self._cleanup = ExitStack()
         for context, streams in self._streams.items():
             with context:
-                if any(stream and driver.is_capturing(stream) for stream in streams):
+                if any(stream and driver.capture_status(stream) for stream in streams):
                     raise RuntimeError("nothing can be timed while a CUDA graph is being captured")
 
     def gpus(self) -> dict[str, dict[str, Any]]:
@@ -33,6 +38,8 @@ class CudaBackend(Backend):
             device: {
                 "name": card.name,
                 "memory_bytes": card.memory_bytes,
+                "l2_bytes": card.l2_bytes,
+                "multiprocessors": card.multiprocessors,
                 "driver": nvml.driver_version(card.uuid),
                 "cuda": driver.cuda_version(),
             }
@@ -44,10 +51,14 @@ class CudaBackend(Backend):
             context.synchronize()
 
     def wait_for_caller(self) -> None:
-        for context, streams in self._streams.items():
-            with context:
-                for stream in streams:
-                    driver.call("cuStreamSynchronize", c_void_p(stream))
+        _wait_for_streams(self._streams)
+
+    def own_stream(self) -> Callable[[], None]:
+        streams = {
+            context: [cupy.use_new_stream(context.index, torch.use_new_stream(context.index)) or 0]
+            for context in self._contexts
+        }
+        return partial(_wait_for_streams, streams)
 
     def flush_cache(self) -> None:
         for context in self._contexts:
@@ -72,14 +83,41 @@ class CudaBackend(Backend):
             context, kernels.FLUSH, address, blocks=blocks, threads=_FLUSH_THREADS
         )
 
-    def trace(self, diagnose: bool) -> AbstractContextManager[Tracer]:
+    def trace(self, detail: Detail) -> AbstractContextManager[Tracer]:
         # JAX has no caller's stream for others to be joined to: it orders its own.
         only_jax = jax.platform() == "gpu" and not any(map(_framework_streams, self._contexts))
         streams = {context: [] if only_jax else s for context, s in self._streams.items()}
-        return tracer.trace(streams, diagnose)
+        return tracer.trace(streams, detail)
 
     def gate(self) -> AbstractContextManager[Gate]:
         return gate.gate({context: streams[0] for context, streams in self._streams.items()})
+
+    def stopwatches(self, device: str, count: int) -> AbstractContextManager[Sequence[Stopwatch]]:
+        context = self._context(device)
+        return events.pairs(context, self._streams[context][0], count)
+
+    def ceilings(self, device: str, afresh: bool = False) -> Ceilings:
+        card = self._cards[device]
+        # The slices of a card under MIG share its UUID.
+        key = f"{card.uuid}-{card.multiprocessors}-cuda{driver.cuda_version()}"
+        found = None if afresh else _known_ceilings.get(key) or ceilings_file.read(key)
+        if found is None:
+            before = nvml.health(card.uuid)
+            if before.throttle_reasons:
+                self.sleep(_COOLING)
+                before = nvml.health(card.uuid)
+            found = ceilings.measure(self._context(device))
+            # What other work, heat or a missing cuBLAS held down must not outlast this process.
+            if not before.other_processes and not before.throttle_reasons and len(found.flops) > 1:
+                ceilings_file.write(key, found)
+        _known_ceilings[key] = found
+        return found
+
+    def _context(self, device: str) -> Context:
+        return next(context for context in self._contexts if context.device == device)
+
+    def watts(self, device: str) -> float | None:
+        return nvml.watts(self._cards[device].uuid)
 
     def detach(self) -> str | None:
         return tracer.detach(self._contexts)
@@ -93,6 +131,13 @@ class CudaBackend(Backend):
     def close(self) -> None:
         self._flushes.clear()
         self._cleanup.close()
+
+
+def _wait_for_streams(streams: dict[Context, list[int]]) -> None:
+    for context in streams:
+        with context:
+            for stream in streams[context]:
+                driver.call("cuStreamSynchronize", c_void_p(stream))
 
 
 def _framework_streams(context: Context) -> set[int]:

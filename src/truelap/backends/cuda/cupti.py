@@ -2,13 +2,12 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 
 from truelap.backends.base import Unavailable
-from truelap.backends.cuda import buffers, records
+from truelap.backends.cuda import buffers, driver, records
 
 _WORK_KINDS = (records.KERNEL, records.MEMCPY, records.MEMSET, records.PEER_COPY)
 _NOT_COMPATIBLE, _HAS_SUBSCRIBER = 14, 39
@@ -29,15 +28,9 @@ def under_nsight_compute() -> bool:
 
 @cache
 def library() -> ctypes.CDLL:
-    """The framework's own copy if it has loaded one: two copies cannot both attach."""
-    for name in ("libcupti.so.13", "libcupti.so.12"):
-        with suppress(OSError, AttributeError):
-            return ctypes.CDLL(name, os.RTLD_NOLOAD)
     try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cupti").abs_path)
-    except (ImportError, OSError, RuntimeError, ValueError):
+        return driver.nvidia_library("cupti")
+    except OSError:
         raise Unavailable(
             "libcupti was not found",
             "Install nvidia-cuda-cupti (CUDA 13) or nvidia-cuda-cupti-cu12 with pip.",
@@ -56,8 +49,8 @@ def timestamp() -> int:
     return ticks.value
 
 
-def enable(waits: bool) -> None:
-    """Start recording GPU work, and if `waits` the host's synchronising calls too."""
+def enable(host_kinds: Sequence[int]) -> None:
+    """Start recording GPU work, and these kinds of record from the host."""
     global _enabled, _attached
     if os.environ.get("TRUELAP_NO_CUPTI", "0") not in ("", "0"):
         raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
@@ -73,7 +66,7 @@ def enable(waits: bool) -> None:
     callbacks = helper.truelap_buffer_requested, helper.truelap_buffer_completed
     _check(cupti.cuptiActivityRegisterCallbacks(*callbacks))
     dropped_records()
-    for kind in (*_WORK_KINDS, records.SYNCHRONIZATION) if waits else _WORK_KINDS:
+    for kind in (*_WORK_KINDS, *host_kinds):
         _check(cupti.cuptiActivityEnable(kind))
 
 
@@ -93,7 +86,7 @@ def disable() -> None:
     """Stop recording, and have every buffer completed."""
     global _enabled
     if _enabled:
-        for kind in (*_WORK_KINDS, records.SYNCHRONIZATION):
+        for kind in (*_WORK_KINDS, records.SYNCHRONIZATION, *records.API_KINDS):
             library().cuptiActivityDisable(kind)
         library().cuptiActivityFlushAll(_FLUSH_FORCED)
         _enabled = False
@@ -118,6 +111,12 @@ def completed_buffers() -> Iterator[tuple[bytes, list[int]]]:
 def name_at(address: int) -> str:
     """A kernel's name. The address is good until CUPTI detaches."""
     return ctypes.string_at(address).decode(errors="replace") if address else "unnamed kernel"
+
+
+def api_name(kind: int, function: int) -> str:
+    name, domain = c_char_p(), records.API_KINDS.index(kind) + 1
+    library().cuptiGetCallbackName(domain, function, byref(name))
+    return (name.value or b"").decode().partition("_")[0]
 
 
 def dropped_records() -> int:

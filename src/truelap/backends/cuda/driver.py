@@ -12,7 +12,8 @@ from functools import cache
 from typing import Any
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_L2_CACHE_SIZE = 38
+_MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38
+CAPTURING = 1
 _library: ctypes.CDLL | None = None
 
 
@@ -28,6 +29,19 @@ def _load(only_if_loaded: bool = True) -> ctypes.CDLL | None:
         except OSError:
             return None
     return _library
+
+
+def nvidia_library(name: str) -> ctypes.CDLL:
+    """The framework's own copy if it has loaded one: two copies do not get along."""
+    for major in (13, 12):
+        with suppress(OSError, AttributeError):
+            return ctypes.CDLL(f"lib{name}.so.{major}", os.RTLD_NOLOAD)
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise OSError(error) from None
 
 
 def call(function: str, *arguments: Any) -> None:
@@ -125,10 +139,11 @@ def read(address: int, length: int) -> bytes:
     return copy.raw
 
 
-def is_capturing(stream: int) -> bool:
+def capture_status(stream: int) -> int:
+    """0, CAPTURING, or 2 if a capture has been invalidated."""
     status = c_int()
     call("cuStreamIsCapturing", c_void_p(stream), byref(status))
-    return bool(status.value)
+    return status.value
 
 
 def cuda_version() -> str:
@@ -142,6 +157,7 @@ class Properties:
     uuid: str
     memory_bytes: int
     l2_bytes: int
+    multiprocessors: int
 
 
 @cache
@@ -155,4 +171,5 @@ def properties(index: int) -> Properties:
         uuid=f"GPU-{uuid.UUID(bytes=identifier.raw)}",
         memory_bytes=fetch(c_size_t, "cuDeviceTotalMem_v2", index),
         l2_bytes=fetch(c_int, "cuDeviceGetAttribute", _L2_CACHE_SIZE, index),
+        multiprocessors=fetch(c_int, "cuDeviceGetAttribute", _MULTIPROCESSORS, index),
     )

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import c_float, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
+from ctypes import c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.driver import Context, CudaError
+from truelap.backends.cuda.events import EventPair
 
 _MAPPED_ON_EVERY_GPU = 0x3
 _OPENED, _EXPIRED = 0, 1
@@ -25,34 +26,25 @@ class EventGate:
                 c_uint64, "cuMemHostGetDevicePointer_v2", c_void_p(memory), 0
             )
         self._flags = _Flags.from_address(memory)
-        self._starts = {context: _event(context, cleanup) for context in streams}
-        self._ends = {context: _event(context, cleanup) for context in streams}
+        self._pairs = {c.device: EventPair(c, stream, cleanup) for c, stream in streams.items()}
         cleanup.callback(self._let_go)
 
     def close(self, limit: float) -> None:
         self._flags[_OPENED] = self._flags[_EXPIRED] = 0
         for context, stream in self._streams.items():
             kernels.Launch(context, kernels.GATE, self._address, round(limit * 1e9))(stream)
-        self._record(self._starts)
+        for pair in self._pairs.values():
+            pair.start()
 
     def open(self) -> bool:
-        self._record(self._ends)
+        for pair in self._pairs.values():
+            pair.stop()
         held = not self._flags[_EXPIRED]
         self._flags[_OPENED] = 1
         return held
 
     def elapsed(self) -> dict[str, float]:
-        seconds = {}
-        for context in self._streams:
-            with context:
-                events = self._starts[context], self._ends[context]
-                seconds[context.device] = driver.fetch(c_float, "cuEventElapsedTime", *events) / 1e3
-        return seconds
-
-    def _record(self, events: dict[Context, c_void_p]) -> None:
-        for context, stream in self._streams.items():
-            with context:
-                driver.call("cuEventRecord", events[context], c_void_p(stream))
+        return {device: pair.elapsed() for device, pair in self._pairs.items()}
 
     def _let_go(self) -> None:
         """No gate may still be reading the flags when they are freed."""
@@ -76,10 +68,3 @@ def gate(streams: dict[Context, int]) -> Iterator[EventGate]:
         if not held:
             raise Unavailable("launches block here, as under CUDA_LAUNCH_BLOCKING")
         yield made
-
-
-def _event(context: Context, cleanup: ExitStack) -> c_void_p:
-    with context:
-        handle = driver.fetch(c_void_p, "cuEventCreate", 0)
-    cleanup.callback(driver.release, context, "cuEventDestroy_v2", handle)
-    return c_void_p(handle)

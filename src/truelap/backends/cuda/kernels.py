@@ -10,6 +10,7 @@ from truelap.backends.cuda.driver import Context, CudaError
 
 SPIN, GATE, FLUSH = "truelap_spin", "truelap_gate", "truelap_flush"
 MARK, JOIN = "truelap_mark", "truelap_join"
+READ, MULTIPLY_ADD = "truelap_read", "truelap_multiply_add"
 
 
 class Launch:

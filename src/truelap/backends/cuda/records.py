@@ -5,21 +5,25 @@ From CUDA 12.0 to 13.5, new versions of these records have only appended fields.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from struct import Struct
 from typing import NamedTuple
 
-from truelap.backends.base import Activity, TracedCall, Unavailable
+from truelap.backends.base import TO_HOST, Activity, TracedCall, Unavailable
 from truelap.backends.cuda.kernels import JOIN, MARK
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38
+API_KINDS = (4, 5)  # the driver's and the runtime's
 
 _KIND = Struct("=I")
 _KERNEL = Struct("=16x QQ 8x I 4x I 40x I 8x Q")  # start, end, device, stream, launch, name
+_SHAPE = Struct("=52x 6i")  # a kernel's grid and block
 _MEMORY = Struct("=4x B 11x QQ I 4x I I")  # direction, start, end, device, stream, launch
 _PEER = Struct("=16x QQ I 4x I 16x I")  # start, end, device, stream, launch
 _WAIT = Struct("=4x I QQ")  # type, start, end
+_API = Struct("=I I Q")  # kind, function, start
 
-_TO_DEVICE, _TO_HOST = ("transfer", "copy host to device"), ("transfer", "copy device to host")
+_TO_DEVICE, _TO_HOST = ("transfer", "copy host to device"), ("transfer", TO_HOST)
 _COPIES = {1: _TO_DEVICE, 2: _TO_HOST, 3: _TO_DEVICE, 4: _TO_HOST, 9: ("copy", "copy on host")}
 _EVENT_WAIT, _STREAM_WAIT, _CONTEXT_WAIT = 1, 3, 4
 # Polling an event leaves the same record as waiting for it, but never lasts this long.
@@ -37,6 +41,8 @@ class Work(NamedTuple):
     device: int
     stream: int
     launch: int
+    blocks: int = 0
+    threads: int = 0
 
 
 class Wait(NamedTuple):
@@ -47,12 +53,27 @@ class Wait(NamedTuple):
     end: int
 
 
-def parse(buffer: bytes, offset: int, name_at: Callable[[int], str]) -> Work | Wait | None:
+class ApiCall(NamedTuple):
+    """A call of the driver or the runtime, which CUPTI can name from its first two fields."""
+
+    kind: int
+    function: int
+    start: int
+
+
+Record = Work | Wait | ApiCall
+
+
+def parse(buffer: bytes, offset: int, name_at: Callable[[int], str]) -> Record | None:
     """The record at `offset`, or None if it is of a kind that truelap does not use."""
     (kind,) = _KIND.unpack_from(buffer, offset)
     if kind == KERNEL:
-        *fields, name = _KERNEL.unpack_from(buffer, offset)
-        return Work("kernel", name_at(name), *fields)
+        start, end, device, stream, launch, name = _KERNEL.unpack_from(buffer, offset)
+        shape = _SHAPE.unpack_from(buffer, offset)
+        blocks, threads = prod(shape[:3]), prod(shape[3:])
+        return Work("kernel", name_at(name), start, end, device, stream, launch, blocks, threads)
+    if kind in API_KINDS:
+        return ApiCall(*_API.unpack_from(buffer, offset))
     if kind == MEMCPY:
         direction, *fields = _MEMORY.unpack_from(buffer, offset)
         return Work(*_COPIES.get(direction, ("copy", "copy on device")), *fields)
@@ -66,18 +87,29 @@ def parse(buffer: bytes, offset: int, name_at: Callable[[int], str]) -> Work | W
 
 
 def split_into_calls(
-    records: Iterable[Work | Wait], on_host: Sequence[tuple[int, int]], tick: float
+    records: Iterable[Record],
+    on_host: Sequence[tuple[int, int]],
+    tick: float,
+    api_name: Callable[[int, int], str],
 ) -> list[TracedCall]:
     """Give each call the work launched between its two marks, and the waits before it returned.
 
     `on_host` has the ticks at which each call began and returned; `tick` is one tick in seconds.
     Launch numbers decide, not GPU timestamps, which map only roughly onto the host's clock.
     """
-    marks, work, waits = [], [], []
+    marks, work = [], []
+    waits: list[list[tuple[float, float]]] = [[] for _ in on_host]
+    api_calls: list[list[str]] = [[] for _ in on_host]
     for record in records:
-        if isinstance(record, Wait):
-            if _blocks_host(record, tick):
-                waits.append(record.start)
+        if not isinstance(record, Work):
+            call = bisect_right(on_host, record.start, key=lambda span: span[0]) - 1
+            if call < 0 or record.start > on_host[call][1]:
+                continue
+            if isinstance(record, ApiCall):
+                api_calls[call].append(api_name(record.kind, record.function))
+            elif _blocks_host(record, tick):
+                began = on_host[call][0]
+                waits[call].append(((record.start - began) * tick, (record.end - began) * tick))
         elif record.name == MARK:
             marks.append(record.launch)
         else:
@@ -85,32 +117,36 @@ def split_into_calls(
     if len(marks) != 2 * len(on_host):
         raise Unavailable("CUPTI lost records, or gave them to another profiler", _RETRY)
     marks.sort()
-    waits.sort()
 
     # Ticks count from 1970, too far back for a float to keep nanoseconds.
     origin = on_host[0][0] if on_host else 0
     calls: list[list[Activity]] = [[] for _ in on_host]
     devices = {index: f"cuda:{index}" for index in {record.device for record in work}}
-    for kind, name, start, end, device, stream, launch in work:
+    for kind, name, start, end, device, stream, launch, *shape in work:
         call, inside = divmod(bisect_left(marks, launch), 2)
         if launch == 0 or (inside and not 0 < start <= end):
             raise Unavailable("CUPTI returned incomplete records", _RETRY)
         if inside:
             span = (start - origin) * tick, (end - origin) * tick
-            calls[call].append(Activity(kind, name, devices[device], stream, *span))
+            calls[call].append(Activity(kind, name, devices[device], stream, *span, *shape))
     return [
-        _traced_call(activities, bisect_right(waits, returned) - bisect_left(waits, began))
-        for activities, (began, returned) in zip(calls, on_host, strict=True)
+        TracedCall(
+            activities=tuple(activity for activity in calls[i] if activity.name != JOIN),
+            host=(returned - began) * tick,
+            waits=tuple(sorted(waits[i])),
+            unjoined=_unjoined(calls[i]),
+            api_calls=tuple(api_calls[i]),
+        )
+        for i, (began, returned) in enumerate(on_host)
     ]
 
 
-def _traced_call(activities: list[Activity], waits: int) -> TracedCall:
+def _unjoined(activities: list[Activity]) -> float:
     joined: dict[str, float] = {}
     for join in (activity for activity in activities if activity.name == JOIN):
         joined[join.device] = max(join.start, joined.get(join.device, join.start))
-    own = tuple(activity for activity in activities if activity.name != JOIN)
-    overruns = (a.end - joined[a.device] for a in own if a.device in joined)
-    return TracedCall(own, waits, unjoined=max([0.0, *overruns]))
+    others = (a for a in activities if a.name != JOIN and a.device in joined)
+    return max([0.0, *(a.end - joined[a.device] for a in others)])
 
 
 def _blocks_host(wait: Wait, tick: float) -> bool:

@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from truelap.backends.base import TracedCall, Unavailable
+from truelap.backends.base import Detail, TracedCall, Unavailable
 from truelap.backends.cuda import cupti, driver, kernels, records
 from truelap.backends.cuda.driver import Context
 
 _in_use = threading.Lock()
 _SHORTEST_CALIBRATION = 2e-3
+_HOST_KINDS: dict[Detail, tuple[int, ...]] = {
+    "work": (),
+    "waits": (records.SYNCHRONIZATION,),
+    "api": (records.SYNCHRONIZATION, *records.API_KINDS),
+}
 
 
 class CuptiTracer:
-    def __init__(self, streams: dict[Context, list[int]], diagnose: bool) -> None:
+    def __init__(self, streams: dict[Context, list[int]], detail: Detail) -> None:
         self._mark = kernels.Launch(next(iter(streams)), kernels.MARK)
         self._joins = [
             (kernels.Launch(context, kernels.JOIN), stream)
-            for context in (streams if diagnose else ())
+            for context in (streams if detail == "waits" else ())
             for stream in streams[context]
         ]
         self._began = 0
@@ -42,14 +47,14 @@ class CuptiTracer:
 
 
 @contextmanager
-def trace(streams: dict[Context, list[int]], diagnose: bool) -> Iterator[CuptiTracer]:
+def trace(streams: dict[Context, list[int]], detail: Detail) -> Iterator[CuptiTracer]:
     """`streams` has the caller's streams in each context."""
     if _in_use.locked():
         raise Unavailable("another measurement is using CUPTI", "Run one measurement at a time.")
     with _in_use:
-        tracer = CuptiTracer(streams, diagnose)
+        tracer = CuptiTracer(streams, detail)
         try:
-            cupti.enable(waits=diagnose)
+            cupti.enable(_HOST_KINDS[detail])
             opening = _read_both_clocks()
             yield tracer
             tick = _tick_length(opening)
@@ -65,7 +70,7 @@ def trace(streams: dict[Context, list[int]], diagnose: bool) -> Iterator[CuptiTr
         ]
         if dropped := cupti.dropped_records():
             raise Unavailable(f"CUPTI dropped {dropped} records", "Time a smaller piece.")
-        tracer.calls = records.split_into_calls(parsed, tracer.on_host, tick)
+        tracer.calls = records.split_into_calls(parsed, tracer.on_host, tick, cache(cupti.api_name))
 
 
 def detach(contexts: tuple[Context, ...]) -> str | None:

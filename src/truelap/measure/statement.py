@@ -1,11 +1,14 @@
-"""Code from the command line, as functions that `bench` can call."""
+"""Code given as text, as functions that `bench` can call."""
 
 import ast
 import linecache
 import os
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable
+from contextlib import contextmanager
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -49,6 +52,18 @@ class Program:
         if assigned:
             body.insert(0, ast.Global(assigned))
         return FunctionType(_compile_function(body, filename), self._namespace)
+
+
+def one_line(code: str) -> str:
+    return " ".join(code.split())
+
+
+def users_traceback(error: BaseException) -> str | None:
+    """Without truelap's own frames; None if it has no others."""
+    report = traceback.TracebackException.from_exception(error)
+    ours = (str(Path(__file__).parents[1]), contextmanager.__code__.co_filename)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    return "".join(report.format()) if report.stack else None
 
 
 def _inputs(tree: ast.Module) -> set[str]:

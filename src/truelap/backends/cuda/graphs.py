@@ -1,0 +1,96 @@
+"""Capturing PyTorch code as a CUDA graph, in a way that survives failure.
+
+`torch.cuda.graph` gives up half way when a capture fails, and leaves the allocator and the random
+generator in capture mode.
+"""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from ctypes import byref, c_void_p
+from functools import cache
+from typing import Any
+
+from truelap.backends import torch as pytorch
+from truelap.backends.base import TracedCall, Unavailable
+from truelap.backends.cuda import driver
+from truelap.backends.cuda.driver import CudaError
+
+_RELAXED = 2
+_FORBIDDEN = re.compile(
+    r"Synchronize|(Event|Stream)Query|WaitEvent|ElapsedTime|(Begin|End)Capture|GraphLaunch"
+    r"|Malloc(?!Async)|MemAlloc(?!Async)|HostAlloc|Free(?!Async)|Memcpy(?!\w*Async)"
+)
+
+
+def on_capture_stream(index: int) -> AbstractContextManager[object]:
+    if pytorch.current_stream(index) is None:
+        raise Unavailable("only PyTorch code can be captured")
+    context: AbstractContextManager[object] = sys.modules["torch"].cuda.stream(_stream(index))
+    return context
+
+
+@cache
+def _stream(index: int) -> Any:
+    """Always the same one, because cuBLAS keeps a workspace for each stream that it meets."""
+    return sys.modules["torch"].cuda.Stream(index)
+
+
+def obstacle(rehearsal: Sequence[TracedCall], usual_streams: set[int]) -> str | None:
+    """What would break a capture, going by ordinary calls on the capture stream.
+
+    A broken capture runs none of its kernels, so tensors that the code keeps would hold garbage.
+    """
+    activities = [activity for call in rehearsal for activity in call.activities]
+    streams = {activity.stream for activity in activities}
+    if any(call.waits for call in rehearsal):
+        return "the call waits for the GPU, which a graph cannot"
+    if any(activity.kind == "transfer" for activity in activities):
+        return "the call copies to or from the host, whose memory a replay might outlive"
+    if len(streams) != 1 or streams & usual_streams:
+        return "the call launches work outside PyTorch's current stream"
+    names = (name for call in rehearsal for name in call.api_calls)
+    forbidden = next(filter(_FORBIDDEN.search, names), None)
+    return f"the call uses {forbidden}, which can break a capture" if forbidden else None
+
+
+@contextmanager
+def captured(call: Callable[[], object], index: int) -> Iterator[Callable[[], None]]:
+    """Yields the function that replays `call`."""
+    torch = sys.modules["torch"]
+    graph = torch.cuda.CUDAGraph()
+    try:
+        with on_capture_stream(index):
+            # Relaxed, so that other threads' allocations are neither refused nor fatal.
+            graph.capture_begin(capture_error_mode="relaxed")
+            try:
+                result = call()
+            finally:
+                intact = _end_capture(graph, _stream(index))
+        if not intact:
+            raise CudaError("the capture was invalidated")
+        yield graph.replay
+        del result
+    finally:
+        torch.cuda.synchronize(index)
+        graph.reset()
+        torch.cuda.empty_cache()  # nothing else gives a graph's private pool back
+
+
+def _end_capture(graph: Any, stream: Any) -> bool:
+    """End the capture whatever its state, and say whether it was intact."""
+    handle = c_void_p(stream.cuda_stream)
+    intact = driver.capture_status(stream.cuda_stream) == driver.CAPTURING
+    if not intact:
+        # PyTorch cleans up only after a capture that ends well, so give it an empty one to end.
+        with suppress(CudaError):
+            driver.call("cuStreamEndCapture", handle, byref(c_void_p()))
+        driver.call("cuStreamBeginCapture_v2", handle, _RELAXED)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
+        graph.capture_end()
+    # Even if the code raised, what it had launched by then must run: it may keep the results.
+    graph.replay()
+    return intact

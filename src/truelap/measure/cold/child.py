@@ -1,0 +1,141 @@
+"""The new process. It runs the statement, and leaves a record or a traceback in a folder."""
+
+import faulthandler
+import json
+import mmap
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+
+from truelap.backends import cupy, devices, sampler, torch
+from truelap.backends.base import Unavailable
+from truelap.measure.arrays import arrays_in, bytes_of
+from truelap.measure.callables import reject_unstarted
+from truelap.measure.cold.record import Record, Request, Stack, Stretch
+from truelap.measure.cold.spans import note_spans
+from truelap.measure.lazy import is_lazy, waits_for
+from truelap.measure.statement import Program, users_traceback
+from truelap.system import environment
+
+# Only a GPU's first call is sampled densely. Samples would swamp a short later call, and hold up
+# CPU code that uses every core.
+_DENSE, _SPARSE = 200e-6, 2e-3
+_STEADY_CALLS, _STEADY_LIMIT = 20, 1.0
+
+
+def main(folder: str, python_started: float) -> None:
+    place = Path(folder)
+    request = Request(**json.loads((place / "request.json").read_bytes()))
+    _die_with_parent()
+    # The report stays open for the fault handler, which cannot open files.
+    with open(place / "error.txt", "w", encoding="utf-8", errors="backslashreplace") as report:
+        faulthandler.enable(report, all_threads=False)
+        faulthandler.dump_traceback_later(request.timeout, file=report)
+        parent = os.getpid()
+        try:
+            record = _run(request, python_started)
+        except BaseException as error:
+            if os.getpid() != parent:  # the code forked, and this is its own child's exit
+                raise
+            report.write(users_traceback(error) or f"{type(error).__name__}: {error}\n")
+            report.flush()
+            os._exit(1)
+        (place / "record.json").write_text(json.dumps(asdict(record)))
+        os._exit(0)  # without waiting for threads that the code left running
+
+
+def _die_with_parent() -> None:
+    """Standard input is a pipe from the parent. If it closes, the kernel ends this whole group."""
+    if sys.platform != "win32":
+        import fcntl
+
+        lifeline = os.dup(0)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+
+class _Caller:
+    """Runs code as `y = f()` in a loop does: a result lives until the next one exists."""
+
+    def __init__(self, stacks: sampler.Sampler | None) -> None:
+        self._stacks = stacks
+        self.result: object = None
+
+    def time(self, code: Callable[[], object], period: float = _SPARSE) -> Stretch:
+        backend, memory = devices.in_use(), _memory()
+        backend.wait()
+        if self._stacks:
+            self._stacks.begin_stage(period)
+        began = time.monotonic()
+        result = code()
+        backend.wait()
+        ended = time.monotonic()
+        reject_unstarted(result)
+        started = devices.in_use()
+        if is_lazy(result) or started.gpus().keys() != backend.gpus().keys():
+            for wait in waits_for(result):
+                wait()
+            started.wait()
+            ended = time.monotonic()
+        growth = (after - before for before, after in zip(memory, _memory(), strict=True))
+        on_gpu, on_host = growth
+        self.result = result
+        return Stretch(began, ended, max(0, on_gpu if started.asynchronous else on_host))
+
+
+def _run(request: Request, python_started: float) -> Record:
+    program = Program(request.setup, request.statement, request.before_each)
+    stacks, unsampled = None, None
+    try:
+        stacks = sampler.Sampler()
+    except Unavailable as error:
+        unsampled = str(error)
+    spans, caller = note_spans(), _Caller(stacks)
+
+    def call(period: float = _SPARSE) -> Stretch:
+        if program.before_each:
+            program.before_each()
+        for wait in waits_for(SimpleNamespace(**program.inputs())):
+            wait()
+        return caller.time(program.statement, period)
+
+    setup = caller.time(program.run_setup)
+    calls = [call(_DENSE if devices.in_use().asynchronous else _SPARSE)]
+    result_bytes = bytes_of(arrays_in(caller.result))
+    calls += [call() for _ in range(request.calls - 1)]
+    warm_call = call()
+    samples = stacks.stop() if stacks else []
+    steady = [call()]
+    while len(steady) < _STEADY_CALLS and steady[-1].ended - steady[0].began < _STEADY_LIMIT:
+        steady.append(call())
+    fault_cost = sampler.page_fault_cost() if stacks else 0.0
+    return Record(
+        python_started=python_started,
+        setup=setup,
+        calls=tuple(calls),
+        warm_call=warm_call,
+        steady=tuple(stretch.ended - stretch.began for stretch in steady),
+        spans=tuple(spans),
+        stacks=tuple(
+            Stack(began, ended, faults * fault_cost, tuple(map(sampler.name_at, addresses)))
+            for began, ended, faults, addresses in samples
+        ),
+        unsampled=unsampled,
+        tunes_convolutions=torch.tunes_convolutions(),
+        result_bytes=result_bytes,
+        environment=environment.describe(devices.in_use().gpus()),
+    )
+
+
+def _memory() -> tuple[int, int]:
+    """Bytes in the GPU allocators' pools, and resident on the host."""
+    pages = 0
+    with suppress(OSError):
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return torch.pool_bytes() + cupy.pool_bytes(), pages * mmap.PAGESIZE

@@ -1,0 +1,94 @@
+"""How many FLOPs and bytes a call needs: counted, or given by the user."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from truelap.backends import operators, torch
+from truelap.measure.arrays import arrays_in, bytes_of
+from truelap.measure.job import Job
+from truelap.results.timing import Timing
+
+UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
+_WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
+_FUSED_KERNELS = ("triton_poi", "triton_red", "triton_per", "triton_tem", "triton_for")
+_FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "complex128")
+_REAL = {"complex64": "float32", "complex128": "float64"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    covers: str
+    """Where the figures come from, or why there are none."""
+    flops: dict[str, float] = field(default_factory=dict)
+    """By dtype."""
+    traffic: tuple[float, ...] = ()
+    """Bytes for each operator or launch."""
+    footprint: int | None = None
+    """Bytes of all the memory that the call touches, if that is known."""
+
+
+def find_demand(
+    job: Job, timing: Timing, flops: float | None, nbytes: float | None, count: bool
+) -> Demand:
+    """What the user gave stands; with `count`, PyTorch's operators supply the rest."""
+    args = job.prepare()
+    counts, failure = operators.Counts(), "PyTorch ran no operator that has a count"
+    result: object = None
+    if any(kernel.count % 1 for kernel in timing.kernels):
+        failure = "the calls do not all launch the same work"
+    elif count and torch.is_loaded():
+        try:
+            counts, result = operators.count(partial(job.fn, *args), job.backend.asynchronous)
+        except Exception as error:  # the code is fine; it only cannot be watched like this
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            failure = f"counting PyTorch's operators failed ({cause})"
+    else:
+        failure = "only PyTorch's operators can be counted"
+        if flops or nbytes:  # its dtype tells of autocast
+            result = job.fn(*args)
+    job.finish(result, 0.0)
+
+    demand, notes = Demand("", dict(counts.flops), footprint=counts.footprint or None), []
+    arrays = arrays_in([job.fn, *args, result])
+    if flops is not None:
+        total = sum(demand.flops.values())
+        shares = {dtype: n / total for dtype, n in demand.flops.items()}
+        shares = shares or {_dtype([str(array.dtype) for array in arrays], timing): 1.0}
+        demand = replace(demand, flops={dtype: flops * share for dtype, share in shares.items()})
+        notes.append("FLOPs as given")
+    elif demand.flops:
+        notes.append("FLOPs of PyTorch's matmuls, convolutions and attention")
+    if nbytes is not None:
+        launches = max(1, round(sum(k.count for k in timing.kernels)))
+        footprint = max(bytes_of(arrays), counts.footprint) or None
+        demand = replace(demand, traffic=(nbytes / launches,) * launches, footprint=footprint)
+        notes.append("bytes as given")
+    elif counts.traffic and _may_be_fused(timing):
+        demand = replace(demand, traffic=(counts.unavoidable,))
+        notes.append("bytes of the compiled code's inputs and results only")
+    elif counts.traffic:
+        demand = replace(demand, traffic=tuple(counts.traffic))
+        notes.append("bytes of each PyTorch operator's inputs and outputs")
+    return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
+
+
+def _may_be_fused(timing: Timing) -> bool:
+    if timing.kernels:
+        return any(kernel.name.startswith(_FUSED_KERNELS) for kernel in timing.kernels)
+    return torch.compiled_graphs() > 0
+
+
+def _dtype(in_sight: list[str], timing: Timing) -> str:
+    """The fastest dtype in sight, since too low a ceiling would call the code compute-bound."""
+    names = {name.removeprefix("torch.") for name in in_sight}
+    if narrow := next((name for name in sorted(names) if name.startswith("float8")), None):
+        return narrow
+    dtype = next((name for name in _FASTEST_FIRST if name in names), UNKNOWN_DTYPE)
+    if dtype != "float32":
+        return _REAL.get(dtype, dtype)
+    # Triton and JAX multiply float32 as TF32 unasked. Libraries' kernels say so in their names.
+    kernels = " ".join(kernel.full_name for kernel in timing.kernels)
+    if "tf32" in kernels:
+        return "tf32"
+    return dtype if _WITHOUT_TENSOR_CORES.search(kernels) else PERHAPS_TF32

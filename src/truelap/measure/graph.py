@@ -1,0 +1,52 @@
+"""What a call takes as a CUDA graph."""
+
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+from truelap.backends.base import Unavailable
+from truelap.backends.cuda import graphs
+from truelap.measure.device import trace_calls
+from truelap.measure.job import Job, time_calls
+from truelap.measure.plan import Plan
+from truelap.measure.untraced import sample, sample_pipelined
+from truelap.measure.warmup import warm_up
+from truelap.results.base import estimate
+from truelap.results.explanation import Replay
+from truelap.results.timing import Timing
+
+_REHEARSALS = 2
+
+
+def measure_graph(job: Job, plan: Plan, eager: Timing) -> Replay:
+    """Raises Unavailable if the call is not safe to capture, or if capturing it fails."""
+    if job.setup:
+        raise Unavailable("a replay cannot take new arguments from setup")
+    if len(eager.devices) > 1:
+        raise Unavailable("the call uses several GPUs")
+    if any(kernel.count % 1 for kernel in eager.kernels):
+        raise Unavailable("the calls do not all launch the same work")
+    index = int(next(iter(eager.devices)).partition(":")[2])
+    try:
+        with graphs.on_capture_stream(index):
+            time_calls(job)  # a new stream needs its own workspaces
+            rehearsal = trace_calls(job, _REHEARSALS, plan.device_limit, "api").calls
+        if reason := graphs.obstacle(rehearsal, {kernel.stream for kernel in eager.kernels}):
+            raise Unavailable(reason)
+        job.backend.detach()
+        with graphs.captured(partial(job.fn, *job.args), index) as replay:
+            return _time(replace(job, fn=replay, args=(), lazy=False), plan)
+    except Unavailable:
+        raise
+    except Exception as error:  # the user's code is fine; it only cannot run like this
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise Unavailable(f"capturing it failed ({cause})") from None
+
+
+def _time(job: Job, plan: Plan) -> Replay:
+    pilot = warm_up(job, time_calls(job)[1], plan.shortest_pass, plan.warmup_limit).pilot
+    wall = sample(job, plan.sample_count(pilot), plan.pipelined_limit).wall
+    if not job.back_to_back:
+        return Replay(estimate(wall), estimate(wall))
+    shares = sample_pipelined(job, wall, plan.block_length(median(wall)), plan.pipelined_limit)
+    return Replay(estimate(wall), estimate(shares))

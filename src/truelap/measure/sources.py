@@ -1,0 +1,96 @@
+"""Finding the source lines at which a call waits for the GPU."""
+
+import linecache
+import os
+import site
+import sys
+import sysconfig
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from truelap.backends.base import Unavailable
+from truelap.measure.job import Job
+
+_FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
+_PLUMBING, _LIBRARY, _USER = range(3)
+_LONGEST_TEXT = 60
+
+_Line = tuple[str, int]
+
+
+def waiting_lines(job: Job) -> Counter[str]:
+    """Trace one more call, noting when each line begins, and count the waits that fall in each."""
+    backend = job.backend
+    try:
+        with backend.trace("waits") as tracer:
+            args = job.prepare()
+            with _lines_noted(backend.now) as (moments, lines):
+                tracer.begin_call()
+                began = backend.now()
+                result = job.fn(*args)
+                tracer.call_returned()
+            job.settle(result)
+            backend.wait()
+            tracer.end_call()
+    except Unavailable:
+        return Counter()
+    middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
+    found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
+    return Counter(_describe(*line) for line in found if line)
+
+
+@contextmanager
+def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_Line | None]]]:
+    moments, lines = [now()], list[_Line | None]([None])
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        return None if _owner(frame.f_code.co_filename) == _PLUMBING else on_line
+
+    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        lines.append(_line_to_blame(frame.f_back if event == "return" else frame))
+        moments.append(now())
+        return on_line
+
+    earlier = sys.gettrace()  # a debugger's, or coverage's
+    sys.settrace(on_call)
+    try:
+        yield moments, lines
+    finally:
+        sys.settrace(earlier)
+
+
+def _line_to_blame(frame: FrameType | None) -> _Line | None:
+    """The innermost line of the user's within the call, or else of a library that they use."""
+    in_library = None
+    while frame and frame.f_code is not waiting_lines.__code__:
+        owner, line = _owner(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
+        if owner == _USER:
+            return line
+        if owner == _LIBRARY:
+            in_library = in_library or line
+        frame = frame.f_back
+    return in_library
+
+
+@cache
+def _owner(filename: str) -> int:
+    path = Path(filename)
+    if path.is_relative_to(Path(__file__).parents[1]) or filename.startswith("<frozen"):
+        return _PLUMBING
+    for folder in (*site.getsitepackages(), site.getusersitepackages()):
+        if path.is_relative_to(folder):
+            return _PLUMBING if path.relative_to(folder).parts[0] in _FRAMEWORKS else _LIBRARY
+    return _PLUMBING if path.is_relative_to(sysconfig.get_path("stdlib")) else _USER
+
+
+def _describe(filename: str, number: int) -> str:
+    """Without the folder, since saved results hold no paths."""
+    text = linecache.getline(filename, number).strip()
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
+    return f"{os.path.basename(filename)}:{number}" + (f" `{text}`" if text else "")

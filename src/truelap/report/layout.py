@@ -1,0 +1,61 @@
+"""The pieces that all text reports are made of."""
+
+import textwrap
+import unicodedata
+
+from truelap.results.base import Estimate
+from truelap.results.units import duration
+from truelap.stats.series import INTERVAL_BATCHES
+
+WIDTH = 80
+SKEWED = 1.25
+_BAR = 16
+_LABEL = 14
+
+
+def printable(text: str) -> str:
+    """Text from users and files, on one line and with terminal escapes spelt out."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
+        for c in text
+    )
+
+
+def wrap(lead: str, text: str, indent: int | None = None) -> list[str]:
+    hanging = " " * (len(lead) if indent is None else indent)
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=hanging,
+        break_on_hyphens=False,
+    )
+
+
+def label(name: str) -> str:
+    return f"  {printable(name)} ".ljust(_LABEL)
+
+
+def heading(name: str, setting: str) -> list[str]:
+    name, setting = printable(name), printable(setting)
+    if len(name) + len(setting) + 2 <= WIDTH:
+        return [f"{name}  {setting}"]
+    return [*wrap("", name), *wrap("  ", setting)]
+
+
+def bar(value: float, longest: float, least: int = 1) -> str:
+    length = max(least, round(_BAR * min(1, value / longest))) if longest else 0
+    return f"{'█' * length:<{_BAR}}"
+
+
+def spread(clock: Estimate) -> str:
+    low, high = duration(clock.low), duration(clock.high)
+    if low.split()[1] == high.split()[1]:
+        low = low.split()[0]
+    if len(clock.samples) == 1:
+        return "1 sample"
+    if len(clock.samples) < INTERVAL_BATCHES:
+        return f"{low} to {high}, range of {len(clock.samples)}"
+    # A median hides a cost that comes only now and then.
+    mean = f", mean {duration(clock.mean)}" if clock.mean > SKEWED * clock.median else ""
+    return f"{low} to {high}{mean}"

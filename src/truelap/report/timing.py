@@ -1,0 +1,106 @@
+"""The report of `bench`."""
+
+from collections.abc import Iterator
+
+from truelap.report import explanation
+from truelap.report.layout import SKEWED, WIDTH, bar, heading, label, printable, spread, wrap
+from truelap.results.timing import Timing
+from truelap.results.units import duration, number, plural
+from truelap.stats.series import INTERVAL_BATCHES
+
+_KERNELS_SHOWN = 6
+
+
+def lines(timing: Timing) -> Iterator[str]:
+    yield from heading(timing.name, f"{timing.hardware}, {timing.cache} cache")
+    yield from _clocks(timing)
+    yield from explanation.lines(timing)
+    yield from _kernels(timing)
+
+
+def conclusion(timing: Timing) -> str:
+    if timing.verdict == "cpu":
+        return f"CPU: a call takes {duration(timing.wall.median)}{_caveat(timing)}."
+    if timing.device is None:
+        return "Unknown: without device time, there is no telling what sets the pace."
+    device, host = duration(timing.device.median), duration(timing.host.median)
+    if timing.device.mean > SKEWED * timing.device.median:
+        device = f"{duration(timing.device.mean)} (on average)"
+    launches = plural(sum(kernel.count for kernel in timing.kernels), "launch")
+    sentences = {
+        "device-bound": f"the GPU's {device} of work sets the pace",
+        "transfer-bound": f"copies take most of the GPU's {device}, and set the pace",
+        "sync-bound": f"host and GPU wait for each other, so {device} of GPU work takes {host}",
+        "launch-bound": f"the GPU waits while the host spends {host} on {launches}",
+        "host-bound": f"the GPU works for {device}, and waits for {host} of host code",
+        "unknown": f"the GPU works for {device} and waits for the host, for a reason not known",
+    }
+    sentence = sentences.get(timing.verdict, f"the GPU works for {device}")
+    return f"{timing.verdict.capitalize()}: {sentence}{explanation.evidence(timing)}."
+
+
+def _slower_on_average(timing: Timing) -> bool:
+    return timing.pipelined.median > SKEWED * timing.wall.median
+
+
+def _caveat(timing: Timing) -> str:
+    if any(finding.code == "not-steady" for finding in timing.findings):
+        return ", but that time is not steady"
+    if _slower_on_average(timing):
+        return f" as a rule, and {duration(timing.pipelined.median)} on average"
+    return ""
+
+
+def _clocks(timing: Timing) -> Iterator[str]:
+    clocks = {"wall": timing.wall}
+    if timing.host != timing.wall:
+        clocks |= {"host": timing.host, "pipelined": timing.pipelined}
+    elif _slower_on_average(timing):
+        clocks["pipelined"] = timing.pipelined
+    if len(timing.devices) > 1 or (timing.devices and not timing.device):
+        clocks |= timing.devices
+    elif timing.device:
+        clocks["device"] = timing.device
+    longest = max(clock.median for clock in clocks.values())
+    for name, clock in clocks.items():
+        picture = f"{bar(clock.median, longest)}  " if len(clocks) > 1 else ""
+        yield f"{label(name)}{duration(clock.median):>8}  {picture}{spread(clock)}"
+    if timing.device is None:
+        yield from wrap(label("device"), f"not measured: {timing.methods.get('device', '')}")
+    yield f"{label('first call')}{duration(timing.first_call):>8}"
+    yield from wrap(label("method"), _method(timing))
+
+
+def _method(timing: Timing) -> str:
+    count = len(timing.wall.samples)
+    parts = [
+        f"medians of {count} samples, 95% intervals within this run"
+        if count >= INTERVAL_BATCHES
+        else f"medians of few samples ({count}), too few for an interval"
+    ]
+    if "," in (host := timing.methods.get("host", "")):  # anything beyond the plain clock
+        parts.append(host.partition(", ")[2])
+    if timing.device:
+        parts.append(f"device time by {timing.methods.get('device', '').partition(':')[0]}")
+    return "; ".join(parts)
+
+
+def _kernels(timing: Timing) -> Iterator[str]:
+    if not timing.kernels:
+        return
+    hidden = timing.kernels[_KERNELS_SHOWN:] if len(timing.kernels) > _KERNELS_SHOWN + 1 else ()
+    several = len(timing.devices) > 1
+    rows = [("kernel", "count", "time", "stream")]
+    for kernel in timing.kernels[: len(timing.kernels) - len(hidden)]:
+        stream = f"{kernel.device}/{kernel.stream}" if several else str(kernel.stream)
+        rows.append((kernel.name, number(kernel.count), duration(kernel.time), stream))
+    if hidden:
+        count, time = sum(k.count for k in hidden), sum(k.time for k in hidden)
+        rows.append((f"{len(hidden)} more", number(count), duration(time), ""))
+    last = max(len(row[3]) for row in rows)
+    room = WIDTH - 22 - last
+    for name, count_text, time_text, stream in rows:
+        name = printable(name)
+        name = name if len(name) <= room else name[: room - 3] + "..."
+        figures = f"{count_text:>8}{time_text:>10}  {printable(stream):>{last}}"
+        yield f"  {name:<{room}}{figures}".rstrip()
