@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import truelap
@@ -44,6 +45,36 @@ def test_flops_agree_with_pytorchs_counter_through_backward():
     with FlopCounterMode(display=False) as counter:
         step()
     assert count(step, on_gpu=False)[0].flops == {"float32": counter.get_total_flops()}
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True),
+        torch.nn.LSTM(32, 16, 2, batch_first=True, bidirectional=True),
+    ],
+    ids=["transformer", "lstm"],
+)
+def test_fused_layers_count_as_their_matmuls_do(layer, monkeypatch):
+    x = torch.ones(2, 10, 32)
+    with torch.no_grad():
+        fused, _ = count(lambda: layer.eval()(x), on_gpu=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        layer.train()(x)
+    assert (fused.flops["float32"], fused.uncounted) == (counter.get_total_flops(), set())
+
+
+def test_grouped_and_causal_attention():
+    q, k = torch.ones(2, 8, 64, 16), torch.ones(2, 2, 64, 16)
+    attend = functional.scaled_dot_product_attention
+    counts, _ = count(lambda: attend(q, k, k, is_causal=True, enable_gqa=True), on_gpu=False)
+    assert counts.flops["float32"] == 2 * 2 * 8 * 64 * 64 * 16
+
+
+def test_arithmetic_without_a_formula_is_named():
+    timing = truelap.bench(lambda: torch.fft.rfft(X @ X), explain=True, budget=0.01)
+    assert "FLOPs leave out _fft_r2c" in timing.methods["roofline"]
 
 
 def test_dtypes_are_kept_apart_under_inference_mode_and_autocast():

@@ -23,6 +23,7 @@ QUICK = ["time", "--budget", "20ms"]
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 def test_time_shows_and_saves_every_format(capsys, tmp_path):
@@ -246,3 +247,8 @@ def test_cold(capsys):
     assert (
         "ZeroDivisionError: division by zero\ntruelap: the code failed" in capsys.readouterr().err
     )
+
+
+@pytest.mark.parametrize("command", [QUICK, ["cold"]])
+def test_what_the_setup_defines_can_be_pickled(command):
+    assert main([*command, "-s", "import pickle\ndef f(): pass", "pickle.dumps(f)"]) == 0

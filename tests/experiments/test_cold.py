@@ -104,7 +104,7 @@ def test_caches_are_chosen_apart_from_the_process_and_never_written(
         ("os._exit(0)", RuntimeError, "exit code 0"),
         ("sys.exit(3)", RuntimeError, "SystemExit: 3"),
         ("input()", RuntimeError, "EOFError"),
-        ("while True: pass", TimeoutError, r"after 2.00 s.*<statement>"),
+        ("while True: pass", TimeoutError, r"after 2.00 s, in call 1.*<statement>"),
     ],
 )
 def test_a_child_that_fails_says_how_and_leaves_nothing(statement, error, shows, tmp_path):

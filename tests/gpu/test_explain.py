@@ -49,6 +49,14 @@ def test_a_matmul_meets_the_ceiling_of_its_precision(precision, name):
     assert (timing.verdict, warnings_of(timing)) == ("compute-bound", set())
 
 
+def test_fused_layers_and_autocast_are_counted():
+    x, tokens = torch.randn(4096, 4096, device="cuda"), torch.ones(2, 64, 32, device="cuda")
+    mixed = torch.autocast("cuda", torch.bfloat16)(lambda: (x @ x).float())
+    assert truelap.bench(mixed, flops=2 * 4096**3).roofline.compute.ceiling_name == "bfloat16"
+    lstm = torch.nn.LSTM(32, 16).cuda()
+    assert explain(lstm, tokens).roofline.compute.amount == 2 * 128 * 64 * (32 + 16)
+
+
 def test_counts_that_are_too_high_are_a_finding():
     x = torch.randn(1 << 27, device="cuda")
     assert explain(torch.neg, x).verdict == "memory-bound"
@@ -199,6 +207,13 @@ class TestThreads:
         assert [len(set(column)) for column in zip(*seen, strict=True)] == [5, 5, 1]
         assert threaded.latency.median == approx(2e-3, rel=0.2)
         assert threaded.throughput == approx(4 * threaded.alone, rel=0.2)
+
+    def test_workspaces_do_not_pile_up(self):
+        x, held = torch.ones(64, 64, device="cuda"), []
+        for _ in range(4):
+            truelap.bench(torch.mm, x, x, threads=4, budget=0.05)
+            held.append(torch.cuda.memory_allocated())
+        assert held[-1] <= held[0] + (4 * 34 << 20)
 
     def test_work_on_one_shared_stream_is_still_waited_for(self, spin):
         timing = truelap.bench(spin, 2000, torch.cuda.Stream(), threads=2, budget=0.5)

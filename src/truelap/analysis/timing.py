@@ -20,6 +20,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         bound = verdict(work, device.mean, host, pipelined.median if pipelined else None)
     else:
         bound = "unknown" if job.backend.asynchronous else "cpu"
+    pace = (pipelined or wall).median
     gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
     in_use = [label for label in gpus if label in work.busy] or list(gpus)
     health = {label: state for label, state in measured.health.items() if label in in_use}
@@ -43,7 +44,7 @@ def conclude(measured: Measured, name: str) -> Timing:
             *findings.about_samples(samples, busy, measured.warmup),
             *findings.about_threads(samples.left_threads),
             *findings.about_work(work, measured.waiting_lines),
-            *findings.about_health(health, mostly_idle=bound in ("launch-bound", "host-bound")),
+            *findings.about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),
         ),
         environment=measured.environment,
     )

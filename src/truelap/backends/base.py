@@ -108,7 +108,7 @@ class Backend:
             self._cache_filler = b"\1" * (2 * environment.largest_cpu_cache())
         self._cache_filler.find(0)
 
-    def own_stream(self) -> Callable[[], None]:
+    def own_stream(self, number: int) -> Callable[[], None]:
         """Give the calling thread a stream of its own for good. Returns what waits for it."""
         return self.wait
 

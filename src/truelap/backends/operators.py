@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from truelap.backends import torch
+from truelap.backends.flops import flops_of
 
 _NO_TRAFFIC = ("empty", "new_empty", "resize", "set_", "record_stream", "is_", "sym_")
 _WRITES_ONLY = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_")
@@ -18,6 +19,8 @@ _SCATTERS = ("index_", "_index_put", "scatter", "put_", "masked_")
 class Counts:
     flops: Counter[str] = field(default_factory=Counter)
     """By dtype. Only matmuls, convolutions and attention have a formula."""
+    uncounted: set[str] = field(default_factory=set)
+    """Operators that are likely to do much arithmetic, and have none."""
     traffic: list[int] = field(default_factory=list)
     """The bytes that each operator reads and writes, if it touches each once."""
     unavoidable: int = 0
@@ -47,9 +50,9 @@ class _Tally:
     def add(self, operation: torch.Operation) -> None:
         inputs = [t for name, v in operation.arguments.items() for t in self._tensors(v)]
         outputs = list(self._tensors(operation.result))
-        if operation.flops and inputs and outputs:
-            # PyTorch's formula includes the half of causal attention that kernels skip.
-            flops = operation.flops // (2 if operation.arguments.get("is_causal") else 1)
+        if outputs and (flops := flops_of(operation)) is None:
+            self._counts.uncounted.add(operation.name)
+        elif outputs and inputs and flops:
             self._counts.flops[_dtype(operation.name, inputs[0])] += flops
 
         written = [
@@ -116,5 +119,6 @@ def _storage(tensor: Any) -> int:
 
 def _dtype(operator: str, tensor: Any) -> str:
     name = str(tensor.dtype).removeprefix("torch.")
-    tf32 = name == "float32" and tensor.is_cuda and torch.allows_tf32("conv" in operator)
+    in_cudnn = "conv" in operator or "rnn" in operator
+    tf32 = name == "float32" and tensor.is_cuda and torch.allows_tf32(in_cudnn)
     return "tf32" if tf32 else name

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -46,11 +47,17 @@ def on_device(index: int) -> AbstractContextManager[object]:
     return context
 
 
-def use_new_stream(index: int) -> int | None:
-    """Make a new stream this thread's current one."""
+@cache
+def spare_stream(index: int, number: int) -> Any:
+    """Always the same ones, because cuBLAS keeps a workspace for each stream that it meets."""
+    return _loaded().cuda.Stream(index)
+
+
+def use_spare_stream(index: int, number: int) -> int | None:
+    """Make one of truelap's streams this thread's current one."""
     if not (torch := _gpu_started()):
         return None
-    stream = torch.cuda.Stream(index)
+    stream = spare_stream(index, number)
     with torch.cuda.device(index):  # setting a stream would also make its GPU current
         torch.cuda.set_stream(stream)
     return int(stream.cuda_stream)
@@ -197,9 +204,9 @@ def is_loaded() -> bool:
     return bool(_loaded())
 
 
-def allows_tf32(convolution: bool) -> bool:
+def allows_tf32(in_cudnn: bool) -> bool:
     backends = _loaded().backends
-    flags = getattr(backends.cudnn, "conv", None) if convolution else backends.cuda.matmul
+    flags = getattr(backends.cudnn, "conv", None) if in_cudnn else backends.cuda.matmul
     return getattr(flags, "fp32_precision", None) == "tf32"
 
 
@@ -223,7 +230,8 @@ class Operation(NamedTuple):
     written: tuple[str, ...]
     """The arguments that it writes to."""
     result: Any
-    flops: int
+    built_in: bool
+    pytorchs_flops: Callable[[], int] | None
 
 
 def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
@@ -244,9 +252,16 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
         declared = op._schema.arguments
         given = {a.name: value for a, value in zip(declared, args, strict=False)} | kwargs
         written = (a.name for a in declared if a.alias_info and a.alias_info.is_write)
-        flops = formula(*args, **kwargs, out_val=result) if formula else 0
-        name = op.overloadpacket.__name__
-        watch(Operation(name, given, tuple(filter(given.__contains__, written)), result, flops))
+        watch(
+            Operation(
+                name=op.overloadpacket.__name__,
+                arguments=given,
+                written=tuple(filter(given.__contains__, written)),
+                result=result,
+                built_in=op.namespace in ("aten", "prim", "profiler"),
+                pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
+            )
+        )
         return result
 
     base = import_module("torch.utils._python_dispatch").TorchDispatchMode

@@ -26,6 +26,8 @@ from truelap.results.explanation import Roofline
 from truelap.results.timing import Timing
 from truelap.results.units import duration
 
+_PYTORCHS_STREAMS = 32
+
 
 def explain(timing: Timing, measured: Measured, options: Options, progress: Progress) -> Timing:
     job = measured.job
@@ -72,6 +74,8 @@ def _with_threads(timing: Timing, job: Job, options: Options) -> Timing:
         method = "each thread calls again when its last call is done"
     elif on_own_stream:
         method = "each thread waits for its own stream, and then calls again"
+        if options.threads > _PYTORCHS_STREAMS:
+            method += f"; PyTorch has only {_PYTORCHS_STREAMS} streams to share among them"
     else:
         method = "the work left the threads' streams, so each waited for the whole GPU"
     return _extended(timing, "threaded", method, threaded=threaded)
@@ -101,8 +105,10 @@ def _with_roofline(
     if clock is None or len(timing.devices) > 1:
         reason = "the call uses several GPUs" if clock else "there is no device time"
         return _extended(timing, "roofline", reason)
+    if timing.verdict == "transfer-bound":
+        return _extended(timing, "roofline", "the time goes to copies to or from the host")
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
-    demand = find_demand(job, timing, flops, nbytes, count=options.explain)
+    demand = find_demand(job, timing, flops, nbytes)
     ceilings: Ceilings | str = "only NVIDIA GPUs have them"
     if device and (demand.flops or demand.traffic):
         try:

@@ -3,11 +3,14 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
-from truelap.backends import operators, torch
+from truelap.backends import torch
+from truelap.backends.operators import Counts, count
 from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.job import Job
 from truelap.results.timing import Timing
+from truelap.results.units import first_line
 
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
@@ -28,25 +31,10 @@ class Demand:
     """Bytes of all the memory that the call touches, if that is known."""
 
 
-def find_demand(
-    job: Job, timing: Timing, flops: float | None, nbytes: float | None, count: bool
-) -> Demand:
-    """What the user gave stands; with `count`, PyTorch's operators supply the rest."""
+def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | None) -> Demand:
+    """What the user gave stands. PyTorch's operators supply the rest, and the dtypes."""
     args = job.prepare()
-    counts, failure = operators.Counts(), "PyTorch ran no operator that has a count"
-    result: object = None
-    if any(kernel.count % 1 for kernel in timing.kernels):
-        failure = "the calls do not all launch the same work"
-    elif count and torch.is_loaded():
-        try:
-            counts, result = operators.count(partial(job.fn, *args), job.backend.asynchronous)
-        except Exception as error:  # the code is fine; it only cannot be watched like this
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            failure = f"counting PyTorch's operators failed ({cause})"
-    else:
-        failure = "only PyTorch's operators can be counted"
-        if flops or nbytes:  # its dtype tells of autocast
-            result = job.fn(*args)
+    counts, result, failure = _count(job, args, timing)
     job.finish(result, 0.0)
 
     demand, notes = Demand("", dict(counts.flops), footprint=counts.footprint or None), []
@@ -59,6 +47,8 @@ def find_demand(
         notes.append("FLOPs as given")
     elif demand.flops:
         notes.append("FLOPs of PyTorch's matmuls, convolutions and attention")
+    if flops is None and counts.uncounted:
+        notes.append(f"FLOPs leave out {', '.join(sorted(counts.uncounted)[:4])}")
     if nbytes is not None:
         launches = max(1, round(sum(k.count for k in timing.kernels)))
         footprint = max(bytes_of(arrays), counts.footprint) or None
@@ -71,6 +61,22 @@ def find_demand(
         demand = replace(demand, traffic=tuple(counts.traffic))
         notes.append("bytes of each PyTorch operator's inputs and outputs")
     return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
+
+
+def _count(job: Job, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
+    """With the call's result, and what to say if there are no counts."""
+    if any(kernel.count % 1 for kernel in timing.kernels):
+        return Counts(), job.fn(*args), "the calls do not all launch the same work"
+    if not torch.is_loaded():
+        return Counts(), job.fn(*args), "only PyTorch's operators can be counted"
+    try:
+        counts, result = count(partial(job.fn, *args), job.backend.asynchronous)
+    except Exception as error:  # the code is fine; it only cannot be watched like this
+        return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
+    launches = sum(kernel.count for kernel in timing.kernels)
+    if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:
+        counts = Counts()  # such as the two with which a graph's replay sets its random state
+    return counts, result, "the work does not come from PyTorch's operators"
 
 
 def _may_be_fused(timing: Timing) -> bool:

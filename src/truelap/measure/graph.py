@@ -14,6 +14,7 @@ from truelap.measure.warmup import warm_up
 from truelap.results.base import estimate
 from truelap.results.explanation import Replay
 from truelap.results.timing import Timing
+from truelap.results.units import first_line
 
 _REHEARSALS = 2
 
@@ -39,8 +40,9 @@ def measure_graph(job: Job, plan: Plan, eager: Timing) -> Replay:
     except Unavailable:
         raise
     except Exception as error:  # the user's code is fine; it only cannot run like this
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise Unavailable(f"capturing it failed ({cause})") from None
+        if "capturable" in str(error):
+            raise Unavailable("the optimizer needs capturable=True to be captured") from None
+        raise Unavailable(f"capturing it failed ({first_line(error)})") from None
 
 
 def _time(job: Job, plan: Plan) -> Replay:

@@ -21,7 +21,8 @@ _FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "trit
 _PLUMBING, _LIBRARY, _USER = range(3)
 _LONGEST_TEXT = 60
 
-_Line = tuple[str, int]
+_Line = tuple[tuple[str, int], ...]
+"""A file and a line number, and perhaps those of a library inside it."""
 
 
 def waiting_lines(job: Job) -> Counter[str]:
@@ -42,12 +43,12 @@ def waiting_lines(job: Job) -> Counter[str]:
         return Counter()
     middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
     found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
-    return Counter(_describe(*line) for line in found if line)
+    return Counter(" in ".join(_describe(*place) for place in line) for line in found if line)
 
 
 @contextmanager
-def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_Line | None]]]:
-    moments, lines = [now()], list[_Line | None]([None])
+def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_Line]]]:
+    moments, lines = [now()], list[_Line]([()])
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         return None if _owner(frame.f_code.co_filename) == _PLUMBING else on_line
@@ -65,15 +66,15 @@ def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_
         sys.settrace(earlier)
 
 
-def _line_to_blame(frame: FrameType | None) -> _Line | None:
-    """The innermost line of the user's within the call, or else of a library that they use."""
-    in_library = None
+def _line_to_blame(frame: FrameType | None) -> _Line:
+    """The user's innermost line within the call, and that of a library that it runs."""
+    in_library: _Line = ()
     while frame and frame.f_code is not waiting_lines.__code__:
         owner, line = _owner(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
         if owner == _USER:
-            return line
+            return (line, *in_library)
         if owner == _LIBRARY:
-            in_library = in_library or line
+            in_library = in_library or (line,)
         frame = frame.f_back
     return in_library
 

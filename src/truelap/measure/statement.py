@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 
@@ -17,7 +17,8 @@ class Program:
     """Setup, a statement and what comes before each run of it, sharing one namespace."""
 
     def __init__(self, setup: str, statement: str, before_each: str | None) -> None:
-        self._namespace: dict[str, Any] = {"__name__": "__main__"}
+        self._module = ModuleType("__main__")
+        self._namespace = vars(self._module)
         self._setup = compile(_parse(setup, "<setup>"), "<setup>", "exec")
         tree = _parse(statement, "<statement>")
         if not tree.body:
@@ -31,6 +32,7 @@ class Program:
 
     def run_setup(self) -> None:
         sys.path.insert(0, os.getcwd())  # as `python -c` would
+        sys.modules["__main__"] = self._module  # where pickle looks for what the setup defines
         exec(self._setup, self._namespace)
         self._read &= self._namespace.keys()
 

@@ -43,17 +43,20 @@ def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
     """Threads that last for all rounds, because libraries keep handles for each thread."""
     modes, device = torch.thread_modes(), devices.current() if job.backend.asynchronous else None
 
-    def enter(state: ExitStack) -> Callable[[], None]:
+    def enter(state: ExitStack, number: int) -> Callable[[], None]:
         state.enter_context(devices.made_current(device))
         state.enter_context(modes())
-        return job.backend.own_stream()
+        wait_for_own = job.backend.own_stream(number)
+        # One by one, so that each gets the cuBLAS handle, and workspace, that it had last time.
+        job.finish(job.fn(*job.prepare()), 0.0)
+        return wait_for_own
 
     with ExitStack() as cleanup:
         workers = []
-        for _ in range(count):
+        for number in range(count):
             thread, state = cleanup.enter_context(ThreadPoolExecutor(1, "truelap")), ExitStack()
             cleanup.callback(thread.submit, state.close)
-            workers.append(_Worker(thread, thread.submit(enter, state).result()))
+            workers.append(_Worker(thread, thread.submit(enter, state, number).result()))
         yield workers
 
 
@@ -73,7 +76,7 @@ def _keeps_to_stream(job: Job, wait_for_own: Callable[[], None], limit: float) -
 def _rounds(job: Job, workers: Sequence[_Worker], limit: float) -> tuple[list[float], float]:
     """Latencies, and calls a second. With setup or a cache flush, a round has one call a thread."""
     length = limit / (_ROUNDS + 1) if job.back_to_back else 0.0
-    _round(job, workers, length)  # each thread and stream has a cold start of its own
+    _round(job, workers, length)  # allocators grow when calls overlap
     most = _ROUNDS if job.back_to_back else _ROUNDS_WITH_SETUP
     rounds = [_round(job, workers, length) for _ in turns(job.backend, most, limit)]
     rates = [len(latencies) / seconds for latencies, seconds in rounds]

@@ -9,6 +9,7 @@ from truelap.results.units import amount, duration, times
 _SLOWER = 1.25
 _WORTH_NAMING, _NEGLIGIBLE = 0.1, 0.005
 _SMALLEST_GROWTH = 1 << 20
+_COLD_CACHES = 50e-6  # what any code may need the first time, for the CPU's caches alone
 
 
 def lines(cold: ColdStart) -> Iterator[str]:
@@ -32,7 +33,7 @@ def lines(cold: ColdStart) -> Iterator[str]:
 
 def conclusion(cold: ColdStart) -> str:
     first = f"The first call takes {duration(cold.first_call)}"
-    if not cold.steady or cold.first_call < _SLOWER * cold.steady:
+    if not cold.steady or cold.first_call < _SLOWER * cold.steady + _COLD_CACHES:
         return f"{first}, and later ones {duration(cold.steady)}: it has little to set up."
     slower = f"{first}, {times(cold.first_call / cold.steady)} a steady one"
     extra = {cause: time for cause, time in cold.causes.items() if cause != WORK}
@@ -78,7 +79,7 @@ def _why_slow(call: Stage, cold: ColdStart) -> str:
 
 def _second_call_needs_room(cold: ColdStart) -> bool:
     """It alone grew the pool, by enough for a result, and was slower for it."""
-    if len(cold.calls) < 3 or not cold.result_bytes:
+    if len(cold.calls) < 3 or cold.result_bytes < _SMALLEST_GROWTH:
         return False
     second, third = cold.calls[1:3]
     grew = second.new_memory >= cold.result_bytes / 2 > third.new_memory

@@ -53,11 +53,13 @@ class CudaBackend(Backend):
     def wait_for_caller(self) -> None:
         _wait_for_streams(self._streams)
 
-    def own_stream(self) -> Callable[[], None]:
-        streams = {
-            context: [cupy.use_new_stream(context.index, torch.use_new_stream(context.index)) or 0]
-            for context in self._contexts
-        }
+    def own_stream(self, number: int) -> Callable[[], None]:
+        if driver.current_context() is None:  # or cuBLAS warns of it
+            driver.call("cuCtxSetCurrent", c_void_p(self._contexts[0].handle))
+        streams = {}
+        for context in self._contexts:
+            shared = torch.use_spare_stream(context.index, number)
+            streams[context] = [cupy.use_new_stream(context.index, shared) or 0]
         return partial(_wait_for_streams, streams)
 
     def flush_cache(self) -> None:

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import byref, c_void_p
-from functools import cache
 from typing import Any
 
 from truelap.backends import torch as pytorch
@@ -28,14 +27,9 @@ _FORBIDDEN = re.compile(
 def on_capture_stream(index: int) -> AbstractContextManager[object]:
     if pytorch.current_stream(index) is None:
         raise Unavailable("only PyTorch code can be captured")
-    context: AbstractContextManager[object] = sys.modules["torch"].cuda.stream(_stream(index))
+    stream = pytorch.spare_stream(index, 0)
+    context: AbstractContextManager[object] = sys.modules["torch"].cuda.stream(stream)
     return context
-
-
-@cache
-def _stream(index: int) -> Any:
-    """Always the same one, because cuBLAS keeps a workspace for each stream that it meets."""
-    return sys.modules["torch"].cuda.Stream(index)
 
 
 def obstacle(rehearsal: Sequence[TracedCall], usual_streams: set[int]) -> str | None:
@@ -68,7 +62,7 @@ def captured(call: Callable[[], object], index: int) -> Iterator[Callable[[], No
             try:
                 result = call()
             finally:
-                intact = _end_capture(graph, _stream(index))
+                intact = _end_capture(graph, pytorch.spare_stream(index, 0))
         if not intact:
             raise CudaError("the capture was invalidated")
         yield graph.replay

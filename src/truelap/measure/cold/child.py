@@ -1,6 +1,7 @@
 """The new process. It runs the statement, and leaves a record or a traceback in a folder."""
 
 import faulthandler
+import itertools
 import json
 import mmap
 import os
@@ -35,10 +36,11 @@ def main(folder: str, python_started: float) -> None:
     # The report stays open for the fault handler, which cannot open files.
     with open(place / "error.txt", "w", encoding="utf-8", errors="backslashreplace") as report:
         faulthandler.enable(report, all_threads=False)
-        faulthandler.dump_traceback_later(request.timeout, file=report)
+        left = python_started + request.timeout - time.monotonic()
+        faulthandler.dump_traceback_later(max(left, 1e-3), file=report)
         parent = os.getpid()
         try:
-            record = _run(request, python_started)
+            record = _run(request, python_started, place / "stage.txt")
         except BaseException as error:
             if os.getpid() != parent:  # the code forked, and this is its own child's exit
                 raise
@@ -89,7 +91,7 @@ class _Caller:
         return Stretch(began, ended, max(0, on_gpu if started.asynchronous else on_host))
 
 
-def _run(request: Request, python_started: float) -> Record:
+def _run(request: Request, python_started: float, stage: Path) -> Record:
     program = Program(request.setup, request.statement, request.before_each)
     stacks, unsampled = None, None
     try:
@@ -97,8 +99,11 @@ def _run(request: Request, python_started: float) -> Record:
     except Unavailable as error:
         unsampled = str(error)
     spans, caller = note_spans(), _Caller(stacks)
+    numbers, notes = itertools.count(1), os.open(stage, os.O_WRONLY | os.O_CREAT)
+    os.write(notes, b"the setup\n")
 
     def call(period: float = _SPARSE) -> Stretch:
+        os.write(notes, f"call {next(numbers)}\n".encode())
         if program.before_each:
             program.before_each()
         for wait in waits_for(SimpleNamespace(**program.inputs())):

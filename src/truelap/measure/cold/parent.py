@@ -15,7 +15,7 @@ from truelap.results.codec import decode
 from truelap.results.units import duration
 
 _MARK = "TRUELAP_COLD_START"
-_GRACE = 2.0  # for the child to start, and to say where it hangs
+_GRACE = 0.5  # for the child to say where it hangs
 _LAST_OUTPUT = 2000
 _BOOTSTRAP = """\
 import time; started = time.monotonic()
@@ -80,6 +80,7 @@ def _with_evidence(problem: str, folder: Path) -> str:
     # The fault handler's stacks have truelap's frames in them.
     lines = [line for line in _text(folder / "error.txt").splitlines() if ours not in line]
     output = _text(folder / "output.txt")[-_LAST_OUTPUT:]
+    problem += "".join(f", in {stage}" for stage in _text(folder / "stage.txt").splitlines()[-1:])
     parts = [problem, f"Its last output:\n{output}" if output else "", "\n".join(lines)]
     return "\n".join(filter(None, parts))
 
