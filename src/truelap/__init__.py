@@ -8,8 +8,11 @@ from truelap._version import VERSION
 if TYPE_CHECKING:
     from truelap.experiments.bench import bench
     from truelap.experiments.cold import cold_start
+    from truelap.experiments.compare import compare
     from truelap.experiments.do_bench import do_bench
     from truelap.experiments.methods import methods
+    from truelap.experiments.sweep import sweep
+    from truelap.experiments.verify import verify
     from truelap.report.export import save
     from truelap.results.base import Estimate, Finding
     from truelap.results.store import load
@@ -23,10 +26,13 @@ __all__ = [
     "Timing",
     "bench",
     "cold_start",
+    "compare",
     "do_bench",
     "load",
     "methods",
     "save",
+    "sweep",
+    "verify",
 ]
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
@@ -35,6 +41,9 @@ _HOMES = {
     "do_bench": "experiments.do_bench",
     "cold_start": "experiments.cold",
     "methods": "experiments.methods",
+    "compare": "experiments.compare",
+    "sweep": "experiments.sweep",
+    "verify": "experiments.verify",
     "save": "report.export",
     "load": "results.store",
     "Estimate": "results.base",
@@ -54,3 +63,10 @@ if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext truelap` calls this."""
+    from truelap.cli.magics import register
+
+    register(shell)

@@ -5,6 +5,13 @@ from truelap.analysis.work import Work
 from truelap.results.base import Estimate
 from truelap.results.explanation import Roofline
 
+GPU_SETS_THE_PACE = (
+    "device-bound",
+    "transfer-bound",
+    "compute-bound",
+    "memory-bound",
+    "underfilled",
+)
 _BUSY = 0.75
 _WORTH_OVERLAPPING = 0.2
 # Frameworks spend 5 to 50 µs on the host for each launch. More than this is other work.

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,6 +42,12 @@ def _pool() -> Any:
     cupy = sys.modules.get("cupy")
     # Asking the pool would start CUDA if the program has not.
     return cupy.get_default_memory_pool() if cupy and driver.current_context() else None
+
+
+def release_pool() -> None:
+    with suppress(RuntimeError):  # after a fault on the GPU
+        if pool := _pool():
+            pool.free_all_blocks()
 
 
 def pool_bytes() -> int:

@@ -52,6 +52,13 @@ def _parse(device: object) -> tuple[str, int | None]:
     return kind, None if found[2] is None else int(found[2])
 
 
+def every_gpu() -> list[str]:
+    """This starts the driver."""
+    if kind := torch.other_accelerator():
+        return [f"{kind}:{index}" for index in range(torch.accelerator_count())]
+    return [f"cuda:{index}" for index in range(driver.start())]
+
+
 def current() -> str | None:
     """The NVIDIA GPU that this thread is using, if any."""
     context = driver.current_context()

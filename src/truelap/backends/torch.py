@@ -1,8 +1,9 @@
 """What truelap asks of PyTorch, private names included. It never imports or starts it."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -96,6 +97,12 @@ def driver_allocations() -> int:
     return sum(device.get("num_device_alloc", 0) for device in stats)
 
 
+def release_pool() -> None:
+    if torch := _gpu_started():
+        with suppress(RuntimeError):  # after a fault on the GPU
+            torch.cuda.empty_cache()
+
+
 def pool_bytes() -> int:
     torch = _gpu_started()
     return sum(map(torch.cuda.memory_reserved, range(torch.cuda.device_count()))) if torch else 0
@@ -180,6 +187,23 @@ def is_module(value: object) -> bool:
     return bool(torch) and isinstance(value, torch.nn.Module)
 
 
+def copy_module(module: Any, convert: Callable[[Any], Any]) -> Any:
+    """A deep copy in which `convert` has replaced each tensor, also those that `to` would miss."""
+    replaced = {}
+    for part in module.modules():
+        for tensor in (*part.parameters(False), *part.buffers(False), *vars(part).values()):
+            if is_tensor(tensor) and id(tensor) not in replaced:
+                made = convert(tensor)
+                if isinstance(tensor, _loaded().nn.Parameter):
+                    made = _loaded().nn.Parameter(made, tensor.requires_grad)
+                replaced[id(tensor)] = made
+    made = copy.deepcopy(module, replaced)
+    for part in made.modules():
+        if isinstance(part, _loaded().nn.RNNBase):
+            part.flatten_parameters()
+    return made
+
+
 def version(tensor: Any) -> int | None:
     """How many in-place operations PyTorch has run on a tensor, if it keeps count."""
     return None if tensor.is_inference() else getattr(tensor, "_version", None)
@@ -208,6 +232,20 @@ def allows_tf32(in_cudnn: bool) -> bool:
     backends = _loaded().backends
     flags = getattr(backends.cudnn, "conv", None) if in_cudnn else backends.cuda.matmul
     return getattr(flags, "fp32_precision", None) == "tf32"
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    backends = _loaded() and _loaded().backends
+    known = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn) if backends else ()
+    switched = [flags for flags in known if flags.fp32_precision == "tf32"]
+    try:
+        for flags in switched:
+            flags.fp32_precision = "ieee"
+        yield
+    finally:
+        for flags in switched:
+            flags.fp32_precision = "tf32"
 
 
 def tunes_convolutions() -> bool:

@@ -1,39 +1,73 @@
 """The `truelap` command: parse, call, show."""
 
-from collections.abc import Sequence
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from truelap.cli import commands, terminal
+from truelap.cli.failures import FAILED, INTERRUPTED, WRONG_USAGE, Failure, blaming_usage
 from truelap.cli.parser import build_parser
+from truelap.report import plots, summary, text
 from truelap.report.export import destination, save
+from truelap.results.base import Result
+from truelap.results.sweep import Sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     arguments = parser.parse_args(argv)
+    arguments.words = list(sys.argv[1:] if argv is None else argv)
     if arguments.command is None:
         parser.print_help()
-        return commands.WRONG_USAGE
+        return WRONG_USAGE
     try:
-        with commands.blaming_usage():
-            for path in arguments.output:
-                destination(path)
-        # The code being timed may change the working folder.
-        outputs = [Path(path).expanduser().absolute() for path in arguments.output]
+        with blaming_usage():
+            writers = _writers(arguments)
         results = []
         with terminal.Screen() as screen:
             for result in commands.COMMANDS[arguments.command](arguments, screen.progress):
                 results.append(result)
-                screen.show(result)
-        with commands.blaming_usage():
-            for path in outputs:
-                save(results, path)
+                if arguments.processes == 1 or len(results) == 1 or not result.ok:
+                    screen.show(str(result))
+            if arguments.processes > 1:
+                table = text.table(summary.across_processes(results, arguments.processes))
+                screen.show("\n".join(table))
+        with blaming_usage():
+            for write in writers:
+                write(results)
             if screen.error:
                 raise OSError(f"cannot show the report: {screen.error.strerror}")
-    except commands.Failure as failure:
+    except Failure as failure:
         terminal.complain(str(failure), failure.traceback)
         return failure.exit_code
     except KeyboardInterrupt:
         terminal.complain("interrupted")
-        return commands.INTERRUPTED
-    return 0 if arguments.command != "doctor" or commands.healthy(results) else commands.FAILED
+        return INTERRUPTED
+    if arguments.command == "report":
+        return 0
+    if any(isinstance(result, Sweep) and result.interrupted for result in results):
+        return INTERRUPTED
+    return 0 if all(result.ok for result in results) else FAILED
+
+
+def _writers(arguments: Namespace) -> list[Callable[[list[Result]], None]]:
+    """Paths are checked and made absolute now: the code being timed may change the folder."""
+    writers: list[Callable[[list[Result]], None]] = []
+    for path in arguments.output:
+        destination(path)
+        writers.append(partial(save, path=_absolute(path)))
+    for tracker in ("github", "bencher"):
+        if path := getattr(arguments, tracker):
+            destination(path, [".json"])
+            writers.append(partial(save, path=_absolute(path), format=tracker))
+    if arguments.plot:
+        destination(arguments.plot, plots.PICTURES)
+        picture = _absolute(arguments.plot)
+        writers.append(lambda results: plots.plot(results[0], picture))
+    return writers
+
+
+def _absolute(path: str) -> Path:
+    return Path(path).expanduser().absolute()

@@ -1,32 +1,17 @@
 """The command line's grammar."""
 
 import argparse
-import re
+from collections.abc import Callable
 from typing import Any
 
 from truelap._version import VERSION
+from truelap.cli.values import axis, seconds, share
 from truelap.experiments.cold import CACHES
+from truelap.results.timing import CLOCKS
 
-_QUANTITY = re.compile(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*)\s*", re.IGNORECASE)
-_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "min": 60}
-_SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)
+_TOLERANCE = "the mean relative error allowed (default: the dtype's)"
+_CLOCK = "what to judge on (default: device if the GPU sets the pace, else wall)"
 _MATMUL = '''-s "import torch; x = torch.randn(2048, 2048, device='cuda')" \\\n    "x @ x"'''
-
-
-def seconds(text: str) -> float:
-    found = _QUANTITY.fullmatch(text)
-    if not found or found[2].lower() not in _SECONDS_IN:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 0.5, 2s or 200ms")
-    return float(found[1]) * _SECONDS_IN[found[2].lower()]
-
-
-def quantity(text: str) -> float:
-    found = _QUANTITY.fullmatch(text)
-    suffix = _SUFFIX.fullmatch(found[2]) if found else None
-    if not found or not suffix:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an amount such as 2e9, 2G or 64MiB")
-    power = " kmgtp".index((suffix[1] or " ").lower())
-    return float(found[1]) * float(1024 if suffix[2] else 1000) ** power
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -39,44 +24,23 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"truelap {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    time = _command(
-        commands,
-        "time",
-        "time a Python statement",
-        _MATMUL,
-    )
-    _takes_code(time)
-    time.add_argument("--device", help="cpu, cuda or cuda:N (default: those in use)")
+    parser.set_defaults(processes=1, plot=None, github=None, bencher=None)
+
+    time = _command(commands, "time", "time a Python statement, or compare several", _MATMUL)
+    _takes_statements(time)
+    add_timing_options(time)
     time.add_argument(
-        "--cache", choices=("warm", "cold"), default="warm", help="cold flushes L2 before each call"
+        "--processes", type=int, metavar="N", default=1, help="repeat in N new processes, for diff"
     )
     time.add_argument(
-        "--warmup", type=seconds, metavar="TIME", help="how long (default: until times settle)"
-    )
-    time.add_argument(
-        "--budget",
+        "--timeout",
         type=seconds,
         metavar="TIME",
-        default=1.0,
-        help="the most to spend (default: 1s)",
+        default=3600.0,
+        help="when to end each of those (default: 60min)",
     )
-    time.add_argument(
-        "--explain",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="find the roofline, peak memory and a CUDA graph's gain; on by default",
-    )
-    time.add_argument("--flops", type=quantity, metavar="N", help="a call's FLOPs, such as 2e9")
-    time.add_argument("--nbytes", type=quantity, metavar="N", help="the bytes it moves, as in 64MB")
-    time.add_argument(
-        "--sustain", type=seconds, metavar="TIME", help="also run this long: clock, power, energy"
-    )
-    time.add_argument(
-        "--threads", type=int, metavar="N", default=1, help="also call from N threads at once"
-    )
-    time.add_argument(
-        "--methods", action="store_true", help="show what each common way of timing reads"
-    )
+    time.add_argument("--plot", metavar="FILE", help="draw a sweep as .png or .svg")
+    _exports(time)
 
     cold = _command(
         commands,
@@ -84,7 +48,8 @@ def build_parser() -> argparse.ArgumentParser:
         "show where a statement's first call goes, in a new process",
         _MATMUL,
     )
-    _takes_code(cold)
+    _takes_statements(cold)
+    _code_options(cold.add_argument)
     cold.add_argument(
         "--caches",
         choices=CACHES,
@@ -102,12 +67,48 @@ def build_parser() -> argparse.ArgumentParser:
         help="when to end the process (default: 10min)",
     )
 
+    verify = _command(
+        commands,
+        "verify",
+        "check a function's result on every device",
+        "model.py:make --plot e.png",
+    )
+    verify.add_argument("target", metavar="FILE.py:FACTORY", help="FACTORY() returns (fn, args)")
+    verify.add_argument("--reference", metavar="NAME", help="the function in FILE to compare with")
+    verify.add_argument("--devices", metavar="LIST", help="such as cpu,cuda:1 (default: all)")
+    verify.add_argument("--device-arg", metavar="NAME", help="fn's keyword for a GPU's index")
+    verify.add_argument("--tolerance", type=float, metavar="ERROR", help=_TOLERANCE)
+    verify.add_argument("--name", help="the result's name")
+    verify.add_argument(
+        "--budget", type=seconds, metavar="TIME", default=0.3, help="for each time (default: 0.3s)"
+    )
+    verify.add_argument("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
+
+    diff = _command(
+        commands, "diff", "fail if saved results regressed", "old.json new.json -o pr.md"
+    )
+    diff.usage = "truelap diff [options] OLD NEW"
+    diff.add_argument("sides", metavar="OLD NEW", nargs="*", help="each a file, folder or pattern")
+    for side in ("old", "new"):
+        diff.add_argument(
+            f"--{side}", metavar="FILE", nargs="+", action="extend", help=f"several {side} files"
+        )
+    diff.add_argument(
+        "--fail-above",
+        type=share,
+        metavar="SHARE",
+        default=0.05,
+        help="the slowdown that fails (default: 5%%)",
+    )
+    diff.add_argument("--clock", choices=CLOCKS, help=_CLOCK)
+
     _command(commands, "demo", "time built-in workloads on the best device here", "-o demo.json")
     _command(commands, "doctor", "show devices and their ceilings, and check the clocks", "")
     report = _command(
         commands, "report", "show, merge or convert saved results", "a.json b.json -o both.csv"
     )
     report.add_argument("files", metavar="FILE", nargs="+", help="results saved as JSON")
+    _exports(report)
     return parser
 
 
@@ -131,13 +132,57 @@ def _command(commands: Any, name: str, purpose: str, example: str) -> argparse.A
     return parser
 
 
-def _takes_code(parser: argparse.ArgumentParser) -> None:
+def _takes_statements(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] STMT"
     parser.add_argument("statements", metavar="STMT", nargs="+", help="the code to time")
-    parser.add_argument(
-        "-s", "--setup", action="append", default=[], help="code to run once, first; may repeat"
+
+
+def _exports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--github", metavar="FILE", help="export for github-action-benchmark")
+    parser.add_argument("--bencher", metavar="FILE", help="export for Bencher")
+
+
+def _code_options(add: Callable[..., object]) -> None:
+    add("-s", "--setup", action="append", default=[], help="code to run once, first; may repeat")
+    add("--before-each", metavar="CODE", help="code to run before every call, outside the clocks")
+    add("--name", action="append", help="a name for each statement (default: its text)")
+
+
+def add_timing_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    """Those that the command and the magics share."""
+    actions = []
+
+    def add(*flags: str, **settings: Any) -> None:
+        actions.append(parser.add_argument(*flags, **settings))
+
+    _code_options(add)
+    add("--device", help="cpu, cuda or cuda:N (default: those in use)")
+    add(
+        "--cache", choices=("warm", "cold"), default="warm", help="cold flushes L2 before each call"
     )
-    parser.add_argument(
-        "--before-each", metavar="CODE", help="code to run before every call, outside the clocks"
+    add("--warmup", type=seconds, metavar="TIME", help="how long (default: until times settle)")
+    add("--budget", type=seconds, metavar="TIME", help="the most to spend (1s; 5s to compare)")
+    add(
+        "--explain",
+        action=argparse.BooleanOptionalAction,
+        help="roofline, peak memory and a CUDA graph's gain (default: for one statement)",
     )
-    parser.add_argument("--name", help="the result's name (default: the statement)")
+    add("--flops", metavar="N", help="a call's FLOPs: 2e9, 2G or, with -P, 2*n**3")
+    add("--nbytes", metavar="N", help="the bytes it moves, as in 64MB")
+    add("--items", metavar="N", help="with -P, the items it handles")
+    add("--sustain", type=seconds, metavar="TIME", help="also run this long: clock, power, energy")
+    add("--threads", type=int, metavar="N", default=1, help="also call from N threads at once")
+    add("--methods", action="store_true", help="show what each common way of timing reads")
+    add(
+        "-P",
+        dest="axes",
+        type=axis,
+        action="append",
+        metavar="NAME=A,B",
+        help="sweep a variable of the setup and the statements; may repeat",
+    )
+    add("--clock", choices=CLOCKS, help=_CLOCK)
+    add("--band", type=share, metavar="SHARE", help="what counts as equivalent (default: 1%%)")
+    add("--no-check", dest="check", action="store_false", help="do not compare the outputs")
+    add("--tolerance", type=float, metavar="ERROR", help=_TOLERANCE)
+    return actions

@@ -5,11 +5,13 @@ import sys
 from typing import TextIO
 
 from truelap.report.layout import WIDTH, printable
-from truelap.report.text import render
-from truelap.results.base import Result
 
 _ASCII = str.maketrans({"µ": "u", "█": "#"})
-_STYLES = {r"\A.*": "bold", r"█+": "cyan", r"(?m)^! [\w-]+:|WRONG$": "bold yellow"}
+_STYLES = {
+    r"\A.*": "bold",
+    r"█+": "cyan",
+    r"(?m)^! [\w-]+:|(WRONG|FAILED|regressed|outputs differ)$": "bold yellow",
+}
 
 
 class Screen:
@@ -29,14 +31,14 @@ class Screen:
     def progress(self, stage: str) -> None:
         self._draw(f"{printable(stage)[: WIDTH - 5]}... ")
 
-    def show(self, result: Result) -> None:
+    def show(self, report: str) -> None:
         self._draw("")
         if sys.stdout is None:  # closed
             return
         try:
             if self._shown:
                 print()
-            _print(_encodable(render(result), sys.stdout))
+            _print(encodable(report, sys.stdout))
         except OSError as error:  # files still have to be saved
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             # A reader that stops early, such as `head`, is no error.
@@ -45,14 +47,14 @@ class Screen:
 
     def _draw(self, status: str) -> None:
         if sys.stderr and sys.stderr.isatty() and (status or self._status):
-            sys.stderr.write(f"\r{' ' * len(self._status)}\r{_encodable(status, sys.stderr)}")
+            sys.stderr.write(f"\r{' ' * len(self._status)}\r{encodable(status, sys.stderr)}")
             sys.stderr.flush()
         self._status = status
 
 
 def complain(message: str, traceback: str = "") -> None:
     lines = [*traceback.splitlines(), f"truelap: {message}"]
-    print(_encodable("\n".join(map(printable, lines)), sys.stderr), file=sys.stderr)
+    print(encodable("\n".join(map(printable, lines)), sys.stderr), file=sys.stderr)
 
 
 def _print(text: str) -> None:
@@ -68,7 +70,7 @@ def _print(text: str) -> None:
     Console().print(styled, soft_wrap=True)
 
 
-def _encodable(text: str, stream: TextIO) -> str:
+def encodable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
     try:
         text.encode(encoding)

@@ -74,7 +74,7 @@ def _check(request: Request, name: str | None, caches: str) -> None:
                 f"{role} must be Python source in a string, not {type(code).__name__}: "
                 "it runs in a new process"
             )
-    Program(request.setup, request.statement, request.before_each)
+    Program(request.setup, request.before_each).add(request.statement)
     require_name(name)
     require_count("calls", request.calls)
     require_amount("timeout", request.timeout, "seconds", positive=True)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from truelap.results.timing import CLOCKS
+
 _LARGEST_COUNT = 1024
 
 
@@ -56,3 +58,15 @@ def require_count(option: str, value: object) -> None:
         raise TypeError(f"{option} must be a whole number, not {value!r}")
     if not 1 <= int(value) <= _LARGEST_COUNT:
         raise ValueError(f"{option} must be from 1 to {_LARGEST_COUNT}, not {value}")
+
+
+def require_share(option: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{option} must be a number such as 0.01, not {value!r}")
+    if not 0 <= float(value) < 1:
+        raise ValueError(f"{option} must be a share from 0 to 1, such as 0.01 for 1%, not {value}")
+
+
+def require_clock(clock: object) -> None:
+    if clock is not None and clock not in CLOCKS:
+        raise ValueError(f"clock must be one of {', '.join(CLOCKS)}, not {clock!r}")

@@ -1,21 +1,23 @@
 """The arrays that a call can be seen to use, whichever framework they belong to."""
 
+import dataclasses
 import inspect
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
-from truelap.backends import jax, torch
+from truelap.backends import torch
+from truelap.backends.arrays import framework_of
 
-_DEEPEST, _MOST_ITEMS = 4, 1000
+_DEEPEST, _MOST_ITEMS = 5, 1000
 
 
 def arrays_in(value: object, depth: int = _DEEPEST) -> list[Any]:
     """Also those that a function names from outside, and a PyTorch module's parameters."""
-    if _is_array(value):
+    if framework_of(value):
         return [value]
     parts = islice(_parts(value), _MOST_ITEMS if depth else 0)
     return list({id(a): a for part in parts for a in arrays_in(part, depth - 1)}.values())
@@ -29,14 +31,11 @@ def bytes_of(arrays: list[Any]) -> int:
     return total
 
 
-def _is_array(value: object) -> bool:
-    plain = (getattr(sys.modules.get(name), "ndarray", ()) for name in ("numpy", "cupy"))
-    return torch.is_tensor(value) or jax.is_array(value) or isinstance(value, tuple(plain))
-
-
 def _parts(value: Any) -> Iterator[object]:
-    if isinstance(value, (list, tuple, dict)):
-        yield from value.values() if isinstance(value, dict) else value
+    if isinstance(value, (list, tuple, Mapping)):
+        yield from value.values() if isinstance(value, Mapping) else value
+    elif dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace):
+        yield from getattr(value, "__dict__", {}).values()
     elif isinstance(value, partial):
         yield from (value.func, *value.args, *value.keywords.values())
     elif inspect.isfunction(value):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from truelap.backends.base import Backend, Detail, Gate, TracedCall, Unavailable
+from truelap.backends.base import Backend, Detail, Gate, TracedCall, Tracer, Unavailable
 from truelap.measure.job import Job, turns
 
 _CALLS_IF_UNEVEN = 200
@@ -61,17 +61,20 @@ def trace_calls(job: Job, count: int, limit: float, detail: Detail) -> Traced:
     backend = job.backend
     with backend.trace(detail) as tracer:
         for _ in turns(backend, count + 1, limit):
-            args = job.prepare()
-            tracer.begin_call()
-            result = job.fn(*args)
-            tracer.call_returned()
-            job.settle(result)
-            tracer.result_ready()
-            backend.wait()
-            tracer.end_call()
-            del result
+            trace_call(job, tracer)
     # The first traced call pays for instrumenting its kernels.
     return Traced(tracer.calls[1:] or tracer.calls)
+
+
+def trace_call(job: Job, tracer: Tracer) -> None:
+    args = job.prepare()
+    tracer.begin_call()
+    result = job.fn(*args)
+    tracer.call_returned()
+    job.settle(result)
+    tracer.result_ready()
+    job.backend.wait()
+    tracer.end_call()
 
 
 def _gated(job: Job, count: int, limit: float, host: float, untraceable: Unavailable) -> Gated:

@@ -14,30 +14,42 @@ from typing import Any
 
 
 class Program:
-    """Setup, a statement and what comes before each run of it, sharing one namespace."""
+    """Setup, statements and what comes before each run of one, sharing one namespace."""
 
-    def __init__(self, setup: str, statement: str, before_each: str | None) -> None:
-        self._module = ModuleType("__main__")
-        self._namespace = vars(self._module)
+    def __init__(
+        self, setup: str, before_each: str | None, namespace: dict[str, Any] | None = None
+    ) -> None:
+        """Without a `namespace` the code is a script of its own."""
+        self._module = ModuleType("__main__") if namespace is None else None
+        self._namespace = vars(self._module) if namespace is None else namespace
         self._setup = compile(_parse(setup, "<setup>"), "<setup>", "exec")
-        tree = _parse(statement, "<statement>")
-        if not tree.body:
-            raise ValueError("the statement is empty")
-        self._read = _inputs(tree)
-        self.statement = self._function(tree, "<statement>", returns=True)
+        self._read: set[str] = set()
+        self._statements = 0
         self.before_each: Callable[[], Any] | None = None
         if before_each is not None:
             tree = _parse(before_each, "<before-each>")
             self.before_each = self._function(tree, "<before-each>", returns=False)
 
-    def run_setup(self) -> None:
-        sys.path.insert(0, os.getcwd())  # as `python -c` would
-        sys.modules["__main__"] = self._module  # where pickle looks for what the setup defines
+    def add(self, statement: str) -> Callable[[], Any]:
+        self._statements += 1
+        filename = f"<statement {self._statements}>" if self._statements > 1 else "<statement>"
+        tree = _parse(statement, filename)
+        if not tree.body:
+            raise ValueError(f"the {filename.strip('<>')} is empty")
+        self._read |= _inputs(tree)
+        return self._function(tree, filename, returns=True)
+
+    def run_setup(self, /, **variables: object) -> None:
+        if self._module:
+            if os.getcwd() not in sys.path:
+                sys.path.insert(0, os.getcwd())  # as `python -c` would
+            sys.modules["__main__"] = self._module  # where pickle finds what the setup defines
+        self._namespace.update(variables)
         exec(self._setup, self._namespace)
         self._read &= self._namespace.keys()
 
     def inputs(self) -> dict[str, object]:
-        """What the statement reads from the setup."""
+        """What the statements read from the setup."""
         return {name: self._namespace.get(name) for name in sorted(self._read)}
 
     def _function(self, tree: ast.Module, filename: str, returns: bool) -> Callable[[], Any]:

@@ -3,11 +3,12 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from truelap.report.pages import to_html, to_markdown
 from truelap.report.table import to_csv
+from truelap.report.trackers import to_bencher, to_github
 from truelap.results.base import Result
 from truelap.results.store import to_json
 
@@ -17,23 +18,36 @@ _FORMATS: dict[str, Callable[[Sequence[Result]], str]] = {
     ".md": to_markdown,
     ".csv": to_csv,
 }
+_TRACKERS = {"github": to_github, "bencher": to_bencher}
 
 
-def save(results: Result | Iterable[Result], path: str | os.PathLike[str]) -> None:
-    """Write one result or several. The extension picks the format; only .json can be loaded."""
-    items = list(results) if isinstance(results, Iterable) else [results]
+def save(
+    results: Result | Iterable[Result], path: str | os.PathLike[str], *, format: str | None = None
+) -> None:
+    """Write one result or several. The extension picks the format; only .json can be loaded.
+
+    `format` can instead ask for the JSON of "github" (github-action-benchmark) or "bencher".
+    """
+    items = (
+        [results]
+        if isinstance(results, Result) or not isinstance(results, Iterable)
+        else list(results)
+    )
     for item in items:
         if not isinstance(item, Result):
             raise TypeError(f"only truelap's results can be saved, not {type(item).__name__}")
-    target = destination(path)
-    _replace(target, _FORMATS[Path(path).suffix.lower()](items).encode())
+    if format not in (None, *_TRACKERS):
+        raise ValueError(f"format must be one of {', '.join(_TRACKERS)}, not {format!r}")
+    target = destination(path, [".json"]) if format else destination(path)
+    write = _TRACKERS[format] if format else _FORMATS[Path(path).suffix.lower()]
+    write_whole(target, write(items).encode())
 
 
-def destination(path: str | os.PathLike[str]) -> Path:
+def destination(path: str | os.PathLike[str], suffixes: Collection[str] = _FORMATS) -> Path:
     """The file that `save` would write. Raises now what would otherwise come after measuring."""
     shown = os.fspath(path)
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise ValueError(f"cannot write {shown}: its name must end in {', '.join(_FORMATS)}")
+    if Path(path).suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {shown}: its name must end in {', '.join(suffixes)}")
     target = Path(os.path.realpath(Path(path).expanduser()))
     if target.is_dir():
         raise IsADirectoryError(f"cannot write {shown}: it is a folder")
@@ -44,7 +58,7 @@ def destination(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _replace(target: Path, content: bytes) -> None:
+def write_whole(target: Path, content: bytes) -> None:
     draft = target.with_name(f".truelap-{uuid.uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:

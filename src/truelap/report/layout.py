@@ -39,7 +39,7 @@ def label(name: str) -> str:
 def heading(name: str, setting: str) -> list[str]:
     name, setting = printable(name), printable(setting)
     if len(name) + len(setting) + 2 <= WIDTH:
-        return [f"{name}  {setting}"]
+        return [f"{name}  {setting}".rstrip()]
     return [*wrap("", name), *wrap("  ", setting)]
 
 

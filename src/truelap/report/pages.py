@@ -1,10 +1,11 @@
-"""The text report inside HTML and Markdown, where users' text stays text."""
+"""Reports as HTML and Markdown, where users' text stays text."""
 
 import html
 import re
 from collections.abc import Sequence
 
-from truelap.report.text import render
+from truelap.report.grid import as_markdown, escaped
+from truelap.report.text import conclusion, grid_of, render
 from truelap.results.base import Result
 
 
@@ -25,7 +26,14 @@ def to_html(results: Sequence[Result]) -> str:
 
 
 def to_markdown(results: Sequence[Result]) -> str:
-    return "\n".join(_fenced(render(result)) for result in results)
+    return "\n".join(map(_markdown, results))
+
+
+def _markdown(result: Result) -> str:
+    if not (grid := grid_of(result)):
+        return _fenced(render(result))
+    findings = (f"- **{escaped(f.code)}** {escaped(f.message)}" for f in result.findings)
+    return "\n".join([escaped(conclusion(result)), "", *as_markdown(grid), *findings, ""])
 
 
 def _fenced(text: str) -> str:

@@ -3,28 +3,46 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from truelap.report.layout import printable
+from truelap.report.sweep import records
 from truelap.results.base import Estimate, Result
 from truelap.results.checkup import Checkup
 from truelap.results.cold import ColdStart
+from truelap.results.comparison import Comparison
+from truelap.results.diff import Diff
 from truelap.results.methods import Methods
-from truelap.results.timing import Timing
+from truelap.results.sweep import Sweep
+from truelap.results.timing import CLOCKS, Timing
+from truelap.results.verification import Verification
 
 _COLUMNS = (
     *("name", "clock", "median_s", "mean_s", "low_s", "high_s", "samples"),
     *("method", "hardware", "cache", "verdict", "findings"),
 )
+_VERIFIED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
+_IN_DIFF = {
+    "status": "verdict",
+    "note": "method",
+    "old": "old_s",
+    "new": "median_s",
+    "low": "ratio_low",
+    "high": "ratio_high",
+}
 
 
 def to_csv(results: Sequence[Result]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
-    writer.writeheader()
+    rows = []
     for result in results:
         shared = {"name": result.name, "findings": " ".join(f.code for f in result.findings)}
-        for row in _rows(result):
-            writer.writerow({key: _inert(value) for key, value in (shared | row).items()})
+        rows += [{_inert(k): _inert(v) for k, v in (shared | row).items()} for row in _rows(result)]
+    # What only some kinds have comes after the columns that all share.
+    columns = dict.fromkeys([*_COLUMNS, *(column for row in rows for column in row)])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
     return text.getvalue()
 
 
@@ -43,6 +61,24 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
                 "hardware": result.timing.hardware,
                 **_clock(reading.name, reading.time, reading.note),
             }
+    if isinstance(result, Comparison):
+        yield from _comparison_rows(result)
+    if isinstance(result, Sweep):
+        for point, record in zip(result.rows, records(result, _COLUMNS), strict=True):
+            timed = _clock(result.clock, point.time, point.error or "")
+            own = {
+                key: value for key, value in record.items() if key not in ("time", "low", "high")
+            }
+            yield {**timed, "hardware": point.hardware, "cache": result.cache, **own}
+    if isinstance(result, Verification):
+        for found in result.rows:
+            own = {key: getattr(found, key) for key in _VERIFIED}
+            own["verdict"] = found.cause or ("ok" if found.ok else "failed")
+            for name, clock in (("host data", found.host_time), ("resident", found.resident_time)):
+                yield {**_clock(f"wall, {name}", clock, found.problem or ""), **own}
+    if isinstance(result, Diff):
+        for change in map(asdict, result.rows):
+            yield {_IN_DIFF.get(key, key): value for key, value in change.items()}
     if isinstance(result, ColdStart):
         times = {"python start": result.startup, "setup": result.setup.time}
         times |= {f"setup: {cause}": time for cause, time in result.setup.causes.items()}
@@ -54,11 +90,22 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
             yield {**shared, "clock": name, "median_s": time}
 
 
+def _comparison_rows(comparison: Comparison) -> Iterator[dict[str, object]]:
+    for candidate in comparison.candidates:
+        timing = candidate.timing
+        shared = {"candidate": candidate.name, "hardware": timing.hardware, "cache": timing.cache}
+        for clock, judged in candidate.clocks.items():
+            row = _clock(clock, judged.time, "paired rounds") | shared
+            row["verdict"] = "outputs differ" if candidate.outputs_differ else judged.verdict
+            ratio = judged.ratio
+            yield row | {"ratio": ratio.median, "ratio_low": ratio.low, "ratio_high": ratio.high}
+
+
 def _timing_rows(timing: Timing) -> Iterator[dict[str, object]]:
     def method(key: str) -> str:
         return timing.methods.get(key, "")
 
-    for name in ("wall", "host", "pipelined", "device"):
+    for name in CLOCKS:
         yield _clock(name, getattr(timing, name), method(name))
     yield {"clock": "first_call", "median_s": timing.first_call, "samples": 1}
     if timing.graph:

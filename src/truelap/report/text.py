@@ -1,15 +1,47 @@
 """Results as plain text, 80 columns wide: a body, the findings, and a verdict in one sentence."""
 
-from truelap.report import checkup, cold, methods, timing
-from truelap.report.layout import wrap
-from truelap.results.base import Result
+from collections.abc import Iterator
 
-_REPORTS = {"bench": timing, "doctor": checkup, "cold": cold, "methods": methods}
+from truelap.report import checkup, cold, comparison, diff, methods, sweep, timing, verification
+from truelap.report.grid import Grid, as_text
+from truelap.report.layout import heading, label, wrap
+from truelap.results.base import Result
+from truelap.results.comparison import Comparison
+
+# Each module has `conclusion`, and either `lines` or, if its body is a table, `grid`.
+_REPORTS = {
+    "bench": timing,
+    "doctor": checkup,
+    "cold": cold,
+    "methods": methods,
+    "compare": comparison,
+    "verify": verification,
+    "sweep": sweep,
+    "diff": diff,
+}
 
 
 def render(result: Result) -> str:
-    report = _REPORTS[result.kind]
-    lines = list(report.lines(result))
+    grid = grid_of(result)
+    lines = list(table(grid) if grid else _REPORTS[result.kind].lines(result))
+    for candidate in result.candidates if isinstance(result, Comparison) else ():
+        lines += timing.further_passes(candidate.timing)
     for finding in result.findings:
         lines += wrap("! ", f"{finding.code}: {finding.message} {finding.remedy}")
-    return "\n".join([*lines, *wrap("", report.conclusion(result))])
+    return "\n".join([*lines, *wrap("", conclusion(result))])
+
+
+def table(grid: Grid) -> Iterator[str]:
+    yield from heading(grid.title, grid.setting)
+    yield from as_text(grid)
+    for name, text in grid.footer:
+        yield from wrap(label(name), text)
+
+
+def grid_of(result: Result) -> Grid | None:
+    make = getattr(_REPORTS[result.kind], "grid", None)
+    return make(result) if make else None
+
+
+def conclusion(result: Result) -> str:
+    return str(_REPORTS[result.kind].conclusion(result))

@@ -18,6 +18,16 @@ def lines(timing: Timing) -> Iterator[str]:
     yield from _kernels(timing)
 
 
+def further_passes(timing: Timing) -> list[str]:
+    """For a candidate in a comparison; nothing, unless options asked for them."""
+    found = list(explanation.lines(timing))
+    return (
+        [*wrap("", f"{timing.name}, by itself"), *found, *wrap("  ", conclusion(timing))]
+        if found
+        else []
+    )
+
+
 def conclusion(timing: Timing) -> str:
     if timing.verdict == "cpu":
         return f"CPU: a call takes {duration(timing.wall.median)}{_caveat(timing)}."

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from statistics import fmean, median
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NewType
 
 from truelap.stats.series import median_interval
+
+Signed = NewType("Signed", float)
+"""A number that may be negative, unlike the times and ratios in a result."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Result:
     environment: dict[str, Any] = field(default_factory=dict)
     created: str = field(default_factory=_timestamp)
 
+    @property
+    def ok(self) -> bool:
+        """False if a check in it failed."""
+        return True
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result; the extension picks JSON, HTML, Markdown or CSV."""
         from truelap.report.export import save
@@ -70,3 +78,12 @@ class Result:
         from truelap.report.pages import html_fragment
 
         return html_fragment(self)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Plottable(Result):
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Write a picture; the extension picks PNG or SVG."""
+        from truelap.report.plots import plot
+
+        plot(self, path)

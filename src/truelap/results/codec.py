@@ -4,10 +4,18 @@ import dataclasses
 import sys
 from functools import cache
 from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from truelap.results.base import Signed
 
 _field_types = cache(get_type_hints)
-_WORDS = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
+_WORDS = {
+    dict: "an object",
+    list: "a list",
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+}
 
 
 def decode(wanted: Any, value: Any, where: str) -> Any:
@@ -17,7 +25,10 @@ def decode(wanted: Any, value: Any, where: str) -> Any:
         return value
     if wanted is float:
         return _number(value, where)
-    if origin is UnionType:  # always `X | None`
+    if wanted is Signed:
+        _number(abs(value) if type(value) in (int, float) else value, where)
+        return value
+    if origin in (UnionType, Union):  # always `X | None`
         return None if value is None else decode(parameters[0], value, where)
     if origin is tuple:
         items = enumerate(_require(list, value, where))

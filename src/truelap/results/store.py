@@ -11,11 +11,18 @@ from truelap.results.base import Result
 from truelap.results.checkup import Checkup
 from truelap.results.codec import decode
 from truelap.results.cold import ColdStart
+from truelap.results.comparison import Comparison
+from truelap.results.diff import Diff
 from truelap.results.methods import Methods
+from truelap.results.sweep import Sweep
 from truelap.results.timing import Timing
+from truelap.results.verification import Verification
 
 SCHEMA_VERSION = 1
-_KINDS = {kind.kind: kind for kind in (Timing, Checkup, ColdStart, Methods)}
+_KINDS = {
+    kind.kind: kind
+    for kind in (Timing, Checkup, ColdStart, Methods, Comparison, Verification, Sweep, Diff)
+}
 
 
 def to_json(results: Sequence[Result]) -> str:

@@ -6,6 +6,8 @@ from typing import ClassVar
 from truelap.results.base import Estimate, Result
 from truelap.results.explanation import Load, Memory, Replay, Roofline, Threaded
 
+CLOCKS = ("wall", "host", "pipelined", "device")
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -36,3 +36,22 @@ def times(ratio: float) -> str:
 
 def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{_ratio(ratio)}x"
+
+
+def ratio_range(low: float, high: float) -> str:
+    return f"{_ratio(low)} to {_ratio(high)}x"
+
+
+def _ratio(ratio: float) -> str:
+    """Near 1, tenths of a percent matter."""
+    if 0.8 < ratio < 1.25:
+        return f"{ratio:.3f}"
+    return f"{ratio:,.0f}" if 99.95 <= ratio < 1e9 else f"{ratio:#.3g}"

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,9 +22,16 @@ def describe(gpus: dict[str, dict[str, Any]]) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "cpu": cpu_name(),
         "cores": usable_cores(),
+        "process": _token(os.getpid()),
         "gpus": gpus,
         "packages": {name: str(version) for name, version in loaded.items() if version},
     }
+
+
+@cache
+def _token(pid: int) -> str:
+    """Tells the results of one process from another's, and says nothing else."""
+    return uuid.uuid4().hex[:12]
 
 
 def usable_cores() -> int | None:

@@ -5,7 +5,6 @@ import itertools
 import json
 import mmap
 import os
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,10 +28,9 @@ _DENSE, _SPARSE = 200e-6, 2e-3
 _STEADY_CALLS, _STEADY_LIMIT = 20, 1.0
 
 
-def main(folder: str, python_started: float) -> None:
+def main(python_started: float, folder: str) -> None:
     place = Path(folder)
     request = Request(**json.loads((place / "request.json").read_bytes()))
-    _die_with_parent()
     # The report stays open for the fault handler, which cannot open files.
     with open(place / "error.txt", "w", encoding="utf-8", errors="backslashreplace") as report:
         faulthandler.enable(report, all_threads=False)
@@ -49,17 +47,6 @@ def main(folder: str, python_started: float) -> None:
             os._exit(1)
         (place / "record.json").write_text(json.dumps(asdict(record)))
         os._exit(0)  # without waiting for threads that the code left running
-
-
-def _die_with_parent() -> None:
-    """Standard input is a pipe from the parent. If it closes, the kernel ends this whole group."""
-    if sys.platform != "win32":
-        import fcntl
-
-        lifeline = os.dup(0)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
 
 class _Caller:
@@ -92,7 +79,8 @@ class _Caller:
 
 
 def _run(request: Request, python_started: float, stage: Path) -> Record:
-    program = Program(request.setup, request.statement, request.before_each)
+    program = Program(request.setup, request.before_each)
+    statement = program.add(request.statement)
     stacks, unsampled = None, None
     try:
         stacks = sampler.Sampler()
@@ -108,7 +96,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
             program.before_each()
         for wait in waits_for(SimpleNamespace(**program.inputs())):
             wait()
-        return caller.time(program.statement, period)
+        return caller.time(statement, period)
 
     setup = caller.time(program.run_setup)
     calls = [call(_DENSE if devices.in_use().asynchronous else _SPARSE)]

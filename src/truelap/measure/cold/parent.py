@@ -1,26 +1,18 @@
-"""Starting the new process, and making sure that nothing of it is left."""
+"""Starting the new process, and reading what it leaves."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
 import time
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from truelap.measure.cold.record import Record, Request
 from truelap.results.codec import decode
 from truelap.results.units import duration
+from truelap.system.processes import run_main
 
-_MARK = "TRUELAP_COLD_START"
 _GRACE = 0.5  # for the child to say where it hangs
 _LAST_OUTPUT = 2000
-_BOOTSTRAP = """\
-import time; started = time.monotonic()
-import sys; _, folder, *sys.path[:] = sys.argv; del sys.argv[1:]
-from truelap.measure.cold.child import main; main(folder, started)"""
 
 
 def run_child(request: Request, folder: Path, variables: dict[str, str]) -> tuple[Record, float]:
@@ -29,20 +21,8 @@ def run_child(request: Request, folder: Path, variables: dict[str, str]) -> tupl
     (folder / "request.json").write_text(json.dumps(asdict(request)))
     with open(folder / "output.txt", "wb") as output:
         spawned = time.monotonic()
-        child = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOTSTRAP, str(folder), *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **variables, _MARK: str(folder)},
-            start_new_session=True,
-        )
-        try:
-            status = child.wait(request.timeout + _GRACE)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            _end_all(child, str(folder))
+        limit = request.timeout + _GRACE
+        status = run_main("truelap.measure.cold.child", [str(folder)], limit, variables, output)
     if status is None:
         problem = f"the code had not finished after {duration(request.timeout)}"
         raise TimeoutError(_with_evidence(problem, folder))
@@ -55,24 +35,6 @@ def run_child(request: Request, folder: Path, variables: dict[str, str]) -> tupl
     else:
         problem = f"the code ended its process with exit code {status}"
     raise RuntimeError(_with_evidence(problem, folder))
-
-
-def _end_all(child: "subprocess.Popen[bytes]", mark: str) -> None:
-    import psutil
-
-    with suppress(OSError, AttributeError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.kill()
-    # A descendant may have left the group, but it still carries the mark.
-    marked = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.environ().get(_MARK) == mark:
-                process.kill()
-                marked.append(process)
-    with suppress(subprocess.TimeoutExpired):  # it can be stuck in the driver
-        child.communicate(timeout=10)
-    psutil.wait_procs(marked, timeout=0.5)
 
 
 def _with_evidence(problem: str, folder: Path) -> str:

@@ -1,0 +1,134 @@
+"""Whether saved benchmarks have regressed. The process is the unit of evidence.
+
+Samples within a process share its memory layout, its core and its moment. Treating them as
+independent calls most identical runs different.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from truelap.analysis.benchmarks import Benchmark, benchmarks_in
+from truelap.results.base import Result
+from truelap.results.diff import STATUSES, Change, Diff
+from truelap.stats.groups import difference, holm
+
+_FALSE_ALARMS = 0.01
+# Two processes of the same code seldom differ by this much.
+_CLEAR = 1.25
+_LARGEST_LOG = 50
+
+Files = Mapping[str, Sequence[Result]]
+"""The results in each file, by its name."""
+_Runs = dict[str, list[Benchmark]]
+"""One benchmark's results, by process."""
+
+
+def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) -> Diff:
+    before, after = by_name(old), by_name(new)
+    if not before.keys() & after.keys():
+        raise ValueError(
+            f"the two sides have no benchmark in common: the old one has {_some(before)}, "
+            f"and the new one {_some(after)}"
+        )
+    judged = [
+        _change(name, before.get(name, {}), after.get(name, {}), 1 + fail_above, clock)
+        for name in before | after
+    ]
+    tested = [i for i, (_, chance) in enumerate(judged) if chance is not None]
+    rows = [row for row, _ in judged]
+    for i, stands in zip(
+        tested, holm([judged[i][1] or 0 for i in tested], _FALSE_ALARMS), strict=True
+    ):
+        ratio = rows[i].ratio or 1
+        if stands and max(ratio, 1 / ratio) > 1 + fail_above:
+            rows[i] = replace(rows[i], status="regressed" if ratio > 1 else "improved", note="")
+    rows.sort(key=lambda row: STATUSES.index(row.status))
+    return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
+
+
+def by_name(files: Files) -> dict[str, _Runs]:
+    found: defaultdict[str, _Runs] = defaultdict(dict)
+    for file, results in files.items():
+        seen: dict[tuple[str, str], Benchmark] = {}
+        for benchmark in (each for result in results for each in benchmarks_in(result)):
+            # A result that does not name its process shares one with the rest of its file.
+            process = benchmark.process or file
+            if seen.setdefault((benchmark.name, process), benchmark) != benchmark:
+                raise ValueError(
+                    f"{file} has two results named {benchmark.name!r} from one process; "
+                    "give each its own name"
+                )
+            found[benchmark.name].setdefault(process, []).append(benchmark)
+    return dict(found)
+
+
+def _some(names: Mapping[str, object]) -> str:
+    shown = ", ".join(map(repr, list(names)[:3]))
+    return (f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown) or "none"
+
+
+def _change(
+    name: str, old: _Runs, new: _Runs, limit: float, clock: str | None
+) -> tuple[Change, float | None]:
+    """With the chance that noise between processes made it, where they are enough to tell."""
+    if not old or not new:
+        return Change(name, "missing", f"only in the {'old' if old else 'new'} results"), None
+    everything = [each for side in (old, new) for runs in side.values() for each in runs]
+    usual = {benchmark.usual_clock for benchmark in everything}
+    clock = clock or (usual.pop() if len(usual) == 1 else "wall")
+    machines = [_machines(side, clock) for side in (old, new)]
+    if not (shared := [machine for machine in machines[1] if machine in machines[0]]):
+        note = " against ".join(", ".join(side) for side in machines)
+        return Change(name, "other-hardware", note), None
+    sides = [side[shared[0]] for side in machines]
+    if any(clock not in each.clocks for side in sides for runs in side for each in runs):
+        return Change(name, "inconclusive", f"{clock} time was not measured in every run"), None
+
+    before, after = (
+        [median(each.clocks[clock].median for each in runs) for runs in side] for side in sides
+    )
+    row = Change(name, "inconclusive", "", clock, median(before), median(after))
+    row = replace(row, old_processes=len(before), new_processes=len(after))
+    # The most and the least that the intervals within the runs allow.
+    olds, news = ([each.clocks[clock] for runs in side for each in runs] for side in sides)
+    low = min(time.low for time in news) / max(max(time.high, time.median) for time in olds)
+    high = max(time.high for time in news) / min(time.low or time.median for time in olds)
+    clear = "regressed" if low > max(_CLEAR, limit) else None
+    clear = "improved" if high < 1 / max(_CLEAR, limit) else clear
+
+    if len(before) + len(after) < 4:
+        row = replace(row, ratio=median(after) / median(before), low=low, high=high)
+        return _from_few_processes(row, clear, limit), None
+    change = difference([math.log(time) for time in before], [math.log(time) for time in after])
+    margin = change.margin(0.05)
+    ratio, low, high = (
+        math.exp(min(max(change.value + offset, -_LARGEST_LOG), _LARGEST_LOG))
+        for offset in (0, -margin, margin)
+    )
+    status = clear or ("unchanged" if 1 / limit < low and high < limit else "inconclusive")
+    note = "more processes would tell" if status == "inconclusive" else ""
+    row = replace(row, status=status, note=note, ratio=ratio, low=low, high=high)
+    return row, change.chance_of(abs(change.value))
+
+
+def _machines(runs: _Runs, clock: str) -> dict[str, list[list[Benchmark]]]:
+    """Processes by their hardware. The host's clocks depend on the CPU as well as the GPU."""
+    machines = defaultdict(list)
+    for results in runs.values():
+        first = results[0]
+        parts = [first.hardware] if clock == "device" else [first.hardware, first.cpu]
+        machines[" with ".join(dict.fromkeys(parts))].append(results)
+    return machines
+
+
+def _from_few_processes(row: Change, clear: str | None, limit: float) -> Change:
+    ratio = row.ratio or 1
+    if clear:
+        return replace(row, status=clear)
+    if max(ratio, 1 / ratio) <= limit:
+        return replace(row, status="unchanged")
+    way = "slower" if ratio > 1 else "faster"
+    return replace(row, note=f"advisory: {way}, but processes can differ this much by chance")

@@ -1,0 +1,121 @@
+"""Copying NumPy, PyTorch, CuPy and JAX arrays between frameworks, devices and precisions."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+
+from truelap.backends import devices, jax, torch
+from truelap.backends.base import Unavailable
+
+
+def framework_of(value: object) -> str | None:
+    """None if it is no array."""
+    for name in ("numpy", "cupy"):
+        if isinstance(value, getattr(sys.modules.get(name), "ndarray", ())):
+            return name
+    return "torch" if torch.is_tensor(value) else "jax" if jax.is_array(value) else None
+
+
+def dtype_of(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def to_numpy(value: Any) -> Any:
+    """A copy on the host. Floats that NumPy lacks become float32."""
+    import numpy as np
+
+    if torch.is_tensor(value):
+        tensor = value.detach().to_dense().to("cpu", copy=True).resolve_conj().resolve_neg()
+        lacking = tensor.is_floating_point() and dtype_of(tensor).startswith(("bf", "float8"))
+        return (tensor.float() if lacking else tensor).numpy()
+    copy = value.get() if framework_of(value) == "cupy" else np.array(value)
+    return copy.astype("float32") if str(copy.dtype).startswith(("bf", "float8")) else copy
+
+
+def fetch(array: Any) -> Any:
+    """The array on the host, by its framework's plainest way."""
+    framework = framework_of(array)
+    if framework == "torch":
+        return array.cpu()
+    return array.get() if framework == "cupy" else array.__array__()
+
+
+def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
+    """A copy on `device`, in float64 if `wide`. NumPy's and CuPy's become those of `numpy_as`."""
+    framework = framework_of(array)
+    if framework == "torch":
+        return _tensor(array.detach(), device, wide).requires_grad_(array.requires_grad)
+    if framework == "jax" and "key" in str(array.dtype):
+        return sys.modules["jax"].device_put(array, _jax_device(device))
+    host = array.get() if framework == "cupy" else array.__array__()
+    if host.dtype.kind in "OSUMm":  # no device holds these
+        return host.copy()
+    if wide and ("float" in str(host.dtype) or host.dtype.kind == "c"):
+        host = host.astype(complex if host.dtype.kind == "c" else float)
+    if "jax" in (framework, numpy_as):
+        # On a CPU, JAX would share the memory, and may be allowed to overwrite it.
+        own = host.copy() if device == "cpu" else host
+        return sys.modules["jax"].device_put(own, _jax_device(device))
+    if numpy_as == "torch":
+        shareable = host.flags.forc and host.flags.writeable
+        return _tensor(sys.modules["torch"].from_numpy(host if shareable else host.copy()), device)
+    return host.copy(order="K") if device == "cpu" else _cupy(device).asarray(host)
+
+
+def require_usable(framework: str, device: str) -> None:
+    if device == "cpu":
+        return
+    if framework == "jax":
+        _jax_device(device)
+    elif framework != "torch":
+        _cupy(device)
+    elif not sys.modules["torch"].accelerator.is_available():
+        raise Unavailable("this PyTorch cannot use a GPU")
+
+
+@contextmanager
+def computing_on(device: str, wide: bool = False, with_jax: bool = False) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(devices.made_current(device))
+        if with_jax:
+            module = sys.modules["jax"]
+            stack.enter_context(module.default_device(_jax_device(device)))
+            if wide:
+                owner = module if hasattr(module, "enable_x64") else module.experimental
+                stack.enter_context(owner.enable_x64(True))
+        yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.without_tf32())
+        if jax.platform():
+            stack.enter_context(sys.modules["jax"].default_matmul_precision("highest"))
+        yield
+
+
+def _tensor(tensor: Any, device: str, wide: bool = False) -> Any:
+    module, dtype = sys.modules["torch"], tensor.dtype
+    if wide and (tensor.is_floating_point() or tensor.is_complex()):
+        dtype = module.complex128 if tensor.is_complex() else module.float64
+    return tensor.to(device, copy=True).to(dtype)  # in this order, as MPS has no float64
+
+
+def _jax_device(device: str) -> Any:
+    kind, _, index = device.partition(":")
+    try:
+        return sys.modules["jax"].devices(kind)[int(index or 0)]
+    except (RuntimeError, IndexError):
+        raise Unavailable(f"this JAX cannot use {device}") from None
+
+
+def _cupy(device: str) -> Any:
+    try:
+        if device.startswith("cuda"):
+            return import_module("cupy")
+    except ImportError:
+        pass
+    raise Unavailable("NumPy code needs CuPy, and an NVIDIA GPU, to run on a GPU")

@@ -1,0 +1,37 @@
+"""Whose fault an error is, and so which exit code it gets."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from truelap.measure.statement import users_traceback
+
+FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+
+class Failure(Exception):
+    def __init__(self, message: str, exit_code: int, traceback: str = "") -> None:
+        super().__init__(message)
+        self.exit_code, self.traceback = exit_code, traceback
+
+
+@contextmanager
+def blaming_usage() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        raise Failure(message, WRONG_USAGE) from None
+    except ValueError as error:
+        raise Failure(str(error), WRONG_USAGE) from None
+
+
+@contextmanager
+def blaming_code() -> Iterator[None]:
+    """Show an exception from the user's code without truelap's own frames."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if not (report := users_traceback(error)):  # truelap's refusal, or a fault on the GPU
+            refused = isinstance(error, (TypeError, ValueError))
+            raise Failure(str(error), WRONG_USAGE if refused else FAILED) from None
+        raise Failure("the code failed", FAILED, report) from None

@@ -1,0 +1,55 @@
+"""The user's files: a function in a script, or saved results."""
+
+import glob
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from truelap.results.base import Result
+from truelap.results.store import load
+
+
+def split_target(target: str) -> tuple[Path, str]:
+    file, _, name = target.rpartition(":")
+    if not file or not name.isidentifier():
+        raise ValueError(f"{target!r} should name a file and a function in it, as in model.py:make")
+    if not Path(file).expanduser().is_file():
+        raise FileNotFoundError(f"there is no file {file}")
+    return Path(file).expanduser().resolve(), name
+
+
+def import_script(path: Path) -> ModuleType:
+    """Not as `__main__`, so that only its definitions run. It can import its neighbours."""
+    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_script"
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    loader.exec_module(module)
+    return module
+
+
+def function_in(module: ModuleType, name: str) -> Any:
+    if not callable(found := getattr(module, name, None)):
+        raise ValueError(f"{Path(str(module.__file__)).name} has no function {name!r}")
+    return found
+
+
+def results_in(places: Sequence[str]) -> dict[str, list[Result]]:
+    """By file. A place is a file, a folder of .json files, or a pattern."""
+    files = []
+    for place in places:
+        path = Path(place).expanduser()
+        if path.is_dir():
+            found = sorted(map(str, path.glob("*.json")))
+        else:
+            found = [place] if path.exists() else sorted(glob.glob(str(path)))
+        if not found:
+            raise FileNotFoundError(f"there are no saved results at {place}")
+        files += found
+    return {file: load(file) for file in files}

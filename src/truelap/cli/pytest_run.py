@@ -1,0 +1,115 @@
+"""One pytest run's benchmarks: collecting, showing, saving and gating them."""
+
+import sys
+from argparse import ArgumentTypeError
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from truelap.analysis.gate import by_name, diff
+from truelap.cli import files, values
+from truelap.cli.terminal import encodable
+from truelap.experiments.bench import bench
+from truelap.report import summary, text
+from truelap.report.export import destination, save
+from truelap.results.store import from_json, to_json
+from truelap.results.timing import Timing
+
+_UNDER_XDIST = (
+    "! xdist's workers took turns to measure, but other tests ran beside them. For times to rely "
+    "on, run without -n."
+)
+
+
+class Run:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._is_worker = config, hasattr(config, "workerinput")
+        self._unreported: list[Timing] = []
+        self._timings: dict[str, Timing] = {}
+        self._lines: list[str] = []
+        option = config.option
+        try:
+            self._outputs = [destination(path) for path in option.truelap_save or ()]
+            # Read now, as the same file may be saved to.
+            self._baseline = files.results_in(option.truelap_baseline or ())
+            by_name(self._baseline)
+            self._fail_above = values.share(option.truelap_fail_above or "5%")
+        except (OSError, ValueError, ArgumentTypeError) as error:
+            raise pytest.UsageError(f"truelap: {error}") from None
+
+    def bench_for(self, test: pytest.Item) -> Callable[..., Timing]:
+        uses = Counter[str]()
+
+        def timed(fn: Callable[..., object], /, *args: Any, **options: Any) -> Timing:
+            label = options.pop("name", None)
+            name = test.nodeid if label is None else f"{test.nodeid} {label}"
+            uses[name] += 1
+            name = name if uses[name] == 1 else f"{name} #{uses[name]}"
+            with self._turn():
+                self._unreported.append(bench(fn, *args, name=name, **options))
+            return self._unreported[-1]
+
+        return timed
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Under xdist, one worker measures at a time."""
+        if not self._is_worker or sys.platform == "win32":
+            yield
+            return
+        import fcntl
+
+        # Each worker's temporary folder lies inside that of the run.
+        with open(Path(self._config.option.basetemp).parent / "truelap.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        """Results travel on the report, which xdist sends on. A failed test's are dropped."""
+        report = (yield).get_result()
+        timings, self._unreported = self._unreported, []
+        if timings and report.passed:
+            report.truelap = to_json(timings)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if hasattr(report, "truelap"):
+            self.collect(report)
+
+    def collect(self, report: Any) -> None:
+        found = from_json(report.truelap.encode())
+        self._timings |= {each.name: each for each in found if isinstance(each, Timing)}
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._is_worker:
+            return
+        timings = list(self._timings.values())
+        if not timings:
+            if self._outputs or self._baseline:
+                self._lines.append("No benchmark ran, so nothing was saved or compared.")
+            return
+        distributed = self._config.pluginmanager.has_plugin("dsession")
+        if distributed:
+            timings.sort(key=lambda timing: timing.name)
+        self._lines += [*text.table(summary.of_timings(timings)), *[_UNDER_XDIST] * distributed]
+        status = pytest.ExitCode.OK
+        try:
+            for path in self._outputs:
+                save(timings, path)
+            if self._baseline:
+                changes = diff(self._baseline, {"this run": timings}, self._fail_above)
+                self._lines += ["", str(changes)]
+                status = status if changes.ok else pytest.ExitCode.TESTS_FAILED
+        except (OSError, ValueError) as error:
+            self._lines.append(f"truelap: {error}")
+            status = pytest.ExitCode.USAGE_ERROR
+        session.exitstatus = session.exitstatus or status
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._lines:
+            terminalreporter.section("truelap")
+            terminalreporter.write_line(encodable("\n".join(self._lines), sys.stdout))

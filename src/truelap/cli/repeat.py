@@ -1,0 +1,47 @@
+"""`truelap time --processes N`: the same command in new processes, one after another."""
+
+import signal
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from truelap.cli import terminal
+from truelap.cli.failures import FAILED, Failure, blaming_code
+from truelap.cli.parser import build_parser
+from truelap.cli.timing import prepare
+from truelap.measure.passes import Progress, silent
+from truelap.report.export import save
+from truelap.results.base import Result
+from truelap.results.store import load
+from truelap.results.units import duration
+from truelap.system.processes import run_main
+
+
+def in_processes(arguments: Namespace, progress: Progress) -> Iterator[Result]:
+    for number in range(1, arguments.processes + 1):
+        which = f"process {number} of {arguments.processes}"
+        progress(which)
+        with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
+            file = Path(folder, "result.json")
+            status = run_main(__name__, [str(file), *arguments.words], arguments.timeout)
+            if status is None:
+                raise Failure(
+                    f"{which} had not finished after {duration(arguments.timeout)}", FAILED
+                )
+            if status < 0:
+                raise Failure(f"{which} crashed ({signal.strsignal(-status)})", FAILED)
+            if status or not file.exists():
+                raise Failure(f"{which} failed", 2 if status == 2 else FAILED)
+            yield from load(file)
+
+
+def main(started: float, file: str, *words: str) -> None:
+    """The child's side."""
+    try:
+        with blaming_code():
+            save(prepare(build_parser().parse_args(words))(silent), file)
+    except Failure as failure:
+        terminal.complain(str(failure), failure.traceback)
+        sys.exit(failure.exit_code)

@@ -1,0 +1,130 @@
+"""`truelap time`: one statement, several, or a sweep. The magics share it."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from truelap.cli import values
+from truelap.experiments import bench, compare, methods, sweep
+from truelap.experiments.compare import Callables, Rules
+from truelap.experiments.options import Options
+from truelap.measure.passes import Progress
+from truelap.measure.statement import Program, one_line
+from truelap.results.base import Result
+
+Run = Callable[[Progress], Result]
+
+
+def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Run:
+    """Check all that can be checked without running the user's code."""
+    several, names = len(arguments.statements) > 1, _names(arguments)
+    _require_fitting(arguments, several)
+    check = arguments.check is not False
+    band = Rules.band if arguments.band is None else arguments.band
+    rules = Rules(band, check, arguments.clock, arguments.tolerance)
+    budget = compare.DEFAULT_BUDGET if several and not arguments.axes else Options.budget
+    options = Options(
+        " vs ".join(names),
+        arguments.device,
+        arguments.cache,
+        arguments.warmup,
+        budget if arguments.budget is None else arguments.budget,
+    )
+
+    def load() -> tuple[Program, Callables]:
+        given = None if namespace is None else dict(namespace)
+        program = Program("\n".join(arguments.setup), arguments.before_each, given)
+        statements = [program.add(statement) for statement in arguments.statements]
+        return program, compare.named(names, statements, "--name, once for each")
+
+    program, candidates = load()
+    if arguments.axes:
+        return _sweep(arguments, load, options, rules)
+    options = replace(
+        options,
+        sustain=arguments.sustain,
+        threads=arguments.threads,
+        explain=not (several or arguments.methods)
+        if arguments.explain is None
+        else arguments.explain,
+        flops=arguments.flops and values.amount_at(arguments.flops, {}),
+        nbytes=arguments.nbytes and values.amount_at(arguments.nbytes, {}),
+    )
+
+    def run(progress: Progress) -> Result:
+        progress("setup")
+        program.run_setup()
+        fn, setup, inputs = candidates[names[0]], program.before_each, program.inputs
+        if several:
+            return compare.run(candidates, (), setup, options, rules, progress, inputs)
+        if arguments.methods:
+            return methods.run(fn, (), options, progress, inputs)
+        return bench.run(fn, (), setup, options, progress, inputs)
+
+    return run
+
+
+def _sweep(
+    arguments: Namespace,
+    load: Callable[[], tuple[Program, Callables]],
+    options: Options,
+    rules: Rules,
+) -> Run:
+    axes = dict(arguments.axes)
+    if len(axes) < len(arguments.axes):
+        raise ValueError("an axis is given twice; list all its values in one -P")
+    sweep.require_axes(axes)
+
+    def make(point: dict[str, Any]) -> sweep.Made:
+        program, candidates = load()
+        program.run_setup(**point)
+        code = candidates if len(candidates) > 1 else next(iter(candidates.values()))
+        return sweep.Made(code, program.before_each, program.inputs)
+
+    given = {key: text for key in sweep.UNITS if (text := getattr(arguments, key))}
+    amounts = {key: partial(values.amount_at, text) for key, text in given.items()}
+    return partial(sweep.run, sweep.Design(make, axes, options, rules, amounts))
+
+
+def _names(arguments: Namespace) -> list[str]:
+    statements, given = arguments.statements, arguments.name
+    if given and len(statements) == 1:
+        return [given[-1]]
+    if given and len(given) != len(statements):
+        raise ValueError(f"give --name once for each of the {len(statements)} statements")
+    return list(given or map(one_line, statements))
+
+
+def _require_fitting(arguments: Namespace, several: bool) -> None:
+    """An option that would have no effect is refused, since its user expects one."""
+    given = {
+        "several statements": several,
+        "-P": bool(arguments.axes),
+        "--cache cold": arguments.cache == "cold",
+        "--threads": arguments.threads != 1,
+        "--explain": arguments.explain is True,
+        "--no-check": arguments.check is False,
+    }
+    for option in (
+        "before_each",
+        "sustain",
+        "flops",
+        "nbytes",
+        "items",
+        "band",
+        "tolerance",
+        "clock",
+    ):
+        given[f"--{option.replace('_', '-')}"] = getattr(arguments, option) is not None
+    if arguments.methods and (clash := next(filter(given.get, given), None)):
+        raise ValueError(f"--methods times plain loops, so it cannot be combined with {clash}")
+    for option in ("--sustain", "--threads", "--explain"):
+        if given[option] and given["-P"]:
+            raise ValueError(f"{option} cannot be combined with -P")
+    for option in ("--band", "--tolerance", "--no-check", *["--clock"] * (not given["-P"])):
+        if given[option] and not several:
+            raise ValueError(f"{option} needs several statements to compare")
+    if given["--items"] and not given["-P"]:
+        raise ValueError("--items needs -P")

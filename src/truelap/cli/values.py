@@ -1,0 +1,84 @@
+"""Options' values, as people type them."""
+
+import ast
+import keyword
+import re
+from argparse import ArgumentTypeError
+from typing import Any
+
+_QUANTITY = re.compile(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*|%)\s*", re.IGNORECASE)
+_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "min": 60}
+_SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)
+_NOT_PYTHON = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+
+
+def seconds(text: str) -> float:
+    found = _QUANTITY.fullmatch(text)
+    if not found or found[2].lower() not in _SECONDS_IN:
+        raise ArgumentTypeError(f"{text!r} is not a duration such as 0.5, 2s or 200ms")
+    return float(found[1]) * _SECONDS_IN[found[2].lower()]
+
+
+def quantity(text: str) -> float:
+    found = _QUANTITY.fullmatch(text)
+    suffix = _SUFFIX.fullmatch(found[2]) if found else None
+    if not found or not suffix:
+        raise ArgumentTypeError(f"{text!r} is not an amount such as 2e9, 2G or 64MiB")
+    power = " kmgtp".index((suffix[1] or " ").lower())
+    return float(found[1]) * float(1024 if suffix[2] else 1000) ** power
+
+
+def amount_at(text: str, point: dict[str, Any]) -> Any:
+    """A quantity or, in a sweep, an expression of its axes."""
+    try:
+        return quantity(text)
+    except ArgumentTypeError as error:
+        if not point:
+            raise ValueError(str(error)) from None
+    try:
+        return eval(text, dict(point))
+    except Exception as error:
+        raise ValueError(
+            f"{text!r} is no amount, nor an expression of the axes ({error})"
+        ) from None
+
+
+def share(text: str) -> float:
+    found = _QUANTITY.fullmatch(text)
+    if found and found[2] == "%" and 0 <= float(found[1]) < 1e6:
+        return float(found[1]) / 100
+    # A bare 5 could be 5% or 500%.
+    if found and not found[2] and 0 <= float(found[1]) < 1:
+        return float(found[1])
+    raise ArgumentTypeError(f"{text!r} is not a share such as 5% or 0.05")
+
+
+def axis(text: str) -> tuple[str, list[Any]]:
+    """`n=1,2,4`. Values are Python's literals where they can be, and else text."""
+    name, equals, listed = (part.strip() for part in text.partition("="))
+    if not equals or not name.isidentifier() or keyword.iskeyword(name):
+        raise ArgumentTypeError(f"{text!r} is not an axis such as n=1,2,4")
+    values, pending = [], ""
+    for piece in listed.split(","):
+        pending += piece
+        if _is_open(pending):
+            pending += ","
+        elif pending.strip():
+            values.append(_literal(pending.strip()))
+            pending = ""
+    if pending.strip():
+        raise ArgumentTypeError(f"{text!r} has a bracket or a quote that is not closed")
+    return name, values
+
+
+def _is_open(text: str) -> bool:
+    outside = re.sub(r"""("[^"]*"|'[^']*')""", "", text)
+    depth = sum(map(outside.count, "([{")) - sum(map(outside.count, ")]}"))
+    return depth > 0 or outside.lstrip().startswith(("'", '"'))
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except _NOT_PYTHON:
+        return text

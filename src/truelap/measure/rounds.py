@@ -1,0 +1,137 @@
+"""Candidates in paired rounds: each takes a short turn, in an order drawn afresh for each round."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean, median
+
+from truelap.backends.base import TracedCall, Tracer
+from truelap.measure.device import trace_call
+from truelap.measure.job import Job, time_calls
+from truelap.measure.untraced import sample_pipelined
+from truelap.stats.spans import union_length
+
+_TURN, _MOST_TIMED = 1e-3, 5
+_LEAD_IN_ON_GPU, _MOST_LEAD_IN, _TOO_SLOW_TO_NEED_ONE = 2, 8, 20e-3
+_BATCH_LENGTH = 50e-6
+_FEWEST_IN_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    job: Job
+    wall: float
+    """About how long a call takes."""
+
+    @property
+    def lead_in(self) -> int:
+        """Untimed calls, in which caches forget the last candidate. A CPU's take several."""
+        if self.job.cold or self.wall > _TOO_SLOW_TO_NEED_ONE:
+            return 0
+        most = _LEAD_IN_ON_GPU if self.job.backend.asynchronous else _MOST_LEAD_IN
+        return min(most, math.ceil(_TURN / self.wall))
+
+    @property
+    def timed(self) -> int:
+        return min(_MOST_TIMED, math.ceil(_TURN / self.wall))
+
+    @property
+    def batch(self) -> int:
+        """Calls in one reading, for those too short for the clock."""
+        can_batch = self.job.back_to_back and not self.job.asynchronous
+        return math.ceil(_BATCH_LENGTH / self.wall) if can_batch else 1
+
+
+@dataclass(frozen=True)
+class Turn:
+    median: float
+    mean: float
+
+
+Round = Mapping[str, Turn]
+"""By candidate, in the order in which they ran."""
+Rounds = Callable[[list[Entrant], Iterator[object]], list[Round]]
+"""Runs a round for each item of the iterator."""
+
+# Its own, since the program's generator is put back afterwards and would repeat its orders.
+_shuffler = random.SystemRandom()
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put a candidate's name into its exception, which keeps its type wherever that can be done."""
+    try:
+        yield
+    except Exception as error:
+        original, lead = error.args, f"candidate {name!r}"
+        if len(original) <= 1 and all(isinstance(argument, str) for argument in original):
+            error.args = (": ".join([lead, *original]),)
+            if repr(name) in str(error):
+                raise
+            error.args = original
+        raise RuntimeError(f"{lead}: {type(error).__name__}: {error}") from error
+
+
+def rounds_of(
+    take_turn: Callable[[Entrant], list[float]], entrants: list[Entrant], each: Iterator[object]
+) -> list[Round]:
+    rounds: list[Round] = []
+    for _ in each:
+        turns = {}
+        for entrant in _shuffler.sample(entrants, len(entrants)):
+            with naming(entrant.name):
+                _lead_in(entrant)
+                turns[entrant.name] = _turn(take_turn(entrant))
+        rounds.append(turns)
+    return rounds
+
+
+def on_host_clock(clock: str) -> Rounds:
+    return partial(rounds_of, partial(_host_turn, clock))
+
+
+def traced_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
+    """All in one trace, whose records can be read only when it has ended."""
+
+    def take_turn(tracer: Tracer, entrant: Entrant) -> list[float]:
+        for _ in range(entrant.timed):
+            trace_call(entrant.job, tracer)
+        return [0.0]
+
+    with entrants[0].job.backend.trace("work") as tracer:
+        orders = rounds_of(partial(take_turn, tracer), entrants, each)
+    calls, by_name = iter(tracer.calls), {entrant.name: entrant for entrant in entrants}
+
+    def read(entrant: Entrant) -> Turn:
+        return _turn([_busy(next(calls), entrant.job.device) for _ in range(entrant.timed)])
+
+    return [{name: read(by_name[name]) for name in order} for order in orders]
+
+
+def _lead_in(entrant: Entrant) -> None:
+    for _ in range(entrant.lead_in):
+        time_calls(entrant.job, entrant.batch)
+
+
+def _host_turn(clock: str, entrant: Entrant) -> list[float]:
+    job, batch = entrant.job, entrant.batch
+    if clock == "pipelined" and job.asynchronous and job.back_to_back:
+        calls = max(_FEWEST_IN_BLOCK, math.ceil(_TURN / entrant.wall))
+        return sample_pipelined(job, [entrant.wall], calls, 0.0)
+    readings = [time_calls(job, batch)[clock != "host"] / batch for _ in range(entrant.timed)]
+    return [fmean(readings)] if clock == "pipelined" else readings
+
+
+def _turn(readings: list[float]) -> Turn:
+    return Turn(median(readings), fmean(readings))
+
+
+def _busy(call: TracedCall, named: str | None) -> float:
+    """On the GPU named, or else on the busiest."""
+    devices = [named] if named and ":" in named else {a.device for a in call.activities}
+    spans = (((a.start, a.end) for a in call.activities if a.device == d) for d in devices)
+    return max(map(union_length, spans), default=0.0)

@@ -1,0 +1,34 @@
+"""Many results in one short table."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+
+from truelap.analysis.benchmarks import Benchmark, benchmarks_in
+from truelap.report.grid import Grid, Row
+from truelap.results.base import Result
+from truelap.results.timing import Timing
+from truelap.results.units import duration, plural
+
+
+def of_timings(timings: Sequence[Timing]) -> Grid:
+    rows = []
+    for timing in timings:
+        device = duration(timing.device.median) if timing.device else "-"
+        cells = [timing.name, duration(timing.wall.median), device, timing.verdict]
+        rows.append(Row(cells, ", ".join(f"! {finding.code}" for finding in timing.findings)))
+    hardware = ", ".join(dict.fromkeys(timing.hardware for timing in timings))
+    return Grid("medians", hardware, ["", "wall", "device", "verdict"], rows)
+
+
+def across_processes(results: Sequence[Result], processes: int) -> Grid:
+    named: defaultdict[str, list[Benchmark]] = defaultdict(list)
+    for benchmark in (each for result in results for each in benchmarks_in(result)):
+        named[benchmark.name].append(benchmark)
+    rows = []
+    for name, runs in named.items():
+        clock = runs[0].usual_clock
+        if times := [run.clocks[clock].median for run in runs if clock in run.clocks]:
+            rows.append(Row([name, clock, *(duration(pick(times)) for pick in (median, min, max))]))
+    header = ["", "clock", "median", "fastest", "slowest"]
+    return Grid(f"Across {plural(processes, 'process')}", "the first is shown above", header, rows)

@@ -1,0 +1,50 @@
+"""Results for services that track benchmarks over time.
+
+Each clock is a series of its own with a fixed unit, so no series changes its meaning between runs.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from truelap.analysis.gate import by_name
+from truelap.results.base import Result
+
+
+def to_github(results: Sequence[Result]) -> str:
+    """For github-action-benchmark's customSmallerIsBetter."""
+    entries = [
+        {
+            "name": name if clock == "wall" else f"{name} ({clock} time)",
+            "unit": "ns",
+            "value": value,
+            "range": f"± {(high - low) / 2:.6g}",
+            "extra": f"{clock} time on {hardware}",
+        }
+        for name, clock, hardware, (value, low, high) in _series(results)
+    ]
+    return json.dumps(entries, indent=2) + "\n"
+
+
+def to_bencher(results: Sequence[Result]) -> str:
+    """In Bencher Metric Format, whose built-in latency is nanoseconds."""
+    document: defaultdict[str, dict[str, object]] = defaultdict(dict)
+    for name, clock, _, figures in _series(results):
+        measure = "latency" if clock == "wall" else f"{clock}-time"
+        keys = "value", "lower_value", "upper_value"
+        document[name][measure] = dict(zip(keys, figures, strict=True))
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
+    """Nanoseconds: the median over processes, and the ends of all their intervals."""
+    if not (named := by_name({"the export": results})):
+        raise ValueError("these results hold no times to export")
+    for name, processes in named.items():
+        runs = [run for same_process in processes.values() for run in same_process]
+        for clock in ("wall", "device"):
+            if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
+                centre = median(time.median for time in times)
+                ends = min(time.low for time in times), max(time.high for time in times)
+                yield name, clock, runs[0].hardware, [1e9 * t for t in (centre, *ends)]

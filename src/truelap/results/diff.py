@@ -1,0 +1,36 @@
+"""The result of `truelap diff`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from truelap.results.base import Result
+
+STATUSES = ("regressed", "improved", "inconclusive", "unchanged", "missing", "other-hardware")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One benchmark, before and after. Times are medians over processes."""
+
+    name: str
+    status: str
+    note: str
+    clock: str | None = None
+    old: float | None = None
+    new: float | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    old_processes: int = 0
+    new_processes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Diff(Result):
+    kind: ClassVar[str] = "diff"
+    rows: tuple[Change, ...]
+    fail_above: float
+
+    @property
+    def ok(self) -> bool:
+        return not any(row.status == "regressed" for row in self.rows)
