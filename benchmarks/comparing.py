@@ -1,6 +1,6 @@
 """`compare` on identical code and on a planted 2%, beside timing one and then the other.
 
-With "cpu" as its argument it uses the CPU and torch's Timer, and else the GPU and Triton's do_bench.
+With "cpu" as its argument it uses the CPU and torch's Timer, else the GPU and do_bench.
 """
 
 import subprocess

@@ -1,10 +1,9 @@
 """`truelap diff` on identical pairs and on a planted 10%, beside a 5% limit on a peer's medians.
 
-Every result comes from a new process of its own. With "cpu" as its argument it uses the CPU and
-torch's Timer, and else the GPU and Triton's do_bench.
+Each of truelap's results comes from a process of its own. With "cpu" as its argument it uses the
+CPU and torch's Timer, else the GPU and do_bench.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import truelap
 from benchmarks.common import print_table, print_target
+from benchmarks.comparing import peer_on_cpu, peer_on_gpu
 from truelap.analysis.gate import diff
 
 PAIRS = 20
@@ -33,17 +33,21 @@ with context:
 work = kernels.Launch(context, kernels.READ, data, blocks, blocks=blocks, threads=256)
 """,
 }
-PEERS = {
-    "cpu": "from torch.utils.benchmark import Timer; "
-    "print(Timer('work()', globals=globals()).blocked_autorange().median)",
-    "cuda": "from triton.testing import do_bench; print(do_bench(work, return_mode='median'))",
-}
-OURS = "import truelap; truelap.bench(work, name='work').save({path!r})"
+PROCESSES = {"cpu": (10, 5), "cuda": (2,)}
+"""For a side. The first count is judged; smaller ones use the first of the same processes."""
+FACTORS = (1, 1, 1.1)
 
 
-def in_new_process(device: str, factor: float, action: str) -> str:
+def in_new_process(device: str, factor: float, path: str) -> None:
+    action = f"import truelap; truelap.bench(work, name='work').save({path!r})"
     code = CODE[device].format(factor=factor) + action
-    return subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120)
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+def peer_time(device: str, factor: float) -> float:
+    made: dict = {}
+    exec(CODE[device].format(factor=factor), made)
+    return (peer_on_cpu if device == "cpu" else peer_on_gpu)(made["work"])
 
 
 def sides(device: str, processes: int, folder: Path) -> Iterator[list[dict[str, list]]]:
@@ -51,27 +55,28 @@ def sides(device: str, processes: int, folder: Path) -> Iterator[list[dict[str, 
     for pair in range(PAIRS):
         made = [{}, {}, {}]
         for process in range(processes):
-            for number, factor in enumerate((1, 1, 1.1)):
+            for number, factor in enumerate(FACTORS):
                 path = str(folder / f"{pair}-{number}-{process}.json")
-                in_new_process(device, factor, OURS.format(path=path))
+                in_new_process(device, factor, path)
                 made[number][path] = truelap.load(path)
         yield made
 
 
-def main(device: str = "cuda", processes: str = "5", peer_pairs: str = "20") -> None:
+def regressions(triples: list[list[dict[str, list]]], processes: int) -> list[int]:
+    """How many of the identical sides, and of the slower ones, the gate fails."""
+    cut = [[dict(list(side.items())[:processes]) for side in triple] for triple in triples]
+    return [sum(not diff(triple[0], triple[i], 0.05).ok for triple in cut) for i in (1, 2)]
+
+
+def main(device: str = "cuda") -> None:
+    counts = PROCESSES[device]
     with tempfile.TemporaryDirectory() as folder:
-        statuses = [
-            [diff(old, new, 0.05).rows[0].status for new in news]
-            for old, *news in sides(device, int(processes), Path(folder))
-        ]
-    alarms, caught = (column.count("regressed") for column in zip(*statuses, strict=True))
-    rows = [(f"truelap diff, {processes} processes a side", PAIRS, alarms, caught)]
-    times = [
-        [json.loads(in_new_process(device, factor, PEERS[device])) for factor in (1, 1, 1.1)]
-        for _ in range(int(peer_pairs))
-    ]
+        triples = list(sides(device, counts[0], Path(folder)))
+    rows = [(f"diff, {n} processes a side", PAIRS, *regressions(triples, n)) for n in counts]
+    alarms, caught = rows[0][2:]
+    times = [[peer_time(device, factor) for factor in FACTORS] for _ in range(PAIRS)]
     flagged = [sum(row[i] > 1.05 * row[0] for row in times) for i in (1, 2)]
-    rows.append(("peer, one process a side", len(times), *flagged))
+    rows.append(("peer, back to back in one process", PAIRS, *flagged))
     print_table(("Gate", "Pairs", "False alarms", "10% caught"), rows)
     print_target("no false alarm", str(alarms), alarms == 0)
     print_target("19 of 20 caught", str(caught), caught >= PAIRS - 1)

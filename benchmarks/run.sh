@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 [ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead \
-    verdicts graphs first_calls
+    verdicts graphs first_calls comparing gate
 
 status=0
 for part in "$@"; do
@@ -14,7 +14,7 @@ for part in "$@"; do
     if [ "$part" = tests ]; then
         timeout 400 "$python" -m pytest -q --tb=short tests/gpu || status=1
     else
-        timeout 150 "$python" -m "benchmarks.$part" || status=1
+        timeout 300 "$python" -m "benchmarks.$part" || status=1
     fi
 done
 exit $status

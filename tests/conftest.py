@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def gpu(monkeypatch):
     virtual = VirtualGpu()
-    monkeypatch.setattr(devices, "in_use", lambda d: virtual.host() if d == "cpu" else virtual)
+    monkeypatch.setattr(devices, "in_use", lambda d=None: virtual.host() if d == "cpu" else virtual)
     monkeypatch.setattr(driver, "start", lambda: 2)
     monkeypatch.setattr(devices, "made_current", nullcontext)  # a real PyTorch has no such GPUs
     return virtual

@@ -25,7 +25,7 @@ def test_imports_point_down():
                 if LAYERS.index(other) > LAYERS.index(own):
                     upward.add((file.relative_to(SOURCE).as_posix(), other))
     # A result's own save() and str() reach for the report when they are called.
-    assert upward == {("results/base.py", "report")}
+    assert upward == {("results/base.py", "report"), ("results/sweep.py", "report")}
 
 
 def test_nothing_heavy_is_imported_even_by_measuring():
@@ -42,16 +42,23 @@ def test_public_names():
 
 
 def test_every_finding_is_documented():
-    raised = re.findall(r'Finding\(\s*"([\w-]+)"', (SOURCE / "analysis/findings.py").read_text())
+    source = "".join(file.read_text() for file in SOURCE.glob("analysis/*.py"))
+    raised = re.findall(r'Finding\(\s*"([\w-]+)"', source)
     documented = re.findall(r"^## `([\w-]+)`", (ROOT / "docs/findings.md").read_text(), re.M)
     assert sorted(raised) == sorted(documented)
 
 
-@pytest.mark.parametrize("page", ["README", "docs/bench", "docs/explain", "docs/cold"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README",
+        *(f"docs/{name}" for name in ["bench", "explain", "cold", "compare", "verify", "sweep"]),
+    ],
+)
 def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.S)
-    assert "first call" in run_python("\n".join(blocks))
+    assert run_python("\n".join(blocks)).strip().endswith((".", ")"))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +72,17 @@ def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
 def test_examples_run(example, shows, monkeypatch):
     monkeypatch.chdir(ROOT / "examples")
     assert shows in run_python(f"import {example}")
+
+
+def test_the_reduction_example_is_as_exact_as_float32(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = run_python("""
+        import runpy
+        runpy.run_module("examples.verify_reduction", run_name="__main__")
+    """)
+    errors = [float(error) for error in re.findall(r"^  cpu +(\S+)", printed, re.M)]
+    assert [1e-8 < error < 1e-6 for error in errors] == [True, True]
+    assert len(list(tmp_path.glob("*.png"))) == 2
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

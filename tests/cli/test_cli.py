@@ -11,19 +11,12 @@ from hypothesis import strategies as st
 import truelap
 from tests.helpers import DATA, codes
 from truelap.cli import main
-from truelap.cli.parser import quantity, seconds
+from truelap.cli.values import quantity, seconds
 from truelap.experiments import demo, doctor
 from truelap.measure import untraced
 from truelap.measure.statement import Program
 
 QUICK = ["time", "--budget", "20ms"]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 def test_time_shows_and_saves_every_format(capsys, tmp_path):
@@ -64,15 +57,16 @@ def test_changed_variables_are_reported(words, mutated):
     ],
 )
 def test_statements_run_as_at_top_level_and_return_what_they_made(statement, value):
-    program = Program("\ufefffrom os import *\nx = 2", statement, None)
+    program = Program("\ufefffrom os import *\nx = 2", None)
+    fn = program.add(statement)
     program.run_setup()
-    assert program.statement() == value
+    assert fn() == value
 
 
 @given(st.text("x=1 ()\n:;'#\\"))
 def test_any_statement_compiles_or_is_refused_clearly(text):
     try:
-        assert callable(Program("", text, None).statement)
+        assert callable(Program("", None).add(text))
     except ValueError as error:
         assert str(error).startswith("the statement is")  # noqa: PT017
 

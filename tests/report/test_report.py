@@ -1,15 +1,20 @@
 import csv
+import html
 import io
+import re
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 import truelap
 from tests.helpers import DATA
+from truelap.report.layout import printable
 from truelap.report.pages import to_html, to_markdown
 from truelap.report.table import to_csv
+from truelap.results.diff import Change, Diff
 from truelap.results.units import duration
 
 MATMUL, _, SMALL_LAYERS = truelap.load(DATA / "v1-bench.json")
@@ -69,3 +74,21 @@ def test_a_checkup_fails_on_a_wrong_reading_and_admits_a_missing_one():
     endings = [str(c).splitlines()[-1].partition(":")[0] for c in (CHECKUP, wrong, missing)]
     assert endings == ["Healthy", "Failed", "Incomplete"]
     assert (CHECKUP.ok, wrong.ok) == (True, False)
+
+
+@given(st.text("ab |*_`[]()<>&\\!#@~$\n", min_size=1).filter(str.strip))
+def test_any_name_stays_text_in_a_markdown_table(name):
+    result = Diff(name="diff", rows=(Change(name, "missing", name),), fail_above=0.05)
+    page = MarkdownIt().enable(["table", "strikethrough"]).render(to_markdown([result]))
+    cells = re.findall(r"<td[^>]*>(.*?)</td>", page)
+    assert not any("<" in cell for cell in cells)
+    assert (len(cells), html.unescape(cells[0]).replace("\u200b", "")) == (
+        6,
+        printable(name).strip(),
+    )
+
+
+@given(st.text(max_size=200))
+def test_any_name_fits_a_table_of_80_columns(name):
+    result = Diff(name=name, rows=(Change(name, "other-hardware", name),), fail_above=0.05)
+    assert max(map(len, str(result).split("\n"))) <= 80

@@ -1,7 +1,7 @@
 """Results of any kind as plain named times, for the gate and for other tools."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from truelap.analysis.verdict import GPU_SETS_THE_PACE
 from truelap.results.base import Estimate, Result, estimate
@@ -21,6 +21,7 @@ class Benchmark:
     hardware: str
     cpu: str
     process: str | None
+    host_pace: float | None = None
 
 
 def benchmarks_in(result: Result) -> Iterator[Benchmark]:
@@ -39,7 +40,7 @@ def benchmarks_in(result: Result) -> Iterator[Benchmark]:
         return named(name, timing.cache, timing.hardware, usual, **clocks)
 
     if isinstance(result, Timing):
-        yield of_timing(result.name, result)
+        yield replace(of_timing(result.name, result), host_pace=result.host_pace)
     elif isinstance(result, Methods):
         yield of_timing(result.name, result.timing)
     elif isinstance(result, Comparison):

@@ -13,17 +13,22 @@ from statistics import median
 from truelap.analysis.benchmarks import Benchmark, benchmarks_in
 from truelap.results.base import Result
 from truelap.results.diff import STATUSES, Change, Diff
-from truelap.stats.groups import difference, holm
+from truelap.results.units import ratio_text
+from truelap.stats.groups import Difference, adjusted_difference, difference, holm
 
 _FALSE_ALARMS = 0.01
 # Two processes of the same code seldom differ by this much.
 _CLEAR = 1.25
+_FEWEST_FOR_A_TEST = 4
 _LARGEST_LOG = 50
+_MORE_PROCESSES = "more processes would tell"
 
 Files = Mapping[str, Sequence[Result]]
 """The results in each file, by its name."""
 _Runs = dict[str, list[Benchmark]]
 """One benchmark's results, by process."""
+_Side = list[list[Benchmark]]
+"""The same without names, on one kind of hardware."""
 
 
 def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) -> Diff:
@@ -44,7 +49,8 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
     ):
         ratio = rows[i].ratio or 1
         if stands and max(ratio, 1 / ratio) > 1 + fail_above:
-            rows[i] = replace(rows[i], status="regressed" if ratio > 1 else "improved", note="")
+            note = rows[i].note.removesuffix(_MORE_PROCESSES).removesuffix("; ")
+            rows[i] = replace(rows[i], status="regressed" if ratio > 1 else "improved", note=note)
     rows.sort(key=lambda row: STATUSES.index(row.status))
     return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
 
@@ -87,34 +93,71 @@ def _change(
     if any(clock not in each.clocks for side in sides for runs in side for each in runs):
         return Change(name, "inconclusive", f"{clock} time was not measured in every run"), None
 
+    return _judge(name, clock, sides[0], sides[1], limit)
+
+
+def _judge(
+    name: str, clock: str, old: _Side, new: _Side, limit: float
+) -> tuple[Change, float | None]:
     before, after = (
-        [median(each.clocks[clock].median for each in runs) for runs in side] for side in sides
+        [median(each.clocks[clock].median for each in runs) for runs in side] for side in (old, new)
     )
     row = Change(name, "inconclusive", "", clock, median(before), median(after))
     row = replace(row, old_processes=len(before), new_processes=len(after))
+    paces = None if clock == "device" else _host_paces(old, new)
+    host = median(paces[1]) / median(paces[0]) if paces else 1.0
+    notes = [f"the host itself took {ratio_text(host)} as long"] * (max(host, 1 / host) > limit)
+
     # The most and the least that the intervals within the runs allow.
-    olds, news = ([each.clocks[clock] for runs in side for each in runs] for side in sides)
+    olds, news = ([each.clocks[clock] for runs in side for each in runs] for side in (old, new))
     low = min(time.low for time in news) / max(max(time.high, time.median) for time in olds)
     high = max(time.high for time in news) / min(time.low or time.median for time in olds)
-    clear = "regressed" if low > max(_CLEAR, limit) else None
-    clear = "improved" if high < 1 / max(_CLEAR, limit) else clear
+    status = "inconclusive"
+    if low / max(1, host) > max(_CLEAR, limit):
+        status = "regressed"
+    elif high / min(1, host) < 1 / max(_CLEAR, limit):
+        status = "improved"
 
-    if len(before) + len(after) < 4:
-        row = replace(row, ratio=median(after) / median(before), low=low, high=high)
-        return _from_few_processes(row, clear, limit), None
-    change = difference([math.log(time) for time in before], [math.log(time) for time in after])
-    margin = change.margin(0.05)
-    ratio, low, high = (
-        math.exp(min(max(change.value + offset, -_LARGEST_LOG), _LARGEST_LOG))
-        for offset in (0, -margin, margin)
+    chance = None
+    if len(before) + len(after) < _FEWEST_FOR_A_TEST:
+        ratio = median(after) / median(before)
+        within = max(ratio, 1 / ratio) <= limit
+        advice = (
+            f"advisory: {'slower' if ratio > 1 else 'faster'}, but one process can be by chance"
+        )
+    else:
+        change = _difference(before, after, paces)
+        chance, margin = change.chance_of(abs(change.value)), change.margin(0.05)
+        ratio, low, high = (
+            math.exp(min(max(change.value + offset, -_LARGEST_LOG), _LARGEST_LOG))
+            for offset in (0, -margin, margin)
+        )
+        within, advice = 1 / limit < low and high < limit, _MORE_PROCESSES
+        notes = [f"{note}, which is allowed for" for note in notes]
+    if status == "inconclusive" and within:
+        status = "unchanged"
+    note = "; ".join([*notes, *[advice] * (status == "inconclusive")])
+    return replace(row, status=status, note=note, ratio=ratio, low=low, high=high), chance
+
+
+def _host_paces(old: _Side, new: _Side) -> list[list[float]] | None:
+    """For each process of each side. A shared or virtual core can halve its speed for seconds."""
+    if not all(each.host_pace for side in (old, new) for runs in side for each in runs):
+        return None
+    return [[median(each.host_pace or 0 for each in runs) for runs in side] for side in (old, new)]
+
+
+def _difference(old: list[float], new: list[float], paces: list[list[float]] | None) -> Difference:
+    if paces is None:
+        return difference([math.log(time) for time in old], [math.log(time) for time in new])
+    before, after = (
+        [(math.log(pace), math.log(time)) for pace, time in zip(*side, strict=True)]
+        for side in zip(paces, (old, new), strict=True)
     )
-    status = clear or ("unchanged" if 1 / limit < low and high < limit else "inconclusive")
-    note = "more processes would tell" if status == "inconclusive" else ""
-    row = replace(row, status=status, note=note, ratio=ratio, low=low, high=high)
-    return row, change.chance_of(abs(change.value))
+    return adjusted_difference(before, after)
 
 
-def _machines(runs: _Runs, clock: str) -> dict[str, list[list[Benchmark]]]:
+def _machines(runs: _Runs, clock: str) -> dict[str, _Side]:
     """Processes by their hardware. The host's clocks depend on the CPU as well as the GPU."""
     machines = defaultdict(list)
     for results in runs.values():
@@ -122,13 +165,3 @@ def _machines(runs: _Runs, clock: str) -> dict[str, list[list[Benchmark]]]:
         parts = [first.hardware] if clock == "device" else [first.hardware, first.cpu]
         machines[" with ".join(dict.fromkeys(parts))].append(results)
     return machines
-
-
-def _from_few_processes(row: Change, clear: str | None, limit: float) -> Change:
-    ratio = row.ratio or 1
-    if clear:
-        return replace(row, status=clear)
-    if max(ratio, 1 / ratio) <= limit:
-        return replace(row, status="unchanged")
-    way = "slower" if ratio > 1 else "faster"
-    return replace(row, note=f"advisory: {way}, but processes can differ this much by chance")

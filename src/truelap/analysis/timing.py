@@ -39,6 +39,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         kernels=work.kernels,
         methods=_host_methods(measured) | {"device": device_method},
         warmup=tuple(measured.warmup.times),
+        host_pace=samples.host_pace,
         findings=(
             *findings.about_inputs(measured.changed_inputs),
             *findings.about_samples(samples, busy, measured.warmup),

@@ -36,7 +36,11 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Ru
     def load() -> tuple[Program, Callables]:
         given = None if namespace is None else dict(namespace)
         program = Program("\n".join(arguments.setup), arguments.before_each, given)
-        statements = [program.add(statement) for statement in arguments.statements]
+        try:
+            statements = [program.add(statement) for statement in arguments.statements]
+        except ValueError as error:  # most likely the shell has split one into words
+            hint = "; each argument is one statement, in quotes" * (several and namespace is None)
+            raise ValueError(f"{error}{hint}") from None
         return program, compare.named(names, statements, "--name, once for each")
 
     program, candidates = load()

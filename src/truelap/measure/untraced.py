@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
@@ -27,6 +28,16 @@ class Samples:
     """Whether most calls left a thread of their own running."""
     yardstick: list[float]
     """After each sample, the time of a fixed loop: how fast the host itself was then."""
+    computing: bool = False
+    """Whether the calling thread spent most of the time on the CPU."""
+
+    @property
+    def host_pace(self) -> float | None:
+        """The fixed loop's time that goes with the median call, if the host's speed can matter."""
+        pairs = [(w, y) for w, y in zip(self.wall, self.yardstick, strict=False) if w and y]
+        if not (pairs and self.computing):
+            return None
+        return median(self.wall) / median(wall / yardstick for wall, yardstick in pairs)
 
     @property
     def own_drift(self) -> float:
@@ -44,7 +55,7 @@ def sample(job: Job, count: int, limit: float) -> Samples:
     """Time `count` calls one by one, or as many as fit in `limit` seconds; always at least one."""
     now = job.backend.now
     began = now()
-    deadline = began + limit
+    deadline, cpu_began = began + limit, time.thread_time()
     can_batch = job.back_to_back and not job.asynchronous
     host: list[float] = []
     wall: list[float] = []
@@ -69,7 +80,9 @@ def sample(job: Job, count: int, limit: float) -> Samples:
         if len(wall) >= count or moment + cost > deadline:
             # If calls have slowed since the batch was chosen, the next one will be smaller.
             cost = min(cost, max(cost / batch, 2 * _BATCH_LENGTH))
-            return Samples(host, wall, batch, cost, left_threads > max(1, len(wall) / 2), yardstick)
+            leaves_threads = left_threads > max(1, len(wall) / 2)
+            computing = time.thread_time() - cpu_began > (moment - began) / 4
+            return Samples(host, wall, batch, cost, leaves_threads, yardstick, computing)
 
 
 def _time_fixed_loop(now: Callable[[], float]) -> float:

@@ -44,7 +44,7 @@ def _plain(text: object) -> str:
 
 
 def _sweep(sweep: Sweep, times: Any, rates: Any) -> None:
-    from matplotlib.ticker import EngFormatter, NullFormatter
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
     if not (rows := [row for row in sweep.rows if row.time]):
         raise ValueError("there is nothing to plot: no point was measured")
@@ -85,9 +85,12 @@ def _sweep(sweep: Sweep, times: Any, rates: Any) -> None:
         panel.set_ylabel(_plain(label))
         if _is_wide(figures):
             panel.set_yscale("log")
+            if max(figures) < _WIDE_RANGE**3 * min(figures):
+                panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         else:
             panel.set_ylim(bottom=0)
         panel.yaxis.set_major_formatter(EngFormatter(_plain(unit)))
+        panel.yaxis.set_minor_formatter(NullFormatter())
     if any(lines):
         times.legend()
 

@@ -46,6 +46,8 @@ class Timing(Result):
     """For each clock and each further part asked for, how it was measured or why it was not."""
     warmup: tuple[float, ...] = ()
     """Wall times of the warm-up, which no estimate includes."""
+    host_pace: float | None = None
+    """Seconds that a fixed Python loop took between the calls; None if they mostly slept."""
     roofline: Roofline | None = None
     graph: Replay | None = None
     memory: Memory | None = None

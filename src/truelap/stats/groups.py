@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, variance
 
-_TRIMMED = 0.2
+_STEEPEST = 1.25
+_Pair = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -31,28 +32,38 @@ class Difference:
 
 
 def difference(old: Sequence[float], new: Sequence[float]) -> Difference:
-    """Welch's, on trimmed means (Yuen's): from five values on, one slow process does not hide all.
+    """Welch's. A group of one is taken to vary as the other does, which must then have more."""
+    value = fmean(new) - fmean(old)
+    if min(len(old), len(new)) == 1:
+        many = max(old, new, key=len)
+        return Difference(value, math.sqrt(variance(many) * (1 + 1 / len(many))), len(many) - 1)
+    parts = [(variance(group) / len(group), len(group) - 1) for group in (old, new)]
+    total = sum(part for part, _ in parts)
+    freedom = 1 / sum((part / total) ** 2 / own for part, own in parts) if total else 1.0
+    return Difference(value, math.sqrt(total), freedom)
 
-    A group of one is taken to vary as the other does, which must then have more.
+
+def adjusted_difference(old: Sequence[_Pair], new: Sequence[_Pair]) -> Difference:
+    """The difference in y, less what a difference in x explains; each item is (x, y).
+
+    How far y follows x is fitted within the groups, and lies between not at all and a bit over
+    fully. What is not known of that slope widens the error.
     """
-    (old_mean, *old_spread), (new_mean, *new_spread) = _trimmed(old), _trimmed(new)
-    spreads = [(variance, kept) for variance, kept in (old_spread, new_spread) if kept > 1]
-    total = sum(variance for variance, _ in spreads)
-    if len(spreads) == 1:
-        ((variance, kept),) = spreads
-        return Difference(new_mean - old_mean, math.sqrt(variance * (kept + 1)), kept - 1)
-    freedom = 1 / sum((v / total) ** 2 / (kept - 1) for v, kept in spreads) if total else 1.0
-    return Difference(new_mean - old_mean, math.sqrt(total), freedom)
-
-
-def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:
-    """The trimmed mean, its variance, and how many values it keeps."""
-    cut = int(_TRIMMED * len(values))
-    kept = sorted(values)[cut : len(values) - cut]
-    clipped = [kept[0]] * cut + kept + [kept[-1]] * cut
-    centre, count = fmean(clipped), len(kept)
-    squares = sum((value - centre) ** 2 for value in clipped)
-    return fmean(kept), squares / max(1, count * (count - 1)), count
+    centred = [
+        (x - fmean(x for x, _ in group), y - fmean(y for _, y in group))
+        for group in (old, new)
+        for x, y in group
+    ]
+    spread, spare = sum(x * x for x, _ in centred), len(centred) - 3
+    slope, doubt = _STEEPEST / 2, _STEEPEST / 2
+    if spread and spare > 0:
+        slope = min(max(sum(x * y for x, y in centred) / spread, 0.0), _STEEPEST)
+        unexplained = sum((y - slope * x) ** 2 for x, y in centred)
+        doubt = min(doubt, math.sqrt(unexplained / spare / spread))
+    found = difference(*([y - slope * x for x, y in group] for group in (old, new)))
+    apart = fmean(x for x, _ in new) - fmean(x for x, _ in old)
+    error = math.hypot(found.error, doubt * apart)
+    return Difference(found.value, error, max(1.0, min(found.freedom, spare)))
 
 
 def upper_tail(t: float, freedom: float) -> float:

@@ -1,0 +1,145 @@
+import collections
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import truelap
+from tests.helpers import codes
+from truelap.analysis.agreement import agreement
+from truelap.measure.outputs import outputs_of
+
+verify = functools.partial(truelap.verify, devices="cpu", budget=0)
+X = np.random.default_rng(0).standard_normal((40, 40)).astype("f4")
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    parts: dict
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor, jax.numpy.array])
+def test_the_reference_is_really_float64(convert):
+    batch = Batch({"pair": Pair(convert(X), [convert(X)]), "scale": 2})
+    result = verify(lambda b: b.parts["pair"].left @ b.parts["pair"].right[0], batch)
+    (row,) = result.rows
+    assert (result.ok, result.reference) == (True, "float64 on the CPU")
+    assert 1e-9 < row.relative_error < row.largest_error < 1e-5
+    assert row.host_time.median > 0
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64, torch.complex64])
+def test_tolerances_follow_the_dtype(dtype):
+    x = torch.tensor(X).to(dtype)
+    (row,) = verify(lambda x: x @ x, x).rows
+    assert row.ok
+    assert not verify(lambda x: x @ x * (1 + 30 * row.tolerance), x, reference=lambda x: x @ x).ok
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.forward, lambda m: lambda x: m(x)])
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_modules_and_inputs_are_neither_moved_nor_changed(wrap, convert):
+    layers = torch.nn.ReLU(True), torch.nn.Linear(40, 8), torch.nn.BatchNorm1d(8)
+    model, x = torch.nn.Sequential(*layers), convert(X)
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    result = verify(wrap(model), x)
+    assert result.ok
+    assert result.rows[0].relative_error > 0
+    torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+    assert np.array_equal(x, X)
+
+
+def test_zeros_do_not_pass_for_tiny_values():
+    result = verify(np.zeros_like, X * 1e-20, reference=lambda x: x)
+    assert not result.ok
+    assert result.rows[0].relative_error > 0.5
+
+
+def test_one_bad_element_among_many_is_found_and_plotted(tmp_path):
+    expected = np.ones((3000, 1000), "f4")
+    actual = expected.copy()
+    actual[2999, 7] = -1
+    result = verify(lambda: {"y": actual}, reference={"y": expected}, name="$a_$")
+    assert result.rows[0].worst == "result['y'][2999, 7] is -1, not 1"
+    assert (result.ok, max(result.rows[0].trace.errors)) == (False, 2)
+    for name, start in (("p.png", b"\x89PNG"), ("p.svg", b"<?xml")):
+        result.plot(tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("fn", "shows"),
+    [
+        (lambda x: x.T[:5], "has shape (5, 40), not (40, 40)"),
+        (lambda x: (x, x), "returns 2 outputs"),
+        (lambda x: np.where(x == x[0, 1], np.nan, x), "one side only, in 1 element"),
+        (lambda x: x.nothing, "raises AttributeError"),
+    ],
+)
+def test_mismatches(fn, shows, tmp_path):
+    result = verify(fn, X, reference=X)
+    assert not result.ok
+    assert shows in " ".join(str(result).split())
+    result.save(tmp_path / "v.json")
+    assert truelap.load(tmp_path / "v.json") == [result]
+
+
+def test_live_dropout_is_random_and_the_state_is_kept():
+    state = torch.get_rng_state()
+    result = verify(torch.nn.Dropout(), torch.tensor(X))
+    assert (result.ok, codes(result)) == (False, {"random"})
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_function_that_picks_its_gpu_is_told_which(gpu):
+    def fn(x, device_id):
+        gpu.work(1e-4)
+        return np.asarray(x) + (device_id == 1)
+
+    result = truelap.verify(fn, 1.0, device_arg="device_id", budget=0)
+    verdicts = [(row.device, row.ok) for row in result.rows]
+    assert verdicts == [("cpu", True), ("cuda:0", True), ("cuda:1", False)]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch without a GPU")
+def test_a_gpu_that_cannot_be_tried_is_named(gpu):
+    result = truelap.verify(torch.neg, torch.ones(2), budget=0)
+    assert (len(result.rows), list(result.skipped)) == (1, ["cuda:0", "cuda:1"])
+    with pytest.raises(ValueError, match="cannot verify on cuda:1"):
+        truelap.verify(torch.neg, torch.ones(2), devices=[1])
+
+
+def test_a_reference_that_is_not_float64_says_so():
+    assert "is float32 even from float64" in verify(lambda x: x.astype("f4"), X).reference
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: verify(lambda: None), "nothing that can be compared"),
+        (lambda: verify(lambda: 1 / 0), "fails on the CPU in float64"),
+        (lambda: verify(int, devices=[]), "devices is empty"),
+        (lambda: verify(int, devices=["cuda:99"]), "no device 'cuda:99'"),
+    ],
+)
+def test_bad_input(call, cause):
+    with pytest.raises((ValueError, RuntimeError), match=cause):
+        call()
+
+
+values = arrays(st.sampled_from(["f2", "f8", "c8", "i8", "?"]), 4)
+
+
+@given(values, values)
+def test_any_arrays_agree_with_themselves_and_give_finite_errors(one, other):
+    assert agreement(outputs_of(one), outputs_of(one), 0).ok
+    found = agreement(outputs_of(one), outputs_of(other), 0)
+    assert 0 <= found.relative_error <= found.largest_error * 1.001 < np.inf
