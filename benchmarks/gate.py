@@ -33,7 +33,7 @@ with context:
 work = kernels.Launch(context, kernels.READ, data, blocks, blocks=blocks, threads=256)
 """,
 }
-PROCESSES = {"cpu": (10, 5), "cuda": (2,)}
+PROCESSES = {"cpu": (10, 5), "cuda": (3, 2)}
 """For a side. The first count is judged; smaller ones use the first of the same processes."""
 FACTORS = (1, 1, 1.1)
 
