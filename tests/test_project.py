@@ -10,6 +10,7 @@ import pytest
 
 import truelap
 from tests.helpers import ROOT, run_python
+from truelap.system.environment import cpu_name
 
 SOURCE = ROOT / "src" / "truelap"
 LAYERS = "_version stats results system backends measure analysis report experiments cli".split()  # noqa: SIM905
@@ -58,7 +59,7 @@ def test_every_finding_is_documented():
 def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text(), re.S)
-    assert run_python("\n".join(blocks)).strip().endswith((".", ")"))
+    assert cpu_name() in (printed := run_python("\n".join(blocks))) or "NVIDIA" in printed
 
 
 @pytest.mark.parametrize(

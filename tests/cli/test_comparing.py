@@ -51,12 +51,13 @@ def test_an_interrupted_sweep_is_saved():
         (["time", "1", "--band", "2%"], "needs several statements"),
         (["time", "1", "-P", "n="], "is empty"),
         (["time", "1", "-P", "n=1", "-P", "n=2"], "given twice"),
-        (["time", "1", "-P", "n=1", "--flops", "m"], "nor an expression"),
+        (["time", "1", "-P", "n=1"], "does not use the axis"),
+        (["time", "n", "-P", "n=1", "--flops", "m"], "nor an expression"),
         (["time", "1", "--plot", "p.png"], "needs -P"),
         (["time", "1", "--processes", "0"], "--processes must be"),
         (["verify", "model.py"], "as in model.py:make"),
         (["verify", "model.py:make"], "no file model.py"),
-        (["diff", "a.json"], "give OLD and NEW"),
+        (["diff"], "give OLD and NEW"),
         (["diff", "a.json", "b.json"], "no saved results at a.json"),
     ],
 )
@@ -142,3 +143,22 @@ def test_any_axis_or_share_parses_or_is_refused(text):
         assert axis(f"n={text}")[0] == "n"
     with suppress(argparse.ArgumentTypeError):
         assert share(text) >= 0
+
+
+@pytest.mark.parametrize("broken", [["-s", "assert n < 2", "n", "+n"], ["n", "n * n"]])
+def test_a_point_that_breaks_fails_the_gate(broken, capsys):
+    words = [*QUICK, "-P", "n=1,2", "--name", "a", "--name", "b"]
+    main([*words, "n", "+n", "-o", "old.json"])
+    main([*words, *broken, "-o", "new.json"])
+    assert main(["diff", "old.json", "new.json", "--fail-above", "10000%"]) == 1
+    assert "newly broken" in capsys.readouterr().out
+    assert main(["diff", "old.json", "old.json", "--clock", "device"]) == 2
+
+
+def test_results_are_not_overwritten_by_a_diff_or_an_export():
+    assert main([*QUICK, "1", "-o", "a.json", "--github", "./a.json"]) == 2
+    assert main([*QUICK, "1", "-o", "a.json"]) == 0
+    assert main(["diff", "a.json", "a.json", "-o", "a.json"]) == 2
+    assert main(["report", "a.json", "--bencher", "a.json"]) == 2
+    assert main(["report", "a.json", "-o", "a.json"]) == 0
+    assert truelap.load("a.json")[0].kind == "bench"

@@ -39,7 +39,9 @@ def test_summary_save_and_baseline(workers):
     assert status == 0, shown
     assert [t.name for t in truelap.load("base.json")] == [f"test_it.py::test_{n}" for n in NAMES]
     assert ("xdist's workers" in shown) == bool(workers)
-    status, shown = run(*workers, "--truelap-baseline", "base.json", "-k", "nap", nap=0.04)
+    files = "--truelap-baseline", "base.json", "--truelap-save", "base.json"
+    status, shown = run(*workers, *files, "-k", "nap", nap=0.04)
+    assert ("2 regressed" in shown.splitlines()[-1], len(truelap.load("base.json"))) == (True, 5)
     assert (status, "Failed: 2 regressed, 3 missing" in shown) == (1, True), shown
     assert run(*workers, "-k", "nap")[1].count("test_nap[") == 2
 

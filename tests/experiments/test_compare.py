@@ -167,6 +167,29 @@ class TestOutputs:
         nothing = truelap.compare({n: taking(cpu, 1e-3) for n in "ab"})
         assert all(r.methods["outputs"].startswith("not checked") for r in (varying, nothing))
 
+    def test_arguments_that_calls_write_to_are_not_shared_in_the_check(self, cpu):
+        def outputs(old, new):
+            candidates = {f: lambda *a, f=f: (cpu.work(1e-3), f(*a))[1] for f in (old, new)}
+            return truelap.compare(candidates, np.ones(3), np.zeros(3)).methods["outputs"]
+
+        assert outputs(lambda x, o: np.add(x, 1, out=o), lambda x, o: o) == "differ"
+        assert outputs(lambda x, o: x.__iadd__(1), lambda x, o: x.__imul__(1)) == "differ"
+        assert outputs(lambda x, o: o.fill(1), lambda x, o: np.copyto(o, x)) == "agree"
+        assert outputs(lambda x, o: o.fill(1), lambda x, o: None) == "differ"
+        assert "very array" in outputs(lambda *_: self.X, lambda *_: self.X[:])
+        assert "finite" in outputs(lambda x, o: x * np.nan, lambda x, o: o * np.nan)
+
+    def test_output_left_unwritten_does_not_inherit_the_right_answer(self, cpu):
+        def half():
+            cpu.work(1e-3)
+            out = np.empty(50, "f4")
+            out[:25] = 2 * self.X[:25]
+            return out
+
+        assert not truelap.compare(
+            {"all": lambda: (cpu.work(1e-3), 2 * self.X)[1], "half": half}
+        ).ok
+
     def test_work_in_place_is_checked_through_setup(self):
         candidates = {"sort": list.sort, "reverse": list.reverse}
         assert not truelap.compare(candidates, setup=lambda: ([2, 3, 1],), budget=0.02).ok

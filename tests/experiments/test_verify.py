@@ -143,3 +143,51 @@ def test_any_arrays_agree_with_themselves_and_give_finite_errors(one, other):
     assert agreement(outputs_of(one), outputs_of(one), 0).ok
     found = agreement(outputs_of(one), outputs_of(other), 0)
     assert 0 <= found.relative_error <= found.largest_error * 1.001 < np.inf
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo("f4").min])
+def test_a_mask_does_not_swamp_the_scale(fill):
+    def masked(scores):
+        return np.where(np.triu(X, 1) != 0, np.float32(fill), scores)
+
+    assert verify(lambda x: masked(x @ x), X).ok
+    assert not verify(lambda x: masked(x @ x * 1.001), X, reference=lambda x: masked(x @ x)).ok
+
+
+def test_strides_are_kept():
+    def ignores_strides(x):
+        return x.as_strided(x.shape, (x.shape[1], 1))
+
+    assert not verify(ignores_strides, torch.tensor(X)[:, ::2], reference=lambda x: x).ok
+
+
+def test_optimizers_and_plain_objects_are_copied_with_their_model():
+    class Trainer:
+        def __init__(self):
+            self.model = torch.nn.Linear(40, 1)
+            self.optimizer = torch.optim.SGD(self.model.parameters(), 0.1, momentum=0.9)
+
+        def __call__(self, x):
+            self.optimizer.zero_grad()
+            self.model(x).square().mean().backward()
+            self.optimizer.step()
+            return self.model.weight
+
+    trainer, x = Trainer(), torch.tensor(X)
+    before = trainer(x).detach().clone()
+    assert verify(trainer, x).ok
+    assert not verify(trainer, x, reference=before).ok
+    assert torch.equal(trainer.model.weight, before)
+    assert trainer.model.weight.grad is not None
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript():
+    scripted = torch.jit.script(torch.nn.Linear(40, 4))
+    assert verify(scripted, torch.tensor(X)).rows[0].relative_error > 0
+    assert scripted.weight.dtype == torch.float32
+
+
+def test_what_shows_nothing_is_not_called_verified():
+    assert not verify(lambda x: x * np.nan, X).ok
+    assert "Nothing to check" in str(verify(np.exp, np.ones(3)))

@@ -120,3 +120,24 @@ def test_a_function_that_picks_its_own_gpu():
     result = verify(fn, np.ones(1 << 20, "f4"), device_arg="device_id")
     assert result.ok, result
     assert gpu_row(result).host_time
+
+
+@pytest.mark.parametrize("size", [1 << 10, 1 << 24])
+def test_output_left_unwritten_does_not_inherit_the_right_answer(size):
+    def most(x):
+        out = torch.empty_like(x)
+        torch.mul(x[:-1], 2, out=out[:-1])
+        return out
+
+    x = torch.randn(size, device="cuda")
+    result = truelap.compare(
+        {"all": lambda x: x * 2, "most": most, "add": lambda x: x + x}, x, budget=0.5
+    )
+    assert [c.outputs_differ for c in result.candidates] == [False, True, False]
+
+
+def test_a_strided_view_and_a_recurrent_layer():
+    x = torch.randn(8, 16, 64, device="cuda")[..., ::2]
+    assert verify(torch.nn.LSTM(32, 16), x).ok
+    flat = verify(lambda x: x.as_strided(x.shape, (512, 32, 1)), x, reference=lambda x: x)
+    assert not gpu_row(flat).ok

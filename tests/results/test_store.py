@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -8,8 +9,10 @@ from hypothesis import strategies as st
 
 import truelap
 from tests.helpers import DATA
+from truelap.analysis.gate import diff
+from truelap.report.pages import to_markdown
 from truelap.report.table import to_csv
-from truelap.results.store import from_json, to_json
+from truelap.results.store import _KINDS, from_json, to_json
 
 SAVED = (DATA / "v1-bench.json").read_bytes()
 
@@ -26,6 +29,12 @@ def test_files_of_every_released_version_open_whole(path):
     results = truelap.load(path)
     assert within(json.loads(path.read_text())["results"], json.loads(to_json(results))["results"])
     assert all(str(result) for result in results)
+
+
+def test_every_kind_has_a_real_file():
+    assert {result.kind for path in DATA.glob("v*.json") for result in truelap.load(path)} == {
+        *_KINDS
+    }
 
 
 def test_a_real_file_reads_as_it_was_measured():
@@ -85,12 +94,15 @@ def test_bad_files_name_the_cause(tmp_path, content, cause):
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
-values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
+values = st.sampled_from([0, None, [], {}]) | st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)
+)
 
 
+@pytest.mark.parametrize("path", sorted(DATA.glob("v*.json")), ids=lambda path: path.name)
 @given(st.data())
-def test_a_damaged_file_is_refused_or_can_be_shown(data):
-    document = json.loads(SAVED)
+def test_a_damaged_file_is_refused_or_can_be_shown(path, data):
+    document = json.loads(path.read_text())
     holder, key = document["results"], 0
     while isinstance(holder[key], (dict, list)) and holder[key] and data.draw(st.integers(0, 4)):
         holder = holder[key]
@@ -100,7 +112,9 @@ def test_a_damaged_file_is_refused_or_can_be_shown(data):
         results = from_json(json.dumps(document).encode())
     except ValueError:
         return
-    assert all((str(results), to_csv(results), to_json(results)))
+    assert all((str(results), to_csv(results), to_json(results), to_markdown(results)))
+    with suppress(ValueError):
+        assert str(diff({"old": truelap.load(path)}, {"new": results}, 0.05))
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Whether two results agree, as far as their precision lets them."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ TF32_TOLERANCE = TOLERANCES["float16"]  # they have the same mantissa
 FOR_ONE_ELEMENT = 10
 _REAL = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
 _CHUNK, _POINTS = 1 << 20, 400
+_SMALLEST_MASK = 9e3
 _LARGEST_ERROR = 1e100
 
 
@@ -47,6 +49,16 @@ def agreement(
         parts.append(_one_output(name, expected[name], actual[name], allowed))
     worst = max(parts, key=_badness)
     return replace(worst, nan_mismatches=sum(part.nan_mismatches for part in parts))
+
+
+def has_finite_values(outputs: Outputs) -> bool:
+    """Results that are all NaN agree, and show nothing by it."""
+    import numpy as np
+
+    return any(
+        not numeric or not values.size or np.isfinite(values).any()
+        for values, _, numeric in outputs.values()
+    )
 
 
 def _badness(part: Agreement) -> tuple[bool, bool, float, bool]:
@@ -109,14 +121,23 @@ def _wide(values: Any) -> Any:
 
 def _scale(expected: Any, pieces: list[slice]) -> float:
     """The mean magnitude of the finite values; 1 if all are zero, which makes errors absolute."""
-    import numpy as np
+    mean, top = _magnitudes(expected, pieces, math.inf)
+    # Masks fill with one huge value, such as -1e9, beside which every error would look small.
+    if top >= _SMALLEST_MASK:
+        unmasked, next_largest = _magnitudes(expected, pieces, 0.95 * top)
+        mean = unmasked if 0 < next_largest < top / 20 else mean
+    return mean or 1.0
 
-    total, count = 0.0, 0
+
+def _magnitudes(values: Any, pieces: list[slice], below: float) -> tuple[float, float]:
+    """The mean and the largest."""
+    total, count, top = 0.0, 0, 0.0
     for piece in pieces:
-        sizes = np.abs(_wide(expected[piece]))
-        sizes = sizes[np.isfinite(sizes)]
-        total, count = total + float((sizes / expected.size).sum()), count + sizes.size
-    return total * (expected.size / count) if total else 1.0
+        sizes = abs(_wide(values[piece]))
+        sizes = sizes[sizes < below]
+        total += float((sizes / values.size).sum())
+        count, top = count + sizes.size, max(top, float(sizes.max(initial=0)))
+    return total * (values.size / max(1, count)), top
 
 
 def _errors(expected: Any, actual: Any, scale: float) -> tuple[Any, Any, Any]:

@@ -1,6 +1,6 @@
 """Results of any kind as plain named times, for the gate and for other tools."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from truelap.analysis.verdict import GPU_SETS_THE_PACE
@@ -10,6 +10,8 @@ from truelap.results.comparison import Comparison
 from truelap.results.methods import Methods
 from truelap.results.sweep import Sweep
 from truelap.results.timing import CLOCKS, Timing
+
+_DIFFERS = "its outputs differ from the first candidate's"
 
 
 @dataclass(frozen=True)
@@ -22,37 +24,51 @@ class Benchmark:
     cpu: str
     process: str | None
     host_pace: float | None = None
+    broken: str | None = None
+    """Why it has no time to go by: it failed, or gave another result."""
+    repeated: bool = True
+    """False for what a process can do only once."""
 
 
 def benchmarks_in(result: Result) -> Iterator[Benchmark]:
-    def named(
-        name: str, cache: str, hardware: str, usual: str, **clocks: Estimate | None
-    ) -> Benchmark:
-        name = name if cache == "warm" else f"{name} ({cache} cache)"
-        known = {clock: time for clock, time in clocks.items() if time and time.median > 0}
-        cpu, process = str(result.environment.get("cpu")), result.environment.get("process")
-        usual = usual if usual in known else "wall"
-        return Benchmark(name, known, usual, hardware, cpu, process and str(process))
-
-    def of_timing(name: str, timing: Timing, **better: Estimate) -> Benchmark:
-        clocks = {clock: getattr(timing, clock) for clock in CLOCKS} | better
-        usual = "device" if timing.verdict in GPU_SETS_THE_PACE else "wall"
-        return named(name, timing.cache, timing.hardware, usual, **clocks)
-
     if isinstance(result, Timing):
-        yield replace(of_timing(result.name, result), host_pace=result.host_pace)
+        yield _of_timing(result, result.name, result)
     elif isinstance(result, Methods):
-        yield of_timing(result.name, result.timing)
+        yield _of_timing(result, result.name, result.timing)
     elif isinstance(result, Comparison):
         for candidate in result.candidates:
-            in_rounds = {c: candidate.clocks[c].time for c in CLOCKS if c in candidate.clocks}
-            yield of_timing(f"{result.name}: {candidate.name}", candidate.timing, **in_rounds)
+            made = _of_timing(result, f"{result.name}: {candidate.name}", candidate.paired_timing())
+            yield replace(made, broken=_DIFFERS if candidate.outputs_differ else None)
     elif isinstance(result, Sweep):
-        for row in (row for row in result.rows if row.time):
+        for row in result.rows:
             clocks = {"wall": row.wall, "device": row.device, result.clock: row.time}
-            yield named(
-                f"{result.name}: {row.name}", result.cache, row.hardware, result.clock, **clocks
-            )
+            name = _with_cache(f"{result.name}: {row.name}", result.cache)
+            broken = row.error or (_DIFFERS if "outputs-differ" in row.codes else None)
+            made = _benchmark(result, name, row.hardware, result.clock, clocks)
+            yield replace(made, host_pace=row.host_pace, broken=broken)
     elif isinstance(result, ColdStart):
         name = f"{result.name} (first call, {result.caches} compile caches)"
-        yield named(name, "warm", result.hardware, "wall", wall=estimate([result.first_call]))
+        made = _benchmark(
+            result, name, result.hardware, "wall", {"wall": estimate([result.first_call])}
+        )
+        yield replace(made, repeated=False)
+
+
+def _of_timing(result: Result, name: str, timing: Timing) -> Benchmark:
+    clocks = {clock: getattr(timing, clock) for clock in CLOCKS}
+    usual = "device" if timing.verdict in GPU_SETS_THE_PACE else "wall"
+    made = _benchmark(result, _with_cache(name, timing.cache), timing.hardware, usual, clocks)
+    return replace(made, host_pace=timing.host_pace)
+
+
+def _benchmark(
+    result: Result, name: str, hardware: str, usual: str, clocks: Mapping[str, Estimate | None]
+) -> Benchmark:
+    known = {clock: time for clock, time in clocks.items() if time and time.median > 0}
+    cpu, process = str(result.environment.get("cpu")), result.environment.get("process")
+    usual = usual if usual in known else "wall"
+    return Benchmark(name, known, usual, hardware, cpu, str(process) if process else None)
+
+
+def _with_cache(name: str, cache: str) -> str:
+    return name if cache == "warm" else f"{name} ({cache} cache)"

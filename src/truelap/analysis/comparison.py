@@ -12,7 +12,7 @@ from truelap.results.units import ratio_text
 from truelap.stats.sequential import anytime_interval
 
 _SHORTEST = 1e-12  # a clock can read zero, and a ratio must not
-_CLOCKS_APART = 1.03
+_CLOCKS_APART, _FAR_APART = 1.03, 2
 _PLACEMENT = 1.05
 _SKEWED, _SPIKE, _SEVERAL = 1.25, 1.5, 3
 
@@ -93,7 +93,8 @@ def _clocks_disagree(clocks: Mapping[str, Judgement]) -> bool:
     if "device" not in clocks or "wall" not in clocks:
         return False
     one, other = sorted((clocks["device"], clocks["wall"]), key=lambda j: j.ratio.median)
-    return one.verdict != other.verdict and other.ratio.low > _CLOCKS_APART * one.ratio.high
+    apart = _CLOCKS_APART if one.verdict != other.verdict else _FAR_APART
+    return other.ratio.low > apart * one.ratio.high
 
 
 def _spikes(rounds: Sequence[Round], name: str) -> int:

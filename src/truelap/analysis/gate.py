@@ -18,7 +18,7 @@ from truelap.stats.groups import Difference, adjusted_difference, difference, ho
 
 _FALSE_ALARMS = 0.01
 # Two processes of the same code seldom differ by this much.
-_CLEAR = 1.25
+_CLEAR, _CLEAR_IF_ONCE = 1.25, 3.0
 _FEWEST_FOR_A_TEST = 4
 _LARGEST_LOG = 50
 _MORE_PROCESSES = "more processes would tell"
@@ -38,8 +38,9 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
             f"the two sides have no benchmark in common: the old one has {_some(before)}, "
             f"and the new one {_some(after)}"
         )
+    lost_some = bool(before.keys() - after.keys())
     judged = [
-        _change(name, before.get(name, {}), after.get(name, {}), 1 + fail_above, clock)
+        _change(name, before.get(name, {}), after.get(name, {}), 1 + fail_above, clock, lost_some)
         for name in before | after
     ]
     tested = [i for i, (_, chance) in enumerate(judged) if chance is not None]
@@ -51,6 +52,8 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
         if stands and max(ratio, 1 / ratio) > 1 + fail_above:
             note = rows[i].note.removesuffix(_MORE_PROCESSES).removesuffix("; ")
             rows[i] = replace(rows[i], status="regressed" if ratio > 1 else "improved", note=note)
+    if clock and all(row.note == _unmeasured(clock) for row in rows if row.status != "missing"):
+        raise ValueError(f"no benchmark has {clock} time on both sides")
     rows.sort(key=lambda row: STATUSES.index(row.status))
     return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
 
@@ -71,15 +74,28 @@ def by_name(files: Files) -> dict[str, _Runs]:
     return dict(found)
 
 
+def _unmeasured(clock: str) -> str:
+    return f"{clock} time was not measured in every run"
+
+
 def _some(names: Mapping[str, object]) -> str:
     shown = ", ".join(map(repr, list(names)[:3]))
     return (f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown) or "none"
 
 
 def _change(
-    name: str, old: _Runs, new: _Runs, limit: float, clock: str | None
+    name: str, old: _Runs, new: _Runs, limit: float, clock: str | None, lost_some: bool
 ) -> tuple[Change, float | None]:
     """With the chance that noise between processes made it, where they are enough to tell."""
+    was_broken, is_broken = (
+        next((each.broken for runs in side.values() for each in runs if each.broken), None)
+        for side in (old, new)
+    )
+    # A sweep's point that fails as a whole has a name of its own, without a candidate's.
+    if is_broken and not was_broken and (old or lost_some):
+        return Change(name, "regressed", f"newly broken: {is_broken}"), None
+    if was_broken and new:
+        return Change(name, "inconclusive", f"broken in the old results: {was_broken}"), None
     if not old or not new:
         return Change(name, "missing", f"only in the {'old' if old else 'new'} results"), None
     everything = [each for side in (old, new) for runs in side.values() for each in runs]
@@ -91,7 +107,7 @@ def _change(
         return Change(name, "other-hardware", note), None
     sides = [side[shared[0]] for side in machines]
     if any(clock not in each.clocks for side in sides for runs in side for each in runs):
-        return Change(name, "inconclusive", f"{clock} time was not measured in every run"), None
+        return Change(name, "inconclusive", _unmeasured(clock)), None
 
     return _judge(name, clock, sides[0], sides[1], limit)
 
@@ -112,10 +128,10 @@ def _judge(
     olds, news = ([each.clocks[clock] for runs in side for each in runs] for side in (old, new))
     low = min(time.low for time in news) / max(max(time.high, time.median) for time in olds)
     high = max(time.high for time in news) / min(time.low or time.median for time in olds)
-    status = "inconclusive"
-    if low / max(1, host) > max(_CLEAR, limit):
+    status, clear = "inconclusive", max(limit, _CLEAR if old[0][0].repeated else _CLEAR_IF_ONCE)
+    if low / max(1, host) > clear:
         status = "regressed"
-    elif high / min(1, host) < 1 / max(_CLEAR, limit):
+    elif high / min(1, host) < 1 / clear:
         status = "improved"
 
     chance = None

@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from itertools import count
 from typing import Any
 
-from truelap.backends import devices, jax, torch
+from truelap.backends import cupy, devices, jax, torch
 from truelap.backends.base import Unavailable
+
+_BLOCKS_TO_SCRUB = 4
+_unique = count(1)
 
 
 def framework_of(value: object) -> str | None:
@@ -46,7 +50,10 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
     """A copy on `device`, in float64 if `wide`. NumPy's and CuPy's become those of `numpy_as`."""
     framework = framework_of(array)
     if framework == "torch":
-        return _tensor(array.detach(), device, wide).requires_grad_(array.requires_grad)
+        made, parameter = _tensor(array.detach(), device, wide), sys.modules["torch"].nn.Parameter
+        if isinstance(array, parameter):
+            return parameter(made, array.requires_grad)
+        return made.requires_grad_(array.requires_grad)
     if framework == "jax" and "key" in str(array.dtype):
         return sys.modules["jax"].device_put(array, _jax_device(device))
     host = array.get() if framework == "cupy" else array.__array__()
@@ -62,6 +69,38 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
         shareable = host.flags.forc and host.flags.writeable
         return _tensor(sys.modules["torch"].from_numpy(host if shareable else host.copy()), device)
     return host.copy(order="K") if device == "cpu" else _cupy(device).asarray(host)
+
+
+def duplicate(array: Any) -> Any:
+    """A copy on the same device, unless it cannot change or belongs to a model or a graph."""
+    framework = framework_of(array)
+    if framework != "torch":
+        return array if framework == "jax" else array.copy(order="K")
+    plain = type(array) is sys.modules["torch"].Tensor and array.is_leaf
+    return placed(array, array.device, "torch") if plain else array
+
+
+def address(array: Any) -> int:
+    """Of its first element. An array that has none, or cannot change, gets a value of its own."""
+    framework = framework_of(array)
+    if framework == "numpy" and array.size:
+        return int(array.ctypes.data)
+    memory = torch.memory(array) if framework == "torch" else cupy.memory(array)
+    return memory[1] if memory else -next(_unique)
+
+
+def scrub_free_memory(like: list[Any]) -> None:
+    """Fill with NaN, or -1, the free blocks that new arrays of these sizes would be given."""
+    for array in like:
+        framework, held = framework_of(array), []
+        with suppress(RuntimeError, MemoryError):
+            for _ in range(_BLOCKS_TO_SCRUB):
+                if framework == "torch":
+                    held.append(
+                        array.new_full([array.nbytes], 255, dtype=sys.modules["torch"].uint8)
+                    )
+                elif framework in ("numpy", "cupy"):
+                    held.append(sys.modules[framework].full(array.nbytes, 255, "u1"))
 
 
 def require_usable(framework: str, device: str) -> None:
@@ -101,7 +140,12 @@ def _tensor(tensor: Any, device: str, wide: bool = False) -> Any:
     module, dtype = sys.modules["torch"], tensor.dtype
     if wide and (tensor.is_floating_point() or tensor.is_complex()):
         dtype = module.complex128 if tensor.is_complex() else module.float64
-    return tensor.to(device, copy=True).to(dtype)  # in this order, as MPS has no float64
+    if tensor.layout is not module.strided or tensor.is_contiguous():
+        return tensor.to(device, copy=True).to(dtype)  # in this order, as MPS has no float64
+    # With its gaps, since a kernel that ignores strides is wrong only on those.
+    shape, strides = tensor.shape, tensor.stride()
+    span = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    return _tensor(tensor.as_strided((span,), (1,)), device, wide).as_strided(shape, strides)
 
 
 def _jax_device(device: str) -> Any:

@@ -187,17 +187,24 @@ def is_module(value: object) -> bool:
     return bool(torch) and isinstance(value, torch.nn.Module)
 
 
+def is_optimizer(value: object) -> bool:
+    torch = _loaded()
+    return bool(torch) and isinstance(value, torch.optim.Optimizer)
+
+
 def copy_module(module: Any, convert: Callable[[Any], Any]) -> Any:
-    """A deep copy in which `convert` has replaced each tensor, also those that `to` would miss."""
-    replaced = {}
-    for part in module.modules():
-        for tensor in (*part.parameters(False), *part.buffers(False), *vars(part).values()):
-            if is_tensor(tensor) and id(tensor) not in replaced:
-                made = convert(tensor)
-                if isinstance(tensor, _loaded().nn.Parameter):
-                    made = _loaded().nn.Parameter(made, tensor.requires_grad)
-                replaced[id(tensor)] = made
-    made = copy.deepcopy(module, replaced)
+    """A deep copy in which `convert` has replaced each tensor, also those that `to` would miss.
+
+    `convert` must give the same object each time that it is given a tensor.
+    """
+    held = [*module.parameters(), *module.buffers()]
+    loose = [
+        value for part in module.modules() for value in vars(part).values() if is_tensor(value)
+    ]
+    made = copy.deepcopy(module, {id(tensor): convert(tensor) for tensor in (*held, *loose)})
+    for old, new in zip(held, [*made.parameters(), *made.buffers()], strict=True):
+        if new is not convert(old):  # TorchScript makes its own copies
+            new.data = convert(old).data
     for part in made.modules():
         if isinstance(part, _loaded().nn.RNNBase):
             part.flatten_parameters()

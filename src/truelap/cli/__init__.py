@@ -2,11 +2,11 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from truelap.cli import commands, terminal
+from truelap.cli import commands, files, terminal
 from truelap.cli.failures import FAILED, INTERRUPTED, WRONG_USAGE, Failure, blaming_usage
 from truelap.cli.parser import build_parser
 from truelap.report import plots, summary, text
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return WRONG_USAGE
     try:
         with blaming_usage():
+            _require_no_loss(arguments)
             writers = _writers(arguments)
         results = []
         with terminal.Screen() as screen:
@@ -67,6 +68,20 @@ def _writers(arguments: Namespace) -> list[Callable[[list[Result]], None]]:
         picture = _absolute(arguments.plot)
         writers.append(lambda results: plots.plot(results[0], picture))
     return writers
+
+
+def _require_no_loss(arguments: Namespace) -> None:
+    """A diff or an export must not replace results. A merge may replace one of its own parts."""
+
+    def real(paths: Iterable[str | None]) -> list[Path]:
+        return [_absolute(path).resolve() for path in paths if path]
+
+    outputs, exports = real(arguments.output), real([arguments.github, arguments.bencher])
+    compared = real(files.paths_in([*arguments.sides, *arguments.old, *arguments.new]))
+    lost = {*outputs} & {*compared} or {*exports} & {*outputs, *real(arguments.files)}
+    if lost or len(set(exports)) < len(exports):
+        name = min(lost or exports).name
+        raise ValueError(f"{name} is named twice, and writing it would lose what it holds")
 
 
 def _absolute(path: str) -> Path:

@@ -41,7 +41,11 @@ def function_in(module: ModuleType, name: str) -> Any:
 
 
 def results_in(places: Sequence[str]) -> dict[str, list[Result]]:
-    """By file. A place is a file, a folder of .json files, or a pattern."""
+    return {file: load(file) for file in paths_in(places)}
+
+
+def paths_in(places: Sequence[str]) -> list[str]:
+    """A place is a file, a folder of .json files, or a pattern."""
     files = []
     for place in places:
         path = Path(place).expanduser()
@@ -52,4 +56,4 @@ def results_in(places: Sequence[str]) -> dict[str, list[Result]]:
         if not found:
             raise FileNotFoundError(f"there are no saved results at {place}")
         files += found
-    return {file: load(file) for file in files}
+    return files

@@ -14,7 +14,7 @@ from truelap.measure.passes import silent
 from truelap.results.base import Result
 
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")
-_BETWEEN_CANDIDATES = re.compile(r"^#\s*vs\.?\s*$", re.MULTILINE)
+_BETWEEN_CANDIDATES = re.compile(r"^[ \t]*#[ \t]*vs\b.*$", re.MULTILINE | re.IGNORECASE)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,13 +23,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def register(shell: Any) -> None:
-    def truelap(line: str, cell: str | None = None, local_ns: Any = None) -> Result:
+    def truelap(line: str, cell: str | None = None, local_ns: Any = None) -> Result | None:
         """Time Python code: `%truelap [options] STMT`, or `%%truelap [options] [SETUP]` and a cell.
 
         The options are those of `truelap time`. In a cell, a line `# vs` separates candidates.
         """
         parser = _Parser(prog="%truelap", add_help=False, allow_abbrev=False)
-        options, code = split_options(line, add_timing_options(parser))
+        actions = add_timing_options(parser)
+        if line.strip() in ("-h", "--help"):
+            parser.print_help()
+            return None
+        options, code = split_options(line, actions)
         arguments = parser.parse_args(options)
         arguments.statements = [code] if cell is None else _BETWEEN_CANDIDATES.split(cell)
         arguments.setup += [] if cell is None else [code]

@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     parser.set_defaults(processes=1, plot=None, github=None, bencher=None)
+    parser.set_defaults(sides=[], old=[], new=[], files=[])
 
     time = _command(commands, "time", "time a Python statement, or compare several", _MATMUL)
     _takes_statements(time)
@@ -91,7 +92,12 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument("sides", metavar="OLD NEW", nargs="*", help="each a file, folder or pattern")
     for side in ("old", "new"):
         diff.add_argument(
-            f"--{side}", metavar="FILE", nargs="+", action="extend", help=f"several {side} files"
+            f"--{side}",
+            metavar="FILE",
+            nargs="+",
+            action="extend",
+            default=[],
+            help=f"several {side} files",
         )
     diff.add_argument(
         "--fail-above",

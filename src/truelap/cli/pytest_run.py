@@ -16,6 +16,7 @@ from truelap.cli.terminal import encodable
 from truelap.experiments.bench import bench
 from truelap.report import summary, text
 from truelap.report.export import destination, save
+from truelap.results.diff import Change
 from truelap.results.store import from_json, to_json
 from truelap.results.timing import Timing
 
@@ -31,6 +32,7 @@ class Run:
         self._unreported: list[Timing] = []
         self._timings: dict[str, Timing] = {}
         self._lines: list[str] = []
+        self._regressed: list[Change] = []
         option = config.option
         try:
             self._outputs = [destination(path) for path in option.truelap_save or ()]
@@ -96,20 +98,31 @@ class Run:
         if distributed:
             timings.sort(key=lambda timing: timing.name)
         self._lines += [*text.table(summary.of_timings(timings)), *[_UNDER_XDIST] * distributed]
-        status = pytest.ExitCode.OK
         try:
-            for path in self._outputs:
-                save(timings, path)
-            if self._baseline:
-                changes = diff(self._baseline, {"this run": timings}, self._fail_above)
-                self._lines += ["", str(changes)]
-                status = status if changes.ok else pytest.ExitCode.TESTS_FAILED
+            self._gate_and_save(timings)
+            status = pytest.ExitCode.TESTS_FAILED if self._regressed else pytest.ExitCode.OK
         except (OSError, ValueError) as error:
             self._lines.append(f"truelap: {error}")
             status = pytest.ExitCode.USAGE_ERROR
         session.exitstatus = session.exitstatus or status
 
+    def _gate_and_save(self, timings: list[Timing]) -> None:
+        baselines = {Path(file).expanduser().resolve() for file in self._baseline}
+        for path in (path for path in self._outputs if path not in baselines):
+            save(timings, path)
+        if self._baseline:
+            changes = diff(self._baseline, {"this run": timings}, self._fail_above)
+            self._lines += ["", str(changes)]
+            self._regressed = [row for row in changes.rows if row.status == "regressed"]
+        for path in baselines.intersection(self._outputs):
+            if self._regressed:  # or running again would pass
+                self._lines.append(f"{path.name} is the baseline, so it was not replaced.")
+            else:
+                save(timings, path)
+
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._regressed:  # for the run's last line, which would otherwise say only "passed"
+            terminalreporter.stats["regressed"] = self._regressed
         if self._lines:
             terminalreporter.section("truelap")
             terminalreporter.write_line(encodable("\n".join(self._lines), sys.stdout))

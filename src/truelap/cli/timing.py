@@ -1,5 +1,6 @@
 """`truelap time`: one statement, several, or a sweep. The magics share it."""
 
+import re
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +11,7 @@ from truelap.cli import values
 from truelap.experiments import bench, compare, methods, sweep
 from truelap.experiments.compare import Callables, Rules
 from truelap.experiments.options import Options
+from truelap.experiments.point import Design, Made
 from truelap.measure.passes import Progress
 from truelap.measure.statement import Program, one_line
 from truelap.results.base import Result
@@ -80,16 +82,19 @@ def _sweep(
     if len(axes) < len(arguments.axes):
         raise ValueError("an axis is given twice; list all its values in one -P")
     sweep.require_axes(axes)
+    code = [*arguments.setup, arguments.before_each or "", *arguments.statements]
+    if unused := axes.keys() - set(re.findall(r"\w+", " ".join(code))):
+        raise ValueError(f"the code does not use the axis {min(unused)!r}")
 
-    def make(point: dict[str, Any]) -> sweep.Made:
+    def make(point: dict[str, Any]) -> Made:
         program, candidates = load()
         program.run_setup(**point)
         code = candidates if len(candidates) > 1 else next(iter(candidates.values()))
-        return sweep.Made(code, program.before_each, program.inputs)
+        return Made(code, program.before_each, program.inputs)
 
     given = {key: text for key in sweep.UNITS if (text := getattr(arguments, key))}
     amounts = {key: partial(values.amount_at, text) for key, text in given.items()}
-    return partial(sweep.run, sweep.Design(make, axes, options, rules, amounts))
+    return partial(sweep.run, Design(make, axes, options, rules, amounts))
 
 
 def _names(arguments: Namespace) -> list[str]:

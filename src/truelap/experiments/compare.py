@@ -3,42 +3,31 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from truelap.analysis import comparison
-from truelap.analysis.work import summarise
 from truelap.backends import devices
-from truelap.backends.base import Unavailable
 from truelap.experiments.bench import benched
+from truelap.experiments.contest import Contest
 from truelap.experiments.options import Options, require_amount, require_clock, require_share
-from truelap.experiments.outputs_check import Checked, check_outputs
+from truelap.experiments.outputs_check import Checked, check_outputs, spare_copy
 from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.callables import name_of, require_plain_callable
-from truelap.measure.device import sample_device
 from truelap.measure.inputs import NamedInputs
-from truelap.measure.job import Job, Setup, turns
+from truelap.measure.job import Job, Setup
 from truelap.measure.passes import Progress, silent
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.rounds import (
-    Entrant,
     Round,
-    Rounds,
     naming,
-    on_host_clock,
-    rounds_of,
-    traced_rounds,
 )
 from truelap.results.base import Finding
 from truelap.results.comparison import Candidate, Comparison
 from truelap.results.timing import Timing
-from truelap.results.units import duration
-from truelap.stats.sequential import fewest_samples
 
 DEFAULT_BUDGET = 5.0
-_ALPHA = 0.05
-_LONGEST_PILOT, _OVERRUN = 0.15, 3
-_MOST_ROUNDS = 5000
+_LONGEST_PILOT = 0.15
 _WORTH_PLACING = 1 << 16
 # Pairing copes with drift, and the short `bench` of each candidate decides nothing.
 _OF_THE_PILOT_ONLY = ("not-steady", "few-samples")
@@ -122,7 +111,7 @@ def run(
         )
     device = devices.resolve(options.device)
     with random_state_kept(), devices.made_current(device), ExitStack() as cleanup:
-        timings, jobs = {}, {}
+        timings, jobs, untouched = {}, {}, spare_copy(args) if rules.check else ()
         for name, fn in candidates.items():
             progress(f"warming up {name}")
             pilot = _pilot_options(options, name, len(candidates))
@@ -133,8 +122,9 @@ def run(
         progress("checking outputs")
         checked = Checked("not checked")
         if rules.check:
-            checked = check_outputs(jobs, timings, rules.tolerance)
-        contest = _Contest(timings, jobs, float(rules.band), progress)
+            checked = check_outputs(jobs, timings, untouched, rules.tolerance)
+        del untouched
+        contest = Contest(timings, jobs, float(rules.band), progress)
         contest.run(clock, float(options.budget))
         if clock not in contest.rounds:
             clock, why = "wall", "the rounds could not be traced"
@@ -162,92 +152,6 @@ def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, s
             reason = "most calls do no GPU work" if timing.device else timing.methods["device"]
             raise ValueError(f"clock='device' cannot judge {name!r}: {reason}")
     return (asked, "as asked") if asked else comparison.usual_clock(list(timings.values()))
-
-
-@dataclass
-class _Contest:
-    timings: dict[str, Timing]
-    jobs: dict[str, Job]
-    band: float
-    progress: Progress
-    rounds: dict[str, list[Round]] = field(default_factory=dict)
-    stops: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def _first(self) -> str:
-        return next(iter(self.jobs))
-
-    @property
-    def _alpha(self) -> float:
-        return _ALPHA / (len(self.jobs) - 1)
-
-    def run(self, clock: str, budget: float) -> None:
-        """Device and wall time both get rounds, so that a disagreement is seen."""
-        traced = all(t.kernels and comparison.has_device_time(t) for t in self.timings.values())
-        if clock == "device" or traced:
-            try:
-                self._play("device", traced_rounds if traced else _gated, clock, budget)
-            except Unavailable:
-                self.rounds.pop("device", None)
-                clock = "wall" if clock == "device" else clock
-            finally:
-                self.jobs[self._first].backend.detach()
-        for each in dict.fromkeys([clock, "wall"] if "device" in self.rounds else [clock]):
-            if each != "device":
-                self._play(each, on_host_clock(each), clock, budget)
-
-    def _play(self, clock: str, play: Rounds, judging: str, budget: float) -> None:
-        self.progress(f"rounds of {clock} time")
-        entrants = [
-            Entrant(name, job, max(self.timings[name].wall.median, 1e-8))
-            for name, job in self.jobs.items()
-        ]
-        backend, fewest = entrants[0].job.backend, fewest_samples(self._alpha)
-        limit, most = (0.6 * budget, _MOST_ROUNDS) if clock == judging else (0.15 * budget, fewest)
-        began = backend.now()
-        rounds = self.rounds[clock] = play(entrants, iter([0]))
-        needed = fewest * (backend.now() - began)
-        if clock == judging and needed <= _OVERRUN * budget:  # with fewer there is no answer at all
-            rounds += play(entrants, iter(range(fewest - 1)))
-        while not (clear := self._is_clear(clock)) and len(rounds) < most:
-            spent = backend.now() - began
-            if spent * (1 + 1 / len(rounds)) > limit:
-                break
-            count = max(fewest - len(rounds), len(rounds) // 5)
-            rounds += play(entrants, turns(backend, count, limit - spent))
-        self.stops[clock] = "every verdict was clear" if clear else "the budget ran out"
-        if len(rounds) < fewest:
-            self.stops[clock] += f": an interval needs {fewest} rounds, or {duration(needed)}"
-        elif len(rounds) >= most and not clear:
-            self.stops[clock] = "more rounds would hardly help"
-
-    def _judge(self, clock: str, name: str) -> Any:
-        return comparison.judge(self.rounds[clock], name, self._first, self.band, self._alpha)
-
-    def _is_clear(self, clock: str) -> bool:
-        return all(self._judge(clock, name).verdict != "inconclusive" for name in self.jobs)
-
-    def candidate(self, name: str, clock: str, differs: bool) -> Candidate:
-        clocks = {each: self._judge(each, name) for each in self.rounds}
-        if differs:  # a wrong answer is not a faster one
-            clocks = {
-                each: replace(j, verdict="inconclusive") if j.verdict == "faster" else j
-                for each, j in clocks.items()
-            }
-        effect = comparison.order_effect(self.rounds[clock], name, self._first)
-        time, ratio, verdict = clocks[clock].time, clocks[clock].ratio, clocks[clock].verdict
-        return Candidate(time, ratio, verdict, name, clocks, effect, differs, self.timings[name])
-
-
-def _gated(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
-    def take_turn(entrant: Entrant) -> list[float]:
-        measured = sample_device(entrant.job, entrant.timed, float("inf"), entrant.wall)
-        busy, method = summarise(measured, 0.0).pick(entrant.job.device)
-        if busy is None:
-            raise Unavailable(method)
-        return busy
-
-    return rounds_of(take_turn, entrants, each)
 
 
 def _findings(

@@ -10,6 +10,7 @@ from truelap.analysis.agreement import (
     TOLERANCES,
     about_causes,
     agreement,
+    has_finite_values,
     tolerance_of,
 )
 from truelap.backends import arrays, torch
@@ -23,7 +24,7 @@ from truelap.measure.passes import Progress, silent
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.subject import Subject, wall_time
 from truelap.results.units import first_line
-from truelap.results.verification import Agreement, DeviceRow, Verification
+from truelap.results.verification import OWN_RESULT, Agreement, DeviceRow, Verification
 from truelap.system import environment
 
 
@@ -111,16 +112,13 @@ def _devices(asked: Any) -> list[str]:
     if asked is None:
         return ["cpu", *known_devices.every_gpu()]
     several = isinstance(asked, Iterable) and not isinstance(asked, str)
-    names = [
-        str(known_devices.resolve(device or str(device)))
-        for device in (asked if several else [asked])
-    ]
+    names: list[str] = []
+    for device in asked if several else [asked]:
+        name = known_devices.resolve(device) or "cpu"
+        names += [name] if name == "cpu" or ":" in name else known_devices.every_gpu()
     if not names:
         raise ValueError("devices is empty")
-    every = (
-        known_devices.every_gpu() if name.isalpha() and name != "cpu" else [name] for name in names
-    )
-    return list(dict.fromkeys(name for group in every for name in group))
+    return list(dict.fromkeys(names))
 
 
 def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
@@ -145,14 +143,17 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
             expected = outputs_of(subject.result_on("cpu", wide=True))
         except Exception as error:
             raise RuntimeError(
-                f"the function fails on the CPU in float64 ({first_line(error)}); if only that "
-                "is the trouble, give a reference"
+                f"the function fails on the CPU in float64 ({first_line(error)}); if it cannot "
+                "run like that, give a reference, and for GPU-only code also devices='cuda'"
             ) from error
-        dtypes = {output.dtype for output in expected.values()}
-        coarse = [d for d in sorted(dtypes) if tolerance_of([d]) > TOLERANCES["float64"]]
-        method = "float64 on the CPU"
+        dtypes = [output.dtype for output in expected.values()]
+        coarse, method = _coarser_than_float64(dtypes), "float64 on the CPU"
         if coarse:
-            method = f"the CPU's own result, which is {coarse[0]} even from float64 inputs"
+            method = f"{OWN_RESULT}, which is {coarse[0]} even from float64 inputs"
+        elif not _coarser_than_float64(
+            map(arrays.dtype_of, arrays_in([subject.fn, *subject.args]))
+        ):
+            method = f"{OWN_RESULT}, as no input is coarser than float64"
     elif callable(given):
         own, method = Subject(given, subject.args), f"{name_of(given)}, in float64 on the CPU"
         own, _ = _fitted(own, arrays_in([given, *subject.args]))
@@ -164,6 +165,10 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
     return expected, method
 
 
+def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
+    return [dtype for dtype in dtypes if tolerance_of([dtype]) > TOLERANCES["float64"]]
+
+
 def _row(
     subject: Subject, device: str, expected: Outputs, least: float, settings: Settings
 ) -> DeviceRow:
@@ -173,6 +178,8 @@ def _row(
     try:
         actual = outputs()
         found, cause = agreement(expected, actual, least, settings.tolerance), None
+        if found.ok and not has_finite_values(expected):
+            found = replace(found, ok=False, problem="no value is finite, in the reference either")
         if not found.ok and not found.problem:
             if not agreement(actual, outputs(), least, settings.tolerance).ok:
                 cause = "random"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,15 +13,19 @@ from typing import Any
 from truelap.backends import torch
 from truelap.backends.arrays import framework_of
 
-_DEEPEST, _MOST_ITEMS = 5, 1000
+FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
+_DEEPEST, _MOST_ITEMS = 6, 1000
 
 
-def arrays_in(value: object, depth: int = _DEEPEST) -> list[Any]:
+def arrays_in(value: object) -> list[Any]:
     """Also those that a function names from outside, and a PyTorch module's parameters."""
-    if framework_of(value):
-        return [value]
-    parts = islice(_parts(value), _MOST_ITEMS if depth else 0)
-    return list({id(a): a for part in parts for a in arrays_in(part, depth - 1)}.values())
+    found, seen, level = list[Any](), set[int](), [value]
+    for _ in range(_DEEPEST):
+        level = list({id(part): part for part in level if id(part) not in seen}.values())
+        seen.update(map(id, level))
+        found += filter(framework_of, level)
+        level = [inner for part in level for inner in islice(_parts(part), _MOST_ITEMS)]
+    return found
 
 
 def bytes_of(arrays: list[Any]) -> int:
@@ -29,6 +34,14 @@ def bytes_of(arrays: list[Any]) -> int:
         with suppress(RuntimeError, AttributeError):  # sparse and nested tensors have no one size
             total += int(array.nbytes)
     return total
+
+
+def holds_state(value: object) -> bool:
+    """An optimizer, or an object of a class that is neither Python's nor a framework's."""
+    package = str(type(value).__module__).partition(".")[0]
+    foreign = package in sys.stdlib_module_names or package in FRAMEWORKS
+    own = not (foreign or isinstance(value, type))
+    return torch.is_optimizer(value) or (own and hasattr(value, "__dict__"))
 
 
 def _parts(value: Any) -> Iterator[object]:
@@ -47,3 +60,5 @@ def _parts(value: Any) -> Iterator[object]:
         yield value.__self__
     elif torch.is_module(value):
         yield from value.parameters()
+    elif holds_state(value):
+        yield from vars(value).values()

@@ -3,98 +3,125 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, MutableMapping
+from collections import UserDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from truelap.backends import arrays, torch
+from truelap.measure.arrays import holds_state
 
-_DEEPEST_FUNCTION = 4
+_DEEPEST = 4
+_PLAIN = (int, float, bool, str, bytes, type(None))
+
+
+def with_data_replaced(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Goes into containers and records."""
+    return _Copier(convert).copy(value, 0)
 
 
 def with_arrays_replaced(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """Goes into containers, PyTorch modules, and what functions name from outside."""
-    return _Copier(convert).copy(value, _DEEPEST_FUNCTION)
+    """Also goes into PyTorch modules, other objects, and what functions name from outside."""
+    return _Copier(convert).copy(value, _DEEPEST)
 
 
 class _Copier:
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self._convert = convert
-        # An array that is given twice stays one array. The original is kept so that its id is.
-        self._done: dict[int, tuple[Any, Any]] = {}
-        self._converted = 0
+        # By id: the original, kept so that its id is; its copy; and whether it holds arrays.
+        self._done: dict[int, tuple[Any, Any, bool]] = {}
+        self._arrays_met = 0
 
     def copy(self, value: Any, depth: int) -> Any:
+        """What is met twice stays one thing."""
+        if type(value) in _PLAIN:
+            return value
         if id(value) not in self._done:
-            self._done[id(value)] = value, value  # which a cycle then finds
-            self._done[id(value)] = value, self._copy(value, depth)
-        made = self._done[id(value)][1]
-        self._converted += made is not value and bool(arrays.framework_of(value))
+            self._done[id(value)] = value, value, False  # which a cycle then finds
+            before, made = self._arrays_met, self._copy(value, depth)
+            has_arrays = self._arrays_met > before or bool(arrays.framework_of(value))
+            self._done[id(value)] = value, made, has_arrays
+        _, made, has_arrays = self._done[id(value)]
+        self._arrays_met += has_arrays
         return made
 
     def _copy(self, value: Any, depth: int) -> Any:
         inner = partial(self.copy, depth=depth)
         if arrays.framework_of(value):
             return self._convert(value)
-        if torch.is_module(value):
-            return torch.copy_module(value, inner)
         if isinstance(value, tuple):
             items = [inner(item) for item in value]
             if all(new is old for new, old in zip(items, value, strict=True)):
                 return value
             return getattr(value, "_make", type(value))(items)
-        if isinstance(value, list):
+        if type(value) is list:
             return [inner(item) for item in value]
-        if isinstance(value, MutableMapping) and hasattr(value, "data") | isinstance(value, dict):
+        if isinstance(value, (dict, UserDict)):
             mapping = copy.copy(value)
             for key, item in value.items():
-                mapping[key] = inner(item)
+                if torch.is_tensor(key):  # as in an optimizer's state
+                    del mapping[key]
+                mapping[inner(key) if torch.is_tensor(key) else key] = inner(item)
             return mapping
-        is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
-        if is_record or isinstance(value, SimpleNamespace):
-            record = copy.copy(value)
-            for name in [f.name for f in dataclasses.fields(value)] if is_record else vars(value):
-                object.__setattr__(record, name, inner(getattr(value, name)))
-            return record
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return _record(
+                value, {f.name: inner(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            )
+        if isinstance(value, SimpleNamespace):
+            return _record(value, inner(vars(value)))
+        return self._code(value, depth) if depth else value
+
+    def _code(self, value: Any, depth: int) -> Any:
+        inner = partial(self.copy, depth=depth)
+        if torch.is_module(value):
+            return torch.copy_module(value, inner)
         if type(value) is partial:
             return partial(inner(value.func), *inner(value.args), **inner(value.keywords))
         if isinstance(value, MethodType):
             return MethodType(value.__func__, inner(value.__self__))
         if inspect.isbuiltin(value) and arrays.framework_of(value.__self__):
             return getattr(inner(value.__self__), value.__name__)
-        if isinstance(value, FunctionType) and depth:
+        if isinstance(value, FunctionType):
             return self._function(value, depth - 1)
+        if holds_state(value):
+            before = self._arrays_met
+            parts = {name: self._if_arrays(part, depth - 1) for name, part in vars(value).items()}
+            return _record(value, parts) if self._arrays_met > before else value
         return value
 
-    def _function(self, function: FunctionType, depth: int) -> FunctionType:
-        def if_it_has_arrays(value: Any) -> Any:
-            """Other outside state, such as a list of calls, stays shared with the original."""
-            before = self._converted
-            made = self.copy(value, depth)
-            if self._converted == before and not torch.is_module(value):
-                return value
-            changed.append(value)
-            return made
+    def _if_arrays(self, value: Any, depth: int) -> Any:
+        """Other state, such as a list of calls, stays shared with the original."""
+        before, made = self._arrays_met, self.copy(value, max(depth, torch.is_module(value)))
+        return made if self._arrays_met > before else value
 
+    def _function(self, function: FunctionType, depth: int) -> FunctionType:
         def cell(old: CellType) -> CellType:
             with suppress(ValueError):  # not filled yet
-                if (new := if_it_has_arrays(old.cell_contents)) is not old.cell_contents:
+                if (new := replaced(old.cell_contents)) is not old.cell_contents:
                     return CellType(new)
             return old
 
-        changed: list[object] = []
+        before, replaced = self._arrays_met, partial(self._if_arrays, depth=depth)
         outside = function.__globals__
-        names = _names(function.__code__) & outside.keys()
-        named = {name: if_it_has_arrays(outside[name]) for name in names}
+        named = {
+            name: replaced(outside[name]) for name in _names(function.__code__) & outside.keys()
+        }
         cells = tuple(map(cell, function.__closure__ or ()))
-        defaults, keywords = map(if_it_has_arrays, (function.__defaults__, function.__kwdefaults__))
-        if not changed:
+        defaults, keywords = map(replaced, (function.__defaults__, function.__kwdefaults__))
+        if self._arrays_met == before:
             return function
         made = FunctionType(function.__code__, outside | named, None, defaults, cells)
         made.__kwdefaults__ = keywords
         return made
+
+
+def _record(original: Any, parts: dict[str, Any]) -> Any:
+    made = copy.copy(original)
+    for name, part in parts.items():
+        object.__setattr__(made, name, part)
+    return made
 
 
 def _names(code: CodeType) -> set[str]:

@@ -11,7 +11,7 @@ from statistics import fmean, median
 from truelap.backends.base import TracedCall, Tracer
 from truelap.measure.device import trace_call
 from truelap.measure.job import Job, time_calls
-from truelap.measure.untraced import sample_pipelined
+from truelap.measure.untraced import sample_pipelined, time_yardstick
 from truelap.stats.spans import union_length
 
 _TURN, _MOST_TIMED = 1e-3, 5
@@ -50,6 +50,7 @@ class Entrant:
 class Turn:
     median: float
     mean: float
+    yardstick: float = 0.0
 
 
 Round = Mapping[str, Turn]
@@ -85,7 +86,8 @@ def rounds_of(
         for entrant in _shuffler.sample(entrants, len(entrants)):
             with naming(entrant.name):
                 _lead_in(entrant)
-                turns[entrant.name] = _turn(take_turn(entrant))
+                readings = take_turn(entrant)
+            turns[entrant.name] = _turn(readings, time_yardstick(entrant.job.backend.now))
         rounds.append(turns)
     return rounds
 
@@ -126,8 +128,8 @@ def _host_turn(clock: str, entrant: Entrant) -> list[float]:
     return [fmean(readings)] if clock == "pipelined" else readings
 
 
-def _turn(readings: list[float]) -> Turn:
-    return Turn(median(readings), fmean(readings))
+def _turn(readings: list[float], yardstick: float = 0.0) -> Turn:
+    return Turn(median(readings), fmean(readings), yardstick)
 
 
 def _busy(call: TracedCall, named: str | None) -> float:

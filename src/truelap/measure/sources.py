@@ -15,9 +15,9 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends.base import Unavailable
+from truelap.measure.arrays import FRAMEWORKS
 from truelap.measure.job import Job
 
-_FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
 _PLUMBING, _LIBRARY, _USER = range(3)
 _LONGEST_TEXT = 60
 
@@ -86,7 +86,7 @@ def _owner(filename: str) -> int:
         return _PLUMBING
     for folder in (*site.getsitepackages(), site.getusersitepackages()):
         if path.is_relative_to(folder):
-            return _PLUMBING if path.relative_to(folder).parts[0] in _FRAMEWORKS else _LIBRARY
+            return _PLUMBING if path.relative_to(folder).parts[0] in FRAMEWORKS else _LIBRARY
     return _PLUMBING if path.is_relative_to(sysconfig.get_path("stdlib")) else _USER
 
 

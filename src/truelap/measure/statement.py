@@ -63,6 +63,8 @@ class Program:
             body[-1] = ast.copy_location(ast.Return(last.value), last)
         elif returns and isinstance(last, ast.Assign) and isinstance(last.targets[0], ast.Name):
             body.append(ast.Return(ast.Name(last.targets[0].id, ast.Load())))
+        elif returns and isinstance(last, ast.AugAssign) and isinstance(last.target, ast.Name):
+            body.append(ast.Return(ast.Name(last.target.id, ast.Load())))
         if assigned:
             body.insert(0, ast.Global(assigned))
         return FunctionType(_compile_function(body, filename), self._namespace)

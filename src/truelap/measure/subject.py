@@ -8,7 +8,7 @@ from typing import Any
 
 from truelap.backends import arrays, devices
 from truelap.measure.callables import reject_unstarted
-from truelap.measure.copies import with_arrays_replaced
+from truelap.measure.copies import with_arrays_replaced, with_data_replaced
 from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
 from truelap.measure.untraced import sample
@@ -51,7 +51,7 @@ class Subject:
 
         def call() -> object:
             result = fn(*(args if home == "cpu" else self._copy(args, device)))
-            return with_arrays_replaced(result, arrays.fetch)
+            return with_data_replaced(result, arrays.fetch)
 
         return call
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -33,11 +33,8 @@ class Samples:
 
     @property
     def host_pace(self) -> float | None:
-        """The fixed loop's time that goes with the median call, if the host's speed can matter."""
-        pairs = [(w, y) for w, y in zip(self.wall, self.yardstick, strict=False) if w and y]
-        if not (pairs and self.computing):
-            return None
-        return median(self.wall) / median(wall / yardstick for wall, yardstick in pairs)
+        """None if the host's speed can hardly matter."""
+        return matching_pace(self.wall, self.yardstick) if self.computing else None
 
     @property
     def own_drift(self) -> float:
@@ -72,7 +69,7 @@ def sample(job: Job, count: int, limit: float) -> Samples:
             continue
         host.append(returned / batch)
         wall.append(finished / batch)
-        yardstick.append(min(_time_fixed_loop(now), _time_fixed_loop(now)))
+        yardstick.append(time_yardstick(now))
         earlier_threads, threads = threads, set(threading.enumerate())
         left_threads += bool(threads - earlier_threads)
         moment = now()
@@ -83,6 +80,16 @@ def sample(job: Job, count: int, limit: float) -> Samples:
             leaves_threads = left_threads > max(1, len(wall) / 2)
             computing = time.thread_time() - cpu_began > (moment - began) / 4
             return Samples(host, wall, batch, cost, leaves_threads, yardstick, computing)
+
+
+def matching_pace(times: Sequence[float], yardsticks: Sequence[float]) -> float | None:
+    """The yardstick that goes with the median time, even if the host changed speed half way."""
+    ratios = [t / y for t, y in zip(times, yardsticks, strict=True) if t and y]
+    return median(times) / median(ratios) if ratios else None
+
+
+def time_yardstick(now: Callable[[], float]) -> float:
+    return min(_time_fixed_loop(now), _time_fixed_loop(now))
 
 
 def _time_fixed_loop(now: Callable[[], float]) -> float:

@@ -17,7 +17,7 @@ def grid(diff: Diff) -> Grid:
 def conclusion(diff: Diff) -> str:
     counts = Counter(row.status for row in diff.rows)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    if not any(row.ratio for row in diff.rows):
+    if diff.ok and not any(row.ratio for row in diff.rows):
         return f"Nothing could be compared: {summary}."
     return f"{'No regression shown' if diff.ok else 'Failed'}: {summary}."
 

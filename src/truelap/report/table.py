@@ -97,6 +97,8 @@ def _comparison_rows(comparison: Comparison) -> Iterator[dict[str, object]]:
         for clock, judged in candidate.clocks.items():
             row = _clock(clock, judged.time, "paired rounds") | shared
             row["verdict"] = "outputs differ" if candidate.outputs_differ else judged.verdict
+            if candidate is comparison.candidates[0]:
+                row["verdict"] = "baseline"
             ratio = judged.ratio
             yield row | {"ratio": ratio.median, "ratio_low": ratio.low, "ratio_high": ratio.high}
 

@@ -40,9 +40,11 @@ def to_bencher(results: Sequence[Result]) -> str:
 def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
     """Nanoseconds: the median over processes, and the ends of all their intervals."""
     if not (named := by_name({"the export": results})):
-        raise ValueError("these results hold no times to export")
+        raise ValueError("only the results of bench, compare, sweep and cold can be exported so")
     for name, processes in named.items():
-        runs = [run for same_process in processes.values() for run in same_process]
+        runs = [
+            run for same_process in processes.values() for run in same_process if not run.broken
+        ]
         for clock in ("wall", "device"):
             if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
                 centre = median(time.median for time in times)

@@ -3,7 +3,7 @@
 from truelap.report.grid import Grid, Row
 from truelap.results.base import Estimate
 from truelap.results.units import duration, plural
-from truelap.results.verification import DeviceRow, Verification
+from truelap.results.verification import OWN_RESULT, DeviceRow, Verification
 
 
 def grid(verification: Verification) -> Grid:
@@ -29,6 +29,8 @@ def conclusion(verification: Verification) -> str:
         return f"Failed: no agreement with the reference on {wrong}."
     if varying := devices(ok=False, random=True):
         return f"Not verified: the result changes from call to call on {varying}."
+    if verification.reference.startswith(OWN_RESULT) and devices(ok=True) == "cpu":
+        return "Nothing to check: only the CPU ran, and its own result is the reference."
     tf32 = ", as far as TF32 allows" if any(row.cause for row in verification.rows) else ""
     return f"Verified: agrees with the reference on {devices(ok=True)}{tf32}."
 

@@ -1,11 +1,11 @@
 """The result of `compare`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from truelap.results.base import Estimate, Result
-from truelap.results.timing import Timing
+from truelap.results.timing import CLOCKS, Timing
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,13 @@ class Candidate(Judgement):
     outputs_differ: bool
     timing: Timing
     """A short `bench` of it alone."""
+    host_pace: float | None = None
+    """As in `Timing`, during the rounds on the host's clock."""
+
+    def paired_timing(self) -> Timing:
+        """`timing`, with the times from the rounds on each clock that had some."""
+        times: dict[str, Any] = {c: self.clocks[c].time for c in CLOCKS if c in self.clocks}
+        return replace(self.timing, host_pace=self.host_pace, **times)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -27,6 +27,7 @@ class Point:
     """Of its findings."""
     hardware: str = ""
     error: str | None = None
+    host_pace: float | None = None
 
     @property
     def throughput(self) -> float | None:

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from truelap.results.base import Estimate, Plottable, Signed
 
+OWN_RESULT = "the CPU's own result"
+
 
 @dataclass(frozen=True)
 class Trace:
