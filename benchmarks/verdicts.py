@@ -120,7 +120,8 @@ def sync_bound() -> Iterator[Bound]:
 
 
 def shares(timing: truelap.Timing) -> list[str]:
-    roofline = timing.roofline
+    if (roofline := timing.roofline) is None:
+        return [""] * 3
     rates = [rate and rate.share for rate in (roofline.compute, roofline.memory)]
     return ["" if share is None else f"{share:.0%}" for share in (*rates, roofline.fill)]
 

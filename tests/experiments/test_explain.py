@@ -66,6 +66,14 @@ def test_small_grids_underfill_unless_they_overlap(gpu, streams, verdict):
     assert "give flops or nbytes" in flat(timing)
 
 
+def test_copies_to_the_host_occupy_no_multiprocessors(gpu):
+    def fn():
+        gpu.launch(1e-3, blocks=20)
+        gpu.launch(8e-4, kind="transfer")
+
+    assert truelap.bench(fn, explain=True).roofline.fill == approx(0.2)
+
+
 def test_plain_bench_explains_nothing(gpu):
     gpu.ceilings = None
     timing = truelap.bench(lambda: gpu.launch(1e-3, blocks=1))

@@ -127,6 +127,8 @@ def grid_fill(traced: Traced, multiprocessors: int) -> float | None:
     for call in traced.calls:
         edges = []
         for a in call.activities:
+            if a.kind == "transfer":  # the copy engines' work
+                continue
             blocks = a.blocks * min(1, a.threads / _THREADS_TO_OCCUPY)
             share = blocks / multiprocessors if a.kind == "kernel" else 1.0
             edges += [(a.start, share, 1), (a.end, -share, -1)]

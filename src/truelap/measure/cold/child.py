@@ -18,6 +18,7 @@ from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.callables import reject_unstarted
 from truelap.measure.cold.record import Record, Request, Stack, Stretch
 from truelap.measure.cold.spans import note_spans
+from truelap.measure.job import Job, Setup, time_calls, turns
 from truelap.measure.lazy import is_lazy, waits_for
 from truelap.measure.statement import Program, users_traceback
 from truelap.system import environment
@@ -77,6 +78,11 @@ class _Caller:
         self.result = result
         return Stretch(began, ended, max(0, on_gpu if started.asynchronous else on_host))
 
+    def steady(self, code: Callable[[], object], prepare: Setup | None) -> tuple[float, ...]:
+        """As `bench` times them: the bookkeeping in `time` cools the host's caches."""
+        job = Job(code, setup=prepare, backend=devices.in_use(), lazy=is_lazy(self.result))
+        return tuple(time_calls(job)[1] for _ in turns(job.backend, _STEADY_CALLS, _STEADY_LIMIT))
+
 
 def _run(request: Request, python_started: float, stage: Path) -> Record:
     program = Program(request.setup, request.before_each)
@@ -90,12 +96,15 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
     numbers, notes = itertools.count(1), os.open(stage, os.O_WRONLY | os.O_CREAT)
     os.write(notes, b"the setup\n")
 
-    def call(period: float = _SPARSE) -> Stretch:
-        os.write(notes, f"call {next(numbers)}\n".encode())
+    def prepare() -> None:
         if program.before_each:
             program.before_each()
         for wait in waits_for(SimpleNamespace(**program.inputs())):
             wait()
+
+    def call(period: float = _SPARSE) -> Stretch:
+        os.write(notes, f"call {next(numbers)}\n".encode())
+        prepare()
         return caller.time(statement, period)
 
     setup = caller.time(program.run_setup)
@@ -104,16 +113,15 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
     calls += [call() for _ in range(request.calls - 1)]
     warm_call = call()
     samples = stacks.stop() if stacks else []
-    steady = [call()]
-    while len(steady) < _STEADY_CALLS and steady[-1].ended - steady[0].began < _STEADY_LIMIT:
-        steady.append(call())
+    os.write(notes, b"a later call\n")
+    steady = caller.steady(statement, prepare if program.before_each else None)
     fault_cost = sampler.page_fault_cost() if stacks else 0.0
     return Record(
         python_started=python_started,
         setup=setup,
         calls=tuple(calls),
         warm_call=warm_call,
-        steady=tuple(stretch.ended - stretch.began for stretch in steady),
+        steady=steady,
         spans=tuple(spans),
         stacks=tuple(
             Stack(began, ended, faults * fault_cost, tuple(map(sampler.name_at, addresses)))
