@@ -1,6 +1,5 @@
 """Wall, host and pipelined time, with no instrument running."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -38,13 +37,13 @@ class Samples:
 
     @property
     def own_drift(self) -> float:
-        """The drift of wall time, unless the host's speed changed along with it.
+        """The drift of wall time, unless it is gone once each sample is set against the yardstick.
 
         Shared and virtual cores change speed all the time. The interval shows that, and it is no
         fault of the code.
         """
-        change, machine = drift(self.wall), drift(self.yardstick)
-        explained = change * machine > 0 and abs(math.log1p(machine) / math.log1p(change)) > 0.5
+        change, left = drift(self.wall), drift(_in_yardsticks(self.wall, self.yardstick))
+        explained = abs(change) > STEADY_WITHIN >= abs(left) or change * left <= 0
         return 0.0 if explained else change
 
 
@@ -84,8 +83,12 @@ def sample(job: Job, count: int, limit: float) -> Samples:
 
 def matching_pace(times: Sequence[float], yardsticks: Sequence[float]) -> float | None:
     """The yardstick that goes with the median time, even if the host changed speed half way."""
-    ratios = [t / y for t, y in zip(times, yardsticks, strict=True) if t and y]
+    ratios = _in_yardsticks(times, yardsticks)
     return median(times) / median(ratios) if ratios else None
+
+
+def _in_yardsticks(times: Sequence[float], yardsticks: Sequence[float]) -> list[float]:
+    return [t / y for t, y in zip(times, yardsticks, strict=True) if t and y]
 
 
 def time_yardstick(now: Callable[[], float]) -> float:
