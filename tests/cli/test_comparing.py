@@ -97,6 +97,8 @@ def test_the_gate_from_processes_to_exports(capsys):
     assert main(["diff", "--old", "new.json", "--new", "old/a.json", "old/b.json"]) == 0
     assert main(["diff", "old/*.json", "new.json", "--fail-above", "10000%"]) == 0
     assert main(["report", "d.json"]) == 0
+    assert main(["report", "old/a.json", "old/b.json", "-o", "old.md"]) == 0
+    assert Path("old.md").read_text().startswith("**Across 3 processes**")
 
     (entry,) = json.loads(Path("g.json").read_text())
     assert (entry["name"], entry["unit"]) == ("nap", "ns")

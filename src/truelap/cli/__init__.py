@@ -32,9 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 results.append(result)
                 if arguments.processes == 1 or len(results) == 1 or not result.ok:
                     screen.show(str(result))
-            if arguments.processes > 1:
-                table = text.table(summary.across_processes(results, arguments.processes))
-                screen.show("\n".join(table))
+            if arguments.processes > 1 and (
+                across := summary.across_processes(results, "the first is shown above")
+            ):
+                screen.show("\n".join(text.table(across)))
         with blaming_usage():
             for write in writers:
                 write(results)

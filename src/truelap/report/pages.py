@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from truelap.report.grid import as_markdown, escaped
+from truelap.report.summary import across_processes
 from truelap.report.text import conclusion, grid_of, render
 from truelap.results.base import Result
 
@@ -26,7 +27,8 @@ def to_html(results: Sequence[Result]) -> str:
 
 
 def to_markdown(results: Sequence[Result]) -> str:
-    return "\n".join(map(_markdown, results))
+    across = across_processes(results, "each is shown below")
+    return "\n".join([*(as_markdown(across) if across else ()), *map(_markdown, results)])
 
 
 def _markdown(result: Result) -> str:

@@ -8,7 +8,7 @@ from truelap.analysis.benchmarks import Benchmark, benchmarks_in
 from truelap.report.grid import Grid, Row
 from truelap.results.base import Result
 from truelap.results.timing import Timing
-from truelap.results.units import duration, plural
+from truelap.results.units import duration
 
 
 def of_timings(timings: Sequence[Timing]) -> Grid:
@@ -21,14 +21,18 @@ def of_timings(timings: Sequence[Timing]) -> Grid:
     return Grid("medians", hardware, ["", "wall", "device", "verdict"], rows)
 
 
-def across_processes(results: Sequence[Result], processes: int) -> Grid:
+def across_processes(results: Sequence[Result], setting: str) -> Grid | None:
+    """None unless some benchmark was measured by several processes."""
     named: defaultdict[str, list[Benchmark]] = defaultdict(list)
     for benchmark in (each for result in results for each in benchmarks_in(result)):
         named[benchmark.name].append(benchmark)
+    processes = max((len({run.process for run in runs}) for runs in named.values()), default=0)
+    if processes < 2:
+        return None
     rows = []
     for name, runs in named.items():
         clock = runs[0].usual_clock
         if times := [run.clocks[clock].median for run in runs if clock in run.clocks]:
             rows.append(Row([name, clock, *(duration(pick(times)) for pick in (median, min, max))]))
     header = ["", "clock", "median", "fastest", "slowest"]
-    return Grid(f"Across {plural(processes, 'process')}", "the first is shown above", header, rows)
+    return Grid(f"Across {processes} processes", setting, header, rows)
