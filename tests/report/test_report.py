@@ -92,3 +92,10 @@ def test_any_name_stays_text_in_a_markdown_table(name):
 def test_any_name_fits_a_table_of_80_columns(name):
     result = Diff(name=name, rows=(Change(name, "other-hardware", name),), fail_above=0.05)
     assert max(map(len, str(result).split("\n"))) <= 80
+
+
+def test_a_host_that_slows_between_passes_does_not_flatter_the_graph():
+    _, adds, _ = truelap.load(DATA / "v1-bench-explained.json")
+    slowed = replace(adds, pipelined=replace(adds.pipelined, median=10 * adds.wall.median))
+    gain = adds.wall.median / adds.graph.pipelined.median
+    assert f"({gain:.0f}x faster)" in " ".join(str(slowed).split())

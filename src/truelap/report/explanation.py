@@ -29,7 +29,9 @@ def evidence(timing: Timing) -> str:
     roofline, verdict = timing.roofline, timing.verdict
     if verdict == "launch-bound" and timing.graph:
         replay = timing.graph.pipelined.median
-        if replay and (gain := timing.pipelined.median / replay) >= _WORTH_A_GRAPH:
+        # A share of a loop exceeds a whole call if the host slowed down between the two passes.
+        eager = min(timing.pipelined.median, timing.wall.median)
+        if replay and (gain := eager / replay) >= _WORTH_A_GRAPH:
             return f"; as a CUDA graph a call takes {duration(replay)} ({times(gain)} faster)"
         return "; a CUDA graph gains little"
     if roofline is None:
