@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from truelap.backends.arrays import REAL_DTYPES
 from truelap.measure.outputs import Output, Outputs
 from truelap.results.base import Finding
 from truelap.results.verification import Agreement, DeviceRow, Trace
@@ -19,7 +20,6 @@ TOLERANCES = {
 }
 TF32_TOLERANCE = TOLERANCES["float16"]  # they have the same mantissa
 FOR_ONE_ELEMENT = 10
-_REAL = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
 _CHUNK, _POINTS = 1 << 20, 400
 _SMALLEST_MASK = 9e3
 _LARGEST_ERROR = 1e100
@@ -27,7 +27,7 @@ _LARGEST_ERROR = 1e100
 
 def tolerance_of(dtypes: Iterable[str]) -> float:
     """That of the finest floating type among them; 0 if there is none."""
-    names = (_REAL.get(dtype, dtype.partition("_")[0]) for dtype in dtypes)
+    names = (REAL_DTYPES.get(dtype, dtype.partition("_")[0]) for dtype in dtypes)
     return min((TOLERANCES[name] for name in names if name in TOLERANCES), default=0.0)
 
 

@@ -14,6 +14,7 @@ from truelap.results.units import amount, duration, plural, times
 from truelap.stats.series import drift
 from truelap.system.nvml import POWER_CAP, Health
 
+ABOUT_THE_MACHINE = ("throttled", "shared-device", "tracing-unavailable")
 _FEW_SAMPLES = 5
 _GROWTH = 2
 _SMALLEST_USEFUL_BUDGET = 0.01

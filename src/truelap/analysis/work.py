@@ -65,7 +65,7 @@ def _from_trace(traced: Traced) -> Work:
         return Work(NO_GPU_WORK)
     return Work(
         method="CUPTI: the union of the call's kernels, copies and memsets",
-        busy={device: [_busy(call, device) for call in calls] for device in devices},
+        busy={device: [call.busy(device) for call in calls] for device in devices},
         kernels=_kernel_table(calls),
         waits=traced.waits,
         waiting=median(map(_waiting, calls)) if traced.waits else 0.0,
@@ -99,10 +99,6 @@ def _from_events(gated: Gated, after_return: float) -> Work:
         blocked_by_gate=not gated.readings and not gated.ungateable,
         untraceable=gated.untraceable,
     )
-
-
-def _busy(call: TracedCall, device: str) -> float:
-    return union_length((a.start, a.end) for a in call.activities if a.device == device)
 
 
 def _waiting(call: TracedCall) -> float:

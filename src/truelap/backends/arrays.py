@@ -10,6 +10,7 @@ from typing import Any
 from truelap.backends import cupy, devices, jax, torch
 from truelap.backends.base import Unavailable
 
+REAL_DTYPES = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
 _BLOCKS_TO_SCRUB = 4
 _unique = count(1)
 
@@ -56,7 +57,7 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
         return made.requires_grad_(array.requires_grad)
     if framework == "jax" and "key" in str(array.dtype):
         return sys.modules["jax"].device_put(array, _jax_device(device))
-    host = array.get() if framework == "cupy" else array.__array__()
+    host = fetch(array)
     if host.dtype.kind in "OSUMm":  # no device holds these
         return host.copy()
     if wide and ("float" in str(host.dtype) or host.dtype.kind == "c"):

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from truelap.backends import cupy, torch
 from truelap.results.ceilings import Ceilings
+from truelap.stats.spans import union_length
 from truelap.system import environment
 from truelap.system.nvml import Health
 
@@ -47,6 +48,10 @@ class TracedCall:
     unjoined: float = 0.0
     """How long work ran on after the caller's streams had finished."""
     api_calls: tuple[str, ...] = ()
+
+    def busy(self, device: str) -> float:
+        """Seconds of work on one GPU. What overlaps counts once."""
+        return union_length((a.start, a.end) for a in self.activities if a.device == device)
 
 
 class Tracer(Protocol):

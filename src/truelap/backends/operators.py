@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from truelap.backends import torch
+from truelap.backends.arrays import dtype_of
 from truelap.backends.flops import flops_of
 
 _NO_TRAFFIC = ("empty", "new_empty", "resize", "set_", "record_stream", "is_", "sym_")
@@ -48,7 +49,7 @@ class _Tally:
         self._made: set[int] = set()
 
     def add(self, operation: torch.Operation) -> None:
-        inputs = [t for name, v in operation.arguments.items() for t in self._tensors(v)]
+        inputs = [t for v in operation.arguments.values() for t in self._tensors(v)]
         outputs = list(self._tensors(operation.result))
         if outputs and (flops := flops_of(operation)) is None:
             self._counts.uncounted.add(operation.name)
@@ -118,7 +119,7 @@ def _storage(tensor: Any) -> int:
 
 
 def _dtype(operator: str, tensor: Any) -> str:
-    name = str(tensor.dtype).removeprefix("torch.")
+    name = dtype_of(tensor)
     in_cudnn = "conv" in operator or "rnn" in operator
     tf32 = name == "float32" and tensor.is_cuda and torch.allows_tf32(in_cudnn)
     return "tf32" if tf32 else name

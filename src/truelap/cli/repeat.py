@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from truelap.cli import terminal
-from truelap.cli.failures import FAILED, Failure, blaming_code
+from truelap.cli.failures import FAILED, WRONG_USAGE, Failure, blaming_code
 from truelap.cli.parser import build_parser
 from truelap.cli.timing import prepare
 from truelap.measure.passes import Progress, silent
@@ -33,7 +33,7 @@ def in_processes(arguments: Namespace, progress: Progress) -> Iterator[Result]:
             if status < 0:
                 raise Failure(f"{which} crashed ({signal.strsignal(-status)})", FAILED)
             if status or not file.exists():
-                raise Failure(f"{which} failed", 2 if status == 2 else FAILED)
+                raise Failure(f"{which} failed", WRONG_USAGE if status == WRONG_USAGE else FAILED)
             yield from load(file)
 
 

@@ -23,9 +23,8 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Ru
     """Check all that can be checked without running the user's code."""
     several, names = len(arguments.statements) > 1, _names(arguments)
     _require_fitting(arguments, several)
-    check = arguments.check is not False
     band = Rules.band if arguments.band is None else arguments.band
-    rules = Rules(band, check, arguments.clock, arguments.tolerance)
+    rules = Rules(band, arguments.check, arguments.clock, arguments.tolerance)
     budget = compare.DEFAULT_BUDGET if several and not arguments.axes else Options.budget
     options = Options(
         " vs ".join(names),

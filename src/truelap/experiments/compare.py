@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from truelap.analysis import comparison
+from truelap.analysis.findings import ABOUT_THE_MACHINE
 from truelap.backends import devices
 from truelap.experiments.bench import benched
 from truelap.experiments.contest import Contest
@@ -18,10 +19,7 @@ from truelap.measure.inputs import NamedInputs
 from truelap.measure.job import Job, Setup
 from truelap.measure.passes import Progress, silent
 from truelap.measure.randomness import random_state_kept
-from truelap.measure.rounds import (
-    Round,
-    naming,
-)
+from truelap.measure.rounds import Round, naming
 from truelap.results.base import Finding
 from truelap.results.comparison import Candidate, Comparison
 from truelap.results.timing import Timing
@@ -31,7 +29,6 @@ _LONGEST_PILOT = 0.15
 _WORTH_PLACING = 1 << 16
 # Pairing copes with drift, and the short `bench` of each candidate decides nothing.
 _OF_THE_PILOT_ONLY = ("not-steady", "few-samples")
-_ABOUT_THE_MACHINE = ("throttled", "shared-device", "tracing-unavailable")
 
 Callables = Mapping[str, Callable[..., object]]
 
@@ -162,9 +159,9 @@ def _findings(
         own_memory = _has_own_arrays(jobs[entry.name], jobs[first])
         yield from comparison.about_candidate(entry, first, rounds, own_memory)
         for finding in entry.timing.findings:
-            if finding.code not in (*_OF_THE_PILOT_ONLY, *_ABOUT_THE_MACHINE):
+            if finding.code not in (*_OF_THE_PILOT_ONLY, *ABOUT_THE_MACHINE):
                 yield replace(finding, message=f"In {entry.name}: {finding.message}")
-            elif finding.code in _ABOUT_THE_MACHINE and finding.code not in seen:
+            elif finding.code in ABOUT_THE_MACHINE and finding.code not in seen:
                 seen.add(finding.code)
                 yield finding
 

@@ -84,7 +84,8 @@ class Contest:
         return comparison.judge(self.rounds[clock], name, self._first, self.band, alpha)
 
     def _is_clear(self, clock: str) -> bool:
-        return all(self._judge(clock, name).verdict != "inconclusive" for name in self.jobs)
+        _, *others = self.jobs
+        return all(self._judge(clock, name).verdict != "inconclusive" for name in others)
 
     def candidate(self, name: str, clock: str, differs: bool) -> Candidate:
         clocks = {each: self._judge(each, name) for each in self.rounds}

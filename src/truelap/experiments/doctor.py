@@ -6,6 +6,7 @@ from ctypes import c_void_p
 from dataclasses import dataclass
 from functools import partial
 
+from truelap.analysis.findings import ABOUT_THE_MACHINE
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.backend import CudaBackend
@@ -18,7 +19,6 @@ from truelap.system import environment, nvml
 _NON_BLOCKING = 1
 # A spin ends up to a microsecond late; events add a few more.
 _SLACK_TRACED, _SLACK_EVENTS = 1.5e-6, 6e-6
-_ABOUT_THE_MACHINE = ("tracing-unavailable", "throttled", "shared-device")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def doctor(progress: Progress = silent) -> Checkup:
                 )
                 machine = timing.environment
                 for finding in timing.findings:
-                    if finding.code in _ABOUT_THE_MACHINE:
+                    if finding.code in ABOUT_THE_MACHINE:
                         found.setdefault(f"{device} {finding.code}", finding)
             facts[device] = _gpu_facts(index)
             progress(f"measuring the ceilings of {device}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from truelap.analysis.agreement import (
@@ -24,7 +24,7 @@ from truelap.measure.passes import Progress, silent
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.subject import Subject, wall_time
 from truelap.results.units import first_line
-from truelap.results.verification import OWN_RESULT, Agreement, DeviceRow, Verification
+from truelap.results.verification import OWN_RESULT, DeviceRow, Verification
 from truelap.system import environment
 
 
@@ -186,14 +186,10 @@ def _row(
             elif device != "cpu" and _right_without_tf32(outputs, expected, least, settings):
                 cause = "tf32"
                 found = agreement(expected, actual, max(least, TF32_TOLERANCE), settings.tolerance)
-        row = DeviceRow(device=device, cause=cause, **_fields(found))
+        row = DeviceRow(device=device, cause=cause, **vars(found))
         return _timed(row, subject, float(settings.budget))
     except Exception as error:
         return DeviceRow(device=device, ok=False, problem=f"it raises {first_line(error)}")
-
-
-def _fields(found: Agreement) -> dict[str, Any]:
-    return {field.name: getattr(found, field.name) for field in fields(found)}
 
 
 def _right_without_tf32(

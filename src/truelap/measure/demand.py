@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from truelap.backends import torch
+from truelap.backends.arrays import REAL_DTYPES, dtype_of
 from truelap.backends.operators import Counts, count
 from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.job import Job
@@ -16,7 +17,6 @@ UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
 _FUSED_KERNELS = ("triton_poi", "triton_red", "triton_per", "triton_tem", "triton_for")
 _FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "complex128")
-_REAL = {"complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | N
     if flops is not None:
         total = sum(demand.flops.values())
         shares = {dtype: n / total for dtype, n in demand.flops.items()}
-        shares = shares or {_dtype([str(array.dtype) for array in arrays], timing): 1.0}
+        shares = shares or {_dtype(set(map(dtype_of, arrays)), timing): 1.0}
         demand = replace(demand, flops={dtype: flops * share for dtype, share in shares.items()})
         notes.append("FLOPs as given")
     elif demand.flops:
@@ -85,14 +85,13 @@ def _may_be_fused(timing: Timing) -> bool:
     return torch.compiled_graphs() > 0
 
 
-def _dtype(in_sight: list[str], timing: Timing) -> str:
+def _dtype(names: set[str], timing: Timing) -> str:
     """The fastest dtype in sight, since too low a ceiling would call the code compute-bound."""
-    names = {name.removeprefix("torch.") for name in in_sight}
     if narrow := next((name for name in sorted(names) if name.startswith("float8")), None):
         return narrow
     dtype = next((name for name in _FASTEST_FIRST if name in names), UNKNOWN_DTYPE)
     if dtype != "float32":
-        return _REAL.get(dtype, dtype)
+        return REAL_DTYPES.get(dtype, dtype)
     # Triton and JAX multiply float32 as TF32 unasked. Libraries' kernels say so in their names.
     kernels = " ".join(kernel.full_name for kernel in timing.kernels)
     if "tf32" in kernels:

@@ -35,6 +35,11 @@ class Job:
         """Whether calls can follow each other with nothing in between."""
         return self.setup is None and not self.cold
 
+    @property
+    def can_batch(self) -> bool:
+        """Whether several calls in a row take just the sum of their times."""
+        return self.back_to_back and not self.asynchronous
+
     def prepare(self) -> tuple[Any, ...]:
         """All that comes before a call, outside the clocks. Returns the call's arguments."""
         args = self.args

@@ -11,12 +11,10 @@ from statistics import fmean, median
 from truelap.backends.base import TracedCall, Tracer
 from truelap.measure.device import trace_call
 from truelap.measure.job import Job, time_calls
-from truelap.measure.untraced import sample_pipelined, time_yardstick
-from truelap.stats.spans import union_length
+from truelap.measure.untraced import BATCH_LENGTH, sample_pipelined, time_yardstick
 
 _TURN, _MOST_TIMED = 1e-3, 5
 _LEAD_IN_ON_GPU, _MOST_LEAD_IN, _TOO_SLOW_TO_NEED_ONE = 2, 8, 20e-3
-_BATCH_LENGTH = 50e-6
 _FEWEST_IN_BLOCK = 4
 
 
@@ -42,8 +40,7 @@ class Entrant:
     @property
     def batch(self) -> int:
         """Calls in one reading, for those too short for the clock."""
-        can_batch = self.job.back_to_back and not self.job.asynchronous
-        return math.ceil(_BATCH_LENGTH / self.wall) if can_batch else 1
+        return math.ceil(BATCH_LENGTH / self.wall) if self.job.can_batch else 1
 
 
 @dataclass(frozen=True)
@@ -135,5 +132,4 @@ def _turn(readings: list[float], yardstick: float = 0.0) -> Turn:
 def _busy(call: TracedCall, named: str | None) -> float:
     """On the GPU named, or else on the busiest."""
     devices = [named] if named and ":" in named else {a.device for a in call.activities}
-    spans = (((a.start, a.end) for a in call.activities if a.device == d) for d in devices)
-    return max(map(union_length, spans), default=0.0)
+    return max(map(call.busy, devices), default=0.0)

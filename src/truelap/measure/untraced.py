@@ -11,7 +11,7 @@ from truelap.stats.series import INTERVAL_BATCHES, drift
 
 STEADY_WITHIN = 0.10
 # Reading the clock takes some 50 ns, a thousandth of this.
-_BATCH_LENGTH = 50e-6
+BATCH_LENGTH = 50e-6
 _LARGEST_BATCH = 1 << 14
 
 
@@ -52,14 +52,14 @@ def sample(job: Job, count: int, limit: float) -> Samples:
     now = job.backend.now
     began = now()
     deadline, cpu_began = began + limit, time.thread_time()
-    can_batch = job.back_to_back and not job.asynchronous
+    can_batch = job.can_batch
     host: list[float] = []
     wall: list[float] = []
     yardstick: list[float] = []
     batch, left_threads, threads = 1, 0, set(threading.enumerate())
     while True:
         returned, finished = time_calls(job, batch)
-        too_short = finished < (_BATCH_LENGTH / 2 if wall else _BATCH_LENGTH)
+        too_short = finished < (BATCH_LENGTH / 2 if wall else BATCH_LENGTH)
         if can_batch and too_short and batch < _LARGEST_BATCH:
             # Only double, as the next calls may be slow ones. And start again, or samples would be
             # kept by how slow they were.
@@ -75,7 +75,7 @@ def sample(job: Job, count: int, limit: float) -> Samples:
         cost = (moment - began) / len(wall)
         if len(wall) >= count or moment + cost > deadline:
             # If calls have slowed since the batch was chosen, the next one will be smaller.
-            cost = min(cost, max(cost / batch, 2 * _BATCH_LENGTH))
+            cost = min(cost, max(cost / batch, 2 * BATCH_LENGTH))
             leaves_threads = left_threads > max(1, len(wall) / 2)
             computing = time.thread_time() - cpu_began > (moment - began) / 4
             return Samples(host, wall, batch, cost, leaves_threads, yardstick, computing)
