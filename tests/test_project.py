@@ -13,7 +13,10 @@ from tests.helpers import ROOT, run_python
 from truelap.system.environment import cpu_name
 
 SOURCE = ROOT / "src" / "truelap"
-LAYERS = "_version stats results system backends measure analysis report experiments cli".split()  # noqa: SIM905
+LAYERS = [
+    *("_version", "stats", "results", "system", "backends", "measure", "watching", "data"),
+    *("analysis", "report", "experiments", "cli"),
+]
 
 
 def test_imports_point_down():

@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING
 from truelap._version import VERSION
 
 if TYPE_CHECKING:
+    from truelap.data.prefetch import prefetch
     from truelap.experiments.bench import bench
     from truelap.experiments.cold import cold_start
     from truelap.experiments.compare import compare
     from truelap.experiments.do_bench import do_bench
     from truelap.experiments.methods import methods
     from truelap.experiments.sweep import sweep
+    from truelap.experiments.tune import tune_loader
     from truelap.experiments.verify import verify
+    from truelap.experiments.watch import watch
     from truelap.report.export import save
     from truelap.results.base import Estimate, Finding
     from truelap.results.store import load
     from truelap.results.timing import Kernel, Timing
+    from truelap.watching.lap import lap
 
 __version__ = VERSION
 __all__ = [
@@ -28,11 +32,15 @@ __all__ = [
     "cold_start",
     "compare",
     "do_bench",
+    "lap",
     "load",
     "methods",
+    "prefetch",
     "save",
     "sweep",
+    "tune_loader",
     "verify",
+    "watch",
 ]
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
@@ -44,6 +52,10 @@ _HOMES = {
     "compare": "experiments.compare",
     "sweep": "experiments.sweep",
     "verify": "experiments.verify",
+    "watch": "experiments.watch",
+    "tune_loader": "experiments.tune",
+    "lap": "watching.lap",
+    "prefetch": "data.prefetch",
     "save": "report.export",
     "load": "results.store",
     "Estimate": "results.base",

@@ -8,6 +8,7 @@ from truelap.results.base import Estimate, Result, estimate
 from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.methods import Methods
+from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import CLOCKS, Timing
 
@@ -46,6 +47,11 @@ def benchmarks_in(result: Result) -> Iterator[Benchmark]:
             broken = row.error or (_DIFFERS if "outputs-differ" in row.codes else None)
             made = _benchmark(result, name, row.hardware, result.clock, clocks)
             yield replace(made, host_pace=row.host_pace, broken=broken)
+    elif isinstance(result, Run):
+        times = {result.name: result.step} if result.step else {}
+        times |= {f"{result.name}: {lap}": time for lap, time in result.whole_laps().items()}
+        for name, time in times.items():
+            yield _benchmark(result, name, result.hardware, "wall", {"wall": time})
     elif isinstance(result, ColdStart):
         name = f"{result.name} (first call, {result.caches} compile caches)"
         made = _benchmark(

@@ -93,6 +93,11 @@ def about_threads(left_threads: bool) -> Iterator[Finding]:
         )
 
 
+def about_tracing(reason: str, outcome: str, remedy: str) -> Finding:
+    message = f"GPU work could not be traced: {reason}. {outcome}"
+    return Finding("tracing-unavailable", message, remedy)
+
+
 def about_work(work: Work, waiting_lines: Counter[str]) -> Iterator[Finding]:
     if work.untraceable:
         outcome = (
@@ -101,11 +106,7 @@ def about_work(work: Work, waiting_lines: Counter[str]) -> Iterator[Finding]:
             if work.busy
             else "Device time was not measured."
         )
-        yield Finding(
-            "tracing-unavailable",
-            f"GPU work could not be traced: {work.untraceable}. {outcome}",
-            work.untraceable.remedy,
-        )
+        yield about_tracing(str(work.untraceable), outcome, work.untraceable.remedy)
     if work.waits or work.blocked_by_gate:
         yield Finding(
             "synchronizes",

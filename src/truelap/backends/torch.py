@@ -235,6 +235,68 @@ def is_loaded() -> bool:
     return bool(_loaded())
 
 
+def is_tracing() -> bool:
+    """Whether the running code only describes a graph, to export or to TorchScript."""
+    torch = _loaded()
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def leading_size(value: Any) -> int:
+    """0 unless it is a plain tensor: asking for a symbolic size would fix it."""
+    plain = type(value) is _loaded().Tensor and value.ndim and not value.is_nested
+    return len(value) if plain else 0
+
+
+def devices_of(module: object, example: Any) -> list[Any]:
+    """Those of a module's first parameter and of an input, as far as they are PyTorch's."""
+    weight = next(_loaded().nn.Module.parameters(module), None) if is_module(module) else None
+    return [
+        tensor.device for tensor in (weight, example) if tensor is not None and is_tensor(tensor)
+    ]
+
+
+def thread_count() -> int | None:
+    torch = _loaded()
+    return int(torch.get_num_threads()) if torch else None
+
+
+def _flag_holders() -> list[tuple[Any, str]]:
+    backends = _loaded().backends
+    precise = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    switches = ("enabled", "benchmark", "deterministic")
+    return [*((p, "fp32_precision") for p in precise), *((backends.cudnn, s) for s in switches)]
+
+
+def global_flags() -> tuple[Any, ...]:
+    """Those that bear on speed, for `set_global_flags` in another process."""
+    torch = _loaded()
+    device = torch.cuda.current_device() if _gpu_started() else None
+    values = [getattr(*flag) for flag in _flag_holders()]
+    modes = torch.get_default_dtype(), torch.is_grad_enabled(), torch.get_num_threads()
+    return values, *modes, device, torch.multiprocessing.get_start_method(allow_none=True)
+
+
+def set_global_flags(flags: tuple[Any, ...]) -> None:
+    torch, (values, dtype, grad, threads, device, start_method) = _loaded(), flags
+    for flag, value in zip(_flag_holders(), values, strict=True):
+        if getattr(*flag) != value:
+            setattr(*flag, value)
+    torch.set_default_dtype(dtype)
+    torch.set_grad_enabled(grad)
+    torch.set_num_threads(threads)
+    torch.multiprocessing.set_start_method(start_method, force=True)
+    if device is not None:
+        torch.cuda.set_device(device)
+
+
+def rank_and_size() -> tuple[int, int] | None:
+    """This process's place in the default group, once there is one."""
+    distributed = getattr(_loaded(), "distributed", None)
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return None
+    return distributed.get_rank(), distributed.get_world_size()
+
+
 def allows_tf32(in_cudnn: bool) -> bool:
     backends = _loaded().backends
     flags = getattr(backends.cudnn, "conv", None) if in_cudnn else backends.cuda.matmul

@@ -13,6 +13,7 @@ from truelap.report import plots, summary, text
 from truelap.report.export import destination, save
 from truelap.results.base import Result
 from truelap.results.sweep import Sweep
+from truelap.system import foreground
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _require_no_loss(arguments)
             writers = _writers(arguments)
         results = []
-        with terminal.Screen() as screen:
+        with terminal.Screen(on_error=arguments.command == "run") as screen:
             for result in commands.COMMANDS[arguments.command](arguments, screen.progress):
                 results.append(result)
                 if arguments.processes == 1 or len(results) == 1 or not result.ok:
@@ -43,15 +44,21 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise OSError(f"cannot show the report: {screen.error.strerror}")
     except Failure as failure:
         terminal.complain(str(failure), failure.traceback)
-        return failure.exit_code
+        return _as_the_program_did(arguments.status) or failure.exit_code
     except KeyboardInterrupt:
         terminal.complain("interrupted")
         return INTERRUPTED
+    if arguments.status is not None:
+        return _as_the_program_did(arguments.status)
     if arguments.command == "report":
         return 0
     if any(isinstance(result, Sweep) and result.interrupted for result in results):
         return INTERRUPTED
     return 0 if all(result.ok for result in results) else FAILED
+
+
+def _as_the_program_did(status: int | None) -> int:
+    return foreground.die_of(-status) if status and status < 0 else status or 0
 
 
 def _writers(arguments: Namespace) -> list[Callable[[list[Result]], None]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from truelap._version import VERSION
-from truelap.cli.values import axis, seconds, share
+from truelap.cli.values import axis, counts, seconds, share
 from truelap.experiments.cold import CACHES
 from truelap.results.timing import CLOCKS
 
@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     parser.set_defaults(processes=1, plot=None, github=None, bencher=None)
-    parser.set_defaults(sides=[], old=[], new=[], files=[])
+    parser.set_defaults(sides=[], old=[], new=[], files=[], status=None)
 
     time = _command(commands, "time", "time a Python statement, or compare several", _MATMUL)
     _takes_statements(time)
@@ -85,6 +85,28 @@ def build_parser() -> argparse.ArgumentParser:
     )
     verify.add_argument("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
 
+    run = _command(
+        commands,
+        "run",
+        "split an unchanged script's step into phases",
+        "--steps 100 train.py --lr 0.1",
+    )
+    _takes_a_program(run)
+
+    loader = _command(
+        commands, "loader", "find a DataLoader's best settings", "train.py:make --workers 0,2,4"
+    )
+    loader.add_argument(
+        "target", metavar="FILE.py:FACTORY", help="FACTORY() returns a loader, or (loader, step)"
+    )
+    loader.add_argument(
+        "--workers", type=counts, metavar="LIST", help="try only these counts, such as 0,2,4"
+    )
+    loader.add_argument(
+        "--budget", type=seconds, metavar="TIME", default=60.0, help="the most to spend (60s)"
+    )
+    loader.add_argument("--name", help="the result's name")
+
     diff = _command(
         commands, "diff", "fail if saved results regressed", "old.json new.json -o pr.md"
     )
@@ -141,6 +163,19 @@ def _command(commands: Any, name: str, purpose: str, example: str) -> argparse.A
 def _takes_statements(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] STMT"
     parser.add_argument("statements", metavar="STMT", nargs="+", help="the code to time")
+
+
+def _takes_a_program(parser: argparse.ArgumentParser) -> None:
+    parser.usage = f"{parser.prog} [options] SCRIPT|-m MODULE [ARGS]"
+    parser.add_argument("--steps", type=int, metavar="N", help="end the script after N steps")
+    parser.add_argument("--name", help="the result's name")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module instead")
+    parser.add_argument(
+        "program",
+        metavar="SCRIPT [ARGS]",
+        nargs=argparse.REMAINDER,
+        help="all that follows the script is its own",
+    )
 
 
 def _exports(parser: argparse.ArgumentParser) -> None:

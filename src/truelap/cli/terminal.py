@@ -17,7 +17,9 @@ _STYLES = {
 class Screen:
     """Draws only when told to, between passes: a spinner's thread would disturb the clocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_error: bool = False) -> None:
+        """`on_error` leaves standard output to the user's program."""
+        self._stream = sys.stderr if on_error else sys.stdout
         self._status = ""
         self._shown = 0
         self.error: OSError | None = None
@@ -33,14 +35,14 @@ class Screen:
 
     def show(self, report: str) -> None:
         self._draw("")
-        if sys.stdout is None:  # closed
+        if (stream := self._stream) is None:  # closed
             return
         try:
             if self._shown:
-                print()
-            _print(encodable(report, sys.stdout))
+                print(file=stream)
+            _print(encodable(report, stream), stream)
         except OSError as error:  # files still have to be saved
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             # A reader that stops early, such as `head`, is no error.
             self.error = None if isinstance(error, BrokenPipeError) else error
         self._shown += 1
@@ -57,9 +59,9 @@ def complain(message: str, traceback: str = "") -> None:
     print(encodable("\n".join(map(printable, lines)), sys.stderr), file=sys.stderr)
 
 
-def _print(text: str) -> None:
-    if not sys.stdout.isatty():
-        print(text, flush=True)
+def _print(text: str, stream: TextIO) -> None:
+    if not stream.isatty():
+        print(text, file=stream, flush=True)
         return
     from rich.console import Console
     from rich.text import Text
@@ -67,7 +69,7 @@ def _print(text: str) -> None:
     styled = Text(text)
     for pattern, style in _STYLES.items():
         styled.highlight_regex(pattern, style)
-    Console().print(styled, soft_wrap=True)
+    Console(file=stream).print(styled, soft_wrap=True)
 
 
 def encodable(text: str, stream: TextIO) -> str:

@@ -53,6 +53,13 @@ def share(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a share such as 5% or 0.05")
 
 
+def counts(text: str) -> list[int]:
+    words = re.split(r"[\s,]+", text.strip(" ,[]()"))
+    if not all(re.fullmatch(r"[0-9]{1,6}", word) for word in words):
+        raise ArgumentTypeError(f"{text!r} is not a list of counts such as 1,2,4")
+    return [int(word) for word in words]
+
+
 def axis(text: str) -> tuple[str, list[Any]]:
     """`n=1,2,4`. Values are Python's literals where they can be, and else text."""
     name, equals, listed = (part.strip() for part in text.partition("="))

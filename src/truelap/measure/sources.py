@@ -1,25 +1,16 @@
 """Finding the source lines at which a call waits for the GPU."""
 
-import linecache
-import os
-import site
 import sys
-import sysconfig
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from truelap.backends.base import Unavailable
-from truelap.measure.arrays import FRAMEWORKS
 from truelap.measure.job import Job
-
-_PLUMBING, _LIBRARY, _USER = range(3)
-_LONGEST_TEXT = 60
+from truelap.measure.places import LIBRARY, PLUMBING, USER, describe, owner_of
 
 _Line = tuple[tuple[str, int], ...]
 """A file and a line number, and perhaps those of a library inside it."""
@@ -43,7 +34,7 @@ def waiting_lines(job: Job) -> Counter[str]:
         return Counter()
     middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
     found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
-    return Counter(" in ".join(_describe(*place) for place in line) for line in found if line)
+    return Counter(" in ".join(describe(*place) for place in line) for line in found if line)
 
 
 @contextmanager
@@ -51,7 +42,7 @@ def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_
     moments, lines = [now()], list[_Line]([()])
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        return None if _owner(frame.f_code.co_filename) == _PLUMBING else on_line
+        return None if owner_of(frame.f_code.co_filename) == PLUMBING else on_line
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
         lines.append(_line_to_blame(frame.f_back if event == "return" else frame))
@@ -70,28 +61,10 @@ def _line_to_blame(frame: FrameType | None) -> _Line:
     """The user's innermost line within the call, and that of a library that it runs."""
     in_library: _Line = ()
     while frame and frame.f_code is not waiting_lines.__code__:
-        owner, line = _owner(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
-        if owner == _USER:
+        owner, line = owner_of(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
+        if owner == USER:
             return (line, *in_library)
-        if owner == _LIBRARY:
+        if owner == LIBRARY:
             in_library = in_library or (line,)
         frame = frame.f_back
     return in_library
-
-
-@cache
-def _owner(filename: str) -> int:
-    path = Path(filename)
-    if path.is_relative_to(Path(__file__).parents[1]) or filename.startswith("<frozen"):
-        return _PLUMBING
-    for folder in (*site.getsitepackages(), site.getusersitepackages()):
-        if path.is_relative_to(folder):
-            return _PLUMBING if path.relative_to(folder).parts[0] in FRAMEWORKS else _LIBRARY
-    return _PLUMBING if path.is_relative_to(sysconfig.get_path("stdlib")) else _USER
-
-
-def _describe(filename: str, number: int) -> str:
-    """Without the folder, since saved results hold no paths."""
-    text = linecache.getline(filename, number).strip()
-    text = text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
-    return f"{os.path.basename(filename)}:{number}" + (f" `{text}`" if text else "")

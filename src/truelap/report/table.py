@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from truelap.report.layout import printable
@@ -13,8 +13,10 @@ from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.diff import Diff
 from truelap.results.methods import Methods
+from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import CLOCKS, Timing
+from truelap.results.tuning import Tuning
 from truelap.results.verification import Verification
 
 _COLUMNS = (
@@ -22,6 +24,13 @@ _COLUMNS = (
     *("method", "hardware", "cache", "verdict", "findings"),
 )
 _VERIFIED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
+_IN_TRIAL = {
+    "step": "mean_s",
+    "batches": "samples",
+    "error": "method",
+    "memory": "memory_bytes",
+    **{figure: f"{figure}_s" for figure in ("wait", "compute", "queued", "startup")},
+}
 _IN_DIFF = {
     "status": "verdict",
     "note": "method",
@@ -79,6 +88,16 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
     if isinstance(result, Diff):
         for change in map(asdict, result.rows):
             yield {_IN_DIFF.get(key, key): value for key, value in change.items()}
+    if isinstance(result, Run):
+        shared = {"hardware": result.hardware, "verdict": result.verdict}
+        yield from ({**shared, **row} for row in _run_rows(result))
+    if isinstance(result, Tuning):
+        for trial in result.trials:
+            own = {_IN_TRIAL.get(key, key): value for key, value in asdict(trial).items()}
+            best = "best" if trial == result.winner else ""
+            yield {"clock": "step", "hardware": result.hardware, "verdict": best, **own}
+        yield {"clock": "floor", "mean_s": result.floor}
+        yield from _means("stage", result.stages)
     if isinstance(result, ColdStart):
         times = {"python start": result.startup, "setup": result.setup.time}
         times |= {f"setup: {cause}": time for cause, time in result.setup.causes.items()}
@@ -88,6 +107,26 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
         shared = {"hardware": result.hardware, "cache": result.caches, "method": result.method}
         for name, time in (times | {"steady": result.steady}).items():
             yield {**shared, "clock": name, "median_s": time}
+
+
+def _run_rows(run: Run) -> Iterator[dict[str, object]]:
+    yield _clock("step", run.step, run.methods.get("step", "no step was seen"))
+    for row, phase in zip(_means("host", run.phases), run.phases, strict=True):
+        yield row | {"method": run.methods.get(phase, "")}
+    if run.device:
+        method = {"method": run.methods.get("device", "")}
+        times = run.device.phases | {"busy": run.device.busy}
+        yield from (row | method for row in _means("GPU", times))
+    yield from _means("line", {line.place: line.time for line in run.lines})
+    yield from _means("stage", run.stages)
+    for clock, laps in (("lap", run.laps), ("GPU lap", run.device_laps)):
+        yield from (_clock(f"{clock}: {name}", time, "") for name, time in laps.items())
+    for name, apart in run.apart.items():
+        yield {"clock": f"apart: {name}", "samples": apart.count, "total_s": apart.time}
+
+
+def _means(group: str, times: Mapping[str, float | None]) -> Iterator[dict[str, object]]:
+    return ({"clock": f"{group}: {name}", "mean_s": time} for name, time in times.items())
 
 
 def _comparison_rows(comparison: Comparison) -> Iterator[dict[str, object]]:

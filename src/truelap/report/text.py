@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator
 
-from truelap.report import checkup, cold, comparison, diff, methods, sweep, timing, verification
+from truelap.report import (
+    checkup,
+    cold,
+    comparison,
+    diff,
+    methods,
+    run,
+    sweep,
+    timing,
+    tuning,
+    verification,
+)
 from truelap.report.grid import Grid, as_text
 from truelap.report.layout import heading, label, wrap
 from truelap.results.base import Result
@@ -18,6 +29,8 @@ _REPORTS = {
     "verify": verification,
     "sweep": sweep,
     "diff": diff,
+    "run": run,
+    "loader": tuning,
 }
 
 

@@ -40,7 +40,9 @@ def to_bencher(results: Sequence[Result]) -> str:
 def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
     """Nanoseconds: the median over processes, and the ends of all their intervals."""
     if not (named := by_name({"the export": results})):
-        raise ValueError("only the results of bench, compare, sweep and cold can be exported so")
+        raise ValueError(
+            "only the results of bench, compare, sweep, cold and run can be exported so"
+        )
     for name, processes in named.items():
         runs = [
             run for same_process in processes.values() for run in same_process if not run.broken

@@ -14,14 +14,19 @@ from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.diff import Diff
 from truelap.results.methods import Methods
+from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import Timing
+from truelap.results.tuning import Tuning
 from truelap.results.verification import Verification
 
 SCHEMA_VERSION = 1
 _KINDS = {
     kind.kind: kind
-    for kind in (Timing, Checkup, ColdStart, Methods, Comparison, Verification, Sweep, Diff)
+    for kind in (
+        *(Timing, Checkup, ColdStart, Methods, Comparison, Verification, Sweep, Diff),
+        *(Run, Tuning),
+    )
 }
 
 

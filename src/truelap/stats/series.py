@@ -62,3 +62,14 @@ def samples_needed(pilot: Sequence[float], precision: float) -> int:
     sigma = 1.4826 * median(abs(sample - centre) for sample in pilot)
     # The median's standard error is sqrt(pi / 2) times the mean's.
     return max(1, math.ceil(math.pi / 2 * (1.96 * sigma / centre / precision) ** 2))
+
+
+def regrouped(means: Sequence[float], counts: Sequence[int], size: int) -> list[float]:
+    """Means of `size` successive values, from means of `counts` each. A remainder goes in front."""
+    groups, total, room = [], 0.0, size
+    for mean, count in zip(reversed(means), reversed(counts), strict=True):
+        while count >= room:
+            groups.append((total + mean * room) / size)
+            count, total, room = count - room, 0.0, size
+        total, room = total + mean * count, room - count
+    return groups[::-1]

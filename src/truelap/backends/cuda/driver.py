@@ -14,6 +14,7 @@ from typing import Any
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38
 CAPTURING = 1
+_NOT_READY = 600
 _library: ctypes.CDLL | None = None
 
 
@@ -51,6 +52,14 @@ def call(function: str, *arguments: Any) -> None:
         text = c_char_p()
         library.cuGetErrorString(status, byref(text))
         raise CudaError(f"CUDA error in {function}: {(text.value or b'').decode() or status}")
+
+
+def is_ready(query: str, handle: c_void_p) -> bool:
+    """Whether an event or a stream has finished. The driver must be loaded."""
+    status = getattr(_library, query)(handle)
+    if status not in (0, _NOT_READY):
+        raise CudaError(f"CUDA error in {query}: {status}")
+    return not status
 
 
 def fetch(kind: Any, function: str, *arguments: Any) -> Any:

@@ -9,25 +9,29 @@ from math import prod
 from struct import Struct
 from typing import NamedTuple
 
-from truelap.backends.base import TO_HOST, Activity, TracedCall, Unavailable
+from truelap.backends.base import TO_HOST, Activity, LiveTrace, TracedCall, Unavailable
 from truelap.backends.cuda.kernels import JOIN, MARK
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38
 API_KINDS = (4, 5)  # the driver's and the runtime's
+# The runtime's two plain copies, and its waits for a stream, an event and a device.
+_COPY_CALLS = (31, 41)
+WAITING_CALLS = (*_COPY_CALLS, 131, 137, 165)
 
 _KIND = Struct("=I")
 _KERNEL = Struct("=16x QQ 8x I 4x I 40x I 8x Q")  # start, end, device, stream, launch, name
 _SHAPE = Struct("=52x 6i")  # a kernel's grid and block
 _MEMORY = Struct("=4x B 11x QQ I 4x I I")  # direction, start, end, device, stream, launch
 _PEER = Struct("=16x QQ I 4x I 16x I")  # start, end, device, stream, launch
-_WAIT = Struct("=4x I QQ")  # type, start, end
-_API = Struct("=I I Q")  # kind, function, start
+_WAIT = Struct("=4x I QQ I")  # type, start, end, launch
+_API = Struct("=I I QQ 4x I")  # kind, function, start, end, thread
 
 _TO_DEVICE, _TO_HOST = ("transfer", "copy host to device"), ("transfer", TO_HOST)
 _COPIES = {1: _TO_DEVICE, 2: _TO_HOST, 3: _TO_DEVICE, 4: _TO_HOST, 9: ("copy", "copy on host")}
 _EVENT_WAIT, _STREAM_WAIT, _CONTEXT_WAIT = 1, 3, 4
 # Polling an event leaves the same record as waiting for it, but never lasts this long.
 _SHORTEST_EVENT_WAIT = 25e-6
+_SHORTEST_BLOCKING_COPY = 100e-6  # one that is only queued returns sooner
 _RETRY = "Time a smaller piece, and start no other profiler inside the call."
 
 
@@ -51,6 +55,7 @@ class Wait(NamedTuple):
     type: int
     start: int
     end: int
+    launch: int = 0
 
 
 class ApiCall(NamedTuple):
@@ -59,6 +64,8 @@ class ApiCall(NamedTuple):
     kind: int
     function: int
     start: int
+    end: int = 0
+    thread: int = 0
 
 
 Record = Work | Wait | ApiCall
@@ -139,6 +146,23 @@ def split_into_calls(
         )
         for i, (began, returned) in enumerate(on_host)
     ]
+
+
+def live_trace(records: Sequence[Record], seconds_at: Callable[[int], float]) -> LiveTrace:
+    """Date each piece of work by the last poll or wait whose launch number comes before its own."""
+    anchors = sorted((r.launch, r.start) for r in records if isinstance(r, Wait))
+    work, waits = [], []
+    for record in records:
+        if isinstance(record, Work) and (after := bisect_left(anchors, (record.launch, 0))):
+            kind, name, start, end, device, stream, *_ = record
+            span = (seconds_at(start), seconds_at(end)) if 0 < start <= end else (0.0, 0.0)
+            activity = Activity(kind, name, f"cuda:{device}", stream, *span)
+            work.append((seconds_at(anchors[after - 1][1]), activity))
+        elif isinstance(record, ApiCall):
+            began, ended = seconds_at(record.start), seconds_at(record.end)
+            if record.function not in _COPY_CALLS or ended - began >= _SHORTEST_BLOCKING_COPY:
+                waits.append((began, ended, record.thread))
+    return LiveTrace(work, waits)
 
 
 def _unjoined(activities: list[Activity]) -> float:

@@ -10,7 +10,7 @@ from truelap.backends.base import Detail, TracedCall, Unavailable
 from truelap.backends.cuda import cupti, driver, kernels, records
 from truelap.backends.cuda.driver import Context
 
-_in_use = threading.Lock()
+in_use = threading.Lock()
 _SHORTEST_CALIBRATION = 2e-3
 _HOST_KINDS: dict[Detail, tuple[int, ...]] = {
     "work": (),
@@ -49,48 +49,53 @@ class CuptiTracer:
 @contextmanager
 def trace(streams: dict[Context, list[int]], detail: Detail) -> Iterator[CuptiTracer]:
     """`streams` has the caller's streams in each context."""
-    if _in_use.locked():
+    if in_use.locked():
         raise Unavailable("another measurement is using CUPTI", "Run one measurement at a time.")
-    with _in_use:
+    with in_use:
         tracer = CuptiTracer(streams, detail)
         try:
             cupti.enable(_HOST_KINDS[detail])
-            opening = _read_both_clocks()
+            opening = read_both_clocks()
             yield tracer
-            tick = _tick_length(opening)
+            tick = tick_length(opening)
         finally:
             driver.drain(streams)
             cupti.disable()
-        name_at = cache(cupti.name_at)
-        parsed = [
-            record
-            for buffer, offsets in cupti.completed_buffers()
-            for offset in offsets
-            if (record := records.parse(buffer, offset, name_at)) is not None
-        ]
-        if dropped := cupti.dropped_records():
-            raise Unavailable(f"CUPTI dropped {dropped} records", "Time a smaller piece.")
+        parsed = parsed_records()
         tracer.calls = records.split_into_calls(parsed, tracer.on_host, tick, cache(cupti.api_name))
 
 
+def parsed_records() -> list[records.Record]:
+    name_at = cache(cupti.name_at)
+    parsed = [
+        record
+        for buffer, offsets in cupti.completed_buffers()
+        for offset in offsets
+        if (record := records.parse(buffer, offset, name_at)) is not None
+    ]
+    if dropped := cupti.dropped_records():
+        raise Unavailable(f"CUPTI dropped {dropped} records", "Time a smaller piece.")
+    return parsed
+
+
 def detach(contexts: tuple[Context, ...]) -> str | None:
-    if _in_use.locked():
+    if in_use.locked():
         return "another measurement is using it"
-    with _in_use:
+    with in_use:
         return cupti.detach(min(driver.properties(c.index).memory_bytes for c in contexts))
 
 
-def _read_both_clocks() -> tuple[float, int]:
+def read_both_clocks() -> tuple[float, int]:
     """Seconds and CUPTI's ticks at one moment: the tightest of a few tries."""
     tries = [(time.perf_counter(), cupti.timestamp(), time.perf_counter()) for _ in range(5)]
     before, ticks, after = min(tries, key=lambda reading: reading[2] - reading[0])
     return (before + after) / 2, ticks
 
 
-def _tick_length(opening: tuple[float, int]) -> float:
+def tick_length(opening: tuple[float, int]) -> float:
     """A nanosecond, unless torch.profiler has left CUPTI counting CPU cycles."""
     while True:
-        seconds, ticks = _read_both_clocks()
+        seconds, ticks = read_both_clocks()
         elapsed = seconds - opening[0]
         tick = elapsed / max(1, ticks - opening[1])
         if abs(tick / 1e-9 - 1) < 0.005:

@@ -1,0 +1,126 @@
+"""Where truelap hooks into a running PyTorch, as `module:attribute`. Absent ones are skipped."""
+
+import sys
+from collections.abc import Callable
+from functools import reduce
+from types import FrameType
+from typing import Any, NamedTuple
+
+MODULE_CALL = "torch.nn:Module.__call__"
+# Both `backward` and `grad` look this up when they run, however they were imported.
+BACKWARD = "torch.autograd:_engine_run_backward"
+LOADER_START = "torch.utils.data:DataLoader.__iter__"
+LOADER_NEXT = "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__"
+FETCHES = (
+    "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch",
+    "torch.utils.data._utils.fetch:_IterableDatasetFetcher.fetch",
+)
+PIN = "torch.utils.data._utils.pin_memory:pin_memory"
+SCALER = tuple(f"torch.amp:GradScaler.{name}" for name in ("step", "update", "unscale_"))
+REPLAY = "torch.cuda:CUDAGraph.replay"
+PROFILER_START = "torch.autograd.profiler:profile._prepare_trace"
+DYNAMO = "torch._dynamo"
+# A compiled function calls this as it begins and as it ends, and runs no other code of its own.
+AROUND_COMPILED = "torch._dynamo.eval_frame:set_skip_guard_eval_unsafe"
+# Dynamo takes a short cut through modules whose `__call__` is the one that it has noted here.
+KNOWN_MODULE_CALLS = (
+    "torch._dynamo.utils:unpatched_nn_module_call",
+    "torch._dynamo.variables.nn_module:unpatched_nn_module_call",
+)
+
+GROUP_SET_UP = "torch.distributed:init_process_group"
+# The group's methods, because Dynamo knows the functions of torch.distributed by their identity.
+COLLECTIVES = tuple(
+    f"torch.distributed:ProcessGroup.{name}"
+    for name in (
+        *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "gather", "scatter"),
+        *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced"),
+        *("all_gather_single", "all_gather_single_coalesced", "alltoall", "alltoall_base"),
+        *("all_to_all_single", "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
+        *("reduce_scatter_tensor_coalesced", "reduce_scatter_single_coalesced"),
+        *("barrier", "monitored_barrier"),
+    )
+)
+POINT_TO_POINT = tuple(
+    f"torch.distributed:ProcessGroup.{name}" for name in ("send", "recv", "recv_anysource")
+)
+COLLECTIVE_WAIT = "torch.distributed:Work.wait"
+
+READERS = (
+    *("PIL.Image:open", "pathlib:Path.read_bytes", "numpy:load", "numpy:fromfile", "torch:load"),
+    *("torchvision.io:read_file", "torchvision.io.image:read_file"),
+)
+DECODERS = (
+    *("PIL.ImageFile:ImageFile.load", "cv2:imread", "cv2:imdecode", "torchaudio:load"),
+    *(f"torchvision.io:{name}" for name in ("read_image", "decode_image", "decode_jpeg")),
+    "torchvision.io:decode_png",
+)
+
+
+class Point(NamedTuple):
+    holder: Any
+    name: str
+
+
+def find(path: str) -> Point | None:
+    """None if its module is not loaded, or does not have it."""
+    module, _, inside = path.partition(":")
+    *outer, name = inside.split(".")
+    holder = reduce(lambda part, step: getattr(part, step, None), outer, sys.modules.get(module))
+    return Point(holder, name) if holder is not None and hasattr(holder, name) else None
+
+
+def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> None:
+    """Between two graphs Dynamo would otherwise compile truelap's own functions."""
+    frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
+    if frames and hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        inner = action.SKIP if nor_its_callees else action.DEFAULT
+        strategy = frames._FrameExecStrategy(action.SKIP, inner)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+
+
+def compiled_function(frame: FrameType) -> Any:
+    """What a caller of `AROUND_COMPILED` is about to run, if it is a compiled function."""
+    return frame.f_locals.get("fn") if frame.f_code.co_name == "compile_wrapper" else None
+
+
+def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[], None]:
+    """Call back in the next backward pass, before DDP waits for its peers. Returns the undoing."""
+    engine = sys.modules["torch"].autograd.Variable._execution_engine
+
+    def first_node(gradients: object) -> None:
+        engine.queue_callback(callback)  # callbacks run in the order in which they were queued
+
+    never_compile(first_node, nor_its_callees=True)
+    node = getattr(output, "grad_fn", None)
+    undo: Callable[[], None] = node.register_prehook(first_node).remove if node else lambda: None
+    return undo
+
+
+def has_optimizer() -> bool:
+    """Whether the program has made one: PyTorch marks a class's `step` at its first use."""
+    torch = sys.modules.get("torch")
+    classes = [torch.optim.Optimizer] if torch else []
+    for known in classes:
+        classes += known.__subclasses__()
+    return any(getattr(known.step, "hooked", False) for known in classes)
+
+
+def raw_stream_getter() -> Callable[[int], int] | None:
+    """Twenty times quicker than `torch.cuda.current_stream`."""
+    torch = sys.modules.get("torch")
+    started = torch and torch.cuda.is_initialized()
+    return getattr(torch._C, "_cuda_getCurrentRawStream", None) if torch and started else None
+
+
+def loader_of(iterator: Any) -> tuple[Any, int, int | None]:
+    """The dataset, worker count and batch size behind a DataLoader's iterator."""
+    size = getattr(getattr(iterator, "_index_sampler", None), "batch_size", None)
+    workers = getattr(iterator, "_num_workers", 0)
+    return getattr(iterator, "_dataset", None), workers, size if isinstance(size, int) else None
+
+
+def forget_iterator(loader: Any) -> None:
+    """Part a DataLoader from its persistent workers."""
+    vars(loader)["_iterator"] = None

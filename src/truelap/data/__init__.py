@@ -1,0 +1,1 @@
+"""Data loaders: trying out their settings, and copying their batches ahead."""

@@ -1,0 +1,160 @@
+"""Choosing which loader settings to try, and which of them wins. It measures nothing itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from truelap.results.tuning import Settings, Trial
+
+EQUAL_WITHIN = 0.02
+_FINALISTS, _FINALISTS_WITHIN = 3, 0.08
+_DEFAULT_PREFETCH, _DEEP_PREFETCH = 2, 4
+_WORTH_TRYING = 0.02  # of a step
+_HEADROOM = 1.15
+
+
+@dataclass(frozen=True)
+class Space:
+    own: Settings
+    workers: Sequence[int]
+    cores: int
+    may_pin: bool
+    tunes_threads: bool
+    needed: float
+    """The workers that would just keep up with the step."""
+    epoch: int | None
+
+
+def ladder(most: int) -> list[int]:
+    """0, 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    rungs = {0, 1, most, *(n << shift for n in (2, 3) for shift in range(most.bit_length()))}
+    return sorted(rung for rung in rungs if rung <= most)
+
+
+def with_workers(settings: Settings, workers: int) -> Settings:
+    if not workers:
+        return replace(settings, num_workers=0, prefetch_factor=None, persistent_workers=False)
+    prefetch = settings.prefetch_factor or _DEFAULT_PREFETCH
+    return replace(settings, num_workers=workers, prefetch_factor=prefetch)
+
+
+def means(trials: Iterable[Trial]) -> dict[Settings, float]:
+    steps = defaultdict(list)
+    for trial in trials:
+        if trial.step is not None:
+            steps[trial.settings].append(trial.step)
+    return {settings: fmean(times) for settings, times in steps.items()}
+
+
+def choose(times: dict[Settings, float], own: Settings) -> Settings | None:
+    """The cheapest of those that are as good as the fastest."""
+
+    def cost(s: Settings) -> tuple[float, ...]:
+        rest = s.persistent_workers, s.pin_memory, s.threads != own.threads
+        return s.num_workers, s.prefetch_factor or 0, *rest, times[s]
+
+    limit = (1 + EQUAL_WITHIN) * min(times.values(), default=0)
+    return min((s for s in times if times[s] <= limit), key=cost, default=None)
+
+
+def finalists(times: dict[Settings, float], own: Settings) -> list[Settings]:
+    if not (chosen := choose(times, own)):
+        return []
+    limit = (1 + _FINALISTS_WITHIN) * min(times.values())
+    close = sorted((s for s in times if times[s] <= limit), key=times.__getitem__)
+    return list(dict.fromkeys([chosen, *close]))[:_FINALISTS]
+
+
+def explore(space: Space, first: Trial, attempt: Callable[[Settings], Trial | None]) -> None:
+    """Change one setting at a time, from a guess. `attempt` gives None once time has run out."""
+    search = _Search(space, first, attempt)
+    enough = (n for n in space.workers if n >= max(1, _HEADROOM * space.needed))
+    guess = with_workers(space.own, next(enough, space.workers[-1]))
+    search.tries(replace(guess, pin_memory=space.may_pin), go_on_from_it=True)
+    for _ in range(3):
+        before = search.here
+        search.keep_workers_alive()
+        search.share_cores()
+        search.climb()
+        search.toggle_pinning()
+        search.prefetch_further()
+        if search.here == before:
+            break
+    search.descend()
+
+
+class _Search:
+    def __init__(
+        self, space: Space, first: Trial, attempt: Callable[[Settings], Trial | None]
+    ) -> None:
+        self._space, self._attempt = space, attempt
+        self._known: dict[Settings, Trial | None] = {first.settings: first}
+        self._asked: set[str] = set()
+        allowed = first.num_workers <= space.workers[-1]
+        self.here = first.settings if allowed else with_workers(first.settings, space.workers[-1])
+
+    def _time(self, settings: Settings) -> float:
+        if settings not in self._known:
+            self._known[settings] = self._attempt(settings)
+        trial = self._known[settings]
+        return float("inf") if trial is None or trial.step is None else trial.step
+
+    def tries(self, settings: Settings, go_on_from_it: bool = False) -> bool:
+        """Moves there if it is clearly faster."""
+        time = self._time(settings)
+        if time < float("inf") and (
+            go_on_from_it or time * (1 + EQUAL_WITHIN) < self._time(self.here)
+        ):
+            self.here = settings
+            return True
+        return False
+
+    def _share(self, figure: str) -> float:
+        self._time(self.here)
+        trial = self._known[self.here]
+        return (getattr(trial, figure) or 0.0) / trial.step if trial and trial.step else 1.0
+
+    def _once(self, move: str) -> bool:
+        new = move not in self._asked
+        self._asked.add(move)
+        return new
+
+    def keep_workers_alive(self) -> None:
+        starting = self._share("startup") / self._space.epoch if self._space.epoch else 0.0
+        if self.here.num_workers and starting > _WORTH_TRYING:
+            self.tries(replace(self.here, persistent_workers=True))
+
+    def share_cores(self) -> None:
+        """Idle torch threads spin, so they can hurt even where the step hardly uses them."""
+        if self._space.tunes_threads and self.here.num_workers:
+            spare = max(1, self._space.cores - self.here.num_workers)
+            for threads in sorted({min(spare, self._space.own.threads), 1}, reverse=True):
+                if threads < self.here.threads and self._once(f"{threads} threads"):
+                    self.tries(replace(self.here, threads=threads))
+
+    def climb(self) -> None:
+        for workers in self._space.workers:
+            if workers > self.here.num_workers:
+                idle = self._share("wait") > _WORTH_TRYING or not self.here.num_workers
+                if not idle or not self.tries(with_workers(self.here, workers)):
+                    return
+
+    def toggle_pinning(self) -> None:
+        if self._space.may_pin and self._once("pin"):
+            self.tries(replace(self.here, pin_memory=not self.here.pin_memory))
+
+    def prefetch_further(self) -> None:
+        shallow = (self.here.prefetch_factor or _DEEP_PREFETCH) < _DEEP_PREFETCH
+        if shallow and self._share("wait") > _WORTH_TRYING and self._once("prefetch"):
+            self.tries(replace(self.here, prefetch_factor=_DEEP_PREFETCH))
+
+    def descend(self) -> None:
+        """Fewer workers, while that is no slower. Each frees a core for torch."""
+        for workers in reversed([n for n in self._space.workers if n < self.here.num_workers]):
+            fewer = with_workers(self.here, workers)
+            if not workers:
+                fewer = replace(fewer, threads=self._space.own.threads)
+            if self._time(fewer) > (1 + EQUAL_WITHIN) * self._time(self.here):
+                return
+            self.here = fewer

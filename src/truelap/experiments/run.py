@@ -1,0 +1,68 @@
+"""`truelap run`: an unchanged program, watched from a parent that outlives it."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from truelap.analysis.run import summarise
+from truelap.results.run import Run
+from truelap.system import foreground, processes
+from truelap.watching import boot, journal
+from truelap.watching.launched import STOPPED
+
+# After --steps: for the program to clean up, and for what is left once the loops have ended.
+_TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
+
+
+class Outcome(NamedTuple):
+    runs: list[Run]
+    """One for each process that had steps or laps, and at least one."""
+    status: int
+
+
+def run(words: Sequence[str], name: str, steps: int | None) -> Outcome:
+    """`words` are Python's arguments."""
+    with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
+        folder = Path(made)
+        limit = StepLimit(folder)
+        status = foreground.run([sys.executable, *words], variables(folder, steps), limit.enforce)
+        status = 0 if limit.enforced else status
+        stopped = any(folder.glob(f"*{STOPPED}")) and not status
+        ended = f"by --steps {steps}" if stopped else foreground.describe(status)
+        runs = [summarise(entries, name, ended) for entries in journals(folder)]
+    runs.sort(key=lambda run: (not run.updates, not run.steps, not run.laps))
+    best = runs[0] if runs else summarise([], name, ended)
+    alike = (run for run in runs[1:] if (run.steps and run.unit == best.unit) or run.laps)
+    return Outcome([best, *alike], status)
+
+
+def variables(folder: Path, steps: int | None) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (boot.SITE, os.environ.get("PYTHONPATH"))))
+    return {"PYTHONPATH": path, boot.FOLDER: str(folder), boot.STEPS: str(steps or "")}
+
+
+def journals(folder: Path) -> list[list[journal.Entry]]:
+    return [journal.read(path) for path in sorted(folder.glob("*.journal"))]
+
+
+class StepLimit:
+    """Ends a program that outlasts --steps: it caught SystemExit, or waits for a stopped child."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._written, self._since = folder, -1, 0.0
+        self.enforced = False
+
+    def enforce(self, pid: int) -> None:
+        if not (stopped := [int(path.stem) for path in self._folder.glob(f"*{STOPPED}")]):
+            return
+        written = sum(path.stat().st_size for path in self._folder.glob("*.journal"))
+        if written != self._written:
+            self._written, self._since = written, time.monotonic()
+        patience = _TO_CLEAN_UP if any(map(processes.is_running, stopped)) else _TO_NOTICE
+        if time.monotonic() - self._since > patience:
+            self.enforced = True
+            processes.end_tree(pid)

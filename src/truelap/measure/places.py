@@ -1,0 +1,31 @@
+"""Whose a source file is, and a line of it in words."""
+
+import linecache
+import os
+import site
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+from truelap.measure.arrays import FRAMEWORKS
+
+PLUMBING, LIBRARY, USER = range(3)
+_LONGEST_TEXT = 60
+
+
+@cache
+def owner_of(filename: str) -> int:
+    path = Path(filename)
+    if path.is_relative_to(Path(__file__).parents[1]) or filename.startswith("<frozen"):
+        return PLUMBING
+    for folder in (*site.getsitepackages(), site.getusersitepackages()):
+        if path.is_relative_to(folder):
+            return PLUMBING if path.relative_to(folder).parts[0] in FRAMEWORKS else LIBRARY
+    return PLUMBING if path.is_relative_to(sysconfig.get_path("stdlib")) else USER
+
+
+def describe(filename: str, number: int) -> str:
+    """Without the folder, since saved results hold no paths."""
+    text = linecache.getline(filename, number).strip()
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
+    return f"{os.path.basename(filename)}:{number}" + (f" `{text}`" if text else "")

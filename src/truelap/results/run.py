@@ -1,0 +1,97 @@
+"""The result of `watch` and `truelap run`."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from truelap.results.base import Estimate, Result
+
+TRAINING_STEP, INFERENCE_STEP, BATCH = "training step", "inference step", "batch"
+
+
+@dataclass(frozen=True)
+class Apart:
+    """Steps that the steady step leaves out."""
+
+    count: int
+    time: float
+    """Of them all."""
+    line: str | None = None
+    """Where most of their time went, if to one line of the loop."""
+
+
+@dataclass(frozen=True)
+class Line:
+    place: str
+    """The file's name, the line's number and its text."""
+    inside: str | None
+    """The line beneath it that took most of the time."""
+    phase: str
+    time: float
+    """A steady step's share."""
+    waits: bool = False
+    """Whether it waits for the GPU, which is then doing work that was queued earlier."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the GPU does in a steady step."""
+
+    phases: dict[str, float]
+    """Its time for the work that each phase launches."""
+    busy: float | None
+    """None if it was not traced. `phases` then includes the gaps between kernels."""
+    launches: float | None = None
+    waits: dict[str, float] = field(default_factory=dict)
+    """How long the host waits for it in each phase."""
+    exposed: float = 0.0
+    """Communication with no other work beside it."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Run(Result):
+    """A program's steps, in seconds."""
+
+    kind: ClassVar[str] = "run"
+    steps: int
+    """All that were seen, steady or not. Validation does not count."""
+    updates: int
+    """Steps in which an optimizer stepped."""
+    unit: str
+    step: Estimate | None
+    """The steady step. Its mean is what `phases` add up to."""
+    phases: dict[str, float]
+    verdict: str
+    gain: float | None
+    """The most that mending what the verdict names could speed a step up by."""
+    hardware: str
+    device: Device | None = None
+    samples: float | None = None
+    """In a step."""
+    apart: dict[str, Apart] = field(default_factory=dict)
+    lines: tuple[Line, ...] = ()
+    stages: dict[str, float] = field(default_factory=dict)
+    """Seconds for a sample in each stage of the data pipeline."""
+    workers: int | None = None
+    laps: dict[str, Estimate] = field(default_factory=dict)
+    device_laps: dict[str, Estimate] = field(default_factory=dict)
+    """From the GPU's reaching a lap's start to its reaching the end."""
+    lap_counts: dict[str, int] = field(default_factory=dict)
+    history: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """Each phase's mean over up to 100 successive stretches of the steady steps."""
+    methods: dict[str, str] = field(default_factory=dict)
+    ended: str | None = None
+    """How the program ended, unless by itself and without an error."""
+
+    def whole_laps(self) -> dict[str, Estimate]:
+        """Each lap on the clock, the host's or the GPU's, by which it took longer."""
+        return {
+            name: max(host, self.device_laps.get(name, host), key=lambda time: time.median)
+            for name, host in self.laps.items()
+        }
+
+    @property
+    def idle(self) -> float | None:
+        """The share of a steady step in which the GPU does nothing."""
+        if not (self.device and self.device.busy is not None and self.step and self.step.mean):
+            return None
+        return max(0.0, 1 - self.device.busy / self.step.mean)

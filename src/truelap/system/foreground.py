@@ -1,0 +1,96 @@
+"""Running the user's program as a shell would: on the same terminal, and with the same signals."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NoReturn
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_SET_PARENT_DEATH_SIGNAL = 1
+_POLL = 0.25
+_DELIVERY = 0.1  # seconds in which a signal to the group has reached all of it
+
+
+def run(command: Sequence[str], variables: Mapping[str, str], look: Callable[[int], None]) -> int:
+    """The exit status, negative for a signal. Meanwhile `look` is called with the pid."""
+    child = subprocess.Popen(
+        command,
+        env={**os.environ, **variables},
+        close_fds=False,
+        preexec_fn=on_parents_death(signal.SIGKILL if os.name == "posix" else signal.SIGTERM),
+    )
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    with _signals_passed_on(child.send_signal):
+        waiter.start()
+        while waiter.is_alive():
+            look(child.pid)
+            waiter.join(_POLL)
+    return child.returncode
+
+
+def on_parents_death(number: int) -> Callable[[], object] | None:
+    """For `preexec_fn`: have Linux send the child this signal if its parent is killed."""
+    if sys.platform != "linux":
+        return None
+    control = ctypes.CDLL(None).prctl
+    return lambda: control(_SET_PARENT_DEATH_SIGNAL, int(number))
+
+
+@contextmanager
+def _signals_passed_on(send: Callable[[int], None]) -> Iterator[None]:
+    """Ctrl-C goes to the whole process group, and `kill` to truelap alone.
+
+    The child must get each signal once, so an idle third member of the group shows which it was.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    witnesses = [_witness()] if os.name == "posix" else []
+
+    def pass_on(number: int, _: object) -> None:
+        if witnesses:
+            try:
+                witnesses[-1].wait(_DELIVERY)
+            except subprocess.TimeoutExpired:
+                send(number)
+            else:
+                witnesses.append(_witness())
+
+    with ExitStack() as cleanup:
+        cleanup.callback(lambda: [witness.communicate() for witness in witnesses])
+        for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                cleanup.callback(signal.signal, number, signal.signal(number, pass_on))
+        yield
+
+
+def _witness() -> "subprocess.Popen[bytes]":
+    nowhere = subprocess.DEVNULL
+    command = ["/bin/sh", "-c", "ulimit -c 0; read _"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+
+
+def die_of(number: int) -> NoReturn:
+    """End as the child did, so that a shell or a scheduler sees the same."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError, ValueError):  # SIGKILL has no handler to reset
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    sys.exit(128 + number)
+
+
+def describe(status: int) -> str | None:
+    """None for a plain success."""
+    if status >= 0:
+        return f"with exit code {status}" if status else None
+    with suppress(ValueError):
+        return f"by {signal.Signals(-status).name}"
+    return f"by signal {-status}"

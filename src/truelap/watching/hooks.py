@@ -1,0 +1,304 @@
+"""Telling the recorder when PyTorch fetches, copies, runs a model or steps an optimizer.
+
+Dynamo traces through these hooks, so each first asks whether it is being compiled.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from truelap.backends import hookpoints
+from truelap.backends.hookpoints import never_compile
+from truelap.watching import stages
+from truelap.watching.imports import when_imported
+from truelap.watching.journal import DATA, FORWARD, OPTIMIZER, OTHER, TRANSFER
+from truelap.watching.patches import Function, Patches
+from truelap.watching.recorder import Recorder
+
+_COPYING = ("to", "cuda", "cpu", "copy_", "pin_memory")
+_fetching = threading.local()
+
+
+def install(recorder: Recorder, patches: Patches) -> None:
+    torch = sys.modules["torch"]
+    never_compile(Recorder.switch, nor_its_callees=True)  # all that are shielded share this code
+    wanted: dict[str, Callable[[Recorder, Function], Function]] = {
+        hookpoints.MODULE_CALL: _module_call,
+        hookpoints.BACKWARD: _backward,
+        hookpoints.LOADER_START: _loader_start,
+        hookpoints.LOADER_NEXT: _loader_next,
+        hookpoints.REPLAY: _replay,
+        hookpoints.PROFILER_START: _profiler_start,
+        **dict.fromkeys(hookpoints.SCALER, _scaler),
+    }
+    patches.callback(_tell_dynamo, torch.nn.Module.__call__)
+    for path, hook in wanted.items():
+        if not patches.wrap(path, uncompiled(hook, recorder)):
+            recorder.ledger.fact(f"missing {path}", True)
+    for name in _COPYING:
+        patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
+    _hook_optimizers(recorder, patches)
+    patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
+    stages.install(patches, recorder.add_stages)
+
+
+def uncompiled(
+    hook: Callable[[Recorder, Function], Function], recorder: Recorder
+) -> Callable[[Function], Function]:
+    def make(original: Function) -> Function:
+        never_compile(made := hook(recorder, original), nor_its_callees=False)
+        return made
+
+    return make
+
+
+def hide_frame(error: BaseException) -> None:
+    """Call in a hook's own `except`, so that the traceback is what it would be without it."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def _module_call(recorder: Recorder, call: Function) -> Function:
+    torch = sys.modules["torch"]
+    compiling, differentiable = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+
+    def hook(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return call(module, *args, **kwargs)
+        outer = None
+        if recorder.phase == OTHER and (recorder.thread == get_ident() or _claims(recorder)):
+            example = args[0] if args else next(iter(kwargs.values()), None)
+            outer = recorder.begin_work(
+                FORWARD, sys._getframe(1), module, example, differentiable()
+            )
+        try:
+            return call(module, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    for helper in (_claims, hide_frame):
+        never_compile(helper, nor_its_callees=True)
+    return hook
+
+
+def _claims(recorder: Recorder, trains: bool = False) -> bool:
+    """A module that runs as a transform, in a thread that loads data, is no model."""
+    return not getattr(_fetching, "active", False) and bool(recorder.claim(trains))
+
+
+def _backward(recorder: Recorder, run: Function) -> Function:
+    def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        outer = None
+        if recorder.thread == get_ident() or _claims(recorder, trains=True):
+            accumulates = kwargs.get("accumulate_grad", True)
+            outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
+        try:
+            return run(outputs, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if outer is not None:
+                recorder.end_backward(outer)
+
+    return hook
+
+
+def _loader_start(recorder: Recorder, start: Function) -> Function:
+    def hook(loader: Any) -> Any:
+        outer = None
+        if recorder.thread == get_ident() and recorder.phase != DATA:
+            outer = recorder.begin_fetch(None, sys._getframe(1))
+        try:
+            with stages.in_workers_of(loader, recorder.thread is not None):
+                return start(loader)
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    return hook
+
+
+def _loader_next(recorder: Recorder, fetch: Function) -> Function:
+    def hook(iterator: Any) -> Any:
+        outer, exhausted = None, False
+        if recorder.thread == get_ident() and recorder.phase != DATA:
+            outer = recorder.begin_fetch(iterator, sys._getframe(1))
+        _fetching.active = True
+        try:
+            return fetch(iterator)
+        except BaseException as error:
+            exhausted = isinstance(error, StopIteration)
+            hide_frame(error)
+            raise
+        finally:
+            _fetching.active = False
+            if outer is not None:
+                recorder.end_fetch(iterator, outer, exhausted)
+
+    return hook
+
+
+def _replay(recorder: Recorder, replay: Function) -> Function:
+    def hook(graph: Any) -> Any:
+        outer = None
+        if recorder.phase == OTHER and recorder.thread == get_ident():
+            outer = recorder.begin_replay(sys._getframe(1), graph)
+        try:
+            return replay(graph)
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    return hook
+
+
+def _profiler_start(recorder: Recorder, prepare: Function) -> Function:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        recorder.give_way()
+        return prepare(*args, **kwargs)
+
+    return hook
+
+
+def _scaler(recorder: Recorder, method: Function) -> Function:
+    compiling = sys.modules["torch"].compiler.is_dynamo_compiling
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        if compiling() or recorder.phase != OTHER or recorder.thread != get_ident():
+            return method(*args, **kwargs)
+        recorder.switch(OPTIMIZER)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            recorder.switch(OTHER)
+
+    return hook
+
+
+class _Copying:
+    """Stands in for a tensor's method, but `Tensor.to` itself stays what it was.
+
+    Lazy modules and tensor subclasses know the method by its identity.
+    """
+
+    def __init__(self, recorder: Recorder, method: Any) -> None:
+        self._recorder, self._method = recorder, method
+        self._compiling = sys.modules["torch"].compiler.is_dynamo_compiling
+        never_compile(_Copying.__get__, nor_its_callees=True)
+        never_compile(_Copying._timed, nor_its_callees=True)
+
+    def __get__(self, tensor: Any, owner: type | None = None) -> Any:
+        if tensor is None:
+            return self._method
+        bound = self._method.__get__(tensor, owner)
+        if self._compiling() or self._recorder.phase != OTHER:
+            return bound
+        return partial(self._timed, tensor, bound)
+
+    def _timed(self, tensor: Any, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
+        recorder, result = self._recorder, None
+        timed = recorder.phase == OTHER and recorder.thread == get_ident()
+        if timed:
+            recorder.switch(TRANSFER)
+        try:
+            return (result := bound(*args, **kwargs))
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            if timed:
+                name = self._method.__name__
+                other = args[0] if name == "copy_" and args else result
+                recorder.end_copy(tensor, other, name == "pin_memory")
+
+
+def _hook_optimizers(recorder: Recorder, patches: Patches) -> None:
+    torch = sys.modules["torch"]
+    compiling = torch.compiler.is_dynamo_compiling
+    outer_phases: dict[int, int] = {}  # by the frame of the step, since steps can nest
+
+    def before(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if compiling() or not (recorder.thread == get_ident() or _claims(recorder, trains=True)):
+            return None
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        outer = recorder.begin_update(sys._getframe(1), optimizer, callable(closure))
+        if outer is not None:
+            outer_phases[id(sys._getframe(1))] = outer
+        if not callable(closure) or recorder.phase != OPTIMIZER:
+            return None
+        inside = _Closure(recorder, closure)
+        if len(args) > 1:
+            return (args[0], inside, *args[2:]), kwargs
+        return args, {**kwargs, "closure": inside}
+
+    def after(optimizer: Any, args: object, kwargs: object) -> None:
+        if not compiling() and (outer := outer_phases.pop(id(sys._getframe(1)), None)) is not None:
+            recorder.switch(outer)
+
+    registry = sys.modules["torch.optim.optimizer"]
+    for hook in (before, after):
+        never_compile(hook, nor_its_callees=True)
+    never_compile(_Closure.__call__, nor_its_callees=False)
+    patches.callback(registry.register_optimizer_step_pre_hook(before).remove)
+    patches.callback(registry.register_optimizer_step_post_hook(after).remove)
+
+
+class _Closure:
+    """What an optimizer's closure does, which in Lightning is the whole step, is not its own."""
+
+    def __init__(self, recorder: Recorder, closure: Function) -> None:
+        self.__wrapped__, self._recorder = closure, recorder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recorder = self._recorder
+        outer = recorder.switch(OTHER)
+        recorder.closures += 1
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            outer = OTHER  # the optimizer will not say that it has ended
+            raise
+        finally:
+            recorder.closures -= 1
+            recorder.switch(OTHER if outer is None else outer)
+
+
+def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
+    """A compiled function calls no module that could be seen, so it counts as forward itself."""
+    torch = sys.modules["torch"]
+    running: list[FrameType] = []
+
+    def around(recorder: Recorder, original: Function) -> Function:
+        def hook(value: bool) -> Any:
+            frame = sys._getframe(1)
+            if running and running[-1] is frame:
+                running.pop()
+                recorder.end_compiled()
+            elif recorder.phase == OTHER and recorder.thread == get_ident():
+                function = hookpoints.compiled_function(frame)
+                if function and recorder.begin_compiled(frame, function, torch.is_grad_enabled()):
+                    running.append(frame)
+            return original(value)
+
+        return hook
+
+    patches.wrap(hookpoints.AROUND_COMPILED, uncompiled(around, recorder))
+    _tell_dynamo(torch.nn.Module.__call__)
+
+
+def _tell_dynamo(module_call: Function) -> None:
+    for point in filter(None, map(hookpoints.find, hookpoints.KNOWN_MODULE_CALLS)):
+        setattr(*point, module_call)

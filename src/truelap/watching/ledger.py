@@ -1,0 +1,104 @@
+"""Booking finished steps, laps and loader stages in the journal, in bounded space."""
+
+import threading
+from collections import Counter
+from typing import Any
+
+from truelap.watching import outliers
+from truelap.watching.journal import (
+    LAP,
+    SINGLE_ROWS,
+    SLOW,
+    UPDATES,
+    Fact,
+    Series,
+    Stages,
+    Write,
+)
+from truelap.watching.steps import Stretch
+
+_MOST_LAPS, _MOST_DATASETS = 256, 128
+_FURTHER_LAPS = "(further names)"
+_RECENT = 0.01  # the weight of a step in the running means
+_REWRITE_AFTER = 1.25
+
+
+class Ledger:
+    def __init__(self, write: Write) -> None:
+        self.write = write
+        self._workers = 0
+        self._series: dict[tuple[str, str], Series] = {}
+        self._recent: dict[str, tuple[float, float]] = {}
+        self._facts: dict[str, object] = {}
+        self._stages: dict[tuple[int, bool], Stages] = {}
+        self._stages_written: Counter[tuple[int, bool]] = Counter()
+        self._laps = 0
+        self._lock = threading.RLock()  # laps and stages come from any thread
+
+    def fact(self, name: str, value: object) -> None:
+        if self._facts.get(name) != value:
+            self._facts[name] = value
+            self.write(Fact(name, value))
+
+    def note_loaders(self, kind: str, loaders: dict[int, int]) -> None:
+        known: Any = self._facts.get(f"{kind} loaders", {})
+        if not loaders.items() <= known.items() and len(known) < _MOST_DATASETS:
+            self._workers = max(self._workers, *loaders.values())
+            self.fact(f"{kind} loaders", known | loaders)
+
+    def book(self, stretch: Stretch) -> None:
+        kind, label = stretch.kind, stretch.label
+        with self._lock:
+            if kind == LAP and (kind, label) not in self._series:
+                self._laps += 1
+                label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
+            elif kind != LAP and not label and self._is_slow(stretch):
+                label = SLOW
+            if (series := self._series.get((kind, label))) is None:
+                series = self._series[kind, label] = Series(kind, label, self.write)
+            series.add(stretch.number, stretch.sums, stretch.places)
+
+    def _is_slow(self, step: Stretch) -> bool:
+        """Only asked of steps that would vanish into a row of many."""
+        length, updated = outliers.length(step.sums), step.sums[UPDATES]
+        mean, updating = self._recent.get(step.kind, (length, updated))
+        limit = outliers.slow_above(mean)
+        slow = (
+            length > limit
+            and outliers.regular_part(step.sums, mean, self._workers, updating < 0.9) > limit
+        )
+        self._recent[step.kind] = (
+            mean + _RECENT * ((limit if slow else length) - mean),
+            updating + _RECENT * (updated - updating),
+        )
+        steady = self._series.get((step.kind, ""))
+        return slow and steady is not None and steady.count >= SINGLE_ROWS
+
+    def add_stages(self, batch: Stages) -> None:
+        key = batch.dataset, batch.first_batches
+        with self._lock:
+            if key not in self._stages and len(self._stages) >= _MOST_DATASETS:
+                return
+            total = self._stages[key] = added(self._stages.get(key), batch)
+            if total.batches >= _REWRITE_AFTER * self._stages_written[key]:
+                self._stages_written[key] = total.batches
+                self.write(total)
+
+    def flush(self) -> None:
+        with self._lock:
+            for series in self._series.values():
+                series.flush()
+            for total in self._stages.values():
+                self.write(total)
+
+
+def added(total: Stages | None, more: Stages) -> Stages:
+    if total is None:
+        return more
+    names = {**total.seconds, **more.seconds}
+    return total._replace(
+        batches=total.batches + more.batches,
+        samples=total.samples + more.samples,
+        cpu=total.cpu + more.cpu,
+        seconds={n: total.seconds.get(n, 0.0) + more.seconds.get(n, 0.0) for n in names},
+    )

@@ -1,0 +1,127 @@
+"""Finding the stages that a dataset runs for each sample."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+from truelap.backends import torch
+from truelap.watching.patches import Function, Patches
+
+_ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, partial)
+_DEEPEST, _MOST = 6, 64
+_IMMUTABLE_TYPE = 1 << 8
+
+
+class Slot(NamedTuple):
+    """A function, and where it is kept: in a list or a dict, or on a class."""
+
+    holder: Any
+    key: Any
+    function: Function
+    name: str
+    helper: bool
+
+    def fill(self, patches: Patches, replacement: Function) -> None:
+        if isinstance(self.holder, type):
+            patches.attribute(self.holder, self.key, replacement)
+        else:
+            patches.item(self.holder, self.key, replacement)
+
+
+class Pipeline:
+    def __init__(self) -> None:
+        self.functions: list[Slot] = []
+        self.objects: dict[type, dict[int, str]] = {}
+        """Names by id. Their classes are wrapped, so that each object stays what it is."""
+        self._named: Counter[str] = Counter()
+        self._seen: set[object] = set()
+
+    def add_dataset(self, dataset: Any, depth: int) -> None:
+        if not depth or not self._is_new(id(dataset)):
+            return
+        for method in (getattr(type(dataset), name, None) for name in _ENTRIES):
+            if isinstance(method, FunctionType) and not method.__module__.startswith("torch."):
+                self._add_helpers(type(dataset), method)
+        for key, value in list(getattr(dataset, "__dict__", {}).items()):
+            members = value[:_MOST] if isinstance(value, (list, tuple)) else [value]
+            if len(members) and _is_dataset(members[0]):
+                for member in members:
+                    self.add_dataset(member, depth - 1)
+            else:
+                self._add_stage(vars(dataset), key, value, depth)
+
+    def _add_helpers(self, kind: type, method: FunctionType) -> None:
+        for name in method.__code__.co_names:
+            on_class = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+            for holder, found in ((kind, on_class), (method.__globals__, None)):
+                function = found if holder is kind else method.__globals__.get(name)
+                plain = isinstance(function, FunctionType) and not name.startswith("__")
+                if plain and function and self._is_new((id(holder), name)):
+                    self.functions.append(Slot(holder, name, function, name, helper=True))
+
+    def _add_stage(self, holder: Any, key: Any, value: Any, depth: int) -> None:
+        if not depth or len(self._named) >= _MOST or isinstance(value, type):
+            return
+        if isinstance(value, _FUNCTIONS):
+            if not isinstance(holder, tuple) and not hasattr(value, "get_compiler_config"):
+                name = self._name(_function_name(value, key))
+                self.functions.append(Slot(holder, key, value, name, helper=False))
+        elif parts := list(_parts(value)):
+            for part in parts:
+                self._add_stage(*part, depth - 1)
+        elif callable(value) and _is_open_class(type(value)) and self._is_new(id(value)):
+            self.objects.setdefault(type(value), {})[id(value)] = self._name(type(value).__name__)
+
+    def _is_new(self, key: object) -> bool:
+        new = key not in self._seen
+        self._seen.add(key)
+        return new
+
+    def _name(self, name: str) -> str:
+        self._named[name] += 1
+        return name if self._named[name] == 1 else f"{name} ({self._named[name]})"
+
+
+def stages_of(dataset: object) -> Pipeline:
+    found = Pipeline()
+    found.add_dataset(dataset, _DEEPEST)
+    return found
+
+
+def root_name(dataset: Any) -> str:
+    """For the time that is in no stage."""
+    while type(dataset).__name__ == "Subset" and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    iterable = isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)
+    return f"{type(dataset).__name__}.{'__iter__' if iterable else '__getitem__'}"
+
+
+def _is_open_class(kind: type) -> bool:
+    return not kind.__flags__ & _IMMUTABLE_TYPE
+
+
+def _is_dataset(value: object) -> bool:
+    return isinstance(value, sys.modules["torch.utils.data"].Dataset)
+
+
+def _parts(value: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """The members of a Compose, a Sequential or a list, each with its holder and key."""
+    if torch.is_module(value) and isinstance(value, sys.modules["torch"].nn.Sequential):
+        yield from ((None, name, child) for name, child in value.named_children())
+        return
+    if callable(value):
+        lists = (v for v in getattr(value, "__dict__", {}).values() if isinstance(v, (list, tuple)))
+        value = next((found for found in lists if found and callable(found[0])), ())
+    if isinstance(value, (list, tuple)) and value and all(map(callable, value[:_MOST])):
+        yield from ((value, index, part) for index, part in enumerate(value[:_MOST]))
+
+
+def _function_name(function: Any, key: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    name = str(getattr(function, "__name__", type(function).__name__))
+    return name if name != "<lambda>" else key if isinstance(key, str) else "lambda"

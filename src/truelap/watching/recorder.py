@@ -1,0 +1,234 @@
+"""What each thing that PyTorch does means for the timeline.
+
+A method that begins a phase returns the one to go back to, or None if it began none.
+"""
+
+import inspect
+from collections.abc import Callable
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from truelap.backends import hookpoints, torch
+from truelap.system.scheduler import ThreadTimes
+from truelap.watching.journal import (
+    BACKWARD,
+    COMMUNICATION,
+    DATA,
+    EPOCH_START,
+    EVALUATION,
+    FORWARD,
+    LOADING,
+    OPTIMIZER,
+    OTHER,
+    QUEUED,
+    RAN,
+    SAMPLES,
+    TRAINING,
+    Stages,
+)
+from truelap.watching.lines import Loop
+from truelap.watching.timeline import Timeline, shielded
+
+_FIRST_SITES = 4
+
+
+class Recorder(Timeline):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.loop = Loop()
+        self.closures = 0
+        """Within an optimizer's closure no step ends."""
+        self.times = ThreadTimes()
+        self._scheduled: tuple[float, float] | None = None
+        self._home = self.thread
+        self._compiled: bool | None = None
+        """Within a compiled function, whether it steps an optimizer."""
+        self._graph_trains = False
+        self._ranks = 1
+        self._unhook: Callable[[], object] = bool
+
+    @shielded
+    def claim(self, trains: bool) -> bool:
+        """Whether the calling thread becomes the loop's. Training settles it."""
+        if self.thread is None or self.main == TRAINING or self.step.trains or self.phase != OTHER:
+            return False
+        unused = self.thread == self._home and self.main == LOADING and not self.step.worked
+        if not (trains or unused or get_ident() == self._home):
+            return False
+        self.times.close()
+        self.thread, self.times, self._scheduled = get_ident(), ThreadTimes(), None
+        return True
+
+    @shielded
+    def begin_fetch(self, source: object | None, caller: FrameType) -> int | None:
+        """`source` is the iterator that is asked for a batch; None while one is being made."""
+        step = self.step
+        if self._scheduled and (times := self.times.read()):
+            step.sums[RAN] += times[0] - self._scheduled[0]
+            step.sums[QUEUED] += times[1] - self._scheduled[1]
+        self._scheduled = None
+        if self.phase == OPTIMIZER:  # a step that raised never said that it had ended
+            self.switch(OTHER)
+        if self.closures:
+            pass
+        elif not self.began or step.worked or step.exhausted not in (None, id(source)):
+            self.next_step()
+        elif self.main == LOADING and id(source) in step.fetches:
+            self.loop.learn(caller)
+            self.next_step(step.batches_ahead + 1)
+        if source is None:
+            self.step.label = EPOCH_START
+        else:
+            self.step.note_fetch(source)
+        return self.switch(DATA)
+
+    @shielded
+    def end_fetch(self, source: object, outer: int, exhausted: bool) -> None:
+        step = self.step
+        dataset, workers, batch_size = hookpoints.loader_of(getattr(source, "batches", source))
+        if exhausted:
+            step.exhausted = id(source)
+        if dataset is not None or not exhausted:
+            step.loaders[id(dataset)] = workers
+        step.sums[SAMPLES] = step.sums[SAMPLES] or batch_size or 0
+        if workers:
+            self._scheduled = self.times.read()
+        self.switch(outer)
+
+    @shielded
+    def begin_work(
+        self, phase: int, caller: FrameType, callee: object, example: object, differentiable: bool
+    ) -> int | None:
+        """`example` is an input, which may tell the GPU and the batch's size."""
+        if torch.is_tracing():
+            return None
+        step, above = self.step, caller.f_back
+        site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lasti
+        awaits_backward = differentiable and (step.trains or self.main == TRAINING)
+        if not self.began:
+            self.next_step()
+        elif not self.closures and step.ends_at(site, awaits_backward):
+            self.next_step(max(0, step.batches_ahead - 1))
+            self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
+        step = self.step
+        step.note_site(site)
+        if phase == FORWARD and not step.called:
+            step.called, step.differentiable = True, differentiable
+            step.sums[SAMPLES] = step.sums[SAMPLES] or torch.leading_size(example)
+        steps = self.counts[TRAINING] or self.counts[EVALUATION]
+        if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely
+            self.loop.learn(caller)
+            if not self.windows:
+                self._find_gpu(torch.devices_of(callee, example))
+        if self.gpu:
+            self.gpu.stream = self.gpu.probe.stream()
+        return self.switch(phase)
+
+    def _find_gpu(self, devices: list[Any]) -> None:
+        if not devices:
+            self.follow_gpu(None, for_steps=True)
+        for device in (device for device in devices if device.type not in ("cpu", "meta")):
+            if device.type == "cuda" and self.follow_gpu(device.index, for_steps=True):
+                return
+            self.ledger.fact("accelerator", device.type)
+
+    @shielded
+    def begin_backward(self, engine: FrameType, outputs: Any, accumulates: bool) -> int | None:
+        # `autograd.grad` within a module or an optimizer is part of it.
+        own = accumulates or self._compiled is not None
+        if self.phase != OTHER and not (own and self.phase in (FORWARD, OPTIMIZER)):
+            return None
+        loss = outputs[0] if len(outputs) else None
+        if self.step.called or self.phase != OTHER:
+            outer = self.switch(BACKWARD)
+        else:  # with no model to go by, the backward pass marks the step
+            outer = self.begin_work(BACKWARD, _outside_pytorch(engine), None, loss, True)
+        if outer is None:
+            return None
+        self.step.note_backward()
+        if self.gpu and self.gpu.probe.capturing():
+            self._graph_trains = True
+        elif self._ranks > 1 and accumulates:
+            self._unhook = hookpoints.after_last_gradient(loss, self._gradients_done)
+        return outer
+
+    @shielded
+    def _gradients_done(self) -> None:
+        """What is left of DDP's backward pass is the wait for its last all-reduce."""
+        if self.phase == BACKWARD:
+            self.switch(COMMUNICATION)
+
+    @shielded
+    def end_backward(self, outer: int) -> None:
+        self._unhook()
+        self._unhook = bool
+        self.switch(OPTIMIZER if self._compiled else outer)
+
+    @shielded
+    def begin_update(self, frame: FrameType, optimizer: object, has_closure: bool) -> int | None:
+        outer = None
+        if self.phase == OTHER and (has_closure or not (self.step.called or self.step.backward)):
+            outer = self.begin_work(OPTIMIZER, _outside_pytorch(frame), optimizer, None, True)
+        elif self.phase in (OTHER, FORWARD):
+            outer = self.switch(OPTIMIZER)
+        if self.phase == OPTIMIZER:
+            self.step.note_update()
+        return outer
+
+    @shielded
+    def begin_compiled(self, wrapper: FrameType, function: Any, differentiable: bool) -> bool:
+        """It counts as forward, but after a backward pass as optimizer if it names a `step`."""
+        steps = _names_step(function)
+        if steps and self.step.backward and not self.step.updates:
+            outer = self.switch(OPTIMIZER)
+        else:
+            caller = wrapper.f_back or wrapper
+            outer = self.begin_work(FORWARD, caller, function, None, differentiable)
+        self._compiled = None if outer is None else steps
+        return outer is not None
+
+    @shielded
+    def end_compiled(self) -> None:
+        if self.phase == OPTIMIZER and not self.step.updates:
+            self.step.note_update()
+        self._compiled = None
+        self.switch(OTHER)
+
+    @shielded
+    def begin_replay(self, caller: FrameType, graph: object) -> int | None:
+        outer = self.begin_work(FORWARD, caller, graph, None, False)
+        if self._graph_trains:
+            self.step.note_backward()
+        self.ledger.fact("replays", True)
+        return outer
+
+    @shielded
+    def end_copy(self, tensor: Any, other: object, pins: bool) -> None:
+        if not pins and getattr(other, "device", tensor.device) == tensor.device:
+            self.relabel(OTHER)  # it changed the dtype, or nothing
+        self.switch(OTHER)
+
+    @shielded
+    def add_stages(self, batch: Stages) -> None:
+        self.ledger.add_stages(batch)
+
+    @shielded
+    def note_group(self, set_up: float | None = None) -> None:
+        if group := torch.rank_and_size():
+            self._ranks = group[1]
+            self.ledger.fact("rank", group)
+        if set_up is not None:
+            self.ledger.fact("group set-up", set_up)
+
+
+def _outside_pytorch(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch."):
+        frame = frame.f_back
+    return frame
+
+
+def _names_step(function: Any) -> bool:
+    """Dynamo wraps PyTorch's own functions, an optimizer's among them, but keeps their names."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return getattr(function, "__name__", "") == "step" or "step" in getattr(code, "co_names", ())

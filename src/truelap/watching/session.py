@@ -1,0 +1,115 @@
+"""Switching watching on and off in one process."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from truelap.backends import hookpoints, torch
+from truelap.backends.cuda import probe
+from truelap.system import environment, scheduler
+from truelap.watching import collectives, hooks, lap, stages
+from truelap.watching.imports import when_imported
+from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
+from truelap.watching.patches import Patches
+from truelap.watching.recorder import Recorder
+from truelap.watching.sampler import Sampler
+from truelap.watching.timeline import shielded
+
+current: "Session | None" = None
+
+
+class Session:
+    def __init__(
+        self, write: Write, limit: int = 0, on_limit: Callable[[], object] | None = None
+    ) -> None:
+        """`truelap run` gives `on_limit`, which a hook calls once `limit` steps have ended."""
+        global current
+        self.yields = on_limit is not None
+        """To a `watch` in the program itself, whose steps `truelap run` then reports too."""
+        if outer := current:
+            outer.stop()
+            if not outer.recorder.counts[TRAINING]:
+                write = _both(write, outer.recorder.ledger.write)
+        self._limit, self._on_limit = limit, on_limit
+        self._patches = Patches()
+        self._sampler: Sampler | None = None
+        self.recorder: Recorder = Recorder(write, probe.find, self._on_step)
+        current, lap.recorder = self, self.recorder
+        self._patches.callback(when_imported("torch", self._install))
+
+    def fail(self, error: Exception) -> None:
+        self.recorder.fail(error)
+
+    @shielded
+    def _install(self) -> None:
+        hooks.install(self.recorder, self._patches)
+        collectives.install(self.recorder, self._patches)
+        self.recorder.note_group()
+
+    def _on_step(self, steps: int) -> None:
+        recorder = self.recorder
+        if self._sampler is None:
+            self._sampler = Sampler(recorder)
+            recorder.ledger.fact("first step at", time.monotonic())
+        if steps == 1:
+            self._describe()
+        if self._on_limit and 0 < self._limit <= steps and self._counts_towards_limit():
+            self.stop()
+            self._on_limit()
+
+    def _counts_towards_limit(self) -> bool:
+        """A check of the model before training must not end the run."""
+        kind = self.recorder.main
+        return kind == TRAINING or (kind == EVALUATION and not hookpoints.has_optimizer())
+
+    @shielded
+    def _describe(self) -> None:
+        fact = self.recorder.ledger.fact
+        fact("environment", environment.describe({}))
+        fact("cores", scheduler.cores())
+        fact("threads", torch.thread_count())
+        self.recorder.note_group()
+
+    def stop(self) -> None:
+        global current
+        if current is not self:
+            return
+        current = lap.recorder = None
+        try:
+            if self._sampler:
+                self._sampler.stop()
+            if self.recorder.counts:
+                self._describe()
+            self.recorder.finish()
+        finally:
+            self.recorder.times.close()
+            self._patches.close()
+
+    def abandon(self) -> None:
+        """In a new process, which has no sampler and must not touch its parent's GPU."""
+        global current
+        current = lap.recorder = self.recorder.thread = None
+        self.recorder.gpu = self.recorder.windows = None
+        with suppress(Exception):
+            if self._sampler:
+                self._sampler.restore_switching()
+            self._patches.close()
+
+
+def _both(first: Write, second: Write) -> Write:
+    def write(entry: Entry) -> None:
+        first(entry)
+        second(entry)
+
+    return write
+
+
+def _abandon() -> None:
+    if current:
+        current.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon)
+stages.on_worker_start.append(_abandon)
