@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from contextlib import contextmanager
+from threading import get_ident
 
-from truelap.backends.base import Activity, Backend, TracedCall, Unavailable
+from truelap.backends.base import Activity, Backend, LiveTrace, TracedCall, Unavailable
 from truelap.results.ceilings import Ceilings
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
@@ -171,3 +172,69 @@ class _Gate:
 
     def elapsed(self):
         return {"cuda:0": self.gpu.between_events}
+
+
+class VirtualProbe:
+    """The virtual GPU as a running program sees it. It counts the waits that truelap adds."""
+
+    device = "cuda:0"
+
+    def __init__(self, gpu):
+        self.gpu, self.waited, self.notes, self.traces = gpu, 0.0, None, 0
+
+    def describe(self):
+        return {"name": "Virtual A"}
+
+    def identity(self):
+        return "GPU-0"
+
+    def stream(self):
+        return 0
+
+    def capturing(self):
+        return False
+
+    def mark(self, stream):
+        return [max(self.gpu.clock[0], self.gpu.free_at[CALLER])]
+
+    def reached(self, mark):
+        return mark[0] <= self.gpu.clock[0]
+
+    def between(self, start, end):
+        assert self.reached(end)
+        return end[0] - start[0]
+
+    def idle(self, stream, within):
+        self.gpu.clock[0] = min(self.mark(stream)[0], self.gpu.clock[0] + within)
+        return self.reached(self.mark(stream))
+
+    def _set_attached(self, attached):
+        if not self.gpu.traceable:
+            raise Unavailable("it is switched off")
+        self.waited += self.mark(0)[0] - self.gpu.clock[0]
+        self.gpu.clock[0], self.gpu.attached = self.mark(0)[0], attached
+
+    def attach(self):
+        self._set_attached(True)
+
+    def detach(self):
+        self._set_attached(False)
+
+    def start_trace(self):
+        assert self.gpu.attached
+        self.notes, self.traces = [], self.traces + 1
+
+    def note_time(self):
+        self.notes.append((self.gpu.now(), len(self.gpu.log)))
+
+    def stop_trace(self):
+        ends = [*(first for _, first in self.notes[1:]), len(self.gpu.log)]
+        work = [
+            (time, activity)
+            for (time, first), end in zip(self.notes, ends, strict=True)
+            for activity in self.gpu.log[first:end]
+        ]
+        return LiveTrace(work, [(*span, get_ident() & 0xFFFFFFFF) for span in self.gpu.waits])
+
+    def abandon_trace(self):
+        self.notes = None

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from itertools import pairwise
+from statistics import fmean, median, median_low
 from typing import NamedTuple
 
 from truelap.results.base import Estimate, estimate
@@ -132,11 +133,22 @@ def in_whole_cycles(steady: list[Row], workers: int) -> tuple[list[Row], int]:
     then show neither.
     """
     times = [length(row.sums) for row in steady if row.steps == 1]
-    if len(times) < len(steady) or abs(median(times) - fmean(times)) <= _SKEWED * fmean(times):
+    if len(times) < len(steady):
         return steady, 1
-    updating = mean_of(steady, UPDATES)
-    cycle = math.lcm(max(1, workers), round(1 / updating) if updating else 1)
+    updates = [row.first for row in steady if row.sums[UPDATES]]
+    cycle = median_low([b - a for a, b in pairwise(updates)] or [1])
+    if cycle > 1:
+        steady = _balanced(steady, cycle)
+    if abs(median(times) - fmean(times)) > _SKEWED * fmean(times):
+        cycle = math.lcm(max(1, workers), cycle)
     return (steady[len(steady) % cycle :], cycle) if len(steady) >= 2 * cycle else (steady, 1)
+
+
+def _balanced(rows: list[Row], period: int) -> list[Row]:
+    """The latest rows that have one update in `period`. Those set apart may have held more."""
+    updating, others = ([r for r in rows if bool(r.sums[UPDATES]) == u] for u in (True, False))
+    cycles = min(len(updating), len(others) // (period - 1))
+    return _in_order(updating[-cycles:] + others[-cycles * (period - 1) :]) if cycles else rows
 
 
 def estimate_of(rows: Sequence[Row], means: Sequence[float], cycle: int = 1) -> Estimate:

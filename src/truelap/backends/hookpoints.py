@@ -17,6 +17,10 @@ FETCHES = (
 )
 PIN = "torch.utils.data._utils.pin_memory:pin_memory"
 SCALER = tuple(f"torch.amp:GradScaler.{name}" for name in ("step", "update", "unscale_"))
+REGION_ENTER = "torch.autograd.profiler:record_function.__enter__"
+REGION_EXIT = "torch.autograd.profiler:record_function.__exit__"
+STEP_REGION = "Optimizer.step#"
+OPTIMIZER_REGIONS = (STEP_REGION, "Optimizer.zero_grad#")
 REPLAY = "torch.cuda:CUDAGraph.replay"
 PROFILER_START = "torch.autograd.profiler:profile._prepare_trace"
 DYNAMO = "torch._dynamo"
@@ -83,6 +87,13 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
 def compiled_function(frame: FrameType) -> Any:
     """What a caller of `AROUND_COMPILED` is about to run, if it is a compiled function."""
     return frame.f_locals.get("fn") if frame.f_code.co_name == "compile_wrapper" else None
+
+
+def optimizer_call(frame: FrameType) -> tuple[Any, bool]:
+    """The optimizer in the frame that enters a `STEP_REGION`, and whether it has a closure."""
+    names = frame.f_locals
+    optimizer, *rest = names.get("args") or [None]
+    return optimizer, callable(rest[0] if rest else names.get("kwargs", {}).get("closure"))
 
 
 def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[], None]:

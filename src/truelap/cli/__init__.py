@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from truelap.cli import commands, files, terminal
+from truelap.cli import files, terminal
 from truelap.cli.failures import FAILED, INTERRUPTED, WRONG_USAGE, Failure, blaming_usage
 from truelap.cli.parser import build_parser
-from truelap.report import plots, summary, text
-from truelap.report.export import destination, save
 from truelap.results.base import Result
-from truelap.results.sweep import Sweep
 from truelap.system import foreground
+from truelap.system.writing import PICTURES, destination
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,14 +27,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             writers = _writers(arguments)
         results = []
         with terminal.Screen(on_error=arguments.command == "run") as screen:
-            for result in commands.COMMANDS[arguments.command](arguments, screen.progress):
+            for result in _command(arguments.command)(arguments, screen.progress):
                 results.append(result)
                 if arguments.processes == 1 or len(results) == 1 or not result.ok:
                     screen.show(str(result))
-            if arguments.processes > 1 and (
-                across := summary.across_processes(results, "the first is shown above")
-            ):
-                screen.show("\n".join(text.table(across)))
+            if arguments.processes > 1:
+                _show_summary(results, screen)
         with blaming_usage():
             for write in writers:
                 write(results)
@@ -52,9 +48,39 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _as_the_program_did(arguments.status)
     if arguments.command == "report":
         return 0
-    if any(isinstance(result, Sweep) and result.interrupted for result in results):
+    if any(getattr(result, "interrupted", False) for result in results):
         return INTERRUPTED
     return 0 if all(result.ok for result in results) else FAILED
+
+
+def _command(name: str) -> Callable[[Namespace, Callable[[str], None]], Iterable[Result]]:
+    """This and the next few import late, so that `truelap run` starts its script at once."""
+    if name == "run":
+        from truelap.cli.launch import run_program
+
+        return run_program
+    from truelap.cli.commands import COMMANDS
+
+    return COMMANDS[name]
+
+
+def _show_summary(results: list[Result], screen: terminal.Screen) -> None:
+    from truelap.report import summary, text
+
+    if across := summary.across_processes(results, "the first is shown above"):
+        screen.show("\n".join(text.table(across)))
+
+
+def _save(results: list[Result], path: Path, format: str | None = None) -> None:
+    from truelap.report.export import save
+
+    save(results, path, format=format)
+
+
+def _plot(results: list[Result], path: Path) -> None:
+    from truelap.report.plots import plot
+
+    plot(results[0], path)
 
 
 def _as_the_program_did(status: int | None) -> int:
@@ -66,15 +92,15 @@ def _writers(arguments: Namespace) -> list[Callable[[list[Result]], None]]:
     writers: list[Callable[[list[Result]], None]] = []
     for path in arguments.output:
         destination(path)
-        writers.append(partial(save, path=_absolute(path)))
+        writers.append(partial(_save, path=_absolute(path)))
     for tracker in ("github", "bencher"):
         if path := getattr(arguments, tracker):
             destination(path, [".json"])
-            writers.append(partial(save, path=_absolute(path), format=tracker))
+            writers.append(partial(_save, path=_absolute(path), format=tracker))
     if arguments.plot:
-        destination(arguments.plot, plots.PICTURES)
+        destination(arguments.plot, PICTURES)
         picture = _absolute(arguments.plot)
-        writers.append(lambda results: plots.plot(results[0], picture))
+        writers.append(partial(_plot, path=picture))
     return writers
 
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 
 from truelap.analysis import gate
-from truelap.cli import files, repeat, timing, training
+from truelap.cli import files, loader, repeat, timing
 from truelap.cli.failures import FAILED, Failure, blaming_code, blaming_usage
 from truelap.experiments import cold, demo, doctor, verify
 from truelap.experiments.options import require_amount, require_count
@@ -85,8 +85,7 @@ COMMANDS: dict[str, Callable[[Namespace, Progress], Iterable[Result]]] = {
     "cold": _cold,
     "verify": _verify,
     "diff": _diff,
-    "run": training.run_program,
-    "loader": training.tune_loader,
+    "loader": loader.tune_loader,
     "demo": lambda _, progress: demo.demo(progress),
     "doctor": lambda _, progress: [doctor.doctor(progress)],
     "report": _report,

@@ -9,8 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from truelap.results.base import Result
-from truelap.results.store import load
+import truelap
 
 
 def split_target(target: str) -> tuple[Path, str]:
@@ -40,8 +39,8 @@ def function_in(module: ModuleType, name: str) -> Any:
     return found
 
 
-def results_in(places: Sequence[str]) -> dict[str, list[Result]]:
-    return {file: load(file) for file in paths_in(places)}
+def results_in(places: Sequence[str]) -> dict[str, list[Any]]:
+    return {file: truelap.load(file) for file in paths_in(places)}
 
 
 def paths_in(places: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from truelap._version import VERSION
 from truelap.cli.values import axis, counts, seconds, share
-from truelap.experiments.cold import CACHES
+from truelap.results.cold import CACHES
 from truelap.results.timing import CLOCKS
 
 _TOLERANCE = "the mean relative error allowed (default: the dtype's)"

@@ -15,10 +15,11 @@ from truelap.cli import files, values
 from truelap.cli.terminal import encodable
 from truelap.experiments.bench import bench
 from truelap.report import summary, text
-from truelap.report.export import destination, save
+from truelap.report.export import save
 from truelap.results.diff import Change
 from truelap.results.store import from_json, to_json
 from truelap.results.timing import Timing
+from truelap.system.writing import destination
 
 _UNDER_XDIST = (
     "! xdist's workers took turns to measure, but other tests ran beside them. For times to rely "

@@ -11,9 +11,7 @@ from truelap.measure.cold.parent import run_child
 from truelap.measure.cold.record import Request
 from truelap.measure.passes import Progress, silent
 from truelap.measure.statement import Program, one_line
-from truelap.results.cold import ColdStart
-
-CACHES = ("current", "empty", "filled")
+from truelap.results.cold import CACHES, ColdStart
 
 
 def cold_start(

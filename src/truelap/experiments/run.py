@@ -4,15 +4,14 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from truelap.analysis.run import summarise
 from truelap.results.run import Run
 from truelap.system import foreground, processes
 from truelap.watching import boot, journal
-from truelap.watching.launched import STOPPED
+from truelap.watching.boot import STOPPED
 
 # After --steps: for the program to clean up, and for what is left once the loops have ended.
 _TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
@@ -24,12 +23,18 @@ class Outcome(NamedTuple):
     status: int
 
 
-def run(words: Sequence[str], name: str, steps: int | None) -> Outcome:
-    """`words` are Python's arguments."""
+def run(
+    words: Sequence[str], name: str, steps: int | None, meanwhile: Callable[[], object] = bool
+) -> Outcome:
+    """`words` are Python's arguments. `meanwhile` is called once the program has been started."""
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder = Path(made)
         limit = StepLimit(folder)
-        status = foreground.run([sys.executable, *words], variables(folder, steps), limit.enforce)
+        with foreground.running([sys.executable, *words], variables(folder, steps)) as program:
+            from truelap.analysis.run import summarise
+
+            meanwhile()
+            status = foreground.wait(program, limit.enforce)
         status = 0 if limit.enforced else status
         stopped = any(folder.glob(f"*{STOPPED}")) and not status
         ended = f"by --steps {steps}" if stopped else foreground.describe(status)

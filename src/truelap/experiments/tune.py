@@ -97,11 +97,16 @@ def run(
     name: str,
     progress: Progress = silent,
 ) -> Tuning:
-    with closing(remote.Remote(start, max(_LEAST_PATIENCE, budget / 4))) as process:
+    with closing(remote.Remote(start, _patience(budget))) as process:
         try:
             return _Tuner(process, budget, progress).tune(counts, name)
         except remote.Lost as error:
             raise remote.Raised(f"no trial could start: {error}", None) from None
+
+
+def _patience(budget: float) -> float:
+    """For one batch or one step."""
+    return max(_LEAST_PATIENCE, budget / 4)
 
 
 def trial_length(budget: float) -> float:

@@ -12,8 +12,8 @@ from typing import Any
 
 from truelap.backends import torch
 from truelap.backends.arrays import framework_of
+from truelap.measure.places import FRAMEWORKS
 
-FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
 _DEEPEST, _MOST_ITEMS = 6, 1000
 
 

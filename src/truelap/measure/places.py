@@ -7,8 +7,7 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
-from truelap.measure.arrays import FRAMEWORKS
-
+FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
 PLUMBING, LIBRARY, USER = range(3)
 _LONGEST_TEXT = 60
 

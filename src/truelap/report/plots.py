@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from truelap.report.export import destination, write_whole
 from truelap.report.layout import printable
 from truelap.results.base import Result
 from truelap.results.sweep import Point, Sweep
 from truelap.results.verification import Verification
+from truelap.system.writing import PICTURES, destination, write_whole
 
-PICTURES = (".png", ".svg")
 _WIDE_RANGE = 10
 _MARKERS = "ox+s^"
 

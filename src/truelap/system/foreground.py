@@ -16,20 +16,30 @@ _POLL = 0.25
 _DELIVERY = 0.1  # seconds in which a signal to the group has reached all of it
 
 
-def run(command: Sequence[str], variables: Mapping[str, str], look: Callable[[int], None]) -> int:
+@contextmanager
+def running(
+    command: Sequence[str], variables: Mapping[str, str]
+) -> Iterator["subprocess.Popen[bytes]"]:
+    started: list[subprocess.Popen[bytes]] = []
+    with _signals_passed_on(lambda number: started[0].send_signal(number) if started else None):
+        started.append(
+            subprocess.Popen(
+                command,
+                env={**os.environ, **variables},
+                close_fds=False,
+                preexec_fn=on_parents_death(getattr(signal, "SIGKILL", 0)),
+            )
+        )
+        yield started[0]
+
+
+def wait(child: "subprocess.Popen[bytes]", look: Callable[[int], object]) -> int:
     """The exit status, negative for a signal. Meanwhile `look` is called with the pid."""
-    child = subprocess.Popen(
-        command,
-        env={**os.environ, **variables},
-        close_fds=False,
-        preexec_fn=on_parents_death(signal.SIGKILL if os.name == "posix" else signal.SIGTERM),
-    )
     waiter = threading.Thread(target=child.wait, daemon=True)
-    with _signals_passed_on(child.send_signal):
-        waiter.start()
-        while waiter.is_alive():
-            look(child.pid)
-            waiter.join(_POLL)
+    waiter.start()
+    while waiter.is_alive():
+        look(child.pid)
+        waiter.join(_POLL)
     return child.returncode
 
 
@@ -42,7 +52,7 @@ def on_parents_death(number: int) -> Callable[[], object] | None:
 
 
 @contextmanager
-def _signals_passed_on(send: Callable[[int], None]) -> Iterator[None]:
+def _signals_passed_on(send: Callable[[int], object]) -> Iterator[None]:
     """Ctrl-C goes to the whole process group, and `kill` to truelap alone.
 
     The child must get each signal once, so an idle third member of the group shows which it was.

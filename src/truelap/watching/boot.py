@@ -7,6 +7,8 @@ import time
 from truelap.watching.imports import when_imported
 
 FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
+STOPPED = ".stopped"
+"""Ends the name of the file that a process leaves when --steps has stopped it."""
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 

@@ -15,7 +15,7 @@ from truelap.backends import hookpoints
 from truelap.backends.hookpoints import never_compile
 from truelap.watching import stages
 from truelap.watching.imports import when_imported
-from truelap.watching.journal import DATA, FORWARD, OPTIMIZER, OTHER, TRANSFER
+from truelap.watching.journal import DATA, FORWARD, OTHER, TRANSFER
 from truelap.watching.patches import Function, Patches
 from truelap.watching.recorder import Recorder
 
@@ -33,7 +33,6 @@ def install(recorder: Recorder, patches: Patches) -> None:
         hookpoints.LOADER_NEXT: _loader_next,
         hookpoints.REPLAY: _replay,
         hookpoints.PROFILER_START: _profiler_start,
-        **dict.fromkeys(hookpoints.SCALER, _scaler),
     }
     patches.callback(_tell_dynamo, torch.nn.Module.__call__)
     for path, hook in wanted.items():
@@ -41,7 +40,6 @@ def install(recorder: Recorder, patches: Patches) -> None:
             recorder.ledger.fact(f"missing {path}", True)
     for name in _COPYING:
         patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
-    _hook_optimizers(recorder, patches)
     patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
     stages.install(patches, recorder.add_stages)
 
@@ -70,7 +68,7 @@ def _module_call(recorder: Recorder, call: Function) -> Function:
         if compiling():
             return call(module, *args, **kwargs)
         outer = None
-        if recorder.phase == OTHER and (recorder.thread == get_ident() or _claims(recorder)):
+        if recorder.phase == OTHER and (recorder.thread == get_ident() or claims(recorder)):
             example = args[0] if args else next(iter(kwargs.values()), None)
             outer = recorder.begin_work(
                 FORWARD, sys._getframe(1), module, example, differentiable()
@@ -84,12 +82,12 @@ def _module_call(recorder: Recorder, call: Function) -> Function:
             if outer is not None:
                 recorder.switch(outer)
 
-    for helper in (_claims, hide_frame):
+    for helper in (claims, hide_frame):
         never_compile(helper, nor_its_callees=True)
     return hook
 
 
-def _claims(recorder: Recorder, trains: bool = False) -> bool:
+def claims(recorder: Recorder, trains: bool = False) -> bool:
     """A module that runs as a transform, in a thread that loads data, is no model."""
     return not getattr(_fetching, "active", False) and bool(recorder.claim(trains))
 
@@ -97,7 +95,7 @@ def _claims(recorder: Recorder, trains: bool = False) -> bool:
 def _backward(recorder: Recorder, run: Function) -> Function:
     def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         outer = None
-        if recorder.thread == get_ident() or _claims(recorder, trains=True):
+        if recorder.thread == get_ident() or claims(recorder, trains=True):
             accumulates = kwargs.get("accumulate_grad", True)
             outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
         try:
@@ -169,21 +167,6 @@ def _profiler_start(recorder: Recorder, prepare: Function) -> Function:
     return hook
 
 
-def _scaler(recorder: Recorder, method: Function) -> Function:
-    compiling = sys.modules["torch"].compiler.is_dynamo_compiling
-
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        if compiling() or recorder.phase != OTHER or recorder.thread != get_ident():
-            return method(*args, **kwargs)
-        recorder.switch(OPTIMIZER)
-        try:
-            return method(*args, **kwargs)
-        finally:
-            recorder.switch(OTHER)
-
-    return hook
-
-
 class _Copying:
     """Stands in for a tensor's method, but `Tensor.to` itself stays what it was.
 
@@ -219,61 +202,6 @@ class _Copying:
                 name = self._method.__name__
                 other = args[0] if name == "copy_" and args else result
                 recorder.end_copy(tensor, other, name == "pin_memory")
-
-
-def _hook_optimizers(recorder: Recorder, patches: Patches) -> None:
-    torch = sys.modules["torch"]
-    compiling = torch.compiler.is_dynamo_compiling
-    outer_phases: dict[int, int] = {}  # by the frame of the step, since steps can nest
-
-    def before(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if compiling() or not (recorder.thread == get_ident() or _claims(recorder, trains=True)):
-            return None
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        outer = recorder.begin_update(sys._getframe(1), optimizer, callable(closure))
-        if outer is not None:
-            outer_phases[id(sys._getframe(1))] = outer
-        if not callable(closure) or recorder.phase != OPTIMIZER:
-            return None
-        inside = _Closure(recorder, closure)
-        if len(args) > 1:
-            return (args[0], inside, *args[2:]), kwargs
-        return args, {**kwargs, "closure": inside}
-
-    def after(optimizer: Any, args: object, kwargs: object) -> None:
-        if not compiling() and (outer := outer_phases.pop(id(sys._getframe(1)), None)) is not None:
-            recorder.switch(outer)
-
-    registry = sys.modules["torch.optim.optimizer"]
-    for hook in (before, after):
-        never_compile(hook, nor_its_callees=True)
-    never_compile(_Closure.__call__, nor_its_callees=False)
-    patches.callback(registry.register_optimizer_step_pre_hook(before).remove)
-    patches.callback(registry.register_optimizer_step_post_hook(after).remove)
-
-
-class _Closure:
-    """What an optimizer's closure does, which in Lightning is the whole step, is not its own."""
-
-    def __init__(self, recorder: Recorder, closure: Function) -> None:
-        self.__wrapped__, self._recorder = closure, recorder
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        recorder = self._recorder
-        outer = recorder.switch(OTHER)
-        recorder.closures += 1
-        try:
-            return self.__wrapped__(*args, **kwargs)
-        except BaseException as error:
-            hide_frame(error)
-            outer = OTHER  # the optimizer will not say that it has ended
-            raise
-        finally:
-            recorder.closures -= 1
-            recorder.switch(OTHER if outer is None else outer)
 
 
 def _hook_compiled(recorder: Recorder, patches: Patches) -> None:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from truelap.watching import session
+from truelap.watching.boot import STOPPED
 from truelap.watching.journal import DATA, Entry, Fact, JournalFile
-
-STOPPED = ".stopped"
 
 
 def begin(folder: str, limit: int, began: float) -> None:

@@ -68,8 +68,6 @@ class Recorder(Timeline):
             step.sums[RAN] += times[0] - self._scheduled[0]
             step.sums[QUEUED] += times[1] - self._scheduled[1]
         self._scheduled = None
-        if self.phase == OPTIMIZER:  # a step that raised never said that it had ended
-            self.switch(OTHER)
         if self.closures:
             pass
         elif not self.began or step.worked or step.exhausted not in (None, id(source)):
@@ -104,7 +102,7 @@ class Recorder(Timeline):
         if torch.is_tracing():
             return None
         step, above = self.step, caller.f_back
-        site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lasti
+        site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
         awaits_backward = differentiable and (step.trains or self.main == TRAINING)
         if not self.began:
             self.next_step()
@@ -231,4 +229,5 @@ def _outside_pytorch(frame: FrameType) -> FrameType:
 def _names_step(function: Any) -> bool:
     """Dynamo wraps PyTorch's own functions, an optimizer's among them, but keeps their names."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return getattr(function, "__name__", "") == "step" or "step" in getattr(code, "co_names", ())
+    named = (*code.co_names, *code.co_freevars) if code else ()
+    return "step" in named or getattr(function, "__name__", "") == "step"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from truelap.backends import hookpoints, torch
 from truelap.backends.cuda import probe
 from truelap.system import environment, scheduler
-from truelap.watching import collectives, hooks, lap, stages
+from truelap.watching import collectives, hooks, lap, optimizers, stages
 from truelap.watching.imports import when_imported
 from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
 from truelap.watching.patches import Patches
@@ -44,6 +44,7 @@ class Session:
     @shielded
     def _install(self) -> None:
         hooks.install(self.recorder, self._patches)
+        optimizers.install(self.recorder, self._patches)
         collectives.install(self.recorder, self._patches)
         self.recorder.note_group()
 

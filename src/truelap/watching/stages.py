@@ -21,8 +21,8 @@ from truelap.watching.patches import Function, Patches
 PINNING, COLLATE = "pinning", "collate"
 PINNED = 0
 """Stands for the dataset in the entries for pinning, whose thread does not know it."""
-# Wrapping takes about 0.1 ms, so after the first few only some batches are timed.
-_ALWAYS, _PAUSE = 16, 0.1
+# Wrapping takes a few tenths of a millisecond, so after the first batches only some are timed.
+_ALWAYS, _PAUSE_IN_COSTS, _LONGEST_PAUSE = 6, 400, 0.5
 _MOST_DATASETS = 64
 
 _sink: Callable[[Stages], object] | None = None
@@ -83,11 +83,13 @@ def _fetch(fetch: Function) -> Function:
             return fetch(fetcher, index)
         if not (_sink or _worker_of) or not _busy.acquire(blocking=False):
             return fetch(fetcher, index)
+        began = time.monotonic()
         try:
             batch, timed = _timed_fetch(fetch, fetcher, index, first=done == 1)
         finally:
             _busy.release()
-            due = time.monotonic() + _PAUSE
+        cost = time.monotonic() - began - sum(timed.seconds.values())
+        due = time.monotonic() + min(_PAUSE_IN_COSTS * cost, _LONGEST_PAUSE)
         return _Carried(batch, timed) if _worker_of else _deliver(batch, timed)
 
     return hook

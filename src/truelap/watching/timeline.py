@@ -95,7 +95,7 @@ class Timeline:
         if self.gpu:
             self.gpu.change_phase(old, phase)
             if self.windows:
-                self.windows.change_phase(now, self.step, phase)
+                self.windows.change_phase(now, self.step, old, phase)
         return old
 
     def relabel(self, phase: int) -> None:

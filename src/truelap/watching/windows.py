@@ -10,13 +10,14 @@ from truelap.backends.base import Unavailable
 from truelap.watching import attribution
 from truelap.watching.attribution import Moment
 from truelap.watching.gpu import Follower
-from truelap.watching.journal import DATA, FORWARD, TRACED, TRAINING, UPDATES, Place
+from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Place
 from truelap.watching.ledger import Ledger
 from truelap.watching.steps import Step
 
 _FIRST_STEP, _LAST_CHANCE = 3, 6
 _FEWEST_STEPS, _STEPS_LATER, _MOST_STEPS = 3, 8, 33
 _MOST_MOMENTS = 20_000
+_LAST_KERNEL, _PATIENT_LOOKS = 1e-4, 20
 # Each window costs time, and each detaching 0.6 MB, so they become ever rarer.
 _PAUSE_IN_COSTS, _PAUSE_IN_AGES = 200, 4
 
@@ -33,7 +34,7 @@ class Windows:
         self._moments: list[Moment] = []
         self._steps: list[Step] = []
         self._seen: list[tuple[float, Place]] = []
-        self._kind, self._windows = "", 0
+        self._kind, self._windows, self._looks = "", 0, 0
         self._began, self._cost, self._due = now(), 0.0, 0.0
 
     def attach(self) -> None:
@@ -41,10 +42,10 @@ class Windows:
         if self._may_wait() and not self._refused:
             self._attached = self._try(self._probe.attach)
 
-    def change_phase(self, now: float, step: Step, phase: int) -> None:
+    def change_phase(self, now: float, step: Step, old: int, phase: int) -> None:
         if self.samples is not None:
             self._note(now, step, phase)
-        elif self._attached != self._wanted and phase in (DATA, FORWARD) and self._may_change():
+        elif self._attached != self._wanted and old == OTHER and self._may_change(phase):
             _disturb(step)
             (self.attach if self._wanted else self._detach)()
             self._cost += self._now() - now
@@ -129,15 +130,18 @@ class Windows:
         for entry in found or attribution.from_events(steps, self._moments, self._probe.between):
             self._ledger.write(entry)
         self._moments, self._steps, self._seen, self._wanted = [], [], [], False
-        self._windows += 1
+        self._windows, self._looks = self._windows + 1, 0
         now = self._now()
         self._cost += now - began
         self._due = now + max(_PAUSE_IN_COSTS * self._cost, _PAUSE_IN_AGES * (now - self._began))
 
-    def _may_change(self) -> bool:
-        if self._refused or not self._may_wait() or self._probe.capturing():
+    def _may_change(self, phase: int) -> bool:
+        if self._refused or phase == COMMUNICATION or not self._may_wait():
             return False
-        return self._probe.idle(self._gpu.stream)
+        self._looks += 1
+        # Even a GPU that is mostly idle may still be running the kernel that was launched last.
+        patience = _LAST_KERNEL if self._looks <= _PATIENT_LOOKS else 0.0
+        return not self._probe.capturing() and self._probe.idle(self._gpu.stream, patience)
 
     def _detach(self) -> None:
         self._attached = False

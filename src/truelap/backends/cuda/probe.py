@@ -1,5 +1,6 @@
 """Looking at a GPU from inside a running program, without waiting for it."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import c_float, c_void_p
@@ -70,9 +71,13 @@ class CudaProbe:
         elapsed: float = driver.fetch(c_float, "cuEventElapsedTime", start.handle, end.handle)
         return max(0.0, elapsed / 1e3)
 
-    def idle(self, stream: int) -> bool:
+    def idle(self, stream: int, within: float) -> bool:
+        deadline = time.perf_counter() + within
         with self._context:
-            return driver.is_ready("cuStreamQuery", c_void_p(stream))
+            while not driver.is_ready("cuStreamQuery", c_void_p(stream)):
+                if time.perf_counter() >= deadline:
+                    return False
+        return True
 
     def attach(self) -> None:
         """This and `detach` wait for the GPU's queue. Starting and stopping a trace then do not."""

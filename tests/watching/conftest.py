@@ -1,0 +1,28 @@
+from functools import partial
+
+import pytest
+import torch
+
+from tests.virtual import VirtualGpu, VirtualProbe
+from truelap.watching import gpu as following
+from truelap.watching import recorder, session
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Real PyTorch on a virtual clock: only what a test plants takes time."""
+    virtual = VirtualGpu()
+    monkeypatch.setattr(session, "Recorder", partial(recorder.Recorder, now=virtual.now))
+    monkeypatch.setattr(session.probe, "find", lambda index: None)
+    monkeypatch.setattr(session.Sampler, "_sample", lambda self, seconds: None)
+    return virtual
+
+
+@pytest.fixture
+def probe(clock, monkeypatch):
+    virtual = VirtualProbe(clock)
+    monkeypatch.setattr(session.probe, "find", lambda index: virtual)
+    monkeypatch.setattr(recorder.torch, "devices_of", lambda *_: [torch.device("cuda:0")])
+    catch_up = following.Follower.catch_up
+    monkeypatch.setattr(following.Follower, "catch_up", lambda self: clock.wait() or catch_up(self))
+    return virtual

@@ -1,0 +1,102 @@
+"""Loops on a virtual GPU."""
+
+from functools import partial
+
+import pytest
+
+import truelap
+from tests.helpers import codes, words
+from tests.watching.planted import Model, Optimizer, loader
+
+
+def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
+    def launch(seconds):
+        return partial(clock.launch, seconds) if isinstance(seconds, float) else seconds
+
+    model = Model(launch(forward), launch(backward))
+    optimizer = Optimizer(model, launch(1e-3))
+    with truelap.watch() as w:
+        for i, x in enumerate(loader(steps, partial(clock.work, fetch)), 1):
+            model(x).backward()
+            if i % every == 0:
+                optimizer.step()
+            after()
+    assert sum(w.result.phases.values()) == pytest.approx(w.result.step.mean)
+    return w.result
+
+
+def on_gpu(run):
+    return {phase: round(time * 1e3, 2) for phase, time in run.device.phases.items() if time > 5e-5}
+
+
+def test_gpu_time_goes_to_the_phase_that_queued_it(clock, probe):
+    run = watched(clock, 20e-3, 9e-3, after=clock.synchronize)
+    assert on_gpu(run) == {"forward": 20, "backward": 9, "optimizer": 1}
+    assert run.device.waits["other"] == pytest.approx(30e-3, rel=0.01)
+    assert (run.verdict, run.hardware, round(run.idle, 2)) == ("device-bound", "Virtual A", 0)
+    assert (probe.waited, clock.attached) == (0, False)
+
+
+def test_a_host_that_runs_ahead_is_not_taken_at_its_word_nor_made_to_wait(clock, probe):
+    run = watched(clock, 20e-3, 9e-3, fetch=2e-3)
+    assert run.step.median == pytest.approx(30e-3, rel=0.01)
+    assert (run.steps, run.verdict, probe.waited) == (40, "device-bound", 0)
+    assert "runs ahead" in words(run)
+
+
+def test_a_wait_every_ten_steps_makes_no_slow_step(clock, probe):
+    steps = iter(range(1, 99))
+    run = watched(clock, 19e-3, after=lambda: next(steps) % 10 or clock.synchronize())
+    assert run.step.mean == pytest.approx(20e-3, rel=0.01)
+    assert "slow steps" not in run.apart
+
+
+def test_verdicts_and_their_gains(clock, probe):
+    starved = watched(clock, 4e-3, fetch=20e-3)
+    assert (starved.verdict, round(starved.gain), round(starved.idle, 2)) == ("data-bound", 4, 0.75)
+
+    small = watched(clock, lambda: [clock.launch(1e-6) for _ in range(2000)])
+    assert (small.verdict, small.device.launches) == ("launch-bound", 2002)
+    assert small.step.mean == pytest.approx(10e-3, rel=0.01)  # and not as it is while tracing
+
+    def take_turns():
+        clock.launch(10e-3)
+        clock.synchronize()
+        clock.work(7e-3)
+
+    assert watched(clock, take_turns).verdict == "sync-bound"
+    assert watched(clock, 1e-3, after=partial(clock.work, 0.02)).verdict == "host-bound"
+    copying = watched(clock, 1e-3, after=partial(clock.launch, 0.02, kind="transfer"))
+    assert (copying.verdict, on_gpu(copying)["transfer"]) == ("transfer-bound", 20)
+
+
+def test_a_window_is_weighed_for_accumulation(clock, probe):
+    run = watched(clock, 2e-3, after=clock.synchronize, every=5, steps=60)
+    assert on_gpu(run) == {"forward": 2, "optimizer": 0.2}
+
+
+def test_windows_become_rare(clock, probe):
+    watched(clock, 2e-3, after=clock.synchronize, steps=1500)
+    assert 2 <= probe.traces <= 5
+
+
+def test_without_cupti_events_are_used_and_idle_time_is_not_guessed(clock, probe):
+    clock.traceable = False
+    run = watched(clock, 20e-3, 9e-3, after=clock.synchronize)
+    assert on_gpu(run) == pytest.approx({"forward": 20, "backward": 9, "optimizer": 1}, abs=0.02)
+    assert (run.idle, run.verdict, codes(run)) == (None, "device-bound", {"tracing-unavailable"})
+
+
+def test_a_run_too_short_to_trace_says_so(clock, probe):
+    run = watched(clock, 20e-3, steps=2)
+    assert (run.steps, run.device, run.verdict) == (2, None, "unknown")
+    assert "GPU time not measured" in words(run)
+
+
+def test_a_lap_shows_the_work_that_it_queued(clock, probe):
+    with truelap.watch() as w:
+        for _ in range(9):
+            with truelap.lap("blur"):
+                clock.launch(5e-3)
+    assert w.result.laps["blur"].median < 1e-4
+    assert w.result.device_laps["blur"].median == pytest.approx(5e-3, rel=0.01)

@@ -1,0 +1,211 @@
+"""Lines, stages and workers, with planted delays and wide margins."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
+
+import truelap
+from tests.helpers import codes, words
+from tests.watching.planted import Model, Optimizer, loader
+from truelap.analysis.run_findings import Contention, about_contention
+from truelap.system import scheduler
+
+X = torch.ones(3, 2)
+
+
+def burn(seconds):
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
+
+
+def log(pause):
+    pause()
+
+
+@pytest.mark.parametrize("pause", [lambda: time.sleep(0.01), lambda: burn(0.003)])
+def test_the_slow_line_is_named(pause):
+    model, interval = Model(), sys.getswitchinterval()
+    with truelap.watch() as w:
+        for x in loader(120):
+            model(x).backward()
+            log(pause)
+    line = w.result.lines[0]
+    assert "`log(pause)`" in line.place
+    assert line.time > 0.5 * w.result.phases["other"]
+    assert "slow-line" in codes(w.result)
+    assert sys.getswitchinterval() == interval
+
+
+def test_a_generators_wait_is_data():
+    def batches():
+        for _ in range(30):
+            time.sleep(0.02)
+            yield X
+
+    model = Model()
+    with truelap.watch() as w:
+        for x in batches():
+            model(x).backward()
+    assert w.result.phases["data"] > 0.015
+    assert (w.result.verdict, codes(w.result)) == ("data-bound", set())
+    assert "no DataLoader was seen" in words(w.result)
+
+
+class Strided:
+    def __call__(self, x):
+        return x.t()
+
+
+class Picky(torch.nn.Module):
+    def forward(self, x):
+        time.sleep(0 if x.is_contiguous() else 0.012)
+        return x + torch.rand(1)
+
+
+def normalise(x):
+    time.sleep(0.003)
+    return x
+
+
+class Compose:
+    def __init__(self, transforms):
+        self.transforms = transforms
+
+    def __call__(self, x):
+        for transform in self.transforms:
+            x = transform(x)
+        return x
+
+
+class Pictures(Dataset):
+    def __init__(self, file):
+        self.file, self.transform = file, Compose([Strided(), Picky(), normalise])
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        assert isinstance(self.transform.transforms[1], Picky)
+        Image.open(self.file).convert("L")
+        return self.transform(torch.ones(2, 2) + float(os.environ.get("SEEN_BY_WORKER", 0)))
+
+
+def collate(samples):
+    time.sleep(0.002)
+    return torch.stack(samples)
+
+
+def start_worker(number):
+    os.environ["SEEN_BY_WORKER"] = "5"
+
+
+@pytest.mark.parametrize("method", [None, "fork", "spawn", "forkserver"])
+def test_stages_are_timed_in_place_and_change_nothing(method, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    dataset, model = Pictures(tmp_path / "a.jpg"), Model()
+    options = {"num_workers": 1, "multiprocessing_context": method} if method else {}
+    batches = DataLoader(
+        Subset(dataset, range(16)), 2, collate_fn=collate, worker_init_fn=start_worker, **options
+    )
+
+    def losses(source):
+        torch.manual_seed(0)
+        return [model(x).item() for x in source]
+
+    with truelap.watch() as w:
+        watched = losses(batches)
+    stages = w.result.stages
+    assert next(iter(stages)) == "Picky"
+    assert {"reading", "decoding", "Strided", "Pictures.__getitem__"} < set(stages)
+    for name, planted in {"Picky": 0.012, "normalise": 0.003, "collate": 0.001}.items():
+        assert planted <= stages[name] < planted + 0.008
+    assert (batches.worker_init_fn, dataset.transform.transforms[2]) == (start_worker, normalise)
+    assert "__call__" not in vars(Picky)
+    if method in ("spawn", "forkserver"):
+        batches.multiprocessing_context = "fork"
+    assert losses(batches) == watched
+
+
+def test_helpers_of_an_iterable_dataset_are_stages():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            for _ in range(6):
+                yield normalise(self.parse())
+
+        def parse(self):
+            time.sleep(0.02)
+            return X[0]
+
+    with truelap.watch() as w:
+        assert len(list(DataLoader(Stream()))) == 6
+    assert list(w.result.stages)[:2] == ["parse", "normalise"]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_that_deliver_in_bursts_show_their_mean_wait():
+    model = Model(lambda: time.sleep(0.005))
+    with truelap.watch() as w:
+        for x in loader(32, lambda: time.sleep(0.2), num_workers=4):
+            model(x).backward()
+    run = w.result
+    assert 0.04 < run.step.median < 0.075
+    assert 0.04 < run.step.mean < 0.075
+    assert (run.verdict, codes(run)) == ("data-bound", set())
+
+
+def test_persistent_workers_outlive_the_watch():
+    batches = loader(6, num_workers=1, persistent_workers=True)
+    with truelap.watch():
+        during = torch.cat(list(batches))
+    assert torch.equal(torch.cat(list(batches)), during)
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's schedstat")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_that_take_the_training_threads_core():
+    def work(seconds):
+        until = time.thread_time() + seconds
+        while time.thread_time() < until:
+            pass
+
+    model, allowed = Model(lambda: work(0.02)), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        with truelap.watch() as w:
+            for x in loader(25, lambda: work(0.04), num_workers=2):
+                model(x).backward()
+                Optimizer(model).step()
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert "cpu-contention" in codes(w.result)
+    assert "of 1 usable cores" in words(w.result)
+
+
+def test_contention_is_not_blamed_on_idle_workers_or_with_cores_to_spare():
+    seen = Contention(0.05, 0.03, 0.02, workers=2, worker_cores=1.5, threads=2, cores=2)
+    assert list(about_contention(seen))
+    for change in ({"worker_cores": 0.1}, {"cores": 16}, {"queued": 0.001}):
+        assert not list(about_contention(seen._replace(**change)))
+
+
+@pytest.mark.parametrize(
+    ("line", "files"),
+    [
+        ("0::/pod/app", {"pod/cpu.max": "50000 100000", "pod/app/cpu.max": "max 100000"}),
+        ("0::/elsewhere", {"cpu.max": "50000 100000"}),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, line, files):
+    named = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": line, **named}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert scheduler.cores(tmp_path) == 0.5
