@@ -6,15 +6,16 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 [ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead \
-    verdicts graphs first_calls comparing gate
+    verdicts graphs first_calls comparing gate planted watching prefetching tuning
 
 status=0
 for part in "$@"; do
     echo "== $part (at $SECONDS s)"
     if [ "$part" = tests ]; then
-        timeout 400 "$python" -m pytest -q --tb=short tests/gpu || status=1
+        timeout 600 "$python" -m pytest -q --tb=short tests/gpu tests/loading \
+            tests/watching/test_frameworks.py || status=1
     else
-        timeout 300 "$python" -m "benchmarks.$part" || status=1
+        timeout 600 "$python" -m "benchmarks.$part" || status=1
     fi
 done
 exit $status

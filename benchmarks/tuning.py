@@ -87,7 +87,7 @@ def text() -> tuple[DataLoader, object]:
 def grid(own: Settings, cores: int) -> set[Settings]:
     return {
         search.with_workers(Settings(n, ahead, pin, keep, threads), n)
-        for n in (0, cores // 8, cores // 4, cores // 2, 3 * cores // 4, cores)
+        for n in (0, 1, *(cores * share // 8 for share in (1, 2, 3, 4, 6, 8)))
         for ahead, pin, keep, threads in product((2, 4), *[(False, True)] * 2, (1, own.threads))
     }
 

@@ -50,7 +50,8 @@ def tiny() -> Loop:
 def watched(loop: Loop, lead: int, steps: int) -> float:
     """After the first GPU window, and with the sampler still at its most eager."""
     with truelap.watch() as w:
-        loop.run(lead)
+        loop.run(lead - 1)
+        loop.run(1)  # on an idle GPU, so CUPTI is detached here
         seconds = loop.run(steps)
     assert w.result.steps == lead + steps, w.result
     return seconds
@@ -128,7 +129,7 @@ def launch() -> None:
             command = [sys.executable, *words, str(file)]
             return seconds_for(lambda: subprocess.run(command, capture_output=True, check=True))
 
-        pairs = [(whole(), whole("-m", "truelap", "run")) for _ in range(9)]
+        pairs = [(whole(), whole("-m", "truelap", "run")) for _ in range(21)]
         plain, added = median(p for p, _ in pairs), median(w - p for p, w in pairs)
         row = [f"{plain:.2f} s", f"{added:+.2f} s"]
         if find_spec("traceml_ai"):

@@ -57,6 +57,8 @@ def test_every_finding_is_documented():
     [
         "README",
         *(f"docs/{name}" for name in ["bench", "explain", "cold", "compare", "verify", "sweep"]),
+        "docs/training",
+        "docs/loading",
     ],
 )
 def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def simulated(settings, load, compute, start, epoch, threaded):
 def test_it_lands_near_the_grids_best_in_a_fraction_of_the_trials(**machine):
     trials, workers = [simulated(OWN, **machine)], search.ladder(16)
     needed = machine["load"] / machine["compute"]
-    space = search.Space(OWN, workers, 16, True, True, needed, machine["epoch"])
+    space = search.Space(OWN, workers, 16, True, True, machine["compute"], needed, machine["epoch"])
     search.explore(space, trials[0], lambda s: trials.append(simulated(s, **machine)) or trials[-1])
     grid = [
         Settings(n, ahead, pin, keep and n > 0, threads)

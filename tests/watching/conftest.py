@@ -14,6 +14,7 @@ def clock(monkeypatch):
     virtual = VirtualGpu()
     monkeypatch.setattr(session, "Recorder", partial(recorder.Recorder, now=virtual.now))
     monkeypatch.setattr(session.probe, "find", lambda index: None)
+    monkeypatch.setattr(session.hooks, "has_accelerator", lambda: True)
     monkeypatch.setattr(session.Sampler, "_sample", lambda self, seconds: None)
     return virtual
 

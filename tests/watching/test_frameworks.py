@@ -85,7 +85,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_compiled_code_is_compiled_as_it_would_be(form):
+def test_compiled_code_is_compiled_as_it_would_be(form, monkeypatch):
+    monkeypatch.setattr("truelap.watching.hooks.has_accelerator", lambda: True)
+
     def train(watch, warm=0):
         torch._dynamo.reset()
         (counters := torch._dynamo.utils.counters).clear()

@@ -267,7 +267,7 @@ def test_a_long_run_takes_little_room_and_keeps_its_sums(ms):
     line = session.Recorder(entries.append, lambda _: None, bool)
     for i in range(steps):
         line.next_step()
-        line.step.backward = True
+        line.step.note_backward()
         ms(900 if i == 50_000 else 1 + i % 2)()
     line.finish()
     run = summarise(entries, "long")

@@ -72,7 +72,7 @@ class LiveTrace(NamedTuple):
     work: list[tuple[float, Activity]]
     """Each with the last noted time before its launch. Unfinished work has no length."""
     waits: list[tuple[float, float, int]]
-    """When a thread, given by the low 32 bits of its ident, waited for the GPU."""
+    """When a thread waited for the GPU, and 32 bits of its id; 0 if that is not known."""
 
 
 class Probe(Protocol):

@@ -141,6 +141,11 @@ def other_accelerator() -> str | None:
     return str(device.type)
 
 
+def has_accelerator() -> bool:
+    """Whether this PyTorch was built for one. Asking starts nothing."""
+    return _loaded().accelerator.current_accelerator() is not None
+
+
 def accelerator_count() -> int:
     return int(_loaded().accelerator.device_count())
 
@@ -243,8 +248,9 @@ def is_tracing() -> bool:
 
 def leading_size(value: Any) -> int:
     """0 unless it is a plain tensor: asking for a symbolic size would fix it."""
-    plain = type(value) is _loaded().Tensor and value.ndim and not value.is_nested
-    return len(value) if plain else 0
+    torch = sys.modules["torch"]
+    plain = type(value) is torch.Tensor and not value.is_nested and not torch._C._is_tracing()
+    return int(value.size(0)) if plain and value.ndim else 0
 
 
 def devices_of(module: object, example: Any) -> list[Any]:

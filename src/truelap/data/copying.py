@@ -56,8 +56,8 @@ class Copier:
             if not self._streams or value.device.type != "cpu":
                 return value.to(self._device, copy=not self._fresh)
             pinnable = value.layout is self._torch.strided and not value.is_nested
-            borrowed |= pinnable and value.is_pinned()
             staged = value.pin_memory() if pinnable else value
+            borrowed |= staged is value
             with self._streams.stream(_side_stream(self._streams, self._device)):
                 moved = staged.to(self._device, non_blocking=True)
             if not pinnable:
@@ -90,21 +90,21 @@ class Copier:
         tensors += (t for t in arrays_in(moved) if getattr(t, "device", None) == self._device)
         return moved
 
-    def hand_over(self, copied: Copied) -> Any:
-        if copied.done is not None:
-            stream = self._current()
-            stream.wait_event(copied.done)
-            for tensor in copied.tensors:
-                tensor.record_stream(stream)  # or the next copy could take its memory too soon
-        return copied.batch
-
-    def progress(self) -> Callable[[], bool] | None:
-        """Gives what tells whether the GPU has done the work that is queued now."""
-        return self._current().record_event().query if self._streams else None
+    def hand_over(self, copied: Copied) -> Callable[[], bool] | None:
+        """Returns what tells whether the GPU has finished with the batches before this one."""
+        if copied.done is None:
+            return None
+        stream = self._current()
+        stream.wait_event(copied.done)
+        for tensor in copied.tensors:
+            tensor.record_stream(stream)  # or the next copy could take its memory too soon
+        copied.done.record(stream)
+        query: Callable[[], bool] = copied.done.query
+        return query
 
     def _current(self) -> Any:
         assert self._streams
-        return self._streams.current_stream(self._device)
+        return self._streams.current_stream(self._device.index)
 
 
 @cache

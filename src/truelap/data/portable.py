@@ -25,6 +25,9 @@ def pack(loader: Any, step: object, file: Path) -> None:
                 bare = SimpleNamespace(**vars(value))
                 hookpoints.forget_iterator(bare)
                 return object.__new__, (type(value),), vars(bare)
+            if torch.is_optimizer(value):  # its own pickle drops what a subclass has added
+                state = {name: part for name, part in vars(value).items() if name != "step"}
+                return object.__new__, (type(value),), state
             if _is_whole_memory_map(value):
                 order = "C" if value.flags.c_contiguous else "F"
                 arguments = value.filename, value.dtype, "c", value.offset, value.shape, order

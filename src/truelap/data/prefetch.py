@@ -101,9 +101,12 @@ class _Reader:
         copied, error = self._ready.get()
         if copied is _END:
             self.stop()
-            raise error or StopIteration
-        self._room.put(self._copier.progress())
-        return self._copier.hand_over(copied)
+            try:
+                raise error or StopIteration
+            finally:
+                del error  # or a cycle keeps GPU objects, whose freeing aborts a forked worker
+        self._room.put(self._copier.hand_over(copied))
+        return copied.batch
 
     def _start(self) -> None:
         # A DataLoader draws its order at the first fetch, so that one happens here, in turn.
@@ -140,7 +143,7 @@ class _Reader:
                 (self._copier.copy(next(iter(()) if self.batches is None else self.batches)), None)
             )
         except BaseException as error:
-            self._ready.put((_END, error))
+            self._ready.put((_END, None if isinstance(error, StopIteration) else error))
             return False
         return True
 
@@ -149,6 +152,7 @@ class _Reader:
         self._room.put(None)
         self.wait(_PATIENCE)
         self.batches, self._ready = None, queue.SimpleQueue()
+        self._in_use.clear()
 
     def wait(self, patience: float | None) -> None:
         if self._thread and self._thread is not threading.current_thread():

@@ -12,6 +12,7 @@ _FINALISTS, _FINALISTS_WITHIN = 3, 0.08
 _DEFAULT_PREFETCH, _DEEP_PREFETCH = 2, 4
 _WORTH_TRYING = 0.02  # of a step
 _HEADROOM = 1.15
+_TO_START_A_WORKER, _SURELY = 0.01, 0.05  # seconds at least; and a share of an epoch
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Space:
     cores: int
     may_pin: bool
     tunes_threads: bool
+    floor: float
+    """The step with a cached batch; 0 if not known."""
     needed: float
     """The workers that would just keep up with the step."""
     epoch: int | None
@@ -71,7 +74,13 @@ def explore(space: Space, first: Trial, attempt: Callable[[Settings], Trial | No
     search = _Search(space, first, attempt)
     enough = (n for n in space.workers if n >= max(1, _HEADROOM * space.needed))
     guess = with_workers(space.own, next(enough, space.workers[-1]))
-    search.tries(replace(guess, pin_memory=space.may_pin), go_on_from_it=True)
+    guess = replace(guess, pin_memory=space.may_pin)
+    if (
+        space.epoch
+        and guess.num_workers * _TO_START_A_WORKER > _SURELY * space.epoch * space.floor > 0
+    ):
+        guess = replace(guess, persistent_workers=True)
+    search.tries(guess, go_on_from_it=True)
     for _ in range(3):
         before = search.here
         search.keep_workers_alive()
@@ -127,16 +136,20 @@ class _Search:
 
     def share_cores(self) -> None:
         """Idle torch threads spin, so they can hurt even where the step hardly uses them."""
-        if self._space.tunes_threads and self.here.num_workers:
-            spare = max(1, self._space.cores - self.here.num_workers)
-            for threads in sorted({min(spare, self._space.own.threads), 1}, reverse=True):
-                if threads < self.here.threads and self._once(f"{threads} threads"):
-                    self.tries(replace(self.here, threads=threads))
+        if not (self._space.tunes_threads and self.here.num_workers and self._could_gain()):
+            return
+        spare = max(1, self._space.cores - self.here.num_workers)
+        for threads in sorted({1 if self._space.may_pin else spare, 1}, reverse=True):
+            if threads < self.here.threads and self._once(f"{threads} threads"):
+                self.tries(replace(self.here, threads=threads))
+
+    def _could_gain(self) -> bool:
+        return self._time(self.here) > (1 + EQUAL_WITHIN) * self._space.floor
 
     def climb(self) -> None:
         for workers in self._space.workers:
             if workers > self.here.num_workers:
-                idle = self._share("wait") > _WORTH_TRYING or not self.here.num_workers
+                idle = self._could_gain() and self._share("wait") > _WORTH_TRYING
                 if not idle or not self.tries(with_workers(self.here, workers)):
                     return
 
@@ -146,7 +159,12 @@ class _Search:
 
     def prefetch_further(self) -> None:
         shallow = (self.here.prefetch_factor or _DEEP_PREFETCH) < _DEEP_PREFETCH
-        if shallow and self._share("wait") > _WORTH_TRYING and self._once("prefetch"):
+        if (
+            shallow
+            and self._could_gain()
+            and self._share("wait") > _WORTH_TRYING
+            and self._once("prefetch")
+        ):
             self.tries(replace(self.here, prefetch_factor=_DEEP_PREFETCH))
 
     def descend(self) -> None:

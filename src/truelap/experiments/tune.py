@@ -205,6 +205,7 @@ class _Tuner:
             cores=cores,
             may_pin=self._has_step and self._has_gpu and on_gpu,
             tunes_threads=self._has_step,
+            floor=floor or 0.0,
             needed=costs.batch / floor if costs and floor else math.inf if costs else 1,
             epoch=self._epoch(),
         )

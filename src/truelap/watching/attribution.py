@@ -46,7 +46,8 @@ def from_trace(
     trace: LiveTrace,
     samples: Sequence[tuple[float, Place]],
 ) -> list[Traced]:
-    times, thread = [moment.time for moment in moments], threading.get_ident() & 0xFFFFFFFF
+    times = [moment.time for moment in moments]
+    own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
     work: defaultdict[Step, list[tuple[int, Activity]]] = defaultdict(list)
     for launched, activity in trace.work:
         if after := bisect_right(times, launched):
@@ -57,7 +58,7 @@ def from_trace(
         if after := bisect_right(times, began):
             moment = moments[after - 1]
             # The backward pass runs on a thread of its own, while the loop's thread waits.
-            if waiter == thread or moment.phase == BACKWARD:
+            if waiter in own or moment.phase == BACKWARD:
                 waits[moment.step].append((moment.phase, began, ended))
     return [_summary(step, work[step], waits[step], samples) for step in steps]
 

@@ -11,6 +11,7 @@ from truelap.watching.steps import Stretch
 
 _PATIENCE = 10.0  # at the end, for one step's work; a collective may never finish
 _PAUSE = 2e-4
+_MOST_COLLECTIVES = 2000  # in one step; each holds two events
 
 
 class Follower:
@@ -45,8 +46,8 @@ class Follower:
         if new == COMMUNICATION != old:
             self._blocked_since = self.mark()
         elif old == COMMUNICATION != new and self._blocked_since and (mark := self.mark()):
-            for stretch in self._open:
-                stretch.blocked.append((self._blocked_since, mark))
+            for stretch in (s for s in self._open if len(s.blocked) < _MOST_COLLECTIVES):
+                stretch.blocked += ((self._blocked_since, mark),)
             self._blocked_since = None
 
     def book_finished(self) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from truelap.backends import hookpoints
 from truelap.backends.hookpoints import never_compile
+from truelap.backends.torch import has_accelerator
 from truelap.watching import stages
 from truelap.watching.imports import when_imported
 from truelap.watching.journal import DATA, FORWARD, OTHER, TRANSFER
@@ -25,7 +26,9 @@ _fetching = threading.local()
 
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
-    never_compile(Recorder.switch, nor_its_callees=True)  # all that are shielded share this code
+    # All methods that are shielded share their code with `claim`.
+    for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
+        never_compile(method, nor_its_callees=True)
     wanted: dict[str, Callable[[Recorder, Function], Function]] = {
         hookpoints.MODULE_CALL: _module_call,
         hookpoints.BACKWARD: _backward,
@@ -38,7 +41,7 @@ def install(recorder: Recorder, patches: Patches) -> None:
     for path, hook in wanted.items():
         if not patches.wrap(path, uncompiled(hook, recorder)):
             recorder.ledger.fact(f"missing {path}", True)
-    for name in _COPYING:
+    for name in _COPYING if has_accelerator() else ():
         patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
     patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
     stages.install(patches, recorder.add_stages)

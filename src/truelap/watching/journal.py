@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import add
 from pathlib import Path
@@ -97,13 +97,13 @@ class Series:
         self._places: dict[Place, float] = {}
         self.count = 0
 
-    def add(self, number: int, sums: Sequence[float], places: dict[Place, float]) -> None:
+    def add(self, number: int, sums: Sequence[float], places: Mapping[Place, float]) -> None:
         if self._steps:
             self._sums = list(map(add, self._sums, sums))
             for place, seconds in places.items():
                 self._places[place] = self._places.get(place, 0.0) + seconds
         else:
-            self._first, self._sums, self._places = number, sums, places
+            self._first, self._sums, self._places = number, sums, dict(places)
         self._steps += 1
         self.count += 1
         if self._steps >= 2 * self.count // (SINGLE_ROWS + 1):

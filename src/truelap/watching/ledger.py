@@ -1,12 +1,15 @@
 """Booking finished steps, laps and loader stages in the journal, in bounded space."""
 
 import threading
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Mapping
 from typing import Any
 
 from truelap.watching import outliers
 from truelap.watching.journal import (
     LAP,
+    OTHER,
+    PHASES,
     SINGLE_ROWS,
     SLOW,
     UPDATES,
@@ -21,6 +24,8 @@ _MOST_LAPS, _MOST_DATASETS = 256, 128
 _FURTHER_LAPS = "(further names)"
 _RECENT = 0.01  # the weight of a step in the running means
 _REWRITE_AFTER = 1.25
+_AT_ONCE, _SHORT = 32, 2e-3
+_WORTH_NAMING, _LEAST_OTHER = 0.1, 5e-4
 
 
 class Ledger:
@@ -32,7 +37,9 @@ class Ledger:
         self._facts: dict[str, object] = {}
         self._stages: dict[tuple[int, bool], Stages] = {}
         self._stages_written: Counter[tuple[int, bool]] = Counter()
-        self._laps = 0
+        self._waiting: deque[Stretch] = deque()
+        self._laps, self._timed, self._at_once = 0, 0, 1
+        self._other = self._total = 0.0
         self._lock = threading.RLock()  # laps and stages come from any thread
 
     def fact(self, name: str, value: object) -> None:
@@ -40,23 +47,43 @@ class Ledger:
             self._facts[name] = value
             self.write(Fact(name, value))
 
-    def note_loaders(self, kind: str, loaders: dict[int, int]) -> None:
+    def book(self, stretch: Stretch) -> None:
+        """Very short steps wait for each other, as booking many at once is quicker."""
+        self._waiting.append(stretch)
+        if len(self._waiting) >= self._at_once:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        with self._lock:
+            while self._waiting:
+                self._book(self._waiting.popleft())
+            short = self._timed > _AT_ONCE and self._total < _SHORT * self._timed
+            self._at_once = _AT_ONCE if short else 1
+
+    def other_is_large(self) -> bool:
+        return self._other >= max(_WORTH_NAMING * self._total, _LEAST_OTHER * (self._timed - 3))
+
+    def _book(self, stretch: Stretch) -> None:
+        kind, label, sums = stretch.kind, stretch.label, stretch.sums
+        if kind != LAP:
+            if stretch.number:
+                self._timed += 1
+                self._other += sums[OTHER]
+                self._total += sum(sums[: len(PHASES)])
+            self._note_loaders(kind, stretch.loaders)
+            label = label or (SLOW if self._is_slow(stretch) else "")
+        elif (kind, label) not in self._series:
+            self._laps += 1
+            label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
+        if (series := self._series.get((kind, label))) is None:
+            series = self._series[kind, label] = Series(kind, label, self.write)
+        series.add(stretch.number, sums, stretch.places)
+
+    def _note_loaders(self, kind: str, loaders: Mapping[int, int]) -> None:
         known: Any = self._facts.get(f"{kind} loaders", {})
         if not loaders.items() <= known.items() and len(known) < _MOST_DATASETS:
             self._workers = max(self._workers, *loaders.values())
-            self.fact(f"{kind} loaders", known | loaders)
-
-    def book(self, stretch: Stretch) -> None:
-        kind, label = stretch.kind, stretch.label
-        with self._lock:
-            if kind == LAP and (kind, label) not in self._series:
-                self._laps += 1
-                label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
-            elif kind != LAP and not label and self._is_slow(stretch):
-                label = SLOW
-            if (series := self._series.get((kind, label))) is None:
-                series = self._series[kind, label] = Series(kind, label, self.write)
-            series.add(stretch.number, stretch.sums, stretch.places)
+            self.fact(f"{kind} loaders", {**known, **loaders})
 
     def _is_slow(self, step: Stretch) -> bool:
         """Only asked of steps that would vanish into a row of many."""
@@ -86,6 +113,7 @@ class Ledger:
 
     def flush(self) -> None:
         with self._lock:
+            self.catch_up()
             for series in self._series.values():
                 series.flush()
             for total in self._stages.values():

@@ -11,10 +11,12 @@ from typing import Any
 
 from truelap.backends import hookpoints
 from truelap.watching.hooks import claims, hide_frame, uncompiled
-from truelap.watching.journal import OPTIMIZER, OTHER
+from truelap.watching.journal import DATA, OPTIMIZER, OTHER
 from truelap.watching.patches import Function, Patches
 from truelap.watching.recorder import Recorder
 from truelap.watching.timeline import shielded
+
+_SURELY_PLAIN = 8
 
 
 def install(recorder: Recorder, patches: Patches) -> None:
@@ -30,12 +32,19 @@ def install(recorder: Recorder, patches: Patches) -> None:
 class _Regions:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.fail = recorder, recorder.fail
-        self._open: dict[int, tuple[int | None, Any]] = {}
+        self._outer: dict[int, int] = {}
+        self._hooks: dict[int, Any] = {}
+        self._plain_steps: dict[str, int] = {}
+        """By the region's name, how many steps in a row had no closure."""
 
     def entering(self, recorder: Recorder, enter: Function) -> Function:
         def hook(region: Any) -> Any:
-            if str(getattr(region, "name", "")).startswith(hookpoints.OPTIMIZER_REGIONS):
-                self._begin(region, sys._getframe(1))
+            name = region.name if recorder.phase != DATA else None
+            if type(name) is str and name.startswith(hookpoints.OPTIMIZER_REGIONS):
+                if name.startswith(hookpoints.STEP_REGION):
+                    self._begin_step(region, sys._getframe(1))
+                elif recorder.phase == OTHER and recorder.thread == get_ident():
+                    self._outer[id(region)] = recorder.switch(OPTIMIZER)
             return enter(region)
 
         return hook
@@ -43,26 +52,27 @@ class _Regions:
     def leaving(self, recorder: Recorder, leave: Function) -> Function:
         def hook(region: Any, *error: Any) -> Any:
             result = leave(region, *error)
-            if id(region) in self._open:
-                self._end(*self._open.pop(id(region)))
+            if id(region) in self._outer:
+                recorder.switch(self._outer.pop(id(region)))
+                if id(region) in self._hooks:
+                    self._hooks.pop(id(region)).remove()
             return result
 
         return hook
 
     @shielded
-    def _begin(self, region: Any, frame: FrameType) -> None:
-        recorder, steps = self._recorder, region.name.startswith(hookpoints.STEP_REGION)
-        if recorder.thread != get_ident() and not (steps and claims(recorder, trains=True)):
+    def _begin_step(self, region: Any, frame: FrameType) -> None:
+        recorder, plain = self._recorder, self._plain_steps.get(region.name, 0)
+        if recorder.thread != get_ident() and not claims(recorder, trains=True):
             return
-        if not steps:
-            outer = recorder.switch(OPTIMIZER) if recorder.phase == OTHER else None
-            self._open[id(region)] = outer, None
-            return
-        optimizer, has_closure = hookpoints.optimizer_call(frame)
-        outer = recorder.begin_update(frame, optimizer, has_closure)
-        wraps = has_closure and outer is not None
-        hook = optimizer.register_step_pre_hook(self._wrap_closure) if wraps else None
-        self._open[id(region)] = outer, hook
+        optimizer, has_closure = None, False
+        if plain < _SURELY_PLAIN or not recorder.step.backward:  # reading a frame's names is slow
+            optimizer, has_closure = hookpoints.optimizer_call(frame)
+            self._plain_steps[region.name] = 0 if has_closure else plain + 1
+        if (outer := recorder.begin_update(frame, optimizer, has_closure)) is not None:
+            self._outer[id(region)] = outer
+            if has_closure and optimizer:
+                self._hooks[id(region)] = optimizer.register_step_pre_hook(self._wrap_closure)
 
     def _wrap_closure(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
@@ -72,13 +82,6 @@ class _Regions:
         if len(args) > 1:
             return (args[0], inside, *args[2:]), kwargs
         return args, {**kwargs, "closure": inside}
-
-    @shielded
-    def _end(self, outer: int | None, hook: Any) -> None:
-        if hook:
-            hook.remove()
-        if outer is not None:
-            self._recorder.switch(outer)
 
 
 class _Closure:

@@ -4,6 +4,7 @@ A method that begins a phase returns the one to go back to, or None if it began 
 """
 
 import inspect
+import weakref
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
@@ -30,7 +31,7 @@ from truelap.watching.journal import (
 from truelap.watching.lines import Loop
 from truelap.watching.timeline import Timeline, shielded
 
-_FIRST_SITES = 4
+_FIRST_SITES, _MOST_SITES = 4, 64
 
 
 class Recorder(Timeline):
@@ -42,11 +43,12 @@ class Recorder(Timeline):
         self.times = ThreadTimes()
         self._scheduled: tuple[float, float] | None = None
         self._home = self.thread
+        self._loader: tuple[Any, int, int | None, dict[int, int]] = None, 0, 0, {}
         self._compiled: bool | None = None
         """Within a compiled function, whether it steps an optimizer."""
         self._graph_trains = False
         self._ranks = 1
-        self._unhook: Callable[[], object] = bool
+        self._unhook: Callable[[], object] | None = None
 
     @shielded
     def claim(self, trains: bool) -> bool:
@@ -78,17 +80,24 @@ class Recorder(Timeline):
         if source is None:
             self.step.label = EPOCH_START
         else:
-            self.step.note_fetch(source)
+            step = self.step
+            if id(source) in step.fetches:
+                step.batches_ahead += 1
+            else:
+                step.fetches = (*step.fetches[-_MOST_SITES:], id(source))
         return self.switch(DATA)
 
     @shielded
     def end_fetch(self, source: object, outer: int, exhausted: bool) -> None:
         step = self.step
-        dataset, workers, batch_size = hookpoints.loader_of(getattr(source, "batches", source))
+        known, workers, batch_size, loaders = self._loader
+        if known is None or known() is not source:
+            dataset, workers, batch_size = hookpoints.loader_of(getattr(source, "batches", source))
+            loaders = {} if exhausted and dataset is None else {id(dataset): workers}
+            self._loader = (known := weakref.ref(source)), workers, batch_size or 0, loaders
         if exhausted:
             step.exhausted = id(source)
-        if dataset is not None or not exhausted:
-            step.loaders[id(dataset)] = workers
+        step.source, step.loaders = known, {**step.loaders, **loaders} if step.loaders else loaders
         step.sums[SAMPLES] = step.sums[SAMPLES] or batch_size or 0
         if workers:
             self._scheduled = self.times.read()
@@ -99,20 +108,22 @@ class Recorder(Timeline):
         self, phase: int, caller: FrameType, callee: object, example: object, differentiable: bool
     ) -> int | None:
         """`example` is an input, which may tell the GPU and the batch's size."""
-        if torch.is_tracing():
-            return None
         step, above = self.step, caller.f_back
+        if (step.worked or not step.fetches) and torch.is_tracing():
+            return None
         site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
-        awaits_backward = differentiable and (step.trains or self.main == TRAINING)
         if not self.began:
             self.next_step()
-        elif not self.closures and step.ends_at(site, awaits_backward):
-            self.next_step(max(0, step.batches_ahead - 1))
-            self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
+        elif step.sites and not self.closures:
+            awaits_backward = differentiable and (step.trains or self.main == TRAINING)
+            if step.ends_at(site, awaits_backward):
+                self.next_step(max(0, step.batches_ahead - 1))
+                self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
         step = self.step
-        step.note_site(site)
+        if len(step.sites) < _MOST_SITES and site not in step.sites:
+            step.sites += (site,)
         if phase == FORWARD and not step.called:
-            step.called, step.differentiable = True, differentiable
+            step.called, step.worked, step.differentiable = True, True, differentiable
             step.sums[SAMPLES] = step.sums[SAMPLES] or torch.leading_size(example)
         steps = self.counts[TRAINING] or self.counts[EVALUATION]
         if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely
@@ -138,6 +149,7 @@ class Recorder(Timeline):
         if self.phase != OTHER and not (own and self.phase in (FORWARD, OPTIMIZER)):
             return None
         loss = outputs[0] if len(outputs) else None
+        outer: int | None
         if self.step.called or self.phase != OTHER:
             outer = self.switch(BACKWARD)
         else:  # with no model to go by, the backward pass marks the step
@@ -157,13 +169,12 @@ class Recorder(Timeline):
         if self.phase == BACKWARD:
             self.switch(COMMUNICATION)
 
-    @shielded
     def end_backward(self, outer: int) -> None:
-        self._unhook()
-        self._unhook = bool
+        if self._unhook:
+            self._unhook()
+            self._unhook = None
         self.switch(OPTIMIZER if self._compiled else outer)
 
-    @shielded
     def begin_update(self, frame: FrameType, optimizer: object, has_closure: bool) -> int | None:
         outer = None
         if self.phase == OTHER and (has_closure or not (self.step.called or self.step.backward)):
@@ -178,6 +189,7 @@ class Recorder(Timeline):
     def begin_compiled(self, wrapper: FrameType, function: Any, differentiable: bool) -> bool:
         """It counts as forward, but after a backward pass as optimizer if it names a `step`."""
         steps = _names_step(function)
+        outer: int | None
         if steps and self.step.backward and not self.step.updates:
             outer = self.switch(OPTIMIZER)
         else:

@@ -21,6 +21,7 @@ class Sampler:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.fail = recorder, recorder.fail
         self._usual_switch: float | None = None
+        self._last_step: object = None
         self._running, self._finished = _thread.allocate_lock(), _thread.allocate_lock()
         self._running.acquire()
         self._finished.acquire()
@@ -35,7 +36,7 @@ class Sampler:
         jitter = 0.0
         try:
             while True:
-                period = 0.0 if self._window() is not None else (last - began) / _SAMPLES_TO_DOUBLE
+                period = self._period(last - began)
                 jitter = (jitter + _GOLDEN) % 1
                 pause = min(max(period, _SHORTEST_PERIOD), _LONGEST_PERIOD) * (0.5 + jitter)
                 if self._running.acquire(timeout=pause):
@@ -48,6 +49,14 @@ class Sampler:
             self.restore_switching()
             self._finished.release()
 
+    def _period(self, age: float) -> float:
+        """Each sample takes the GIL from the loop, so they are rare with little to find."""
+        if self._window() is not None:
+            return 0.0
+        return (
+            age / _SAMPLES_TO_DOUBLE if self._recorder.ledger.other_is_large() else _LONGEST_PERIOD
+        )
+
     def _window(self) -> list[tuple[float, Place]] | None:
         windows = self._recorder.windows
         return windows.samples if windows else None
@@ -56,6 +65,9 @@ class Sampler:
     def _sample(self, seconds: float) -> None:
         recorder, window = self._recorder, self._window()
         step, phase, now = recorder.step, recorder.phase, recorder.now()
+        if step is self._last_step:  # the loop may have ended, with short steps still to book
+            recorder.ledger.catch_up()
+        self._last_step = step
         if phase != OTHER and window is None:
             return
         frame = sys._current_frames().get(recorder.thread or 0)
@@ -68,7 +80,7 @@ class Sampler:
 
     def _set_switching(self, late: bool) -> None:
         """Pure Python keeps the GIL for 5 ms, so its shorter lines would never be seen."""
-        if not self._recorder.other_is_large():
+        if not self._recorder.ledger.other_is_large():
             self.restore_switching()
         elif late and self._usual_switch is None:
             self._usual_switch = sys.getswitchinterval()

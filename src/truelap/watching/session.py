@@ -1,5 +1,6 @@
 """Switching watching on and off in one process."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -48,7 +49,7 @@ class Session:
         collectives.install(self.recorder, self._patches)
         self.recorder.note_group()
 
-    def _on_step(self, steps: int) -> None:
+    def _on_step(self, steps: int) -> float:
         recorder = self.recorder
         if self._sampler is None:
             self._sampler = Sampler(recorder)
@@ -58,6 +59,7 @@ class Session:
         if self._on_limit and 0 < self._limit <= steps and self._counts_towards_limit():
             self.stop()
             self._on_limit()
+        return 1 if not steps else self._limit or math.inf
 
     def _counts_towards_limit(self) -> bool:
         """A check of the model before training must not end the run."""
@@ -80,7 +82,7 @@ class Session:
         try:
             if self._sampler:
                 self._sampler.stop()
-            if self.recorder.counts:
+            if any(self.recorder.counts.values()):
                 self._describe()
             self.recorder.finish()
         finally:

@@ -7,7 +7,6 @@ the batch, and come off it as the loop's process unpickles it.
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial, update_wrapper
@@ -71,16 +70,16 @@ def install(patches: Patches, sink: Callable[[Stages], object] | None) -> None:
 
 
 def _fetch(fetch: Function) -> Function:
-    fetched: Counter[int] = Counter()
+    fetched: dict[int, int] = {}
     due = 0.0
 
     def hook(fetcher: Any, index: Any) -> Any:
         nonlocal due
-        if len(fetched) > _MOST_DATASETS:
-            fetched.clear()
-        done = fetched[id(fetcher.dataset)] = fetched[id(fetcher.dataset)] + 1
+        done = fetched[id(fetcher.dataset)] = fetched.get(id(fetcher.dataset), 0) + 1
         if done > _ALWAYS and time.monotonic() < due:
             return fetch(fetcher, index)
+        if len(fetched) > _MOST_DATASETS:
+            fetched.clear()
         if not (_sink or _worker_of) or not _busy.acquire(blocking=False):
             return fetch(fetcher, index)
         began = time.monotonic()

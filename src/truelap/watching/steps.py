@@ -5,74 +5,55 @@ DataLoader or fetches several batches at once, it ends when the model is called 
 """
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from truelap.watching.journal import COLUMNS, UPDATES, Place
 
 _MOST_UPDATES_FOR_A_BATCH = 64
-_MOST_SITES = 10_000
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Stretch:
-    """A step or a lap, whose GPU events are read once the GPU has passed them."""
+    """A step or a lap, whose GPU events are read once the GPU has passed them.
 
-    __slots__ = ("blocked", "end", "kind", "label", "number", "places", "start", "sums")
+    One is made for every step, so what most steps leave alone has its default on the class.
+    """
 
-    def __init__(self, kind: str = "", label: str = "") -> None:
-        self.kind, self.label, self.number = kind, label, 0
+    kind = label = ""
+    number = 0
+    start: Any = None
+    end: Any = None
+    blocked: tuple[tuple[Any, Any], ...] = ()
+    places: Mapping[Place, float] = _NOTHING
+    loaders: Mapping[int, int] = _NOTHING
+    """Worker counts, by the id of each dataset."""
+
+    def __init__(self) -> None:
         self.sums = [0.0] * COLUMNS
-        self.places: dict[Place, float] = {}
-        self.start: Any = None
-        self.end: Any = None
-        self.blocked: list[tuple[Any, Any]] = []
 
 
 class Step(Stretch):
-    __slots__ = (
-        *("backward", "batches_ahead", "called", "differentiable", "exhausted", "fetches"),
-        *("loaders", "settled", "sites", "source", "updates"),
-    )
-
-    def __init__(self, batches_ahead: int = 0) -> None:
-        super().__init__()
-        self.called = self.backward = self.differentiable = False
-        self.batches_ahead = batches_ahead
-        self.updates = 0
-        self.fetches: set[int] = set()
-        self.loaders: dict[int, int] = {}
-        """Worker counts, by the id of each dataset."""
-        self.source: weakref.ref[Any] | None = None
-        self.exhausted: int | None = None
-        self.sites: set[Hashable] = set()
-        self.settled: frozenset[Hashable] = frozenset()
-        """The sites that a backward pass has followed."""
-
-    @property
-    def trains(self) -> bool:
-        return self.backward or bool(self.sums[UPDATES])
-
-    @property
-    def worked(self) -> bool:
-        return self.called or self.trains
-
-    def note_fetch(self, source: object) -> None:
-        self.batches_ahead += id(source) in self.fetches
-        self.fetches.add(id(source))
-        self.source = weakref.ref(source)
-
-    def note_site(self, site: Hashable) -> None:
-        if len(self.sites) < _MOST_SITES:
-            self.sites.add(site)
+    called = backward = trains = worked = differentiable = False
+    batches_ahead = updates = 0
+    fetches: tuple[int, ...] = ()
+    exhausted: int | None = None
+    """The id of an iterator that has ended."""
+    source: "weakref.ref[Any] | None" = None
+    sites: tuple[Hashable, ...] = ()
+    settled: tuple[Hashable, ...] = ()
+    """The sites that a backward pass or an update has followed."""
 
     def note_backward(self) -> None:
-        self.backward = True
-        self.settled = frozenset(self.sites)
+        self.backward = self.trains = self.worked = True
+        self.settled = self.sites
 
     def note_update(self) -> None:
+        self.trains = self.worked = True
         self.updates += 1
         self.sums[UPDATES] = 1
-        self.settled = frozenset(self.sites)
+        self.settled = self.sites
 
     def ends_at(self, site: Hashable, awaits_backward: bool) -> bool:
         """Whether work at this site begins another step."""

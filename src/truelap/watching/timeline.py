@@ -1,7 +1,6 @@
 """The state of a watched program: which step and which phase its loop is in."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -18,7 +17,6 @@ from truelap.watching.journal import (
     LAP,
     LOADING,
     OTHER,
-    PHASES,
     TRAINING,
     UNDIFFERENTIATED,
     Write,
@@ -29,7 +27,6 @@ from truelap.watching.windows import Windows
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_WORTH_NAMING = 0.1
 
 
 def shielded(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
@@ -52,17 +49,17 @@ class Timeline:
         self,
         write: Write,
         find_probe: Callable[[int | None], Probe | None],
-        on_step: Callable[[int], None],
+        on_step: Callable[[int], float],
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """As each step begins, `on_step` gets the number of those that have ended."""
+        """`on_step` gets the number of steps that have ended, and says at which to call again."""
         self.ledger, self.now = Ledger(write), now
         self._find_probe, self._on_step = find_probe, on_step
         self.thread: int | None = get_ident()
         """The loop's; None once watching has ended."""
         self.phase, self.step = OTHER, Step()
         self.began = False
-        self.counts: Counter[str] = Counter()
+        self.counts = dict.fromkeys((TRAINING, EVALUATION, LOADING, BETWEEN, LAP), 0)
         self.main = LOADING
         """The kind of step that the report will be about."""
         self.gpu: Follower | None = None
@@ -71,8 +68,9 @@ class Timeline:
         self.may_wait = True
         """False where even a short wait could deadlock, as with a receive that is still open."""
         self._profiled = False
+        self._due = 0.0
         self._since = now()
-        self._communication = self._other = self._total = 0.0
+        self._communication = 0.0
 
     def fail(self, error: Exception) -> None:
         gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
@@ -83,19 +81,21 @@ class Timeline:
                 gpu.book_the_rest()
                 gpu.probe.abandon_trace()
 
-    @shielded
     def switch(self, phase: int) -> int:
-        """Returns the phase that this ends."""
+        """Returns the phase that this ends. It runs ten times a step, so it is its own shield."""
         now, old = self.now(), self.phase
-        spent = now - self._since
-        self.step.sums[old] += spent
+        self.step.sums[old] += now - self._since
         if old == COMMUNICATION:
-            self._communication += spent
+            self._communication += now - self._since
         self._since, self.phase = now, phase
         if self.gpu:
-            self.gpu.change_phase(old, phase)
-            if self.windows:
-                self.windows.change_phase(now, self.step, old, phase)
+            try:
+                if COMMUNICATION in (old, phase):
+                    self.gpu.change_phase(old, phase)
+                if self.windows and self.windows.attentive:
+                    self.windows.change_phase(now, self.step, old, phase)
+            except Exception as error:
+                self.fail(error)
         return old
 
     def relabel(self, phase: int) -> None:
@@ -107,13 +107,15 @@ class Timeline:
     def next_step(self, batches_ahead: int = 0) -> None:
         now, ended = self.now(), self.step
         ended.sums[self.phase] += now - self._since
-        self._since, self.step = now, Step(batches_ahead)
+        self._since, self.step = now, Step()
+        self.step.batches_ahead = batches_ahead
         mark = self._end(ended) if self.began else None
         if self.gpu and self.windows:
             self.gpu.begin(self.step, mark)
             self.windows.change_step(now, ended, self.step, self.phase, self.main)
         self.began = True
-        self._on_step(self.counts[self.main])
+        if self.counts[self.main] >= self._due:
+            self._due = self._on_step(self.counts[self.main])
 
     def _end(self, step: Step) -> Any:
         """Returns the GPU's mark, if there is one."""
@@ -128,10 +130,6 @@ class Timeline:
             step.kind = LOADING if self._only_loads(step) else BETWEEN
         step.number = self.counts[step.kind]
         self.counts[step.kind] += 1
-        if step.number:
-            self._other += step.sums[OTHER]
-            self._total += sum(step.sums[: len(PHASES)])
-        self.ledger.note_loaders(step.kind, step.loaders)
         if not (self.gpu and self.windows):
             self.ledger.book(step)
             return None
@@ -169,7 +167,8 @@ class Timeline:
 
     @shielded
     def begin_lap(self, name: str) -> tuple[Stretch, float, float] | None:
-        lap = Stretch(LAP, name)
+        lap = Stretch()
+        lap.kind, lap.label = LAP, name
         if get_ident() == self.thread:
             self.counts[LAP] += 1
             if self.counts[LAP] == 1:
@@ -189,9 +188,6 @@ class Timeline:
             self.gpu.end(lap, self.gpu.mark())
         elif self.thread is not None:
             self.ledger.book(lap)
-
-    def other_is_large(self) -> bool:
-        return self._other > _WORTH_NAMING * self._total
 
     @shielded
     def finish(self) -> None:

@@ -42,6 +42,10 @@ class Windows:
         if self._may_wait() and not self._refused:
             self._attached = self._try(self._probe.attach)
 
+    @property
+    def attentive(self) -> bool:
+        return self.samples is not None or self._attached != self._wanted
+
     def change_phase(self, now: float, step: Step, old: int, phase: int) -> None:
         if self.samples is not None:
             self._note(now, step, phase)

@@ -162,6 +162,9 @@ def live_trace(records: Sequence[Record], seconds_at: Callable[[int], float]) ->
             began, ended = seconds_at(record.start), seconds_at(record.end)
             if record.function not in _COPY_CALLS or ended - began >= _SHORTEST_BLOCKING_COPY:
                 waits.append((began, ended, record.thread))
+    if not any(isinstance(record, ApiCall) for record in records):  # code that uses only the driver
+        blocking = (r for r in records if isinstance(r, Wait) and r.type != _EVENT_WAIT)
+        waits = [(seconds_at(wait.start), seconds_at(wait.end), 0) for wait in blocking]
     return LiveTrace(work, waits)
 
 
