@@ -8,9 +8,11 @@ from truelap.results.base import Estimate, Result, estimate
 from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.methods import Methods
+from truelap.results.ranks import Job, Scaling
 from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import CLOCKS, Timing
+from truelap.results.units import plural
 
 _DIFFERS = "its outputs differ from the first candidate's"
 
@@ -47,7 +49,12 @@ def benchmarks_in(result: Result) -> Iterator[Benchmark]:
             broken = row.error or (_DIFFERS if "outputs-differ" in row.codes else None)
             made = _benchmark(result, name, row.hardware, result.clock, clocks)
             yield replace(made, host_pace=row.host_pace, broken=broken)
-    elif isinstance(result, Run):
+    elif isinstance(result, (Job, Scaling)):
+        for job in [result] if isinstance(result, Job) else [row.job for row in result.rows]:
+            name = f"{result.name} ({plural(job.ranks, 'rank')})"
+            made = _benchmark(result, name, job.hardware, "wall", {"wall": job.latency})
+            yield replace(made, broken=None if job.latency and job.ok else "the job failed")
+    elif isinstance(result, Run) and not (result.rank and result.rank.size > 1):
         times = {result.name: result.step} if result.step else {}
         times |= {f"{result.name}: {lap}": time for lap, time in result.whole_laps().items()}
         for name, time in times.items():

@@ -158,6 +158,10 @@ def about_rates(roofline: Roofline) -> Iterator[Finding]:
         )
 
 
+def about_shared_device(message: str, remedy: str) -> Finding:
+    return Finding("shared-device", message, remedy)
+
+
 def about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Finding]:
     for device, state in health.items():
         clock, top = state.clock_mhz, state.top_clock_mhz
@@ -171,8 +175,7 @@ def about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Findi
                 "and cooling.",
             )
         if state.other_processes:
-            yield Finding(
-                "shared-device",
+            yield about_shared_device(
                 f"{device} is also held by {plural(state.other_processes, 'other process')}, "
                 "whose work would lengthen these times.",
                 "Use a GPU that nothing else does; nvidia-smi lists its processes.",

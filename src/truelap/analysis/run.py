@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from truelap.analysis import bounds, findings, lines, run_findings, stages, steady
+from truelap.analysis import bounds, findings, lines, rank, run_findings, stages, steady
 from truelap.analysis.steady import count, estimate_of, mean_of, total_time
 from truelap.results.base import Estimate, Finding
 from truelap.results.run import BATCH, INFERENCE_STEP, TRAINING_STEP, Apart, Device, Run
@@ -55,7 +55,13 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
     )
-    return _with_steps(run, found, entries, loaders) if found.steady else run
+    timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
+    if found.steady:
+        run = _with_steps(run, found, entries, loaders)
+        rows = steady.in_whole_cycles(found.steady, workers or 0)[0]
+        exposed = run.device.exposed if run.device else 0.0
+        timed[rank.STEPS] = rank.timed_steps(rows, found.steps[0], exposed)
+    return replace(run, rank=rank.rank_of(facts, timed))
 
 
 def laps_in(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -96,6 +102,9 @@ def _with_steps(
     host = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
     traced = [entry for entry in entries if isinstance(entry, Traced) and entry.kind == found.kind]
     traced = [entry for entry in traced if entry.busy is not None] or traced
+    if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
+        traced, facts = [], facts.copy()  # the program has a GPU, but its steps do not use it
+        del facts["gpus"]
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
     named = lines.of_steady_step(rows, host["other"], step.mean, traced, not loaders)
     phases, methods = _reconciled(host, rows, step.mean, bool(loaders))

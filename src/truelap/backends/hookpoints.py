@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from types import FrameType
 from typing import Any, NamedTuple
@@ -48,7 +49,8 @@ COLLECTIVES = tuple(
 POINT_TO_POINT = tuple(
     f"torch.distributed:ProcessGroup.{name}" for name in ("send", "recv", "recv_anysource")
 )
-COLLECTIVE_WAIT = "torch.distributed:Work.wait"
+# The second is how DDP shares its buffers, at the start of each forward pass.
+COLLECTIVE_WAITS = ("torch.distributed:Work.wait", "torch.distributed:_broadcast_coalesced")
 
 READERS = (
     *("PIL.Image:open", "pathlib:Path.read_bytes", "numpy:load", "numpy:fromfile", "torch:load"),
@@ -107,6 +109,16 @@ def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[
     node = getattr(output, "grad_fn", None)
     undo: Callable[[], None] = node.register_prehook(first_node).remove if node else lambda: None
     return undo
+
+
+def collectives_by_group() -> dict[Any, int]:
+    """How many each group has begun, also from C++, as DDP's are."""
+    world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+    counts = {}
+    for group in list(getattr(world, "pg_map", ())):
+        with suppress(AttributeError, RuntimeError):
+            counts[group] = group._get_sequence_number_for_group()
+    return counts
 
 
 def has_optimizer() -> bool:

@@ -24,17 +24,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with blaming_usage():
             _require_no_loss(arguments)
-            writers = _writers(arguments)
+            arguments.writers = _writers(arguments)
+            arguments.places = [_absolute(path) for path in arguments.output]
         results = []
         with terminal.Screen(on_error=arguments.command == "run") as screen:
             for result in _command(arguments.command)(arguments, screen.progress):
                 results.append(result)
-                if arguments.processes == 1 or len(results) == 1 or not result.ok:
+                wanted = arguments.processes == 1 or len(results) == 1 or not result.ok
+                if wanted and arguments.shown is None:
                     screen.show(str(result))
+            for result in arguments.shown or ():
+                screen.show(str(result))
             if arguments.processes > 1:
                 _show_summary(results, screen)
         with blaming_usage():
-            for write in writers:
+            for write in arguments.writers:
                 write(results)
             if screen.error:
                 raise OSError(f"cannot show the report: {screen.error.strerror}")

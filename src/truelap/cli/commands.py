@@ -4,13 +4,16 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable
 
 from truelap.analysis import gate
-from truelap.cli import files, loader, repeat, timing
+from truelap.analysis.job import with_jobs
+from truelap.cli import files, launch, loader, repeat, timing
 from truelap.cli.failures import FAILED, Failure, blaming_code, blaming_usage
-from truelap.experiments import cold, demo, doctor, verify
+from truelap.experiments import all_reduce, cold, demo, doctor, scale, torchrun, verify
 from truelap.experiments.options import require_amount, require_count
 from truelap.measure.cold.record import Request
-from truelap.measure.passes import Progress
+from truelap.measure.passes import Progress, silent
+from truelap.report.summary import worth_showing
 from truelap.results.base import Result
+from truelap.results.run import Run
 from truelap.results.store import load
 
 
@@ -77,7 +80,49 @@ def _cold(arguments: Namespace, progress: Progress) -> list[Result]:
 
 def _report(arguments: Namespace, progress: Progress) -> list[Result]:
     with blaming_usage():
-        return [result for path in arguments.files for result in load(path)]
+        results = [result for path in files.paths_in(arguments.files) for result in load(path)]
+        if arguments.rank is None:
+            results = with_jobs(results)
+            arguments.shown = worth_showing(results)
+            return results
+        runs = [r for r in results if isinstance(r, Run) and r.rank]
+        if not (own := [run for run in runs if run.rank and run.rank.number == arguments.rank]):
+            raise ValueError(f"these files hold no rank {arguments.rank}")
+        return list(own)
+
+
+def _scale(arguments: Namespace, progress: Progress) -> list[Result]:
+    with blaming_usage():
+        words, name = launch.program_in(arguments)
+        require_amount("--timeout", arguments.timeout, "seconds", positive=True)
+        threads = torchrun.threads_for(max(arguments.ranks) or 1)
+        require_count("--threads", threads if arguments.threads is None else arguments.threads)
+        if 0 in arguments.project:
+            raise ValueError("--project takes counts of 1 or more")
+        plan = scale.Plan(
+            words,
+            name,
+            arguments.ranks,
+            gpus=torchrun.require_room(arguments.ranks, arguments.share),
+            threads=arguments.threads or threads,
+            steps=arguments.steps,
+            timeout=arguments.timeout,
+            lap=arguments.lap,
+            scaling=arguments.scaling,
+            project=arguments.project,
+        )
+    return [scale.scale(plan, silent)]  # the script's own output would garble a line of progress
+
+
+def _doctor(arguments: Namespace, progress: Progress) -> list[Result]:
+    if arguments.ranks is None:
+        return [doctor.doctor(progress)]
+    with blaming_usage():
+        gpus = torchrun.require_room([arguments.ranks], arguments.share)
+    try:
+        return [all_reduce.add_to(doctor.doctor(progress), arguments.ranks, gpus, progress)]
+    except RuntimeError as error:
+        raise Failure(f"all-reduce could not be timed: {error}", FAILED) from None
 
 
 COMMANDS: dict[str, Callable[[Namespace, Progress], Iterable[Result]]] = {
@@ -87,6 +132,7 @@ COMMANDS: dict[str, Callable[[Namespace, Progress], Iterable[Result]]] = {
     "diff": _diff,
     "loader": loader.tune_loader,
     "demo": lambda _, progress: demo.demo(progress),
-    "doctor": lambda _, progress: [doctor.doctor(progress)],
+    "doctor": _doctor,
+    "scale": _scale,
     "report": _report,
 }

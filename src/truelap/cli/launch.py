@@ -2,10 +2,11 @@
 
 import shlex
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from truelap.cli import terminal
 from truelap.cli.failures import blaming_usage
 from truelap.experiments import run
 from truelap.results.base import Result
@@ -36,4 +37,31 @@ def run_program(arguments: Namespace, progress: Callable[[str], None]) -> list[R
         words, name = program_in(arguments)
     outcome = run.run(words, name, arguments.steps, lambda: import_module("truelap.report.export"))
     arguments.status = outcome.status
+    from truelap.analysis.job import with_jobs
+    from truelap.results.ranks import Job
+
+    with blaming_usage():
+        results = with_jobs(outcome.runs)
+        if not isinstance(job := results[0], Job):
+            return results
+        ranks = {run.rank.number: run for run in outcome.runs if run.rank}
+        others = [run for run in outcome.runs if not run.rank]
+        if not job.missing:
+            first = job.failed[0] if job.failed else job.straggler or 0
+            arguments.shown = [*others, ranks[first], job]
+            return results
+        _save_each(ranks, arguments.places or [Path("truelap.json").absolute()])
+    arguments.shown, arguments.writers = [ranks[0]] if 0 in ranks else [], []
     return list(outcome.runs)
+
+
+def _save_each(ranks: Mapping[int, Result], paths: Sequence[Path]) -> None:
+    """The job's other ranks have commands of their own, which were given the same paths."""
+    for path in paths:
+        for number, result in ranks.items():
+            result.save(path.with_suffix(f".rank{number}{path.suffix}"))
+        if 0 in ranks and path.suffix.lower() == ".json":
+            pattern = shlex.quote(path.with_suffix(f".rank*{path.suffix}").name)
+            terminal.complain(
+                f"each rank has its own file; merge them with: truelap report {pattern}"
+            )

@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     parser.set_defaults(processes=1, plot=None, github=None, bencher=None)
-    parser.set_defaults(sides=[], old=[], new=[], files=[], status=None)
+    parser.set_defaults(sides=[], old=[], new=[], files=[], status=None, shown=None)
 
     time = _command(commands, "time", "time a Python statement, or compare several", _MATMUL)
     _takes_statements(time)
@@ -91,7 +91,38 @@ def build_parser() -> argparse.ArgumentParser:
         "split an unchanged script's step into phases",
         "--steps 100 train.py --lr 0.1",
     )
+    run.add_argument("--steps", type=int, metavar="N", help="end the script after N steps")
     _takes_a_program(run)
+
+    scale = _command(
+        commands,
+        "scale",
+        "run an unchanged script at several numbers of ranks",
+        "--ranks 1,2,4 train.py",
+    )
+    scale.add_argument("--ranks", type=counts, metavar="LIST", required=True, help="such as 1,2,4")
+    scale.add_argument(
+        "--steps", type=int, metavar="N", default=100, help="steps at each size (default: 100)"
+    )
+    scale.add_argument("--lap", metavar="NAME", help="time this lap instead of the steps")
+    scale.add_argument(
+        "--scaling",
+        choices=("strong", "weak"),
+        help="whether ranks share one batch or each has its own (default: as observed)",
+    )
+    scale.add_argument("--threads", type=int, metavar="N", help="for each rank, at every size")
+    scale.add_argument(
+        "--project", type=counts, metavar="LIST", default=[], help="sizes to predict"
+    )
+    scale.add_argument(
+        "--timeout",
+        type=seconds,
+        metavar="TIME",
+        default=300.0,
+        help="how long all ranks may stand still (default: 5min)",
+    )
+    _may_share(scale)
+    _takes_a_program(scale)
 
     loader = _command(
         commands, "loader", "find a DataLoader's best settings", "train.py:make --workers 0,2,4"
@@ -131,11 +162,16 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument("--clock", choices=CLOCKS, help=_CLOCK)
 
     _command(commands, "demo", "time built-in workloads on the best device here", "-o demo.json")
-    _command(commands, "doctor", "show devices and their ceilings, and check the clocks", "")
+    doctor = _command(
+        commands, "doctor", "show devices and their ceilings, and check the clocks", ""
+    )
+    doctor.add_argument("--ranks", type=int, metavar="N", help="also time all-reduce on N ranks")
+    _may_share(doctor)
     report = _command(
         commands, "report", "show, merge or convert saved results", "a.json b.json -o both.csv"
     )
     report.add_argument("files", metavar="FILE", nargs="+", help="results saved as JSON")
+    report.add_argument("--rank", type=int, metavar="N", help="show this rank of a job alone")
     _exports(report)
     return parser
 
@@ -167,7 +203,6 @@ def _takes_statements(parser: argparse.ArgumentParser) -> None:
 
 def _takes_a_program(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] SCRIPT|-m MODULE [ARGS]"
-    parser.add_argument("--steps", type=int, metavar="N", help="end the script after N steps")
     parser.add_argument("--name", help="the result's name")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module instead")
     parser.add_argument(
@@ -176,6 +211,10 @@ def _takes_a_program(parser: argparse.ArgumentParser) -> None:
         nargs=argparse.REMAINDER,
         help="all that follows the script is its own",
     )
+
+
+def _may_share(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--share", action="store_true", help="allow more ranks than GPUs")
 
 
 def _exports(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ def bench(
     budget: float = 1.0,
     sustain: float | None = None,
     threads: int = 1,
+    group: object = None,
     explain: bool = False,
     flops: float | None = None,
     nbytes: float | None = None,
@@ -46,10 +48,14 @@ def bench(
         budget: About the most to spend after the first call. Quick calls need far less.
         sustain: Also run for this many seconds, for `burst` and `sustained`.
         threads: Also call from this many threads at once, for `threaded`.
+        group: The torch.distributed group whose ranks all make this call. It is found by
+            itself if the first call makes a collective.
         explain: Also find the `roofline`, `memory` and what a CUDA `graph` would gain.
         flops, nbytes: A call's arithmetic and memory traffic, for the `roofline`.
     """
-    options = Options(name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes)
+    options = Options(
+        name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes, group
+    )
     return run(fn, args, setup, options)
 
 
@@ -86,6 +92,24 @@ def benched(
     watched = dict if setup else inputs
     with random_state_kept(), devices.made_current(device):
         job = Job(fn, args, setup, options.cache == "cold", device)
-        measured = run_passes(job, options.budget, options.warmup, progress, watched)
+        measured = run_passes(job, options.budget, options.warmup, progress, watched, options.group)
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
-        yield extra.explain(timing, measured, options, progress), measured.job
+        if team := measured.job.team:
+            yield (
+                _of_the_slowest(team.gather(replace(timing, rank=team.rank)), options),
+                measured.job,
+            )
+        else:
+            yield extra.explain(timing, measured, options, progress), measured.job
+
+
+def _of_the_slowest(ranks: list[Timing], options: Options) -> Timing:
+    """The same on every rank."""
+    slowest = max(ranks, key=lambda timing: timing.wall.median)
+    asked = {
+        "roofline": options.explain or options.flops is not None or options.nbytes is not None,
+        "sustained": options.sustain is not None,
+        "threaded": options.threads > 1,
+    }
+    skipped = {part: "ranks could not keep in step for it" for part in asked if asked[part]}
+    return replace(slowest, ranks=tuple(ranks), methods=slowest.methods | skipped)

@@ -9,6 +9,7 @@ from typing import Any
 from truelap.analysis import comparison
 from truelap.analysis.findings import ABOUT_THE_MACHINE
 from truelap.backends import devices
+from truelap.backends.team import Team
 from truelap.experiments.bench import benched
 from truelap.experiments.contest import Contest
 from truelap.experiments.options import Options, require_amount, require_clock, require_share
@@ -116,6 +117,17 @@ def run(
                 timings[name], jobs[name] = warm
             cleanup.callback(jobs[name].backend.close)
         clock, why = _choose_clock(timings, rules.clock)
+        if team := _team_of(jobs):
+            jobs = {name: replace(job, team=team) for name, job in jobs.items()}
+            # A candidate without collectives was timed by each rank alone.
+            everyones = team.gather(timings)
+            timings = {n: max((t[n] for t in everyones), key=lambda t: t.wall.median) for n in jobs}
+            options, rules = team.leaders((replace(options, group=None, device=None), rules))
+            if rules.clock == "device":
+                raise ValueError(
+                    "clock='device' cannot judge ranks: a collective's kernel also waits"
+                )
+            clock, why = rules.clock or "wall", "that of the slowest rank in each turn"
         progress("checking outputs")
         checked = Checked("not checked")
         if rules.check:
@@ -136,6 +148,12 @@ def run(
         findings=(*checked.differing.values(), *_findings(entries, jobs, contest.rounds[clock])),
         environment=timings[entries[-1].name].environment,
     )
+
+
+def _team_of(jobs: dict[str, Job]) -> Team | None:
+    """The largest, if candidates use different groups."""
+    teams = [job.team for job in jobs.values() if job.team]
+    return max(teams, key=lambda team: team.size, default=None)
 
 
 def _pilot_options(options: Options, name: str, candidates: int) -> Options:

@@ -42,7 +42,7 @@ class Contest:
     def run(self, clock: str, budget: float) -> None:
         """Device and wall time both get rounds, so that a disagreement is seen."""
         traced = all(t.kernels and comparison.has_device_time(t) for t in self.timings.values())
-        if clock == "device" or traced:
+        if clock == "device" or (traced and not self.jobs[self._first].team):
             try:
                 self._play("device", traced_rounds if traced else _gated, clock, budget)
             except Unavailable:
@@ -62,17 +62,22 @@ class Contest:
         ]
         backend, fewest = entrants[0].job.backend, fewest_rounds(len(entrants))
         limit, most = (0.6 * budget, _MOST_ROUNDS) if clock == judging else (0.15 * budget, fewest)
-        began = backend.now()
+        began, team = backend.now(), entrants[0].job.team
+
+        def elapsed() -> float:
+            return team.most(backend.now() - began) if team else backend.now() - began
+
         rounds = self.rounds[clock] = play(entrants, iter([0]))
-        needed = fewest * (backend.now() - began)
+        needed = fewest * elapsed()
         if clock == judging and needed <= _OVERRUN * budget:  # with fewer there is no answer at all
             rounds += play(entrants, iter(range(fewest - 1)))
         while not (clear := self._is_clear(clock)) and len(rounds) < most:
-            spent = backend.now() - began
+            spent = elapsed()
             if spent * (1 + 1 / len(rounds)) > limit:
                 break
             count = max(fewest - len(rounds), len(rounds) // 5)
-            rounds += play(entrants, turns(backend, count, limit - spent))
+            agreed = iter(range(max(1, min(count, int((limit / spent - 1) * len(rounds))))))
+            rounds += play(entrants, agreed if team else turns(backend, count, limit - spent))
         self.stops[clock] = "every verdict was clear" if clear else "the budget ran out"
         if len(rounds) < fewest:
             self.stops[clock] += f": an interval needs {fewest} rounds, or {duration(needed)}"

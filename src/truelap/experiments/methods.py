@@ -50,6 +50,8 @@ def run(
     inputs: NamedInputs | None = None,
 ) -> Methods:
     with benched(fn, args, None, options, progress, inputs) as (timing, job):
+        if job.team:
+            raise ValueError("methods cannot keep ranks in step; time collectives with bench")
         budget, wall = float(options.budget), timing.wall.median
         progress("other timers")
         rows = _readings(job, timing, 2 * budget)

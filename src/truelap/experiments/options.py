@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from truelap.backends.team import require_group
 from truelap.results.timing import CLOCKS
 
 _LARGEST_COUNT = 1024
@@ -21,9 +22,11 @@ class Options:
     explain: bool = False
     flops: float | None = None
     nbytes: float | None = None
+    group: object = None
 
     def __post_init__(self) -> None:
         require_name(self.name)
+        require_group(self.group)
         if self.cache not in ("warm", "cold"):
             raise ValueError(f"cache must be 'warm' or 'cold', not {self.cache!r}")
         require_amount("budget", self.budget, "seconds")

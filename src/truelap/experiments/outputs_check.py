@@ -1,5 +1,6 @@
 """Whether the candidates of a comparison return the same."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,18 +50,38 @@ def check_outputs(
     jobs: dict[str, Job], timings: dict[str, Timing], args: tuple[Any, ...], tolerance: float | None
 ) -> Checked:
     """`args` is a spare copy from before any call."""
-    first, *others = jobs
+    first = next(iter(jobs))
     expected = _call(first, jobs[first], args, [])
+
+    def call(name: str) -> _Call:
+        return _call(name, jobs[name], args, expected.arrays)
+
+    if not (team := jobs[first].team):
+        return _judge(expected, call, timings, tolerance)
+    made = {name: call(name) for name in jobs}  # all, as no rank may make a call by itself
+    everyones = team.gather(_judge(expected, made.__getitem__, timings, tolerance))
+    differing = {name: found for own in everyones for name, found in own.differing.items()}
+    method = next((own.method for own in everyones if own.method != "agree"), "agree")
+    return Checked("differ" if differing else method, differing)
+
+
+def _judge(
+    expected: _Call,
+    call: Callable[[str], _Call],
+    timings: dict[str, Timing],
+    tolerance: float | None,
+) -> Checked:
+    first, *others = timings
     uses_tf32 = any("tf32" in kernel.full_name for t in timings.values() for kernel in t.kernels)
     least = max(expected.least, uses_tf32 * TF32_TOLERANCE)
     differing, doubt = {}, None
     for name in others:
-        actual = _call(name, jobs[name], args, expected.arrays)
+        actual = call(name)
         if not (expected.did_something or actual.did_something):
             return Checked("not checked: the calls return nothing that can be compared")
         found = agreement(expected.outputs, actual.outputs, max(least, actual.least), tolerance)
         if not found.ok:
-            again = _call(first, jobs[first], args, expected.arrays)
+            again = call(first)
             if not agreement(expected.outputs, again.outputs, least, tolerance).ok:
                 return Checked(f"not checked: {first} returns something else each time")
             differing[name] = about_outputs(name, first, found)

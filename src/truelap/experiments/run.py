@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from truelap.results.run import Run
-from truelap.system import foreground, processes
+from truelap.system import foreground, processes, ranks
 from truelap.watching import boot, journal
-from truelap.watching.boot import STOPPED
+from truelap.watching.journal import JOURNAL, STOPPED
 
 # After --steps: for the program to clean up, and for what is left once the loops have ended.
 _TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
@@ -31,27 +31,24 @@ def run(
         folder = Path(made)
         limit = StepLimit(folder)
         with foreground.running([sys.executable, *words], variables(folder, steps)) as program:
-            from truelap.analysis.run import summarise
+            from truelap.analysis.processes import summarised
 
             meanwhile()
             status = foreground.wait(program, limit.enforce)
         status = 0 if limit.enforced else status
         stopped = any(folder.glob(f"*{STOPPED}")) and not status
         ended = f"by --steps {steps}" if stopped else foreground.describe(status)
-        runs = [summarise(entries, name, ended) for entries in journals(folder)]
-    runs.sort(key=lambda run: (not run.updates, not run.steps, not run.laps))
-    best = runs[0] if runs else summarise([], name, ended)
-    alike = (run for run in runs[1:] if (run.steps and run.unit == best.unit) or run.laps)
-    return Outcome([best, *alike], status)
+        journals = journal.processes(folder, {program.pid: status})
+    if not journals:  # so that a rank which fails at once still says so
+        journals = [
+            [journal.Fact("rank", ranks.from_environment()), journal.Fact("status", status)]
+        ]
+    return Outcome(summarised(journals, name, ended), status)
 
 
 def variables(folder: Path, steps: int | None) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (boot.SITE, os.environ.get("PYTHONPATH"))))
     return {"PYTHONPATH": path, boot.FOLDER: str(folder), boot.STEPS: str(steps or "")}
-
-
-def journals(folder: Path) -> list[list[journal.Entry]]:
-    return [journal.read(path) for path in sorted(folder.glob("*.journal"))]
 
 
 class StepLimit:
@@ -64,7 +61,7 @@ class StepLimit:
     def enforce(self, pid: int) -> None:
         if not (stopped := [int(path.stem) for path in self._folder.glob(f"*{STOPPED}")]):
             return
-        written = sum(path.stat().st_size for path in self._folder.glob("*.journal"))
+        written = sum(path.stat().st_size for path in self._folder.glob(f"*{JOURNAL}"))
         if written != self._written:
             self._written, self._since = written, time.monotonic()
         patience = _TO_CLEAN_UP if any(map(processes.is_running, stopped)) else _TO_NOTICE

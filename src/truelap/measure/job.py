@@ -8,6 +8,7 @@ from typing import Any
 
 from truelap.backends import devices, jax
 from truelap.backends.base import Backend
+from truelap.backends.team import Team
 from truelap.measure.callables import reject_unstarted
 from truelap.measure.lazy import is_lazy, waits_for
 
@@ -25,6 +26,8 @@ class Job:
     backend: Backend = field(default_factory=Backend)
     lazy: bool = False
     """Whether a call can return before its work has even reached a device."""
+    team: Team | None = None
+    """The ranks that make each call together."""
 
     @property
     def asynchronous(self) -> bool:
@@ -38,7 +41,7 @@ class Job:
     @property
     def can_batch(self) -> bool:
         """Whether several calls in a row take just the sum of their times."""
-        return self.back_to_back and not self.asynchronous
+        return self.back_to_back and not self.asynchronous and not self.team
 
     def prepare(self) -> tuple[Any, ...]:
         """All that comes before a call, outside the clocks. Returns the call's arguments."""
@@ -48,6 +51,8 @@ class Job:
             _finish_earlier_work(self.backend, args)
         if self.cold:
             self.backend.flush_cache()
+        if self.team:
+            self.team.line_up()
         return args
 
     def settle(self, result: object) -> None:

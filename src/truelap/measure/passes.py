@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from truelap.backends.team import Team, noticing_collectives
+from truelap.measure import lockstep
 from truelap.measure.device import Gated, Traced, sample_device
 from truelap.measure.inputs import InputWatch, NamedInputs
 from truelap.measure.job import Job, first_call, on_idle_devices
@@ -41,18 +43,27 @@ class Measured:
 
 
 def run_passes(
-    job: Job, budget: float, warmup_time: float | None, progress: Progress, inputs: NamedInputs
+    job: Job,
+    budget: float,
+    warmup_time: float | None,
+    progress: Progress,
+    inputs: NamedInputs,
+    group: object = None,
 ) -> Measured:
     with ExitStack() as cleanup:
         cleanup.callback(lambda: job.backend.close())
         progress("first call")
         job = on_idle_devices(job)
         watch = InputWatch(inputs)
-        job, first = first_call(job)
+        with noticing_collectives() as noticed:
+            job, first = first_call(job)
         watch.look()
 
         progress("warming up")
         job = on_idle_devices(job)
+        if groups := noticed if group is None else [group]:
+            job = replace(job, team=(team := Team(groups[0])))
+            return _in_lockstep(job, team, first, *team.leaders((budget, warmup_time)), watch)
         plan = Plan(float(budget), job.backend.asynchronous)
         began = job.backend.now()
         if warmup_time is None:
@@ -108,6 +119,29 @@ def run_passes(
         health,
         machine,
     )
+
+
+def _in_lockstep(
+    job: Job, team: Team, first: float, budget: float, warmup_time: float | None, watch: InputWatch
+) -> Measured:
+    plan = Plan(float(budget), bool(team.most(job.backend.asynchronous)))
+    warmup = lockstep.warm_up(job, team, plan, warmup_time)
+    machine, device_pass, still_attached = environment.describe(job.backend.gpus()), None, None
+    if plan.on_gpu:
+        try:
+            device_pass = lockstep.sample_device(job, plan, warmup.pilot)
+        finally:
+            still_attached = job.backend.detach()
+    if isinstance(device_pass, Traced) and not device_pass.saw_work:
+        job.backend.close()
+        job, still_attached = replace(job, backend=job.backend.host()), None
+    samples = lockstep.sample_wall(job, plan, warmup.pilot)
+    pipelined = lockstep.sample_back_to_back(job, plan, warmup.pilot, samples)
+    watch.look()
+    return Measured(
+        job, first, warmup, device_pass, Counter(), still_attached, samples, pipelined,
+        watch.changed, job.backend.health(), machine,
+    )  # fmt: skip
 
 
 def _slowness(health: Health) -> tuple[bool, int]:

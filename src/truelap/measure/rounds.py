@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +30,7 @@ class Entrant:
         """Untimed calls, in which caches forget the last candidate. A CPU's take several."""
         if self.job.cold or self.wall > _TOO_SLOW_TO_NEED_ONE:
             return 0
-        most = _LEAD_IN_ON_GPU if self.job.backend.asynchronous else _MOST_LEAD_IN
+        most = _LEAD_IN_ON_GPU if self.job.backend.asynchronous or self.job.team else _MOST_LEAD_IN
         return min(most, math.ceil(_TURN / self.wall))
 
     @property
@@ -78,15 +78,20 @@ def rounds_of(
     take_turn: Callable[[Entrant], list[float]], entrants: list[Entrant], each: Iterator[object]
 ) -> list[Round]:
     rounds: list[Round] = []
+    team = entrants[0].job.team
     for _ in each:
         turns = {}
-        for entrant in _shuffler.sample(entrants, len(entrants)):
+        for entrant in (team.shuffler if team else _shuffler).sample(entrants, len(entrants)):
             with naming(entrant.name):
                 _lead_in(entrant)
                 readings = take_turn(entrant)
             turns[entrant.name] = _turn(readings, time_yardstick(entrant.job.backend.now))
         rounds.append(turns)
-    return rounds
+    return list(map(_slowest, zip(*team.gather(rounds), strict=True))) if team else rounds
+
+
+def _slowest(ranks: Sequence[Round]) -> Round:
+    return {name: max((own[name] for own in ranks), key=lambda t: t.median) for name in ranks[0]}
 
 
 def on_host_clock(clock: str) -> Rounds:
@@ -118,7 +123,7 @@ def _lead_in(entrant: Entrant) -> None:
 
 def _host_turn(clock: str, entrant: Entrant) -> list[float]:
     job, batch = entrant.job, entrant.batch
-    if clock == "pipelined" and job.asynchronous and job.back_to_back:
+    if clock == "pipelined" and (job.asynchronous or job.team) and job.back_to_back:
         calls = max(_FEWEST_IN_BLOCK, math.ceil(_TURN / entrant.wall))
         return sample_pipelined(job, [entrant.wall], calls, 0.0)
     readings = [time_calls(job, batch)[clock != "host"] / batch for _ in range(entrant.timed)]

@@ -17,6 +17,12 @@ def lines(checkup: Checkup) -> Iterator[str]:
             yield label(dtype) + amount(rate, "FLOP/s")
         yield label("GPU memory") + amount(ceilings.memory, "B/s")
         yield label("L2 cache") + amount(ceilings.l2, "B/s")
+    if checkup.all_reduce:
+        yield f"{'All-reduce, float32':<20}{'latency':>12}{'algorithm':>14}{'bus':>14}"
+    for row in checkup.all_reduce:
+        rates = (amount(rate, "B/s") for rate in (row.algorithm_bandwidth, row.bus_bandwidth))
+        size = amount(min(abs(row.nbytes), 1e20), "B")
+        yield f"  {size:<18}{duration(row.time):>12}" + "".join(f"{rate:>14}" for rate in rates)
     yield f"{'Self-check':<40}{'known':>10}{'read':>10}"
     for check in checkup.checks:
         yield from _check(check)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from truelap.report.grid import as_markdown, escaped
-from truelap.report.summary import across_processes
+from truelap.report.summary import across_processes, worth_showing
 from truelap.report.text import conclusion, grid_of, render
 from truelap.results.base import Result
 
@@ -20,7 +20,7 @@ def to_html(results: Sequence[Result]) -> str:
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width">',
             '<meta name="color-scheme" content="light dark">\n<title>truelap</title>',
-            *map(html_fragment, results),
+            *map(html_fragment, worth_showing(results)),
             "</html>\n",
         ]
     )
@@ -28,7 +28,9 @@ def to_html(results: Sequence[Result]) -> str:
 
 def to_markdown(results: Sequence[Result]) -> str:
     across = across_processes(results, "each is shown below")
-    return "\n".join([*(as_markdown(across) if across else ()), *map(_markdown, results)])
+    return "\n".join(
+        [*(as_markdown(across) if across else ()), *map(_markdown, worth_showing(results))]
+    )
 
 
 def _markdown(result: Result) -> str:

@@ -17,7 +17,8 @@ def lines(run: Run) -> Iterator[str]:
     counts = plural(run.steps, run.unit)
     if run.unit == TRAINING_STEP and run.updates != run.steps:
         counts += f", {plural(run.updates, 'update')}"
-    yield from heading(run.name, f"{run.hardware}, {counts}")
+    rank = f", rank {run.rank.number} of {run.rank.size}" if run.rank and run.rank.size > 1 else ""
+    yield from heading(run.name + rank, f"{run.hardware}, {counts}")
     if run.step:
         yield from _step(run)
     if run.lines:

@@ -7,6 +7,8 @@ from statistics import median
 from truelap.analysis.benchmarks import Benchmark, benchmarks_in
 from truelap.report.grid import Grid, Row
 from truelap.results.base import Result
+from truelap.results.ranks import Job
+from truelap.results.run import Run
 from truelap.results.timing import Timing
 from truelap.results.units import duration
 
@@ -19,6 +21,20 @@ def of_timings(timings: Sequence[Timing]) -> Grid:
         rows.append(Row(cells, ", ".join(f"! {finding.code}" for finding in timing.findings)))
     hardware = ", ".join(dict.fromkeys(timing.hardware for timing in timings))
     return Grid("medians", hardware, ["", "wall", "device", "verdict"], rows)
+
+
+def worth_showing(results: Sequence[Result]) -> list[Result]:
+    """A job stands for its ranks, unless only one of them is there."""
+    jobs = {
+        (r.token, r.ranks) for r in results if isinstance(r, Job) and len(r.missing) + 1 < r.ranks
+    }
+    return [
+        result
+        for result in results
+        if not (
+            isinstance(result, Run) and result.rank and (result.rank.job, result.rank.size) in jobs
+        )
+    ]
 
 
 def across_processes(results: Sequence[Result], setting: str) -> Grid | None:

@@ -13,6 +13,7 @@ from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.diff import Diff
 from truelap.results.methods import Methods
+from truelap.results.ranks import Job, Scaling
 from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import CLOCKS, Timing
@@ -24,6 +25,7 @@ _COLUMNS = (
     *("method", "hardware", "cache", "verdict", "findings"),
 )
 _VERIFIED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
+_OF_A_JOB = ("compute", "communication", "waiting", "process_start", "group_setup", "first_step")
 _IN_TRIAL = {
     "step": "mean_s",
     "batches": "samples",
@@ -61,6 +63,8 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
             outcome = "" if check.measured is None else "wrong" if check.failed else "ok"
             row = {"name": check.name, "median_s": check.measured, "method": check.method}
             yield {**row, "verdict": outcome}
+        for row in map(asdict, result.all_reduce):
+            yield {"name": "all-reduce", "clock": "pipelined", "median_s": row.pop("time"), **row}
     if isinstance(result, Timing):
         shared = {"hardware": result.hardware, "cache": result.cache, "verdict": result.verdict}
         yield from ({**shared, **row} for row in _timing_rows(result))
@@ -91,6 +95,14 @@ def _rows(result: Result) -> Iterator[dict[str, object]]:
     if isinstance(result, Run):
         shared = {"hardware": result.hardware, "verdict": result.verdict}
         yield from ({**shared, **row} for row in _run_rows(result))
+    if isinstance(result, Job):
+        yield from _job_rows(result)
+    if isinstance(result, Scaling):
+        for size in result.rows:
+            own = {key: getattr(size, key) for key in ("throughput", "speedup", "efficiency")}
+            own |= {f"lost_{cause}": share for cause, share in size.lost.items()}
+            whole, *members = _job_rows(size.job)
+            yield from (whole | own | {"method": size.error or result.scaling}, *members)
     if isinstance(result, Tuning):
         for trial in result.trials:
             own = {_IN_TRIAL.get(key, key): value for key, value in asdict(trial).items()}
@@ -125,6 +137,15 @@ def _run_rows(run: Run) -> Iterator[dict[str, object]]:
         yield {"clock": f"apart: {name}", "samples": apart.count, "total_s": apart.time}
 
 
+def _job_rows(job: Job) -> Iterator[dict[str, object]]:
+    shared = {"hardware": job.hardware, "ranks": job.ranks}
+    times = {f"{key}_s": getattr(job, key) for key in _OF_A_JOB}
+    yield _clock("job", job.latency, "") | shared | times | {"straggler": job.straggler}
+    for member in job.members:
+        own = {"rank": member.rank, "samples": member.steps, "blocked_s": member.blocked}
+        yield {"clock": "rank", "mean_s": member.latency, **shared, **own}
+
+
 def _means(group: str, times: Mapping[str, float | None]) -> Iterator[dict[str, object]]:
     return ({"clock": f"{group}: {name}", "mean_s": time} for name, time in times.items())
 
@@ -149,6 +170,8 @@ def _timing_rows(timing: Timing) -> Iterator[dict[str, object]]:
     for name in CLOCKS:
         yield _clock(name, getattr(timing, name), method(name))
     yield {"clock": "first_call", "median_s": timing.first_call, "samples": 1}
+    for own in timing.ranks:
+        yield _clock(f"wall, rank {own.rank}", own.wall, method("wall"))
     if timing.graph:
         yield _clock("graph wall", timing.graph.wall, method("graph"))
         yield _clock("graph pipelined", timing.graph.pipelined, method("graph"))

@@ -7,8 +7,10 @@ from truelap.report import (
     cold,
     comparison,
     diff,
+    job,
     methods,
     run,
+    scaling,
     sweep,
     timing,
     tuning,
@@ -31,6 +33,8 @@ _REPORTS = {
     "diff": diff,
     "run": run,
     "loader": tuning,
+    "job": job,
+    "scale": scaling,
 }
 
 

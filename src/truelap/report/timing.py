@@ -8,12 +8,13 @@ from truelap.results.timing import Timing
 from truelap.results.units import duration, number, plural
 from truelap.stats.series import INTERVAL_BATCHES
 
-_KERNELS_SHOWN = 6
+_KERNELS_SHOWN = _RANKS_SHOWN = 6
 
 
 def lines(timing: Timing) -> Iterator[str]:
     yield from heading(timing.name, f"{timing.hardware}, {timing.cache} cache")
     yield from _clocks(timing)
+    yield from _ranks(timing)
     yield from explanation.lines(timing)
     yield from _kernels(timing)
 
@@ -79,6 +80,15 @@ def _clocks(timing: Timing) -> Iterator[str]:
         yield from wrap(label("device"), f"not measured: {timing.methods.get('device', '')}")
     yield f"{label('first call')}{duration(timing.first_call):>8}"
     yield from wrap(label("method"), _method(timing))
+
+
+def _ranks(timing: Timing) -> Iterator[str]:
+    ordered = sorted(timing.ranks, key=lambda own: -own.wall.median)
+    shown = ordered if len(ordered) <= _RANKS_SHOWN else [*ordered[: _RANKS_SHOWN - 1], ordered[-1]]
+    if ordered:
+        each = ", ".join(f"{duration(own.wall.median)} on {own.rank}" for own in shown)
+        lead = f"{len(ordered)} in step, and above is the slowest; wall time"
+        yield from wrap(label("ranks"), f"{lead} {each}")
 
 
 def _method(timing: Timing) -> str:

@@ -23,12 +23,23 @@ class Check:
         return self.measured is not None and abs(self.measured - self.expected) > self.tolerance
 
 
+@dataclass(frozen=True)
+class AllReduce:
+    """Back to back, on the slowest rank. Bandwidths are bytes a second, as nccl-tests has them."""
+
+    nbytes: int
+    time: float
+    algorithm_bandwidth: float
+    bus_bandwidth: float
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Checkup(Result):
     kind: ClassVar[str] = "doctor"
     facts: dict[str, str] = field(default_factory=dict)
     checks: tuple[Check, ...] = ()
     ceilings: dict[str, Ceilings] = field(default_factory=dict)
+    all_reduce: tuple[AllReduce, ...] = ()
 
     @property
     def ok(self) -> bool:

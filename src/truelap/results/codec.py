@@ -31,6 +31,8 @@ def decode(wanted: Any, value: Any, where: str) -> Any:
     if origin in (UnionType, Union):  # always `X | None`
         return None if value is None else decode(parameters[0], value, where)
     if origin is tuple:
+        if parameters[0] is float and _are_plain_numbers(_require(list, value, where)):
+            return tuple(value)
         items = enumerate(_require(list, value, where))
         return tuple(decode(parameters[0], item, f"{where}[{i}]") for i, item in items)
     if origin is dict:
@@ -50,6 +52,12 @@ def _record(wanted: Any, given: dict[str, Any], where: str) -> Any:
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{place} is missing")
     return wanted(**values)
+
+
+def _are_plain_numbers(values: list[Any]) -> bool:
+    """All at once, since most of a file is samples."""
+    plain = set(map(type, values)) == {float}
+    return plain and min(values) >= 0 and max(values) <= sys.float_info.max
 
 
 def _number(value: Any, where: str) -> float:

@@ -47,6 +47,52 @@ class Device:
     """Communication with no other work beside it."""
 
 
+@dataclass(frozen=True)
+class Timed:
+    """A rank's steady steps, or its passes through a lap after the first."""
+
+    count: int
+    mean: float
+    own: Estimate
+    """Without communication. Each sample is the mean of a tenth of the run."""
+    blocked: float
+    first: float
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a rank was last seen."""
+
+    collectives: int
+    steps: int
+    communicating: bool
+    stalled: float
+    line: str | None
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A process as part of a job. `job`, `node` and `card` are tokens that only tell things apart."""
+
+    number: int
+    size: int
+    job: str
+    node: str
+    card: str | None = None
+    cpus: tuple[int, ...] = ()
+    cores: float | None = None
+    threads: int | None = None
+    timed: dict[str, Timed] = field(default_factory=dict)
+    """By lap, and the steps under ""."""
+    process_start: float | None = None
+    group_setup: float | None = None
+    status: int | None = None
+    """Its exit status if that is known, negative for a signal."""
+    lost_peer: str | None = None
+    """"timeout" or "closed", if a collective failed."""
+    progress: Progress | None = None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run(Result):
     """A program's steps, in seconds."""
@@ -81,6 +127,7 @@ class Run(Result):
     methods: dict[str, str] = field(default_factory=dict)
     ended: str | None = None
     """How the program ended, unless by itself and without an error."""
+    rank: Rank | None = None
 
     def whole_laps(self) -> dict[str, Estimate]:
         """Each lap on the clock, the host's or the GPU's, by which it took longer."""

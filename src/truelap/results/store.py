@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.diff import Diff
 from truelap.results.methods import Methods
+from truelap.results.ranks import Job, Scaling
 from truelap.results.run import Run
 from truelap.results.sweep import Sweep
 from truelap.results.timing import Timing
@@ -25,20 +26,25 @@ _KINDS = {
     kind.kind: kind
     for kind in (
         *(Timing, Checkup, ColdStart, Methods, Comparison, Verification, Sweep, Diff),
-        *(Run, Tuning),
+        *(Run, Tuning, Job, Scaling),
     )
 }
 
 
 def to_json(results: Sequence[Result]) -> str:
     shared = results[0].environment if results else {}
-    entries = [{"kind": result.kind, **asdict(result)} for result in results]
+    entries = [{"kind": result.kind, **_fields(result)} for result in results]
     for entry in entries:
         # A result from another machine, as in a merged file, keeps its own.
         if entry["environment"] == shared:
             del entry["environment"]
     document = {"schema_version": SCHEMA_VERSION, "environment": shared, "results": entries}
-    return json.dumps(document, allow_nan=False) + "\n"
+    return json.dumps(document, allow_nan=False, default=_fields) + "\n"
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    """Unlike `asdict`, this does not copy every sample."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def load(path: str | os.PathLike[str]) -> list[Any]:

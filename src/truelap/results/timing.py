@@ -54,3 +54,6 @@ class Timing(Result):
     burst: Load | None = None
     sustained: Load | None = None
     threaded: Threaded | None = None
+    rank: int | None = None
+    """Whose figures these are, if ranks measured together: at the top, the slowest one's."""
+    ranks: tuple["Timing", ...] = ()

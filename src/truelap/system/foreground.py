@@ -7,8 +7,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import NoReturn
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, NoReturn
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -57,9 +57,6 @@ def _signals_passed_on(send: Callable[[int], object]) -> Iterator[None]:
 
     The child must get each signal once, so an idle third member of the group shows which it was.
     """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     witnesses = [_witness()] if os.name == "posix" else []
 
     def pass_on(number: int, _: object) -> None:
@@ -71,18 +68,37 @@ def _signals_passed_on(send: Callable[[int], object]) -> Iterator[None]:
             else:
                 witnesses.append(_witness())
 
-    with ExitStack() as cleanup:
-        cleanup.callback(lambda: [witness.communicate() for witness in witnesses])
-        for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                cleanup.callback(signal.signal, number, signal.signal(number, pass_on))
-        yield
+    try:
+        with _handled(_NAMES, pass_on):
+            yield
+    finally:
+        for witness in witnesses:
+            witness.communicate()
 
 
 def _witness() -> "subprocess.Popen[bytes]":
     nowhere = subprocess.DEVNULL
     command = ["/bin/sh", "-c", "ulimit -c 0; read _"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+
+
+def termination_as_interrupt() -> AbstractContextManager[None]:
+    return _handled(("SIGTERM", "SIGHUP"), signal.default_int_handler)
+
+
+def interrupts_ignored() -> AbstractContextManager[None]:
+    return _handled(("SIGINT", "SIGTERM", "SIGHUP"), signal.SIG_IGN)
+
+
+@contextmanager
+def _handled(names: Sequence[str], handler: Any) -> Iterator[None]:
+    """A signal that is being ignored, as under nohup, stays so."""
+    with ExitStack() as cleanup:
+        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+            usual = signal.getsignal(number) not in (signal.SIG_IGN, None)
+            if usual and threading.current_thread() is threading.main_thread():
+                cleanup.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def die_of(number: int) -> NoReturn:

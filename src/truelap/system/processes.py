@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-_MARK = "TRUELAP_CHILD"
+MARK = "TRUELAP_CHILD"
 _BOOTSTRAP = """\
 import time; started = time.monotonic()
 import json, sys; arguments, sys.path[:] = json.loads(sys.argv.pop())
@@ -52,14 +52,14 @@ def started(
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=output,
-        env={**os.environ, **(variables or {}), _MARK: mark},
+        env={**os.environ, **(variables or {}), MARK: mark},
         start_new_session=True,
         pass_fds=keep,
     )
     try:
         yield child
     finally:
-        _end_all(child, mark)
+        end_all(child, mark)
 
 
 def die_with_parent(pipe: int = 0) -> None:
@@ -120,7 +120,7 @@ def _signal_all(targets: Sequence[Any], number: int, patience: float) -> None:
         time.sleep(0.01)
 
 
-def _end_all(child: "subprocess.Popen[bytes]", mark: str) -> None:
+def end_all(child: "subprocess.Popen[bytes]", mark: str) -> None:
     import psutil
 
     with suppress(OSError, AttributeError):
@@ -130,7 +130,7 @@ def _end_all(child: "subprocess.Popen[bytes]", mark: str) -> None:
     marked = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(_MARK) == mark:
+            if process.environ().get(MARK) == mark:
                 process.kill()
                 marked.append(process)
     with suppress(subprocess.TimeoutExpired):  # it can be stuck in the driver

@@ -7,8 +7,7 @@ import time
 from truelap.watching.imports import when_imported
 
 FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
-STOPPED = ".stopped"
-"""Ends the name of the file that a process leaves when --steps has stopped it."""
+SHARED = "TRUELAP_SHARED_GPUS"
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 
@@ -16,6 +15,7 @@ def arm() -> None:
     """Watching begins when the program imports PyTorch, or first makes a lap."""
     folder, began = os.environ.get(FOLDER, ""), time.monotonic()
     waiting = [True]
+    _share_gpus(int(os.environ.get(SHARED) or 0))
 
     def begin() -> None:
         if waiting and waiting.pop() and os.path.isdir(folder):
@@ -28,3 +28,11 @@ def arm() -> None:
 
     when_imported("torch", begin)
     when_imported("truelap.watching.lap", begin)
+
+
+def _share_gpus(gpus: int) -> None:
+    """NCCL refuses two ranks on one GPU, unless it takes them for different hosts."""
+    if gpus and "LOCAL_RANK" in os.environ:
+        os.environ["LOCAL_RANK"] = str(int(os.environ["LOCAL_RANK"]) % gpus)
+        os.environ["NCCL_HOSTID"] = f"rank-{os.environ.get('RANK')}"
+        os.environ["NCCL_IB_DISABLE"] = "1"

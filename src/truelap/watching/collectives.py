@@ -6,14 +6,14 @@ from threading import get_ident
 from typing import Any
 
 from truelap.backends import hookpoints
-from truelap.watching.hooks import hide_frame, uncompiled
+from truelap.watching.hooks import passing, uncompiled
 from truelap.watching.journal import COMMUNICATION, DATA
 from truelap.watching.patches import Function, Patches
 from truelap.watching.recorder import Recorder
 
 
 def install(recorder: Recorder, patches: Patches) -> None:
-    for path in (*hookpoints.COLLECTIVES, hookpoints.COLLECTIVE_WAIT):
+    for path in (*hookpoints.COLLECTIVES, *hookpoints.COLLECTIVE_WAITS):
         patches.wrap(path, uncompiled(_communicating, recorder))
     for path in hookpoints.POINT_TO_POINT:
         patches.wrap(path, uncompiled(_point_to_point, recorder))
@@ -30,7 +30,7 @@ def _communicating(recorder: Recorder, method: Function) -> Function:
         try:
             return method(*args, **kwargs)
         except BaseException as error:
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             if outer is not None:
@@ -51,8 +51,12 @@ def _point_to_point(recorder: Recorder, method: Function) -> Function:
 
 def _setting_up(recorder: Recorder, set_up: Function) -> Function:
     def hook(*args: Any, **kwargs: Any) -> Any:
-        began = time.monotonic()
-        result = set_up(*args, **kwargs)
+        began, recorder.joining = time.monotonic(), True
+        try:
+            result = set_up(*args, **kwargs)
+        except BaseException as error:
+            passing(recorder, error)
+            raise
         recorder.note_group(time.monotonic() - began)
         return result
 

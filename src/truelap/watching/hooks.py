@@ -57,8 +57,10 @@ def uncompiled(
     return make
 
 
-def hide_frame(error: BaseException) -> None:
+def passing(recorder: Recorder, error: BaseException) -> None:
     """Call in a hook's own `except`, so that the traceback is what it would be without it."""
+    if recorder.joining and isinstance(error, RuntimeError):
+        recorder.note_error(error)
     if error.__traceback__:
         error.__traceback__ = error.__traceback__.tb_next
 
@@ -79,13 +81,13 @@ def _module_call(recorder: Recorder, call: Function) -> Function:
         try:
             return call(module, *args, **kwargs)
         except BaseException as error:
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             if outer is not None:
                 recorder.switch(outer)
 
-    for helper in (claims, hide_frame):
+    for helper in (claims, passing):
         never_compile(helper, nor_its_callees=True)
     return hook
 
@@ -104,7 +106,7 @@ def _backward(recorder: Recorder, run: Function) -> Function:
         try:
             return run(outputs, *args, **kwargs)
         except BaseException as error:
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             if outer is not None:
@@ -138,7 +140,7 @@ def _loader_next(recorder: Recorder, fetch: Function) -> Function:
             return fetch(iterator)
         except BaseException as error:
             exhausted = isinstance(error, StopIteration)
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             _fetching.active = False
@@ -198,7 +200,7 @@ class _Copying:
         try:
             return (result := bound(*args, **kwargs))
         except BaseException as error:
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             if timed:

@@ -8,6 +8,8 @@ from operator import add
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from truelap.system.ranks import Identity
+
 PHASES = ("data", "transfer", "forward", "backward", "communication", "optimizer", "other")
 DATA, TRANSFER, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, OTHER = range(len(PHASES))
 # A row's sums continue with these. PACE is its length on the GPU's own timeline, which is known
@@ -21,6 +23,9 @@ EPOCH_START, CUT_SHORT, TRACED, SLOW = "epoch start", "cut short", "traced", "sl
 UNDIFFERENTIATED = "undifferentiated"
 
 SINGLE_ROWS = 1024
+# A run's folder has files named by pid: a journal, a rank's heartbeat, a child's exit status, and
+# a sign that --steps has stopped the process.
+JOURNAL, BEAT, STATUS, STOPPED = ".journal", ".beat", ".status", ".stopped"
 
 Line = tuple[str, int]
 """A file and a line number."""
@@ -78,6 +83,18 @@ class Stages(NamedTuple):
     seconds: dict[str, float]
 
 
+class Beat(NamedTuple):
+    identity: Identity
+    started: float
+    collectives: int
+    """Those that it has begun; -1 before it has asked to join a group."""
+    steps: int
+    communicating: bool
+    stalled: float
+    """Seconds since the counts changed."""
+    place: Place | None
+
+
 class Fact(NamedTuple):
     name: str
     value: Any
@@ -119,7 +136,7 @@ class JournalFile:
     """One process's journal. It is made by the first entry."""
 
     def __init__(self, folder: str) -> None:
-        self.path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}.journal")
+        self.path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}{JOURNAL}")
         self._file: int | None = None
 
     def write(self, entry: Entry) -> None:
@@ -135,3 +152,22 @@ def read(path: Path) -> list[Entry]:
         while True:
             entries.append(pickle.load(file))
     return entries
+
+
+def beats(folder: Path) -> dict[int, Beat]:
+    return {int(path.stem): pickle.loads(path.read_bytes()) for path in folder.glob(f"*{BEAT}")}
+
+
+def processes(folder: Path, statuses: Mapping[int, int]) -> list[list[Entry]]:
+    """Each one's entries, with what is known of it from outside as further facts."""
+    found: dict[int, list[Entry]] = {}
+    for path in sorted(folder.glob(f"*{JOURNAL}")):
+        found.setdefault(int(path.stem.partition("-")[0]), []).extend(read(path))
+    for pid, beat in beats(folder).items():
+        found.setdefault(pid, []).append(Fact("beat", beat))
+    for pid, entries in found.items():
+        status = statuses.get(pid)
+        with suppress(OSError, ValueError):
+            status = int((folder / f"{pid}{STATUS}").read_text())
+        entries += [Fact("status", status), Fact("stopped", (folder / f"{pid}{STOPPED}").exists())]
+    return list(found.values())

@@ -1,33 +1,65 @@
-"""Watching a process that `truelap run` started, directly or not."""
+"""Watching a process that `truelap run` or `truelap scale` started, directly or not."""
 
 import atexit
 import os
 import sys
+import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from truelap.system import ranks
 from truelap.watching import session
-from truelap.watching.boot import STOPPED
-from truelap.watching.journal import DATA, Entry, Fact, JournalFile
+from truelap.watching.heartbeat import Heartbeat
+from truelap.watching.imports import when_imported
+from truelap.watching.journal import BEAT, DATA, STATUS, STOPPED, Entry, Fact, JournalFile
+from truelap.watching.patches import Function, Patches
+
+# Where torchrun and torch.multiprocessing learn how a rank has ended.
+_REAPERS = {
+    "torch.distributed.elastic.multiprocessing": "subprocess:Popen.poll",
+    "multiprocessing.popen_fork": "multiprocessing.popen_fork:Popen.poll",
+}
 
 
 def begin(folder: str, limit: int, began: float) -> None:
-    _Process(folder, limit, began).watch()
+    _Process(folder, limit).watch(began)
+    for module, path in _REAPERS.items():
+        when_imported(module, partial(Patches().wrap, path, partial(_noting_status, folder)))
+
+
+def _noting_status(folder: str, poll: Function) -> Function:
+    def hook(child: Any, *args: Any, **kwargs: Any) -> Any:
+        known = child.returncode is not None
+        status = poll(child, *args, **kwargs)
+        if status is not None and not known and Path(folder, f"{child.pid}{BEAT}").exists():
+            with suppress(OSError):
+                Path(folder, f"{child.pid}{STATUS}").write_text(str(status))
+        return status
+
+    return hook
 
 
 class _Process:
-    def __init__(self, folder: str, limit: int, began: float) -> None:
-        self._folder, self._limit, self._began = folder, limit, began
+    def __init__(self, folder: str, limit: int) -> None:
+        self._folder, self._limit = folder, limit
         self._forks_a_worker = False
         self._finalizer: Any = None
+        self._heartbeat: Heartbeat | None = None
         atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
-    def watch(self) -> None:
-        self._journal, self._written = JournalFile(self._folder), False
+    def watch(self, began: float) -> None:
+        self._journal, self._began, self._written = JournalFile(self._folder), began, False
         self._session = session.Session(self._write, self._limit, self._stop_program)
+        if ranks.from_environment():
+            self._keep_beating()
+
+    def _keep_beating(self) -> None:
+        if self._heartbeat is None:
+            self._heartbeat = Heartbeat(self._folder, self._session.recorder, self._began)
 
     def _write(self, entry: Entry) -> None:
         if not self._written:
@@ -38,6 +70,8 @@ class _Process:
         if tools and session.current and not (self._finalizer and self._finalizer.still_active()):
             self._finalizer = tools.Finalize(None, self._finish, exitpriority=100)
         self._journal.write(entry)
+        if isinstance(entry, Fact) and entry.name == "rank":
+            self._keep_beating()
 
     def _stop_program(self) -> None:
         with suppress(OSError):
@@ -46,6 +80,8 @@ class _Process:
 
     def _finish(self) -> None:
         with suppress(Exception):
+            if self._heartbeat:
+                self._heartbeat.stop()
             self._session.stop()
 
     def _before_fork(self) -> None:
@@ -54,6 +90,7 @@ class _Process:
 
     def _after_fork(self) -> None:
         """The session has let go by now. A child that is no loader's worker may be a rank."""
+        self._heartbeat = None
         if not self._forks_a_worker:
             with suppress(Exception):
-                self.watch()
+                self.watch(time.monotonic())

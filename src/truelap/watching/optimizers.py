@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends import hookpoints
-from truelap.watching.hooks import claims, hide_frame, uncompiled
+from truelap.watching.hooks import claims, passing, uncompiled
 from truelap.watching.journal import DATA, OPTIMIZER, OTHER
 from truelap.watching.patches import Function, Patches
 from truelap.watching.recorder import Recorder
@@ -100,7 +100,7 @@ class _Closure:
         try:
             return self.__wrapped__(*args, **kwargs)
         except BaseException as error:
-            hide_frame(error)
+            passing(recorder, error)
             raise
         finally:
             recorder.closures -= 1

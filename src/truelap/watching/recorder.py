@@ -4,6 +4,8 @@ A method that begins a phase returns the one to go back to, or None if it began 
 """
 
 import inspect
+import re
+import time
 import weakref
 from collections.abc import Callable
 from threading import get_ident
@@ -11,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends import hookpoints, torch
+from truelap.system import ranks
 from truelap.system.scheduler import ThreadTimes
 from truelap.watching.journal import (
     BACKWARD,
@@ -47,7 +50,9 @@ class Recorder(Timeline):
         self._compiled: bool | None = None
         """Within a compiled function, whether it steps an optimizer."""
         self._graph_trains = False
-        self._ranks = 1
+        self.identity: ranks.Identity | None = None
+        self.joining = False
+        """Whether it has begun to set up a process group."""
         self._unhook: Callable[[], object] | None = None
 
     @shielded
@@ -159,7 +164,7 @@ class Recorder(Timeline):
         self.step.note_backward()
         if self.gpu and self.gpu.probe.capturing():
             self._graph_trains = True
-        elif self._ranks > 1 and accumulates:
+        elif self.identity and self.identity.size > 1 and accumulates:
             self._unhook = hookpoints.after_last_gradient(loss, self._gradients_done)
         return outer
 
@@ -225,11 +230,21 @@ class Recorder(Timeline):
 
     @shielded
     def note_group(self, set_up: float | None = None) -> None:
-        if group := torch.rank_and_size():
-            self._ranks = group[1]
-            self.ledger.fact("rank", group)
         if set_up is not None:
             self.ledger.fact("group set-up", set_up)
+            self.ledger.fact("group at", time.monotonic())
+        if group := torch.rank_and_size():
+            self.identity, self.joining = ranks.identity(*group), True
+            self.ledger.fact("rank", self.identity)
+
+    @shielded
+    def note_error(self, error: RuntimeError) -> None:
+        """A rank whose collective fails is a victim, as a rule."""
+        text = f"{type(error).__name__} {error}".lower()
+        if re.search(r"gloo|nccl|^dist\w*error", text):
+            timed_out = re.search("timed out|timeout", text)
+            if timed_out or re.search("closed|reset|broken pipe|remote", text):
+                self.ledger.fact("lost peer", "timeout" if timed_out else "closed")
 
 
 def _outside_pytorch(frame: FrameType) -> FrameType:

@@ -71,6 +71,7 @@ class Session:
         fact = self.recorder.ledger.fact
         fact("environment", environment.describe({}))
         fact("cores", scheduler.cores())
+        fact("cpus", sorted(getattr(os, "sched_getaffinity", lambda _: ())(0)))
         fact("threads", torch.thread_count())
         self.recorder.note_group()
 
@@ -85,9 +86,15 @@ class Session:
             if any(self.recorder.counts.values()):
                 self._describe()
             self.recorder.finish()
+            self._note_end()
         finally:
             self.recorder.times.close()
             self._patches.close()
+
+    @shielded
+    def _note_end(self) -> None:
+        if any(self.recorder.counts.values()):
+            self.recorder.ledger.fact("ended at", time.monotonic())
 
     def abandon(self) -> None:
         """In a new process, which has no sampler and must not touch its parent's GPU."""

@@ -1,0 +1,156 @@
+"""Merging the ranks of a job."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, median
+from typing import NamedTuple
+
+from truelap.analysis import job_findings
+from truelap.analysis.rank import STEPS
+from truelap.results.base import Estimate, Result, estimate
+from truelap.results.ranks import Job, Member
+from truelap.results.run import TRAINING_STEP, Rank, Run, Timed
+
+_STRAGGLES, _CLEARLY = 0.05, 0.025  # of a step: on average, and in nearly all stretches of the run
+_SHORTEST_EXCESS = 2e-4
+_FEWEST_STEPS = 5
+_MOST_RANKS = 1 << 20
+
+
+class _Part(NamedTuple):
+    run: Run
+    rank: Rank
+    timed: Timed
+
+
+def with_jobs(results: Sequence[Result]) -> list[Result]:
+    """The results, after a `Job` for each set of ranks among them."""
+    groups: defaultdict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
+    for result in results:
+        if isinstance(result, Run) and result.rank and result.rank.size > 1:
+            own = groups[result.rank.job, result.rank.size]
+            if own.setdefault(result.rank.number, result) != result:
+                raise ValueError(
+                    f"rank {result.rank.number} is there twice, from two runs; report one at a time"
+                )
+    rest = [r for r in results if not (isinstance(r, Job) and (r.token, r.ranks) in groups)]
+    return [*(merge(list(own.values()), size) for (_, size), own in groups.items()), *rest]
+
+
+def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
+    """Training steps are what is timed, or else the longest lap, or else any steps."""
+    if size > _MOST_RANKS:
+        raise ValueError(f"a job cannot have {size:,} ranks")
+    present = sorted(((run, run.rank) for run in runs if run.rank), key=lambda p: p[1].number)
+    key = _usual_key(present) if lap is None else lap
+    parts = [_Part(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
+    nodes = {node: i for i, node in enumerate(dict.fromkeys(rank.node for _, rank in present))}
+    ranks = [rank for _, rank in present]
+    failed, failure = job_findings.failure(ranks, max((p.timed.mean for p in parts), default=0.0))
+    missing = tuple(sorted(set(range(size)) - {rank.number for rank in ranks}))
+    job = Job(
+        name=runs[0].name if runs else "",
+        environment=runs[0].environment if runs else {},
+        hardware=", ".join(dict.fromkeys(part.run.hardware for part in parts)),
+        token=ranks[0].job if ranks else "",
+        ranks=size,
+        members=tuple(_member(part, nodes[part.rank.node], key) for part in parts),
+        missing=missing,
+        failed=failed,
+        lap=key or None,
+        findings=(
+            *failure,
+            *job_findings.about_missing(missing, size),
+            *job_findings.about_sharing(ranks),
+        ),
+    )
+    if parts:
+        return _with_times(job, parts, key)
+    unseen = [f for run in runs[:1] for f in run.findings if f.code == "no-steps" and not failed]
+    return replace(job, findings=(*job.findings, *unseen))
+
+
+def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
+    totals: defaultdict[str, float] = defaultdict(float)
+    for run, rank in present:
+        if STEPS in rank.timed and run.unit == TRAINING_STEP:
+            return STEPS
+        for name, timed in rank.timed.items():
+            # A lap that runs once is set-up, if any other repeats.
+            totals[name] += timed.mean * min(timed.count, 1e15) * (1 if timed.count > 1 else 1e-9)
+    return max((name for name in totals if name), key=totals.__getitem__, default=STEPS)
+
+
+def _member(part: _Part, node: int, key: str) -> Member:
+    run, rank, timed = part
+    steps = run.lap_counts.get(key, 0) if key else run.steps
+    phases, verdict = ({}, "unknown") if key else (run.phases, run.verdict)
+    return Member(rank.number, node, steps, timed.mean, timed.blocked, phases, verdict)
+
+
+def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
+    slowest = max(parts, key=lambda part: part.timed.mean)
+    step = slowest.timed.mean
+    compute = fmean(max(0.0, part.timed.mean - part.timed.blocked) for part in parts)
+    communication = min(min(part.timed.blocked for part in parts), max(0.0, step - compute))
+    sizes = [part.run.samples for part in parts if part.run.samples and not key]
+    job = replace(
+        job,
+        latency=replace(_samples_of(slowest, key), mean=step),
+        compute=compute,
+        communication=communication,
+        waiting=max(0.0, step - compute - communication),
+        samples=fmean(sizes) * job.ranks if len(sizes) == len(parts) else None,
+        process_start=_longest(part.rank.process_start for part in parts),
+        group_setup=_longest(part.rank.group_setup for part in parts),
+        first_step=_longest(part.timed.first for part in parts),
+    )
+    if not (found := _straggler(parts, step)):
+        return job
+    part, excess = found
+    phase = None if key else _slow_phase(part.run, [p.run for p in parts if p is not part])
+    finding = job_findings.about_straggler(part.run, part.rank.number, phase, excess, step)
+    return replace(
+        job, straggler=part.rank.number, straggler_phase=phase, findings=(*job.findings, finding)
+    )
+
+
+def _samples_of(part: _Part, key: str) -> Estimate:
+    lap = part.run.whole_laps().get(key) if key else None
+    if lap and len(lap.samples) > 1:
+        return estimate(lap.samples[1:])
+    return lap or part.run.step or estimate([part.timed.mean])
+
+
+def _longest(times: Iterable[float | None]) -> float | None:
+    return max((time for time in times if time is not None), default=None)
+
+
+def _straggler(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+    """Ranks that wait for each other take equally long. The straggler is the one that waits least."""
+    last = max(parts, key=lambda part: part.timed.own.median)
+    others = [part.timed.own for part in parts if part is not last]
+    if not others or last.timed.count < _FEWEST_STEPS:
+        return None
+    excess = last.timed.own.median - median(own.median for own in others)
+    at_least = last.timed.own.low - median(own.median for own in others)
+    at_least = min(at_least, last.timed.own.median - median(own.high for own in others))
+    named = excess >= max(_STRAGGLES * step, _SHORTEST_EXCESS) and at_least >= _CLEARLY * step
+    return (last, excess) if named else None
+
+
+def _slow_phase(run: Run, others: Sequence[Run]) -> str | None:
+    def own(of: Run, phase: str, on_gpu: bool) -> float:
+        device = of.device
+        if on_gpu:
+            return device.phases.get(phase, 0.0) if device else 0.0
+        return of.phases.get(phase, 0.0) - (device.waits.get(phase, 0.0) if device else 0.0)
+
+    excess = {
+        (phase, on_gpu): own(run, phase, on_gpu) - median(own(o, phase, on_gpu) for o in others)
+        for phase in run.phases
+        for on_gpu in (False, True)
+        if phase != "communication"
+    }
+    return max(excess, key=excess.__getitem__)[0] if excess else None

@@ -1,0 +1,86 @@
+"""What a process's journal says about it as one rank of a job."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from truelap.analysis.steady import count, estimate_of
+from truelap.measure.places import describe
+from truelap.results.base import estimate
+from truelap.results.run import Progress, Rank, Timed
+from truelap.stats.series import INTERVAL_BATCHES, regrouped
+from truelap.system.ranks import token
+from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, PHASES, Beat, Row
+from truelap.watching.outliers import length
+
+STEPS = ""
+"""The key of the steps among a rank's laps."""
+
+
+def timed_steps(steady: Sequence[Row], first: Row, exposed: float) -> Timed:
+    """`exposed` is what a trace saw of communication on streams of its own, as FSDP's is."""
+    lengths = [length(row.sums, row.steps) for row in steady]
+    return _timed(steady, lengths, length(first.sums), exposed)
+
+
+def timed_lap(rows: Sequence[Row]) -> Timed:
+    def whole(row: Row) -> float:
+        return max(length(row.sums, row.steps), sum(row.sums[: len(PHASES)]) / row.steps)
+
+    steady = rows[1:] or rows
+    return _timed(steady, list(map(whole, steady)), whole(rows[0]), 0.0)
+
+
+def _timed(rows: Sequence[Row], lengths: list[float], first: float, exposed: float) -> Timed:
+    counts = [row.steps for row in rows]
+    blocked = [
+        max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[PACED] or 1))
+        for row in rows
+    ]
+    if estimate_of(rows, blocked).mean < exposed / 2:
+        blocked = [exposed] * len(rows)
+    own = [max(0.0, whole - part) for whole, part in zip(lengths, blocked, strict=True)]
+    # Means, so that a rank which is slow only every few steps shows.
+    stretches = regrouped(own, counts, max(1, count(rows) // INTERVAL_BATCHES))
+    return Timed(
+        count=count(rows),
+        mean=estimate_of(rows, lengths).mean,
+        own=estimate(stretches),
+        blocked=estimate_of(
+            rows, [whole - part for whole, part in zip(lengths, own, strict=True)]
+        ).mean,
+        first=first,
+    )
+
+
+def rank_of(facts: dict[str, Any], timed: dict[str, Timed]) -> Rank | None:
+    beat: Beat | None = facts.get("beat")
+    if not (identity := facts.get("rank") or (beat and beat.identity)):
+        return None
+    set_up = facts.get("group set-up")
+    ready = facts.get("first step at" if STEPS in timed else "first lap at")
+    before = facts.get("group at", 0) <= (ready or 0)
+    return Rank(
+        number=identity.rank,
+        size=identity.size,
+        job=identity.job,
+        node=identity.node,
+        card=token(facts["card"]) if "card" in facts else None,
+        cpus=tuple(facts.get("cpus", ())),
+        cores=facts.get("cores"),
+        threads=facts.get("threads"),
+        timed=timed,
+        process_start=max(0.0, ready - facts["started at"] - before * (set_up or 0))
+        if ready and "started at" in facts
+        else None,
+        group_setup=set_up,
+        status=0 if facts.get("stopped") else facts.get("status"),
+        lost_peer=facts.get("lost peer"),
+        progress=beat and _progress(beat),
+    )
+
+
+def _progress(beat: Beat) -> Progress:
+    line = beat.place and describe(*beat.place.line)
+    if beat.place and beat.place.inner:
+        line = f"{line}, in {describe(*beat.place.inner)}"
+    return Progress(beat.collectives, beat.steps, beat.communicating, beat.stalled, line or None)

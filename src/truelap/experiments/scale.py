@@ -1,0 +1,126 @@
+"""`truelap scale`: an unchanged script at several numbers of ranks."""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from truelap.analysis import job, scaling
+from truelap.analysis.job_findings import NOT_SCALING
+from truelap.analysis.processes import summarised
+from truelap.analysis.run import facts_in
+from truelap.experiments import run, torchrun
+from truelap.measure.passes import Progress
+from truelap.results.base import Finding
+from truelap.results.ranks import STRONG, Job, Scaling, Size
+from truelap.results.units import duration, plural
+from truelap.system import environment, foreground, processes
+from truelap.watching import journal
+
+_POLL = 0.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    words: Sequence[str]
+    name: str
+    sizes: Sequence[int]
+    gpus: int
+    threads: int
+    steps: int
+    timeout: float
+    lap: str | None = None
+    scaling: str | None = None
+    project: Sequence[int] = ()
+
+
+def scale(plan: Plan, progress: Progress) -> Scaling:
+    sizes, interrupted = [], False
+    try:
+        for ranks in sorted(set(plan.sizes)):
+            progress(f"running with {plural(ranks, 'rank')}")
+            lap = next((size.job.lap for size in sizes if not size.error), plan.lap)
+            sizes.append(_one_size(replace(plan, lap=lap), ranks))
+    except KeyboardInterrupt:
+        interrupted = True
+    work = scaling.work_of(sizes, plan.scaling)
+    rows, found = scaling.compared(sizes, work, bool(plan.scaling)), tuple(_findings(sizes))
+    shared = any(finding.code in NOT_SCALING for finding in found)
+    projections = [] if shared else scaling.projected(rows, work.scaling, plan.project)
+    methods = {"scaling": f"{work.scaling}: {work.how}"}
+    if lap := next((size.job.lap for size in sizes if not size.error), None):
+        methods["timed"] = f"the lap {lap!r}, apart from its first pass"
+    if projections:
+        fit = "Amdahl's law" if work.scaling == STRONG else "a step that grows with log(ranks)"
+        methods["projected"] = f"by fitting {fit}; not measured, and blind to a second node"
+    elif plan.project:
+        methods["projected"] = "nothing: that needs two sizes whose ranks share no hardware"
+    ran = next((size.job for size in sizes if size.job.latency), None)
+    return Scaling(
+        name=plan.name,
+        rows=tuple(rows),
+        scaling=work.scaling,
+        unit=work.unit,
+        threads=plan.threads,
+        hardware=ran.hardware if ran else "",
+        projections=tuple(projections),
+        methods=methods,
+        interrupted=interrupted,
+        findings=found,
+        environment=ran.environment if ran else environment.describe({}),
+    )
+
+
+def _one_size(plan: Plan, ranks: int) -> Size:
+    with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
+        folder, began = Path(made), time.monotonic()
+        variables = run.variables(folder, None if plan.lap else plan.steps)
+        with torchrun.started(plan.words, ranks, plan.gpus, plan.threads, variables) as launcher:
+            status = _wait(launcher, folder, plan.timeout)
+            # As they are now, before being ended changes them.
+            stuck = dict.fromkeys(filter(processes.is_running, journal.beats(folder)), -15)
+            journals = journal.processes(folder, stuck)
+    merged = job.merge(summarised(journals or [[]], plan.name, None), ranks, plan.lap)
+    facts = [facts_in(entries) for entries in journals]
+    launched = min((f["beat"].started - began for f in facts if "beat" in f), default=0.0)
+    if merged.process_start is not None:
+        merged = replace(merged, process_start=merged.process_start + max(0.0, launched))
+    stopped = sum(bool(each.get("stopped")) for each in facts) >= ranks
+    return Size(ranks, merged, _error(merged, 0 if stopped else status, plan))
+
+
+def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> int | None:
+    """None if no rank has begun a step, a lap or a collective for `timeout` seconds."""
+    seen, since, limit = None, time.monotonic(), run.StepLimit(folder)
+    while time.monotonic() - since < timeout:
+        with suppress(subprocess.TimeoutExpired):
+            return launcher.wait(_POLL)
+        limit.enforce(launcher.pid)
+        counts = {pid: (b.collectives, b.steps) for pid, b in journal.beats(folder).items()}
+        if counts != seen or not counts:
+            seen, since = counts, time.monotonic() if counts or seen is None else since
+    return None
+
+
+def _error(merged: Job, status: int | None, plan: Plan) -> str | None:
+    if failure := next((f for f in merged.findings if f.code == "rank-failed"), None):
+        return failure.message
+    if status is None:
+        return f"No rank made progress for {duration(plan.timeout)}; --timeout allows more."
+    if status:
+        return f"torchrun ended {foreground.describe(status)}; its errors are above."
+    if not merged.latency:
+        return f"No lap is named {plan.lap!r}." if plan.lap else "No step or lap was seen."
+    return None
+
+
+def _findings(sizes: Sequence[Size]) -> Iterator[Finding]:
+    for size in sizes:
+        for finding in size.job.findings:
+            if finding.code != "missing-ranks" or not size.error:
+                yield replace(
+                    finding, message=f"With {plural(size.ranks, 'rank')}: {finding.message}"
+                )

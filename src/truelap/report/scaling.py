@@ -1,0 +1,75 @@
+"""The report of `truelap scale`."""
+
+from collections.abc import Iterator
+
+from truelap.analysis.job_findings import NOT_SCALING
+from truelap.report.grid import Grid, Row, as_text
+from truelap.report.layout import heading, label, wrap
+from truelap.results.ranks import Scaling, Size
+from truelap.results.units import amount, duration, plural
+
+_CAUSES = {
+    "communication": "communication",
+    "waiting": "waiting for slower ranks",
+    "compute": "slower compute",
+}
+_MOST_LISTED = 8
+_NEAR_PERFECT = 0.95
+
+
+def lines(scaling: Scaling) -> Iterator[str]:
+    threads = f"{plural(scaling.threads, 'thread')} a rank"
+    yield from heading(scaling.name, ", ".join(filter(None, (scaling.hardware, threads))))
+    step = "lap" if scaling.unit == "laps" else "step"
+    header = ["ranks", step, f"{scaling.unit}/s", "speed-up", "efficiency"]
+    header += ["lost: comm.", "waiting", "compute"]
+    rows = [_row(size) for size in scaling.rows]
+    for guess in scaling.projections:
+        figures = [f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"]
+        rows.append(Row([f"{guess.ranks}", "", "projected", *figures, "", "", ""]))
+    yield from as_text(Grid("", "", header, rows))
+    if measured := [size for size in scaling.rows if size.job.latency]:
+        header = ["ranks", "process start", "group set-up", f"first {step}"]
+        yield from as_text(Grid("", "", header, [_start_up(size) for size in measured]))
+    for size in (size for size in measured if size.ranks > 1):
+        times = list(size.latencies.values())
+        each = ", ".join(map(duration, times))
+        if len(times) > _MOST_LISTED:
+            each = f"{duration(min(times))} to {duration(max(times))}"
+        yield from wrap(label(f"{size.ranks} ranks"), each)
+    for name, text in scaling.methods.items():
+        yield from wrap(label(name), text)
+
+
+def _row(size: Size) -> Row:
+    if size.error or not (size.latency and size.throughput and size.speedup and size.efficiency):
+        return Row([str(size.ranks), *["-"] * 4, "", "", ""], size.error or "")
+    lost = [size.lost.get(cause, 0.0) for cause in _CAUSES]
+    shares = [f"{round(100 * min(max(share, -1e6), 1e6))}%" if any(lost) else "" for share in lost]
+    rate = amount(min(size.throughput, 1e20), "").strip()
+    figures = [duration(size.latency.mean), rate, f"{size.speedup:.2f}x", f"{size.efficiency:.0%}"]
+    return Row([str(size.ranks), *figures, *shares])
+
+
+def _start_up(size: Size) -> Row:
+    times = size.job.process_start, size.job.group_setup, size.job.first_step
+    return Row([str(size.ranks), *("-" if time is None else duration(time) for time in times)])
+
+
+def conclusion(scaling: Scaling) -> str:
+    measured = [size for size in scaling.rows if size.speedup and size.efficiency]
+    failed = [size for size in scaling.rows if size.error]
+    rest = f"; it failed with {plural(failed[0].ranks, 'rank')}" if failed else ""
+    rest += "; the rest was interrupted" * scaling.interrupted
+    if len(measured) < 2:
+        return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."
+    base, last = measured[0], measured[-1]
+    gives = f"{last.ranks} ranks give {last.speedup:.2f}x the throughput of {base.ranks}"
+    if any(finding.code in NOT_SCALING for finding in scaling.findings):
+        return f"Not a measure of scaling, as ranks share hardware: {gives}{rest}."
+    sentence = f"{scaling.scaling.capitalize()} scaling: {gives}, {last.efficiency:.0%} efficiency"
+    if (last.efficiency or 1) < _NEAR_PERFECT:
+        cause = max(_CAUSES, key=lambda name: last.lost.get(name, 0.0))
+        who = cause == "waiting" and last.straggler is not None
+        sentence += f"; most of the loss is {f'waiting for rank {last.straggler}' if who else _CAUSES[cause]}"
+    return f"{sentence}{rest}."
