@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+# Tests that time a GPU need it to themselves.
+JOBS ?= $(if $(shell command -v nvidia-smi),0,2)
+# The tests start hundreds of Pythons, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint
@@ -9,7 +13,7 @@ demo: $(VENV)/.demo
 	$(BIN)/truelap demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n $(JOBS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,5 +26,5 @@ $(VENV)/.demo: pyproject.toml $(shell find src -name "*.c")
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@

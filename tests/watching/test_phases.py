@@ -191,6 +191,23 @@ def test_loops_that_no_loader_paces(ms, batches):
     assert w.result.apart["last step"].time < 0.01
 
 
+def test_validation_without_a_loader_and_a_fetch_that_never_ends(ms):
+    def interrupted():
+        ms(3000)()
+        raise KeyboardInterrupt
+
+    model, w = Model(ms(4)), truelap.watch()
+    with pytest.raises(KeyboardInterrupt), w:  # noqa: PT012
+        for _ in range(3):
+            train(model.train(), Optimizer(model), [X] * 5)
+            with torch.no_grad():
+                for _ in range(4):
+                    model.eval()(X)
+        next(iter(loader(1, interrupted)))
+    assert (w.result.steps, apart(w.result)["inference calls"]) == (15, 12)
+    assert w.result.apart["unfinished fetch"].time == pytest.approx(3, rel=0.01)
+
+
 def test_no_loader_is_no_zero(ms):
     model = Model(ms(4))
     with truelap.watch() as w:

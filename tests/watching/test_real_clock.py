@@ -1,5 +1,6 @@
 """Lines, stages and workers, with planted delays and wide margins."""
 
+import inspect
 import os
 import sys
 import time
@@ -74,6 +75,9 @@ def normalise(x):
     return x
 
 
+KNOWN = normalise
+
+
 class Compose:
     def __init__(self, transforms):
         self.transforms = transforms
@@ -93,6 +97,8 @@ class Pictures(Dataset):
 
     def __getitem__(self, index):
         assert isinstance(self.transform.transforms[1], Picky)
+        assert list(inspect.signature({normalise: normalise}[KNOWN]).parameters) == ["x"]
+        assert self.transform.transforms[2] is KNOWN
         Image.open(self.file).convert("L")
         return self.transform(torch.ones(2, 2) + float(os.environ.get("SEEN_BY_WORKER", 0)))
 
@@ -158,6 +164,15 @@ def test_workers_that_deliver_in_bursts_show_their_mean_wait():
     assert 0.04 < run.step.median < 0.075
     assert 0.04 < run.step.mean < 0.075
     assert (run.verdict, codes(run)) == ("data-bound", set())
+
+
+def test_a_rare_slow_sample_is_found_and_makes_the_loop_data_bound():
+    model, fetched = Model(lambda: time.sleep(0.001)), iter(range(1, 999))
+    with truelap.watch() as w:
+        for x in loader(200, lambda: next(fetched) % 40 or time.sleep(0.2)):
+            model(x).backward()
+    assert (w.result.verdict, next(iter(w.result.stages))) == ("data-bound", "fetch")
+    assert 0.003 < sum(w.result.stages.values()) < 0.01
 
 
 def test_persistent_workers_outlive_the_watch():

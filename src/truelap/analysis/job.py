@@ -128,7 +128,7 @@ def _longest(times: Iterable[float | None]) -> float | None:
 
 
 def _straggler(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
-    """Ranks that wait for each other take equally long. The straggler is the one that waits least."""
+    """Ranks that wait for each other take equally long. The straggler waits least."""
     last = max(parts, key=lambda part: part.timed.own.median)
     others = [part.timed.own for part in parts if part is not last]
     if not others or last.timed.count < _FEWEST_STEPS:

@@ -77,7 +77,7 @@ def about_straggler(run: Run, rank: int, phase: str | None, excess: float, step:
 
 
 def failure(ranks: Sequence[Rank], step: float) -> tuple[tuple[int, ...], list[Finding]]:
-    """The ranks at fault. A timeout is raised by a rank that waited, and not by the one that hung."""
+    """The ranks at fault. A timeout is raised by a rank that waited, not by one that hung."""
     ended_badly = [rank for rank in ranks if rank.status or rank.lost_peer]
     died = [r for r in ended_badly if r.status not in _ASKED_TO_END and not r.lost_peer]
     hung = _hung(ranks, step) if ended_badly else []

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from truelap.measure.places import describe
 from truelap.results.run import Line
-from truelap.watching.journal import OTHER, PHASES, Place, Row, Traced
+from truelap.watching.journal import DATA, OTHER, PHASES, Place, Row, Traced
 
 _MOST_LINES = 5
 _WORTH_NAMING = 0.03  # of a step
-_FEWEST_SAMPLES = 3
+_FEWEST_SAMPLES, _SEEN_BY_SAMPLES = 3, 0.05
 
 
 def sampled(rows: Sequence[Row]) -> dict[Place, float]:
@@ -20,28 +20,35 @@ def sampled(rows: Sequence[Row]) -> dict[Place, float]:
     return found
 
 
-def iterating_share(places: dict[Place, float]) -> float:
-    """The share of "other" in which the loop's `for` was asking for its next item."""
-    total = sum(places.values())
-    return sum(time for place, time in places.items() if place.iterating) / total if total else 0.0
+def is_loading(place: Place, has_loader: bool) -> bool:
+    """Whether the loop's `for` was asking for a batch. Around a loader, that may be tqdm."""
+    return place.iterating and (bool(place.callee) or not has_loader)
+
+
+def loading_share(places: dict[Place, float], has_loader: bool) -> float:
+    """Of "other"."""
+    loading = sum(time for place, time in places.items() if is_loading(place, has_loader))
+    return loading / sum(places.values()) if loading else 0.0
 
 
 def hottest(rows: Sequence[Row]) -> str | None:
     """The line in which most of the rows' time went, if there is one."""
     total = sum(sum(row.sums[: len(PHASES)]) for row in rows)
     lines = _lines((OTHER, place, time) for place, time in sampled(rows).items())
-    return lines[0].place if lines and lines[0].time > total / 2 else None
+    other = sum(row.sums[OTHER] for row in rows)
+    share = lines[0].time / sum(line.time for line in lines) if lines else 0.0
+    return lines[0].place if share * other > total / 2 and other >= _SEEN_BY_SAMPLES else None
 
 
 def of_steady_step(
-    steady: Sequence[Row], other: float, step: float, traced: Sequence[Traced], data_moved: bool
+    steady: Sequence[Row], other: float, step: float, traced: Sequence[Traced], has_loader: bool
 ) -> tuple[Line, ...]:
     """Samples give each line its share of "other", which the clock has measured."""
     places, lines = sampled(steady), list[Line]()
     if sum(len(row.places) * row.steps for row in steady) >= _FEWEST_SAMPLES:
         scale = other / sum(places.values())
         lines = _lines(
-            (PHASES.index("data") if data_moved and place.iterating else OTHER, place, time * scale)
+            (DATA if is_loading(place, has_loader) else OTHER, place, time * scale)
             for place, time in places.items()
         )
     waits = (wait for entry in traced for wait in entry.waiting)

@@ -33,11 +33,11 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
     rows = [row for row in rows if row.kind != LAP]
     loaders = facts.get(f"{steady.main_kind(rows)} loaders", {})
     workers = max(loaders.values(), default=None)
-    found = steady.sort(rows, workers or 0)
+    found = steady.sort(rows, workers or 0, f"{journal.EVALUATION} loaders" in facts)
     gpus = facts.get("gpus", {})
     described = {**(facts.get("environment") or environment.describe({})), "gpus": gpus}
     run = Run(
-        name=name,
+        name=facts.get("name") or name,
         environment=described,
         hardware=next((gpu["name"] for gpu in gpus.values()), facts.get("accelerator"))
         or described["cpu"],
@@ -106,7 +106,7 @@ def _with_steps(
         traced, facts = [], facts.copy()  # the program has a GPU, but its steps do not use it
         del facts["gpus"]
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
-    named = lines.of_steady_step(rows, host["other"], step.mean, traced, not loaders)
+    named = lines.of_steady_step(rows, host["other"], step.mean, traced, bool(loaders))
     phases, methods = _reconciled(host, rows, step.mean, bool(loaders))
     unseen = device is None and ("gpus" in facts or "accelerator" in facts)
     queued = max(0.0, step.mean - sum(host.values()))
@@ -123,7 +123,7 @@ def _with_steps(
         device=device,
         samples=mean_of(rows, journal.SAMPLES) or None,
         apart={
-            name: Apart(count(own), total_time(own), lines.hottest(own))
+            name: Apart(count(own), total_time(own), lines.hottest(own), steady.main_phase(own))
             for name, own in found.apart.items()
         },
         lines=named,
@@ -151,9 +151,9 @@ def _reconciled(
 ) -> tuple[dict[str, float], dict[str, str]]:
     """The phases, made to add up to the step, and what had to be done to them."""
     phases, notes = dict(host), {}
+    moved = host["other"] * lines.loading_share(lines.sampled(rows), has_loader)
+    phases["data"], phases["other"] = host["data"] + moved, host["other"] - moved
     if not has_loader:
-        moved = host["other"] * lines.iterating_share(lines.sampled(rows))
-        phases["data"], phases["other"] = host["data"] + moved, host["other"] - moved
         notes["data"] = (
             "no DataLoader was seen; this is the time sampled in the loop's `for`"
             if moved
@@ -217,6 +217,8 @@ def _methods(
     elif unseen:
         reason = "the run was too short" if "gpus" in facts else "only NVIDIA GPUs can be traced"
         yield "device", f"GPU time not measured: {reason}"
+    if facts.get("over the limit") and rows[0].kind != journal.TRAINING:
+        yield "steps", "--steps did not apply: with an optimizer or no model, it waits for training"
     if "replays" in facts:
         yield "forward", "a CUDA graph's replay counts as forward, whatever it holds"
     if missing := [name.partition(":")[2] for name in facts if name.startswith("missing ")]:

@@ -47,7 +47,7 @@ def about_lines(
         cost = f"{duration(line.time)} a step ({percent(min(1, line.time / step))})"
         if not line.waits:
             message = f"{where} takes {cost}."
-            remedy = "Run it less often, or move it out of the loop."
+            remedy = "Make it cheaper or rarer. If it loads data, read ahead with truelap.prefetch."
         else:
             message = f"{where} waits for the GPU, {cost}, for work that was queued before it."
             remedy = (

@@ -53,7 +53,7 @@ def compared(sizes: Sequence[Size], work: Work, stated: bool) -> list[Size]:
         if size.error or not (base and base.latency and job.latency and job.latency.mean):
             return size
         step, throughput = job.latency.mean, amount(job) / job.latency.mean
-        speedup = throughput * base.latency.mean / amount(base)
+        speedup = throughput / (amount(base) / base.latency.mean)
         efficiency = speedup * base.ranks / job.ranks
         shrink = efficiency * step / base.latency.mean  # what perfect scaling does to a step
         lost = {

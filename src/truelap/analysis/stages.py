@@ -8,6 +8,9 @@ from truelap.watching.journal import Stages
 from truelap.watching.ledger import added
 from truelap.watching.stages import PINNED
 
+RARE = "rare slow batches"
+_UNEXPLAINED = 1.5
+
 
 class Costs(NamedTuple):
     stages: dict[str, float]
@@ -23,7 +26,11 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
 
     def total(wanted: Collection[int]) -> Stages | None:
         own = [entry for entry in latest if entry.dataset in wanted]
-        return reduce(added, [entry for entry in own if not entry.first_batches] or own, None)
+        return reduce(
+            added,
+            [entry for entry in own if not entry.first_batches and entry.batches] or own,
+            None,
+        )
 
     if not (fetched := total(datasets)) or not fetched.samples:
         return None
@@ -31,6 +38,9 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
     if pinned := total([PINNED]):
         samples = pinned.batches * fetched.samples / fetched.batches
         stages |= {name: seconds / samples for name, seconds in pinned.seconds.items()}
+    timed = sum(fetched.seconds.values())
+    batch = (timed + fetched.untimed_seconds) / (fetched.batches + fetched.untimed)
+    if batch > _UNEXPLAINED * timed / fetched.batches:
+        stages[RARE] = (batch * fetched.batches - timed) / fetched.samples
     ordered = dict(sorted(stages.items(), key=lambda stage: -stage[1]))
-    batch = sum(fetched.seconds.values()) / fetched.batches
     return Costs(ordered, batch, fetched.cpu / fetched.batches)

@@ -26,6 +26,7 @@ from truelap.watching.outliers import length, regular_part, slow_above
 BEFORE, FIRST, WARM_UP, EPOCH_STARTS = "before the loop", "first step", "warm-up", "epoch starts"
 SLOW_STEPS, TRACED, LAST = "slow steps", "while tracing", "last step"
 VALIDATION, BETWEEN_EPOCHS = "validation", "between epochs"
+INFERENCE, UNFINISHED = "inference calls", "unfinished fetch"
 _ORDER = (
     BEFORE,
     FIRST,
@@ -34,7 +35,9 @@ _ORDER = (
     EPOCH_STARTS,
     SLOW_STEPS,
     LAST,
+    UNFINISHED,
     VALIDATION,
+    INFERENCE,
     BETWEEN_EPOCHS,
 )
 _GROUPS = {
@@ -76,7 +79,7 @@ def main_kind(rows: Sequence[Row]) -> str | None:
     return LOADING if count([row for row in rows if row.kind == LOADING]) > 1 else None
 
 
-def sort(rows: Sequence[Row], workers: int) -> Sorted:
+def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
     kind, steps = main_kind(rows), []
     groups: defaultdict[str, list[Row]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.first):
@@ -85,8 +88,10 @@ def sort(rows: Sequence[Row], workers: int) -> Sorted:
             groups[_GROUPS.get(row.label, "") if row.first else FIRST].append(row)
         elif row.kind == LOADING or row.label == UNDIFFERENTIATED:
             groups[BEFORE].append(row)
+        elif row.kind == BETWEEN:
+            groups[UNFINISHED if row.label == journal.CUT_SHORT else BETWEEN_EPOCHS].append(row)
         else:
-            groups[BETWEEN_EPOCHS if row.kind == BETWEEN else VALIDATION].append(row)
+            groups[VALIDATION if validates else INFERENCE].append(row)
     steady = groups.pop("", [])
     # A loop that starts an epoch for most of its steps has no other kind.
     if count(groups[EPOCH_STARTS]) > count(steady) + count(groups[TRACED]):
@@ -122,8 +127,17 @@ def _without_slow_ones(rows: list[Row], groups: dict[str, list[Row]], workers: i
     steady = [row for row in rows if row.first not in left_out]
     if count(slow) > max(1, _RARE * (count(steady) + count(slow))):
         return _in_order(steady + slow)  # so frequent that they are how the loop runs
+    stalls = [row for row in slow if main_phase([row]) == "data"]
+    if count(stalls) > 1:  # a loader that stalls again and again is a slow loader
+        steady, slow = _in_order(steady + stalls), [r for r in slow if main_phase([r]) != "data"]
     groups[SLOW_STEPS] = slow
     return steady
+
+
+def main_phase(rows: Sequence[Row]) -> str | None:
+    """The one with most of their time, if one has."""
+    times = {phase: sum(row.sums[i] for row in rows) for i, phase in enumerate(journal.PHASES)}
+    return next((phase for phase, time in times.items() if 2 * time > sum(times.values())), None)
 
 
 def in_whole_cycles(steady: list[Row], workers: int) -> tuple[list[Row], int]:

@@ -35,7 +35,13 @@ def program_in(arguments: Namespace) -> tuple[list[str], str]:
 def run_program(arguments: Namespace, progress: Callable[[str], None]) -> list[Result]:
     with blaming_usage():
         words, name = program_in(arguments)
-    outcome = run.run(words, name, arguments.steps, lambda: import_module("truelap.report.export"))
+    outcome = run.run(
+        words,
+        name,
+        bool(arguments.name),
+        arguments.steps,
+        lambda: import_module("truelap.report.export"),
+    )
     arguments.status = outcome.status
     from truelap.analysis.job import with_jobs
     from truelap.results.ranks import Job

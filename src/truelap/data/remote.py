@@ -26,7 +26,7 @@ Start = Callable[[socket.socket, ExitStack], int]
 """Starts a process that serves the socket, and returns its pid. The stack will end it."""
 
 _TO_START = 600.0  # imports, building the dataset, compiling the step
-_BETWEEN_SIGNS = 0.2
+_BETWEEN_SIGNS, _LOOK, _IF_BUSY = 0.2, 0.5, 60.0
 
 
 class Lost(Exception):
@@ -54,8 +54,7 @@ class Remote:
             link.send((question, arguments))
             while True:
                 began = time.monotonic()
-                if not link.poll(_TO_START if patient else self._patience):
-                    raise Lost(self._why_silent(_TO_START if patient else self._patience))
+                self._wait(link, _TO_START if patient else self._patience)
                 self.paused += time.monotonic() - began if patient else 0.0
                 kind, content = link.recv()
                 if kind == "answer":
@@ -77,10 +76,19 @@ class Remote:
             self._pid = self._start(theirs, self._cleanup)
         return link
 
-    def _why_silent(self, waited: float) -> str:
-        if processes.has_dead_child(self._pid):
-            return "a worker crashed or was killed"
-        return f"stuck: no batch or step within {duration(waited)}"
+    def _wait(self, link: Connection, patience: float) -> None:
+        """Processes that keep a core busy, as spawned workers do while they import, get longer."""
+        waited = 0.0
+        while not link.poll(patience - _LOOK):
+            used, waited = processes.cpu_time(self._pid), waited + patience
+            if link.poll(_LOOK):
+                return
+            if processes.cpu_time(self._pid) - used < _LOOK / 10 or waited >= _IF_BUSY:
+                if processes.has_dead_child(self._pid):
+                    raise Lost("a worker crashed or was killed")
+                raise Lost(
+                    f"stuck: no batch or step in {duration(waited)}; a larger budget waits longer"
+                )
 
     def close(self) -> None:
         self._link = None

@@ -9,8 +9,8 @@ from truelap.results.tuning import Settings, Trial
 
 EQUAL_WITHIN = 0.02
 _FINALISTS, _FINALISTS_WITHIN = 3, 0.08
-_DEFAULT_PREFETCH, _DEEP_PREFETCH = 2, 4
-_WORTH_TRYING = 0.02  # of a step
+_DEFAULT_PREFETCH, _DEEPEST_PREFETCH = 2, 8
+_WORTH_TRYING, _STARVED = 0.02, 0.5  # of a step
 _HEADROOM = 1.15
 _TO_START_A_WORKER, _SURELY = 0.01, 0.05  # seconds at least; and a share of an epoch
 
@@ -147,25 +147,24 @@ class _Search:
         return self._time(self.here) > (1 + EQUAL_WITHIN) * self._space.floor
 
     def climb(self) -> None:
+        """While the loop waits much, one rung that gains nothing may be noise."""
+        misses = 0
         for workers in self._space.workers:
             if workers > self.here.num_workers:
-                idle = self._could_gain() and self._share("wait") > _WORTH_TRYING
-                if not idle or not self.tries(with_workers(self.here, workers)):
+                waiting = self._share("wait") if self._could_gain() else 0.0
+                if waiting <= _WORTH_TRYING or misses > (waiting > _STARVED):
                     return
+                misses += not self.tries(with_workers(self.here, workers))
 
     def toggle_pinning(self) -> None:
         if self._space.may_pin and self._once("pin"):
             self.tries(replace(self.here, pin_memory=not self.here.pin_memory))
 
     def prefetch_further(self) -> None:
-        shallow = (self.here.prefetch_factor or _DEEP_PREFETCH) < _DEEP_PREFETCH
-        if (
-            shallow
-            and self._could_gain()
-            and self._share("wait") > _WORTH_TRYING
-            and self._once("prefetch")
-        ):
-            self.tries(replace(self.here, prefetch_factor=_DEEP_PREFETCH))
+        ahead = self.here.prefetch_factor or _DEEPEST_PREFETCH
+        waits = self._could_gain() and self._share("wait") > _WORTH_TRYING
+        if ahead < _DEEPEST_PREFETCH and waits and self._once(f"prefetch {ahead}"):
+            self.tries(replace(self.here, prefetch_factor=2 * ahead))
 
     def descend(self) -> None:
         """Fewer workers, while that is no slower. Each frees a core for torch."""

@@ -22,7 +22,7 @@ from truelap.watching.patches import Patches
 
 _FEWEST_BATCHES, _FEWEST_ROUNDS = 6, 2
 _WARM_STEPS, _WARM_SECONDS = 3, 0.1
-_WORKERS_WEIGHED = 2
+_WORKERS_WEIGHED, _OVERTIME = 2, 6
 
 
 class Measured(NamedTuple):
@@ -40,6 +40,7 @@ class _Tally:
     wait: float = 0.0
     ran: float = 0.0
     queued: float = 0.0
+    longest_wait: float = 0.0
 
 
 class _FirstFew:
@@ -174,7 +175,6 @@ class Rig:
     ) -> tuple[dict[str, Any], float, int | None, int | None]:
         """Short epochs are timed whole. A long one is projected from its start and steady pace."""
         now, wait, cycle = time.perf_counter, devices.in_use().wait, max(1, settings.num_workers)
-        fewest = max(_FEWEST_BATCHES, _FEWEST_ROUNDS * cycle)
         whole, starts, epoch, began = _Tally(), [], None, now()
         while True:
             done, opened, steady, since = 0, now(), _Tally(), 0.0
@@ -188,7 +188,7 @@ class Rig:
                 if done == cycle:  # the first round came all at once
                     wait()
                     steady, since = _Tally(), now()
-                enough = done > cycle and steady.batches >= fewest and now() - since >= seconds
+                enough = done > cycle and _is_enough(steady, now() - since, seconds, cycle)
                 if enough and not epoch and done % cycle == 0:
                     wait()
                     pace, length = (now() - since) / steady.batches, _length(loader)
@@ -216,11 +216,21 @@ class Rig:
         for tally in tallies:
             tally.batches += batch is not self
             tally.wait += came - asked
+            tally.longest_wait = max(tally.longest_wait, came - asked)
             if before and after:
                 tally.ran += after[0] - before[0]
                 tally.queued += after[1] - before[1]
         self.alive()
         return None if batch is self else came
+
+
+def _is_enough(steady: _Tally, elapsed: float, seconds: float, cycle: int) -> bool:
+    """A trial goes on while one stall would sway it, but slow batches must not eat the budget."""
+    if elapsed >= _OVERTIME * seconds:
+        return steady.batches >= 2
+    stalled = steady.longest_wait > max(elapsed / 8, 3 * cycle * elapsed / steady.batches)
+    fewest = max(_FEWEST_BATCHES, _FEWEST_ROUNDS * cycle)
+    return elapsed >= seconds and steady.batches >= fewest and not stalled
 
 
 def _figures(tally: _Tally, step: float, pace: float, starts: list[float]) -> dict[str, Any]:

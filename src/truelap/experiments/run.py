@@ -24,9 +24,16 @@ class Outcome(NamedTuple):
 
 
 def run(
-    words: Sequence[str], name: str, steps: int | None, meanwhile: Callable[[], object] = bool
+    words: Sequence[str],
+    name: str,
+    named: bool,
+    steps: int | None,
+    meanwhile: Callable[[], object] = bool,
 ) -> Outcome:
-    """`words` are Python's arguments. `meanwhile` is called once the program has been started."""
+    """`words` are Python's arguments. `meanwhile` is called once the program has been started.
+
+    Unless the user has `named` the run, a process that it starts goes by its own script's name.
+    """
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder = Path(made)
         limit = StepLimit(folder)
@@ -39,6 +46,10 @@ def run(
         stopped = any(folder.glob(f"*{STOPPED}")) and not status
         ended = f"by --steps {steps}" if stopped else foreground.describe(status)
         journals = journal.processes(folder, {program.pid: status})
+    for entries in journals if not named else ():
+        facts = {entry.name: entry.value for entry in entries if isinstance(entry, journal.Fact)}
+        if facts["pid"] != program.pid and facts.get("script", "").endswith(".py"):
+            entries.append(journal.Fact("name", facts["script"]))
     if not journals:  # so that a rank which fails at once still says so
         journals = [
             [journal.Fact("rank", ranks.from_environment()), journal.Fact("status", status)]

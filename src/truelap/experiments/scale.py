@@ -20,7 +20,7 @@ from truelap.results.units import duration, plural
 from truelap.system import environment, foreground, processes
 from truelap.watching import journal
 
-_POLL = 0.1
+_POLL, _TO_START = 0.1, 60.0
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Plan:
 
 
 def scale(plan: Plan, progress: Progress) -> Scaling:
-    sizes, interrupted = [], False
+    sizes, interrupted = list[Size](), False
     try:
         for ranks in sorted(set(plan.sizes)):
             progress(f"running with {plural(ranks, 'rank')}")
@@ -48,8 +48,8 @@ def scale(plan: Plan, progress: Progress) -> Scaling:
         interrupted = True
     work = scaling.work_of(sizes, plan.scaling)
     rows, found = scaling.compared(sizes, work, bool(plan.scaling)), tuple(_findings(sizes))
-    shared = any(finding.code in NOT_SCALING for finding in found)
-    projections = [] if shared else scaling.projected(rows, work.scaling, plan.project)
+    roomy = [row for row in rows if not any(f.code in NOT_SCALING for f in row.job.findings)]
+    projections = scaling.projected(roomy, work.scaling, plan.project)
     methods = {"scaling": f"{work.scaling}: {work.how}"}
     if lap := next((size.job.lap for size in sizes if not size.error), None):
         methods["timed"] = f"the lap {lap!r}, apart from its first pass"
@@ -94,14 +94,17 @@ def _one_size(plan: Plan, ranks: int) -> Size:
 
 def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> int | None:
     """None if no rank has begun a step, a lap or a collective for `timeout` seconds."""
-    seen, since, limit = None, time.monotonic(), run.StepLimit(folder)
-    while time.monotonic() - since < timeout:
+    seen: dict[int, tuple[int, int]] = {}
+    since, limit, patience = time.monotonic(), run.StepLimit(folder), max(timeout, _TO_START)
+    while time.monotonic() - since < patience:
         with suppress(subprocess.TimeoutExpired):
             return launcher.wait(_POLL)
         limit.enforce(launcher.pid)
         counts = {pid: (b.collectives, b.steps) for pid, b in journal.beats(folder).items()}
-        if counts != seen or not counts:
-            seen, since = counts, time.monotonic() if counts or seen is None else since
+        if counts != seen:
+            seen, since = counts, time.monotonic()
+        if any(steps > 1 for _, steps in counts.values()):
+            patience = timeout
     return None
 
 
@@ -109,7 +112,7 @@ def _error(merged: Job, status: int | None, plan: Plan) -> str | None:
     if failure := next((f for f in merged.findings if f.code == "rank-failed"), None):
         return failure.message
     if status is None:
-        return f"No rank made progress for {duration(plan.timeout)}; --timeout allows more."
+        return f"No rank made progress for {duration(plan.timeout)} or more; --timeout allows more."
     if status:
         return f"torchrun ended {foreground.describe(status)}; its errors are above."
     if not merged.latency:

@@ -157,8 +157,11 @@ class _Tuner:
     def _trials(self) -> list[Trial]:
         return [measured.trial for measured in self._measured]
 
+    def _spent(self) -> float:
+        return time.monotonic() - self._began - self._process.paused
+
     def _attempt(self, settings: Settings, until: float = _SEARCH_SHARE) -> Trial | None:
-        if time.monotonic() - self._began - self._process.paused > until * self._budget:
+        if len(self._measured) > 1 and self._spent() > until * self._budget:
             self._cut_short = True
             return None
         return self._measure(settings)
@@ -218,17 +221,19 @@ class _Tuner:
             allowed = (t for t in self._trials() if t.num_workers <= most_workers)
             return search.means(trial for trial in allowed if trial.settings not in failed)
 
-        again: dict[Settings, Trial] = {}
+        again = set()
         for settings in search.finalists(times(), self._own):
-            if not again or time.monotonic() - self._began - self._process.paused < self._budget:
-                again[settings] = self._measure(settings, repeat=True)
-        confirmed = {settings: time for settings, time in times().items() if settings in again}
+            if self._spent() < self._budget:
+                self._measure(settings, repeat=True)
+                again.add(settings)
         best = search.choose(times(), self._own)
-        if best and best not in again:  # the finalists turned out slower than they had seemed
-            again[best] = self._measure(best, repeat=True)
-            confirmed = {settings: time for settings, time in times().items() if settings in again}
-        chosen = search.choose(confirmed, self._own)
-        return again[chosen] if chosen else None
+        if best and best not in again and self._spent() < self._budget:
+            self._measure(best, repeat=True)  # the finalists were slower than they had seemed
+            again.add(best)
+        confirmed = {settings: time for settings, time in times().items() if settings in again}
+        chosen = search.choose(confirmed or times(), self._own)
+        self._cut_short |= bool(chosen) and chosen not in again
+        return next((trial for trial in self._trials()[::-1] if trial.settings == chosen), None)
 
     def _stages(self) -> dict[str, float]:
         """From the trial in which the fewest workers got in each other's way."""
@@ -265,7 +270,7 @@ class _Tuner:
         start = f"its share of the start of {epoch:,} batches" if epoch else "no share of start-up"
         yield "step", f"trials of {duration(self._seconds)} or more; a step includes {start}"
         if self._cut_short:
-            yield "budget", "the budget ran out before every setting had been tried"
+            yield "budget", "the budget ran out"
         changed = winner and (
             winner.num_workers != self._own.num_workers
             or winner.persistent_workers != self._own.persistent_workers

@@ -33,7 +33,8 @@ def lines(run: Run) -> Iterator[str]:
         yield f"  {'apart':<{_NAME}}{'count':>8}{'in all':>10}"
     for name, apart in run.apart.items():
         row = f"{_named(name)}{number(apart.count):>8}{duration(apart.time):>10}"
-        yield from wrap(f"{row}  ", apart.line) if apart.line else [row]
+        where = apart.line or (apart.phase and apart.phase != "other" and f"mostly {apart.phase}")
+        yield from wrap(f"{row}  ", where) if where else [row]
     if run.methods:
         yield from wrap(label("method"), "; ".join(run.methods.values()))
     if run.ended:
@@ -172,4 +173,7 @@ def _beside_the_steps(run: Run, step: float) -> str:
 
 
 # Each with whether its members are steps, whose steady part is counted already.
-_RECURRING = {"epoch starts": 1, "slow steps": 1, "validation": 0, "between epochs": 0}
+_RECURRING = {
+    **dict.fromkeys(("warm-up", "epoch starts", "slow steps"), 1),
+    **dict.fromkeys(("validation", "inference calls", "between epochs"), 0),
+}

@@ -6,7 +6,7 @@ from truelap.analysis.job_findings import NOT_SCALING
 from truelap.report.grid import Grid, Row, as_text
 from truelap.report.layout import heading, label, wrap
 from truelap.results.ranks import Scaling, Size
-from truelap.results.units import amount, duration, plural
+from truelap.results.units import duration, number, plural
 
 _CAUSES = {
     "communication": "communication",
@@ -45,8 +45,10 @@ def _row(size: Size) -> Row:
     if size.error or not (size.latency and size.throughput and size.speedup and size.efficiency):
         return Row([str(size.ranks), *["-"] * 4, "", "", ""], size.error or "")
     lost = [size.lost.get(cause, 0.0) for cause in _CAUSES]
-    shares = [f"{round(100 * min(max(share, -1e6), 1e6))}%" if any(lost) else "" for share in lost]
-    rate = amount(min(size.throughput, 1e20), "").strip()
+    shares = [
+        f"{round(100 * min(max(share, -1e6), 1e6))}%" if size.speedup != 1 else "" for share in lost
+    ]
+    rate = number(round(size.throughput, 1))
     figures = [duration(size.latency.mean), rate, f"{size.speedup:.2f}x", f"{size.efficiency:.0%}"]
     return Row([str(size.ranks), *figures, *shares])
 
@@ -65,11 +67,12 @@ def conclusion(scaling: Scaling) -> str:
         return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."
     base, last = measured[0], measured[-1]
     gives = f"{last.ranks} ranks give {last.speedup:.2f}x the throughput of {base.ranks}"
-    if any(finding.code in NOT_SCALING for finding in scaling.findings):
+    if any(finding.code in NOT_SCALING for finding in last.job.findings):
         return f"Not a measure of scaling, as ranks share hardware: {gives}{rest}."
     sentence = f"{scaling.scaling.capitalize()} scaling: {gives}, {last.efficiency:.0%} efficiency"
     if (last.efficiency or 1) < _NEAR_PERFECT:
         cause = max(_CAUSES, key=lambda name: last.lost.get(name, 0.0))
-        who = cause == "waiting" and last.straggler is not None
-        sentence += f"; most of the loss is {f'waiting for rank {last.straggler}' if who else _CAUSES[cause]}"
+        named = cause == "waiting" and last.straggler is not None
+        words = f"waiting for rank {last.straggler}" if named else _CAUSES[cause]
+        sentence += f"; the largest loss is {words}"
     return f"{sentence}{rest}."

@@ -48,7 +48,7 @@ def _row(trial: Trial, tuning: Tuning) -> Row:
 def conclusion(tuning: Tuning) -> str:
     winner = tuning.winner
     if not winner or not winner.step:
-        return "No setting can be recommended: every trial failed or repeated samples."
+        return "No setting can be recommended: each one failed at least once."
     best = f"Best with {plural(winner.num_workers, 'worker')}: a step takes {duration(winner.step)}"
     own = [trial for trial in tuning.trials if trial.settings == tuning.own]
     steps = [trial.step for trial in own if trial.step]
@@ -60,6 +60,11 @@ def conclusion(tuning: Tuning) -> str:
         best += f", {times(gain)} as fast as with your settings"
     elif steps:
         best += ", about as with your settings"
+    if "budget" in tuning.methods:
+        return (
+            f"Inconclusive: the budget ran out, so raise it; the best so far is "
+            f"{plural(winner.num_workers, 'worker')}, at {duration(winner.step)} a step."
+        )
     if not tuning.floor:
         return f"{best}."
     if winner.step <= _NEAR_THE_FLOOR * tuning.floor:

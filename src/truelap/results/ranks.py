@@ -50,7 +50,7 @@ class Job(Result):
     failed: tuple[int, ...] = ()
     """The ranks that died or hung, and not those that only followed."""
     process_start: float | None = None
-    """Until the loop begins, without `group_setup`. This and the next two are the slowest rank's."""
+    """Until the loop begins, without `group_setup`. This and the next two are the longest."""
     group_setup: float | None = None
     first_step: float | None = None
 

@@ -17,6 +17,8 @@ class Apart:
     """Of them all."""
     line: str | None = None
     """Where most of their time went, if to one line of the loop."""
+    phase: str | None = None
+    """And if to one phase."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Rank:
-    """A process as part of a job. `job`, `node` and `card` are tokens that only tell things apart."""
+    """A process as part of a job. `job`, `node` and `card` are tokens, and name nothing."""
 
     number: int
     size: int

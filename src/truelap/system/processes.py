@@ -85,6 +85,17 @@ def has_dead_child(pid: int) -> bool:
     return not all(is_running(process.pid) for process in _tree(pid)[1:])
 
 
+def cpu_time(pid: int) -> float:
+    """Of a process and all beneath it."""
+    import psutil
+
+    total = 0.0
+    for process in _tree(pid):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def end_tree(pid: int, grace: float = 5.0) -> None:
     """Ask a process and all beneath it to end, and then kill those that have not."""
     tree = _tree(pid)

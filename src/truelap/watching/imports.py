@@ -8,7 +8,7 @@ from typing import Any
 
 
 class _Waiter:
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
 
     def find_spec(self, name: str, *rest: Any) -> ModuleSpec | None:
@@ -35,7 +35,7 @@ class _Waiter:
             sys.meta_path.remove(self)
 
 
-def when_imported(name: str, action: Callable[[], None]) -> Callable[[], None]:
+def when_imported(name: str, action: Callable[[], object]) -> Callable[[], None]:
     """Acts now if the module is there already. Returns what calls the waiting off."""
     waiter = _Waiter(name, action)
     if name in sys.modules:

@@ -81,6 +81,9 @@ class Stages(NamedTuple):
     samples: int
     cpu: float
     seconds: dict[str, float]
+    untimed: int = 0
+    untimed_seconds: float = 0.0
+    """Of further batches, which were timed only as a whole."""
 
 
 class Beat(NamedTuple):
@@ -169,5 +172,6 @@ def processes(folder: Path, statuses: Mapping[int, int]) -> list[list[Entry]]:
         status = statuses.get(pid)
         with suppress(OSError, ValueError):
             status = int((folder / f"{pid}{STATUS}").read_text())
-        entries += [Fact("status", status), Fact("stopped", (folder / f"{pid}{STOPPED}").exists())]
+        stopped = (folder / f"{pid}{STOPPED}").exists()
+        entries += [Fact("pid", pid), Fact("status", status), Fact("stopped", stopped)]
     return list(found.values())

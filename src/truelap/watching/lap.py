@@ -40,6 +40,9 @@ class lap:
                 owner.end_lap(*begun)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        from truelap.measure.callables import require_plain_callable
+
+        require_plain_callable(function, "what a lap decorates")
         name = self.name
 
         @wraps(function)

@@ -65,6 +65,7 @@ class _Process:
         if not self._written:
             self._written = True
             self._journal.write(Fact("started at", self._began))
+            self._journal.write(Fact("script", os.path.basename(next(iter(sys.argv), ""))))
         # A child of multiprocessing ends without `atexit`, and begins by dropping its finalizers.
         tools = sys.modules.get("multiprocessing.util")
         if tools and session.current and not (self._finalizer and self._finalizer.still_active()):

@@ -128,5 +128,7 @@ def added(total: Stages | None, more: Stages) -> Stages:
         batches=total.batches + more.batches,
         samples=total.samples + more.samples,
         cpu=total.cpu + more.cpu,
+        untimed=total.untimed + more.untimed,
+        untimed_seconds=total.untimed_seconds + more.untimed_seconds,
         seconds={n: total.seconds.get(n, 0.0) + more.seconds.get(n, 0.0) for n in names},
     )

@@ -2,6 +2,7 @@
 
 import dis
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType, FrameType
 
 from truelap.measure.places import LIBRARY, USER, owner_of
@@ -12,7 +13,7 @@ class Loop:
     """The frames from which the model is called."""
 
     def __init__(self) -> None:
-        self._for_lines: dict[CodeType, set[int]] = {}
+        self._for_offsets: dict[CodeType, set[int]] = {}
         self._known: set[tuple[int, int]] = set()
 
     def learn(self, frame: FrameType | None) -> None:
@@ -20,7 +21,7 @@ class Loop:
             site = id(outer.f_code), outer.f_lasti
             if site not in self._known and owner_of(outer.f_code.co_filename) == USER:
                 self._known.add(site)
-                found = self._for_lines.setdefault(outer.f_code, set())
+                found = self._for_offsets.setdefault(outer.f_code, set())
                 found.update(_enclosing_for(outer.f_code, outer.f_lasti))
 
     def place_of(self, frame: FrameType) -> Place | None:
@@ -31,8 +32,10 @@ class Loop:
         for outer in _frames(frame):
             code = outer.f_code
             owner, line = owner_of(code.co_filename), (code.co_filename, outer.f_lineno or 0)
-            if owner == USER and code in self._for_lines:
-                return Place(line, callee, inner or in_library, line[1] in self._for_lines[code])
+            if owner == USER and code in self._for_offsets:
+                return Place(
+                    line, callee, inner or in_library, outer.f_lasti in self._for_offsets[code]
+                )
             if owner == USER:
                 inner, outermost, callee = inner or line, line, code.co_name
             elif owner == LIBRARY:
@@ -47,11 +50,11 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _enclosing_for(code: CodeType, offset: int) -> list[int]:
-    """The line of the innermost `for` around an instruction, if there is one."""
+def _enclosing_for(code: CodeType, offset: int) -> range:
+    """The bytes of the instruction that feeds the innermost `for` around another, if any."""
     loops = [
-        instruction.offset
-        for instruction in dis.get_instructions(code)
+        range(instruction.offset, following.offset)
+        for instruction, following in pairwise(dis.get_instructions(code))
         if instruction.opname == "FOR_ITER" and instruction.offset <= offset < instruction.argval
     ]
-    return [n for start, end, n in code.co_lines() if loops and start <= loops[-1] < end and n]
+    return loops[-1] if loops else range(0)

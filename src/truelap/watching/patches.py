@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import update_wrapper
+from functools import cache, update_wrapper
+from types import CodeType, FunctionType
 from typing import Any
 
 from truelap.backends import hookpoints
@@ -35,6 +36,20 @@ class Patches(ExitStack):
         setattr(holder, name, replacement)
         self.callback(restore)
 
+    def within(self, function: FunctionType, make: Callable[[Function], Function]) -> None:
+        """Wrap a function from the inside, so that it stays the object that the program holds."""
+        code = function.__code__
+        plain = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        plain.__kwdefaults__ = function.__kwdefaults__
+        calling, wrapped = _calling_a_constant(len(code.co_freevars)), make(plain)
+        constants = tuple(wrapped if c is ... else c for c in calling.co_consts)
+        self.callback(setattr, function, "__code__", code)
+        function.__code__ = calling.replace(co_consts=constants, co_name=code.co_name)
+        if not hasattr(function, "__wrapped__"):
+            self.attribute(function, "__wrapped__", plain)  # for inspect.signature
+
     def item(self, holder: Any, key: object, replacement: object) -> None:
         original = holder[key]
 
@@ -47,3 +62,20 @@ class Patches(ExitStack):
 
         holder[key] = replacement
         self.callback(restore)
+
+
+@cache
+def _calling_a_constant(cells: int) -> CodeType:
+    """A function takes only code with as many closure cells as its own."""
+    names = "".join(f"cell{i}, " for i in range(cells))
+    source = f"""
+def outer({names}):
+    def call(*args, **kwargs):
+        target = ...
+        return target(*args, **kwargs)
+        ({names})
+    return call
+"""
+    exec(compile(source, __file__, "exec"), made := dict[str, Any]())
+    code: CodeType = made["outer"](*range(cells)).__code__
+    return code

@@ -1,14 +1,14 @@
 """Finding the stages that a dataset runs for each sample."""
 
+import inspect
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from truelap.backends import torch
-from truelap.watching.patches import Function, Patches
 
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, partial)
@@ -16,25 +16,10 @@ _DEEPEST, _MOST = 6, 64
 _IMMUTABLE_TYPE = 1 << 8
 
 
-class Slot(NamedTuple):
-    """A function, and where it is kept: in a list or a dict, or on a class."""
-
-    holder: Any
-    key: Any
-    function: Function
-    name: str
-    helper: bool
-
-    def fill(self, patches: Patches, replacement: Function) -> None:
-        if isinstance(self.holder, type):
-            patches.attribute(self.holder, self.key, replacement)
-        else:
-            patches.item(self.holder, self.key, replacement)
-
-
 class Pipeline:
     def __init__(self) -> None:
-        self.functions: list[Slot] = []
+        self.functions: dict[FunctionType, str] = {}
+        self.helpers: dict[FunctionType, str] = {}
         self.objects: dict[type, dict[int, str]] = {}
         """Names by id. Their classes are wrapped, so that each object stays what it is."""
         self._named: Counter[str] = Counter()
@@ -52,24 +37,23 @@ class Pipeline:
                 for member in members:
                     self.add_dataset(member, depth - 1)
             else:
-                self._add_stage(vars(dataset), key, value, depth)
+                self._add_stage(key, value, depth)
 
     def _add_helpers(self, kind: type, method: FunctionType) -> None:
         for name in method.__code__.co_names:
-            on_class = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-            for holder, found in ((kind, on_class), (method.__globals__, None)):
-                function = found if holder is kind else method.__globals__.get(name)
-                plain = isinstance(function, FunctionType) and not name.startswith("__")
-                if plain and function and self._is_new((id(holder), name)):
-                    self.functions.append(Slot(holder, name, function, name, helper=True))
+            for found in (getattr(kind, name, None), method.__globals__.get(name)):
+                if is_plain_function(found) and found and not name.startswith("__"):
+                    self.helpers[found] = name
 
-    def _add_stage(self, holder: Any, key: Any, value: Any, depth: int) -> None:
+    def _add_stage(self, key: Any, value: Any, depth: int) -> None:
         if not depth or len(self._named) >= _MOST or isinstance(value, type):
             return
         if isinstance(value, _FUNCTIONS):
-            if not isinstance(holder, tuple) and not hasattr(value, "get_compiler_config"):
-                name = self._name(_function_name(value, key))
-                self.functions.append(Slot(holder, key, value, name, helper=False))
+            while isinstance(value, (partial, MethodType)):
+                value = value.func if isinstance(value, partial) else value.__func__
+            if is_plain_function(value) and self._is_new(value):
+                anonymous = key if isinstance(key, str) else "lambda"
+                self.functions[value] = self._name(value.__name__.replace("<lambda>", anonymous))
         elif parts := list(_parts(value)):
             for part in parts:
                 self._add_stage(*part, depth - 1)
@@ -108,20 +92,19 @@ def _is_dataset(value: object) -> bool:
     return isinstance(value, sys.modules["torch.utils.data"].Dataset)
 
 
-def _parts(value: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """The members of a Compose, a Sequential or a list, each with its holder and key."""
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The members of a Compose, a Sequential or a list, each with its key."""
     if torch.is_module(value) and isinstance(value, sys.modules["torch"].nn.Sequential):
-        yield from ((None, name, child) for name, child in value.named_children())
-        return
+        return list(value.named_children())
     if callable(value):
         lists = (v for v in getattr(value, "__dict__", {}).values() if isinstance(v, (list, tuple)))
         value = next((found for found in lists if found and callable(found[0])), ())
-    if isinstance(value, (list, tuple)) and value and all(map(callable, value[:_MOST])):
-        yield from ((value, index, part) for index, part in enumerate(value[:_MOST]))
+    listed = isinstance(value, (list, tuple)) and all(map(callable, value[:_MOST]))
+    return enumerate(value[:_MOST]) if listed else ()
 
 
-def _function_name(function: Any, key: object) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    name = str(getattr(function, "__name__", type(function).__name__))
-    return name if name != "<lambda>" else key if isinstance(key, str) else "lambda"
+def is_plain_function(value: object) -> bool:
+    """Written in Python, not compiled, and done when it returns."""
+    lazy = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    plain = isinstance(value, FunctionType) and not value.__code__.co_flags & lazy
+    return plain and not hasattr(value, "get_compiler_config")

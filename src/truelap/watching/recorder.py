@@ -117,18 +117,20 @@ class Recorder(Timeline):
         if (step.worked or not step.fetches) and torch.is_tracing():
             return None
         site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
+        validates = not differentiable and getattr(callee, "training", True) is False
         if not self.began:
             self.next_step()
         elif step.sites and not self.closures:
             awaits_backward = differentiable and (step.trains or self.main == TRAINING)
-            if step.ends_at(site, awaits_backward):
+            if step.ends_at(site, awaits_backward, validates):
                 self.next_step(max(0, step.batches_ahead - 1))
                 self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
         step = self.step
         if len(step.sites) < _MOST_SITES and site not in step.sites:
             step.sites += (site,)
         if phase == FORWARD and not step.called:
-            step.called, step.worked, step.differentiable = True, True, differentiable
+            step.called = step.worked = True
+            step.differentiable, step.validates = differentiable, validates
             step.sums[SAMPLES] = step.sums[SAMPLES] or torch.leading_size(example)
         steps = self.counts[TRAINING] or self.counts[EVALUATION]
         if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely

@@ -64,7 +64,9 @@ class Session:
     def _counts_towards_limit(self) -> bool:
         """A check of the model before training must not end the run."""
         kind = self.recorder.main
-        return kind == TRAINING or (kind == EVALUATION and not hookpoints.has_optimizer())
+        counts = kind == TRAINING or (kind == EVALUATION and not hookpoints.has_optimizer())
+        self.recorder.ledger.fact("over the limit", not counts)
+        return counts
 
     @shielded
     def _describe(self) -> None:

@@ -4,6 +4,7 @@ The stages are wrapped only while a chosen batch is being fetched. A worker's fi
 the batch, and come off it as the loop's process unpickles it.
 """
 
+import math
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ PINNED = 0
 """Stands for the dataset in the entries for pinning, whose thread does not know it."""
 # Wrapping takes a few tenths of a millisecond, so after the first batches only some are timed.
 _ALWAYS, _PAUSE_IN_COSTS, _LONGEST_PAUSE = 6, 400, 0.5
+_STALL, _SHORTEST_STALL, _AFTER_A_STALL = 5, 0.03, 100
 _MOST_DATASETS = 64
 
 _sink: Callable[[Stages], object] | None = None
@@ -69,27 +71,48 @@ def install(patches: Patches, sink: Callable[[Stages], object] | None) -> None:
     patches.wrap(hookpoints.PIN, _pin)
 
 
+class _Schedule:
+    """Which of a dataset's batches are timed by stage. The rest are timed only as a whole."""
+
+    def __init__(self) -> None:
+        self.fetched, self.all_until, self.due = 0, _ALWAYS, 0.0
+        self.stall = math.inf
+        self.untimed, self.untimed_seconds = 0, 0.0
+
+    def report(self, timed: Stages) -> Stages:
+        whole = timed._replace(untimed=self.untimed, untimed_seconds=self.untimed_seconds)
+        self.untimed, self.untimed_seconds = 0, 0.0
+        return whole
+
+
 def _fetch(fetch: Function) -> Function:
-    fetched: dict[int, int] = {}
-    due = 0.0
+    schedules: dict[int, _Schedule] = {}
 
     def hook(fetcher: Any, index: Any) -> Any:
-        nonlocal due
-        done = fetched[id(fetcher.dataset)] = fetched.get(id(fetcher.dataset), 0) + 1
-        if done > _ALWAYS and time.monotonic() < due:
-            return fetch(fetcher, index)
-        if len(fetched) > _MOST_DATASETS:
-            fetched.clear()
-        if not (_sink or _worker_of) or not _busy.acquire(blocking=False):
-            return fetch(fetcher, index)
-        began = time.monotonic()
-        try:
-            batch, timed = _timed_fetch(fetch, fetcher, index, first=done == 1)
-        finally:
-            _busy.release()
-        cost = time.monotonic() - began - sum(timed.seconds.values())
-        due = time.monotonic() + min(_PAUSE_IN_COSTS * cost, _LONGEST_PAUSE)
-        return _Carried(batch, timed) if _worker_of else _deliver(batch, timed)
+        if (own := schedules.get(key := id(fetcher.dataset))) is None:
+            if len(schedules) > _MOST_DATASETS:
+                schedules.clear()
+            own = schedules[key] = _Schedule()
+        own.fetched, began = own.fetched + 1, time.monotonic()
+        wanted = own.fetched <= own.all_until or began >= own.due
+        if wanted and (_sink or _worker_of) and _busy.acquire(blocking=False):
+            try:
+                batch, timed = _timed_fetch(fetch, fetcher, index, first=own.fetched == 1)
+            finally:
+                _busy.release()
+            now, seconds = time.monotonic(), sum(timed.seconds.values())
+            own.due = now + min(_PAUSE_IN_COSTS * (now - began - seconds), _LONGEST_PAUSE)
+            own.stall = min(own.stall, max(_STALL * seconds, _SHORTEST_STALL))
+        else:
+            batch = fetch(fetcher, index)
+            seconds = time.monotonic() - began
+            own.untimed, own.untimed_seconds = own.untimed + 1, own.untimed_seconds + seconds
+            if seconds < own.stall:
+                return batch
+            timed = Stages(_worker_of or key, False, 0, 0, 0.0, {})
+        if seconds >= own.stall:  # a rare slow sample would slip between the timed batches
+            own.all_until = own.fetched + _AFTER_A_STALL
+        return (_Carried if _worker_of else _deliver)(batch, own.report(timed))
 
     return hook
 
@@ -119,14 +142,18 @@ def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tupl
 
 def _wrap_stages(dataset: object, clock: _Clock, patches: Patches) -> None:
     found = pipeline.stages_of(dataset)
+    namers: dict[Any, Any] = {f: partial(_at_top, clock, name) for f, name in found.helpers.items()}
+    namers |= {function: partial(_always, name) for function, name in found.functions.items()}
     for paths, name in ((hookpoints.READERS, "reading"), (hookpoints.DECODERS, "decoding")):
-        for path in paths:
-            patches.wrap(path, partial(clock.timed, name_of=partial(_always, name)))
+        for path, point in zip(paths, map(hookpoints.find, paths), strict=True):
+            if point and pipeline.is_plain_function(function := getattr(*point)):
+                namers[function] = partial(_always, name)
+            elif point:
+                patches.wrap(path, partial(clock.timed, name_of=partial(_always, name)))
+    for function, name_of in namers.items():
+        patches.within(function, partial(clock.timed, name_of=name_of))
     for kind, names in found.objects.items():
         patches.attribute(kind, "__call__", clock.timed(kind.__call__, partial(_by_id, names)))
-    for slot in found.functions:
-        name_of = partial(_at_top, clock, slot.name) if slot.helper else partial(_always, slot.name)
-        slot.fill(patches, clock.timed(slot.function, name_of))
 
 
 def _always(name: str, args: object) -> str:

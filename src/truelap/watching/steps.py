@@ -5,12 +5,14 @@ DataLoader or fetches several batches at once, it ends when the model is called 
 """
 
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 from truelap.watching.journal import COLUMNS, UPDATES, Place
 
+Site = tuple[object, ...]
+"""What is called, and from where."""
 _MOST_UPDATES_FOR_A_BATCH = 64
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
@@ -35,14 +37,14 @@ class Stretch:
 
 
 class Step(Stretch):
-    called = backward = trains = worked = differentiable = False
+    called = backward = trains = worked = differentiable = validates = False
     batches_ahead = updates = 0
     fetches: tuple[int, ...] = ()
     exhausted: int | None = None
     """The id of an iterator that has ended."""
     source: "weakref.ref[Any] | None" = None
-    sites: tuple[Hashable, ...] = ()
-    settled: tuple[Hashable, ...] = ()
+    sites: tuple[Site, ...] = ()
+    settled: tuple[Site, ...] = ()
     """The sites that a backward pass or an update has followed."""
 
     def note_backward(self) -> None:
@@ -55,9 +57,13 @@ class Step(Stretch):
         self.sums[UPDATES] = 1
         self.settled = self.sites
 
-    def ends_at(self, site: Hashable, awaits_backward: bool) -> bool:
+    def ends_at(self, site: Site, awaits_backward: bool, validates: bool) -> bool:
         """Whether work at this site begins another step."""
-        if site not in (self.settled if awaits_backward else self.sites):
+        switched = (
+            self.trains if validates else self.validates and not self.trains and awaits_backward
+        )
+        turns = switched and any(site[0] == known[0] for known in self.sites)
+        if not turns and site not in (self.settled if awaits_backward else self.sites):
             return False
         # A loop within a batch, as in generating text or training a critic, stays one step.
         paced = self.source is not None and self.source() is not None

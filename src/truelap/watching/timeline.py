@@ -194,7 +194,8 @@ class Timeline:
         """The last step ends with its last work: what follows a loop is no part of it."""
         faulty, self.thread, step = self.thread is None, None, self.step
         try:
-            if self.began and not faulty and (step.worked or self._only_loads(step)):
+            fetching = step.fetches and step.exhausted is None
+            if self.began and not faulty and (step.worked or fetching):
                 if self.phase != OTHER:
                     step.sums[self.phase] += self.now() - self._since
                 step.label, step.places, step.start = CUT_SHORT, {}, None
