@@ -87,7 +87,7 @@ def on_gpu() -> None:
         loop = loops[name] = Loop(model().cuda(), torch.randn(batch, 3, 224, 224, device="cuda"))
         loop.run(5)
         plain, added = paired(loop, 10, steps, rounds)
-        once = median(watched(loop, 1, 12) - loop.run(12) for _ in range(3)) * 12
+        once = median(watched(loop, 2, 12) - loop.run(12) for _ in range(5)) * 12
         rows.append(
             [name, f"{plain * 1e3:.2f} ms", f"{added / plain:+.1%}", f"{once * 1e3:.0f} ms"]
         )

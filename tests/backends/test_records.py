@@ -11,6 +11,7 @@ from pytest import approx
 
 from tests.helpers import DATA
 from truelap.backends.base import Unavailable
+from truelap.backends.cuda import records
 from truelap.backends.cuda.kernels import MARK, SPIN
 from truelap.backends.cuda.records import ApiCall, Wait, Work, parse, split_into_calls
 from truelap.stats.spans import union_length
@@ -92,3 +93,19 @@ def test_api_calls_belong_to_a_call_only_until_it_returns():
 def test_any_record_parses_or_is_skipped(kind, body):
     record = parse(kind.to_bytes(4, "little") + body, 0, hex)
     assert (record is not None) == (kind in (1, 2, 4, 5, 10, 22, 38))
+
+
+def test_live_work_is_dated_by_the_last_poll_before_its_launch():
+    def kernel(launch, start):
+        return records.Work("kernel", "k", start, start and start + 5, 0, 7, launch)
+
+    polls = [Wait(1, 100, 101, launch=10), Wait(1, 200, 201, launch=20)]
+    work = [kernel(5, 800), kernel(11, 900), kernel(21, 950), kernel(22, 0)]
+    calls = [
+        records.ApiCall(records.RUNTIME, function, 300, 300 + length, thread=9)
+        for function, length in ((41, 5), (41, 500), (131, 2), (211, 900))
+    ]
+    trace = records.live_trace([*work, *calls, *polls], lambda microseconds: microseconds / 1e6)
+    dated = [(round(1e6 * at), round(1e6 * (a.end - a.start))) for at, a in trace.work]
+    assert dated == [(100, 5), (200, 5), (200, 0)]
+    assert trace.waits == [(300e-6, 800e-6, 9), (300e-6, 302e-6, 9)]

@@ -73,6 +73,8 @@ class LiveTrace(NamedTuple):
     """Each with the last noted time before its launch. Unfinished work has no length."""
     waits: list[tuple[float, float, int]]
     """When a thread waited for the GPU, and 32 bits of its id; 0 if that is not known."""
+    threads: frozenset[int] = frozenset()
+    """The ids of all that called the runtime."""
 
 
 class Probe(Protocol):

@@ -33,6 +33,7 @@ class Copier:
         self._streams = None if self._device.type in ("cpu", "mps") else module
         if self._streams and self._device.index is None:
             self._device = torch.device(self._device.type, module.current_device())
+        self._stored = type(source) in (list, tuple)
         # Any other source may write its next batch over the last.
         self._fresh = isinstance(source, torch.utils.data.DataLoader) and (
             source.num_workers > 0 or source.collate_fn is torch.utils.data.default_collate
@@ -70,7 +71,7 @@ class Copier:
         if not self._streams:
             return Copied(batch, [], None)
         done = _side_stream(self._streams, self._device).record_event()
-        while borrowed and not self._fresh and not done.query():
+        while borrowed and not (self._fresh or self._stored) and not done.query():
             time.sleep(_POLL)
         return Copied(batch, tensors, done)
 

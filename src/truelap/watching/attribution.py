@@ -48,6 +48,8 @@ def from_trace(
 ) -> list[Traced]:
     times = [moment.time for moment in moments]
     own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
+    if own.isdisjoint(trace.threads):  # CUPTI names threads in some other way
+        own |= trace.threads
     work: defaultdict[Step, list[tuple[int, Activity]]] = defaultdict(list)
     for launched, activity in trace.work:
         if after := bisect_right(times, launched):

@@ -7,6 +7,7 @@ that is never idle hides what an attached CUPTI adds to each launch.
 from collections.abc import Callable
 
 from truelap.backends.base import Unavailable
+from truelap.backends.hookpoints import has_optimizer
 from truelap.watching import attribution
 from truelap.watching.attribution import Moment
 from truelap.watching.gpu import Follower
@@ -117,7 +118,8 @@ class Windows:
 
     def _is_enough(self) -> bool:
         steps = [step for step in self._steps if step.kind == self._kind]
-        whole = self._kind != TRAINING or any(step.sums[UPDATES] for step in steps)
+        updates = self._kind == TRAINING and has_optimizer()
+        whole = not updates or any(step.sums[UPDATES] for step in steps)
         wanted = _STEPS_LATER if self._windows else _FEWEST_STEPS
         return (whole and len(steps) >= wanted) or len(self._steps) >= _MOST_STEPS
 

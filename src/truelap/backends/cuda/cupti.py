@@ -20,7 +20,6 @@ _SHARE_OF_MEMORY_TO_LOSE = 0.01
 _enabled = False
 _attached = False
 _times_detached = 0
-_chosen_calls: list[int] = []
 
 
 def under_nsight_compute() -> bool:
@@ -50,8 +49,8 @@ def timestamp() -> int:
     return ticks.value
 
 
-def enable(host_kinds: Sequence[int], runtime_calls: Sequence[int] = ()) -> None:
-    """Start recording GPU work, these kinds of record from the host, and these calls."""
+def enable(host_kinds: Sequence[int]) -> None:
+    """Start recording GPU work, and these kinds of record from the host."""
     global _enabled, _attached
     if os.environ.get("TRUELAP_NO_CUPTI", "0") not in ("", "0"):
         raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
@@ -69,10 +68,6 @@ def enable(host_kinds: Sequence[int], runtime_calls: Sequence[int] = ()) -> None
     dropped_records()
     for kind in (*_WORK_KINDS, *host_kinds):
         _check(cupti.cuptiActivityEnable(kind))
-    if hasattr(cupti, "cuptiActivityEnableRuntimeApi"):  # from CUDA 12.2 on
-        _chosen_calls[:] = runtime_calls
-        for function in runtime_calls:
-            _check(cupti.cuptiActivityEnableRuntimeApi(function, 1))
 
 
 def _require_nobody_tracing() -> None:
@@ -91,8 +86,6 @@ def disable() -> None:
     """Stop recording, and have every buffer completed."""
     global _enabled
     if _enabled:
-        while _chosen_calls:
-            library().cuptiActivityEnableRuntimeApi(_chosen_calls.pop(), 0)
         for kind in (*_WORK_KINDS, records.SYNCHRONIZATION, *records.API_KINDS):
             library().cuptiActivityDisable(kind)
         library().cuptiActivityFlushAll(_FLUSH_FORCED)

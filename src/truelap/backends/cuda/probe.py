@@ -92,7 +92,7 @@ class CudaProbe:
             raise Unavailable("another measurement is using CUPTI", "Run one at a time.")
         self._opening = (0.0, 0)
         try:
-            cupti.enable((records.SYNCHRONIZATION,), records.WAITING_CALLS)
+            cupti.enable((records.SYNCHRONIZATION, records.RUNTIME))
         except BaseException:
             self.abandon_trace()
             raise

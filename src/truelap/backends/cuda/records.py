@@ -13,10 +13,10 @@ from truelap.backends.base import TO_HOST, Activity, LiveTrace, TracedCall, Unav
 from truelap.backends.cuda.kernels import JOIN, MARK
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38
-API_KINDS = (4, 5)  # the driver's and the runtime's
+API_KINDS = DRIVER, RUNTIME = 4, 5
 # The runtime's two plain copies, and its waits for a stream, an event and a device.
 _COPY_CALLS = (31, 41)
-WAITING_CALLS = (*_COPY_CALLS, 131, 137, 165)
+_WAITING_CALLS = (*_COPY_CALLS, 131, 137, 165)
 
 _KIND = Struct("=I")
 _KERNEL = Struct("=16x QQ 8x I 4x I 40x I 8x Q")  # start, end, device, stream, launch, name
@@ -158,14 +158,15 @@ def live_trace(records: Sequence[Record], seconds_at: Callable[[int], float]) ->
             span = (seconds_at(start), seconds_at(end)) if 0 < start <= end else (0.0, 0.0)
             activity = Activity(kind, name, f"cuda:{device}", stream, *span)
             work.append((seconds_at(anchors[after - 1][1]), activity))
-        elif isinstance(record, ApiCall):
+        elif isinstance(record, ApiCall) and record.function in _WAITING_CALLS:
             began, ended = seconds_at(record.start), seconds_at(record.end)
             if record.function not in _COPY_CALLS or ended - began >= _SHORTEST_BLOCKING_COPY:
                 waits.append((began, ended, record.thread))
-    if not any(isinstance(record, ApiCall) for record in records):  # code that uses only the driver
+    threads = frozenset(record.thread for record in records if isinstance(record, ApiCall))
+    if not threads:  # code that uses only the driver
         blocking = (r for r in records if isinstance(r, Wait) and r.type != _EVENT_WAIT)
         waits = [(seconds_at(wait.start), seconds_at(wait.end), 0) for wait in blocking]
-    return LiveTrace(work, waits)
+    return LiveTrace(work, waits, threads)
 
 
 def _unjoined(activities: list[Activity]) -> float:
