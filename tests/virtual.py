@@ -201,8 +201,7 @@ class VirtualProbe:
         return mark[0] <= self.gpu.clock[0]
 
     def between(self, start, end):
-        assert self.reached(end)
-        return end[0] - start[0]
+        return end[0] - start[0] if self.reached(end) else None
 
     def idle(self, stream, within):
         self.gpu.clock[0] = min(self.mark(stream)[0], self.gpu.clock[0] + within)

@@ -31,12 +31,12 @@ class Moment(NamedTuple):
 
 
 def from_events(
-    steps: Sequence[Step], moments: Sequence[Moment], between: Callable[[Any, Any], float]
+    steps: Sequence[Step], moments: Sequence[Moment], between: Callable[[Any, Any], float | None]
 ) -> list[Traced]:
     spans = {step: [0.0] * len(PHASES) for step in steps}
     for moment, following in pairwise(moments):
         if moment.step in spans:
-            spans[moment.step][moment.phase] += between(moment.mark, following.mark)
+            spans[moment.step][moment.phase] += between(moment.mark, following.mark) or 0.0
     return [Traced(step.kind, bool(step.sums[UPDATES]), spans[step]) for step in steps]
 
 

@@ -55,13 +55,13 @@ class Follower:
         while self._pending:
             stretch = self._pending[0]
             if stretch.start and stretch.end:
-                # Marks on another stream may come later than the end.
-                marks = (stretch.end, stretch.start, *(end for _, end in stretch.blocked))
-                if not all(map(probe.reached, marks)):
+                if (pace := probe.between(stretch.start, stretch.end)) is None:
                     return
-                stretch.sums[PACE] = probe.between(stretch.start, stretch.end)
-                stretch.sums[PACED] = 1
-                stretch.sums[BLOCKED] = sum(probe.between(*span) for span in stretch.blocked)
+                blocked = [probe.between(*span) for span in stretch.blocked]
+                if None in blocked:  # on another stream, which has not got so far
+                    return
+                stretch.sums[PACE], stretch.sums[PACED] = pace, 1
+                stretch.sums[BLOCKED] = sum(filter(None, blocked))
             self._book(self._pending.popleft())
 
     def catch_up(self) -> bool:

@@ -12,6 +12,7 @@ from truelap.watching.journal import (
     PHASES,
     SINGLE_ROWS,
     SLOW,
+    TRACED,
     UPDATES,
     Fact,
     Series,
@@ -61,12 +62,12 @@ class Ledger:
             self._at_once = _AT_ONCE if short else 1
 
     def other_is_large(self) -> bool:
-        return self._other >= max(_WORTH_NAMING * self._total, _LEAST_OTHER * (self._timed - 3))
+        return self._other >= max(_WORTH_NAMING * self._total, _LEAST_OTHER * self._timed)
 
     def _book(self, stretch: Stretch) -> None:
         kind, label, sums = stretch.kind, stretch.label, stretch.sums
         if kind != LAP:
-            if stretch.number:
+            if stretch.number and label != TRACED:
                 self._timed += 1
                 self._other += sums[OTHER]
                 self._total += sum(sums[: len(PHASES)])

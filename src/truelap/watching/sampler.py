@@ -51,7 +51,7 @@ class Sampler:
 
     def _period(self, age: float) -> float:
         """Each sample takes the GIL from the loop, so they are rare with little to find."""
-        if self._window() is not None:
+        if (windows := self._recorder.windows) and windows.wants_samples:
             return 0.0
         return (
             age / _SAMPLES_TO_DOUBLE if self._recorder.ledger.other_is_large() else _LONGEST_PERIOD

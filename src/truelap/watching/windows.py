@@ -47,6 +47,11 @@ class Windows:
     def attentive(self) -> bool:
         return self.samples is not None or self._attached != self._wanted
 
+    @property
+    def wants_samples(self) -> bool:
+        """From a little before a window, since the sampler may be in a long sleep."""
+        return self.samples is not None or (self._attached and self._wanted and not self._moments)
+
     def change_phase(self, now: float, step: Step, old: int, phase: int) -> None:
         if self.samples is not None:
             self._note(now, step, phase)

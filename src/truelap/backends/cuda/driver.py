@@ -54,9 +54,9 @@ def call(function: str, *arguments: Any) -> None:
         raise CudaError(f"CUDA error in {function}: {(text.value or b'').decode() or status}")
 
 
-def is_ready(query: str, handle: c_void_p) -> bool:
+def is_ready(query: str, *arguments: Any) -> bool:
     """Whether an event or a stream has finished. The driver must be loaded."""
-    status = getattr(_library, query)(handle)
+    status = getattr(_library, query)(*arguments)
     if status not in (0, _NOT_READY):
         raise CudaError(f"CUDA error in {query}: {status}")
     return not status

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from ctypes import c_float, c_void_p
+from contextlib import nullcontext, suppress
+from ctypes import byref, c_float, c_void_p
 from functools import cache
 from typing import Any
 
@@ -33,6 +33,8 @@ class CudaProbe:
         self._torch_stream: Callable[[int], int] | None = None
         self._opening: tuple[float, int] | None = None
         self.device = context.device
+        self._current = c_void_p()
+        self._current_place = byref(self._current)
         with context:
             self._unused = Mark(self._pool)
 
@@ -59,7 +61,8 @@ class CudaProbe:
         return bool((stream := self.stream()) and driver.capture_status(stream))
 
     def mark(self, stream: int) -> Mark:
-        with self._context:
+        driver.call("cuCtxGetCurrent", self._current_place)
+        with nullcontext() if self._current.value == self._context.handle else self._context:
             mark = Mark(self._pool)
             driver.call("cuEventRecord", mark.handle, c_void_p(stream))
         return mark
@@ -67,9 +70,10 @@ class CudaProbe:
     def reached(self, mark: Mark) -> bool:
         return driver.is_ready("cuEventQuery", mark.handle)
 
-    def between(self, start: Mark, end: Mark) -> float:
-        elapsed: float = driver.fetch(c_float, "cuEventElapsedTime", start.handle, end.handle)
-        return max(0.0, elapsed / 1e3)
+    def between(self, start: Mark, end: Mark) -> float | None:
+        elapsed = c_float()
+        known = driver.is_ready("cuEventElapsedTime", byref(elapsed), start.handle, end.handle)
+        return max(0.0, elapsed.value / 1e3) if known else None
 
     def idle(self, stream: int, within: float) -> bool:
         deadline = time.perf_counter() + within
