@@ -86,7 +86,7 @@ def text() -> tuple[DataLoader, object]:
 
 def grid(own: Settings, cores: int) -> set[Settings]:
     return {
-        search.with_workers(Settings(n, ahead, pin, keep, threads), n)
+        search.with_workers(Settings(n, ahead, pin and DEVICE == "cuda", keep, threads), n)
         for n in (0, 1, *(cores * share // 8 for share in (1, 2, 3, 4, 6, 8)))
         for ahead, pin, keep, threads in product((2, 4), *[(False, True)] * 2, (1, own.threads))
     }
@@ -132,6 +132,7 @@ def compare(make: object) -> list:
         sep="\n",
     )
     behind = medians[pick] / min(medians.values()) - 1
+    print(f"tuner {tuned:.0f} s, grid {searched:.0f} s, {behind:.1%} behind", flush=True)
     return [make.__name__, len(tuning.trials), tuned, len(times), searched, behind]
 
 

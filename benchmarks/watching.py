@@ -79,7 +79,7 @@ def on_gpu() -> None:
     from torchvision.models import resnet18, resnet50
 
     cases = {
-        "ResNet-50, batch 128": (resnet50, 128, 6, 6, 0.01),
+        "ResNet-50, batch 128": (resnet50, 128, 6, 4, 0.01),
         "ResNet-18, batch 8": (resnet18, 8, 20, 40, 0.03),
     }
     loops, rows = {}, []
@@ -87,7 +87,7 @@ def on_gpu() -> None:
         loop = loops[name] = Loop(model().cuda(), torch.randn(batch, 3, 224, 224, device="cuda"))
         loop.run(5)
         plain, added = paired(loop, 10, steps, rounds)
-        once = median(watched(loop, 2, 12) - loop.run(12) for _ in range(5)) * 12
+        once = median(watched(loop, 2, 12) - loop.run(12) for _ in range(3)) * 12
         rows.append(
             [name, f"{plain * 1e3:.2f} ms", f"{added / plain:+.1%}", f"{once * 1e3:.0f} ms"]
         )

@@ -90,7 +90,7 @@ def test_setup_imports_from_the_current_folder_and_keeps_its_source(tmp_path):
         (["time", "--device", "cuda:99", "1"], "no device 'cuda:99'"),
         (["time", "1 / 0", "-o", "nowhere/a.json"], "no folder"),
         (["time", "1 / 0", "-o", "a.txt"], "must end in .json"),
-        (["report", "absent.json"], "absent.json: No such file"),
+        (["report", "absent.json"], "no saved results at absent.json"),
         (["report", __file__], "not JSON"),
     ],
 )

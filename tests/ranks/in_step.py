@@ -47,6 +47,12 @@ def check(device, folder):
     uneven = agreed(truelap.bench(local, group=dist.group.WORLD, budget=0.3))
     assert (uneven.rank, uneven.ranks[0].wall.median < 0.015) == (1, True)
 
+    def started():
+        time.sleep(0.02 * rank)
+        return dist.all_reduce(x, async_op=True)
+
+    assert truelap.bench(started, budget=0.3).ranks[0].wall.median > 0.015
+
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).to(device))
     assert agreed(truelap.bench(lambda: model(x).sum().backward(), budget=0.2)).ranks
 

@@ -13,7 +13,7 @@ def rank(number, size, phases, steps=40, samples=8, noise=0.0, **facts):
     jitter, rows, epoch = random.Random(number), [], 1e6 * number
     for step in range(steps):
         sums = [0.0] * COLUMNS
-        for phase, time in phases.items():
+        for phase, time in (phases(step) if callable(phases) else phases).items():
             sums[PHASES.index(phase)] = time / 1e3 * jitter.lognormvariate(0, noise)
         sums[journal.SAMPLES], sums[journal.UPDATES] = samples, 1
         rows.append(Row(journal.TRAINING, "", step, 1, sums, {}))

@@ -9,11 +9,14 @@ import truelap
 from tests.helpers import codes, words
 from tests.ranks import synthetic
 from truelap.analysis import scaling
-from truelap.analysis.job import merge
+from truelap.analysis.job import merge, with_jobs
 from truelap.analysis.job_findings import listed
+from truelap.analysis.processes import summarised
 from truelap.cli import main
 from truelap.results.ranks import Size
 from truelap.results.run import Progress
+from truelap.system.ranks import Identity
+from truelap.watching.journal import Fact
 
 
 @pytest.mark.parametrize("phase", ["data", "forward", "other"])
@@ -28,6 +31,46 @@ def test_the_straggler_waits_least_and_its_delay_is_not_transfer(phase):
 def test_noise_makes_no_straggler_even_among_many():
     assert merge(synthetic.job(128, noise=0.1), 128).straggler is None
     assert merge(synthetic.job(128, noise=0.05, slow=77, delay=2.2), 128).straggler == 77
+
+
+def test_ranks_that_take_turns_to_be_late_wait_and_do_not_communicate():
+    def phases(rank):
+        return lambda step: (
+            {"forward": 20, "communication": 2}
+            | ({"data": 30} if step % 2 == rank else {"communication": 32})
+        )
+
+    job = merge([synthetic.rank(n, 2, phases(n), steps=41) for n in (0, 1)], 2)
+    assert (job.communication, job.waiting) == pytest.approx((0.002, 0.015))
+    assert (job.straggler, "not always for the same rank" in words(job)) == (None, True)
+
+
+def test_a_rank_that_checkpoints_alone_is_named():
+    def phases(pause):
+        return lambda step: (
+            {"forward": 20, "communication": 2} | {pause: 500}
+            if step % 10 == 9
+            else {"forward": 20, "communication": 2}
+        )
+
+    job = merge(
+        [synthetic.rank(0, 2, phases("other")), synthetic.rank(1, 2, phases("communication"))], 2
+    )
+    assert (job.straggler, job.straggler_phase) == (0, "slow steps")
+
+
+def test_files_of_two_runs_name_no_straggler():
+    job = merge([synthetic.job(2)[0], synthetic.job(2, compute=40)[1]], 2)
+    assert (job.straggler, codes(job)) == (None, {"ranks-disagree"})
+
+
+def test_one_job_after_another_stays_two():
+    def journal(number, began):
+        identity = Identity(number, 2, "job", "node")
+        return [Fact("rank", identity), Fact("group set-up", 0.1), Fact("started at", began)]
+
+    runs = summarised([journal(n, began) for began in (5, 1) for n in (0, 1)], "twice", None)
+    assert [result.kind for result in with_jobs(runs)] == ["job"] * 2 + ["run"] * 4
 
 
 def sizes(*jobs, stated=None):
@@ -50,6 +93,19 @@ def test_a_shared_batch_is_strong_scaling_unless_stated_otherwise():
     assert (kind, rows[1].speedup, rows[1].efficiency) == pytest.approx(("strong", 1.8, 0.9))
     assert scaling.projected(rows, kind, [32])[0].speedup == pytest.approx(6)
     assert sizes(*jobs, stated="weak")[1][1].speedup == pytest.approx(3.6)
+
+
+def test_laps_that_are_shared_out_count_for_each_rank():
+    def size(ranks):
+        job = merge(synthetic.job(ranks, transfer=0, steps=60 // ranks), ranks)
+        return Size(ranks, replace(job, lap="item", samples=None))
+
+    rows = [size(1), size(2)]
+    work = scaling.work_of(rows, None)
+    assert (work.scaling, scaling.compared(rows, work, False)[1].speedup) == (
+        "strong",
+        pytest.approx(2),
+    )
 
 
 @given(*[st.floats(0.1, 50)] * 4, st.integers(1, 16))

@@ -1,5 +1,6 @@
 """Merging the ranks of a job."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,13 +9,14 @@ from typing import NamedTuple
 
 from truelap.analysis import job_findings
 from truelap.analysis.rank import STEPS
+from truelap.analysis.steady import EPOCH_STARTS, RECURRING, SLOW_STEPS
 from truelap.results.base import Estimate, Result, estimate
 from truelap.results.ranks import Job, Member
 from truelap.results.run import TRAINING_STEP, Rank, Run, Timed
 
 _STRAGGLES, _CLEARLY = 0.05, 0.025  # of a step: on average, and in nearly all stretches of the run
 _SHORTEST_EXCESS = 2e-4
-_FEWEST_STEPS = 5
+_FEWEST_STEPS, _SAME_PACE, _WORTH_NAMING = 5, 1.25, 0.15
 _MOST_RANKS = 1 << 20
 
 
@@ -47,7 +49,8 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
     parts = [_Part(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
     nodes = {node: i for i, node in enumerate(dict.fromkeys(rank.node for _, rank in present))}
     ranks = [rank for _, rank in present]
-    failed, failure = job_findings.failure(ranks, max((p.timed.mean for p in parts), default=0.0))
+    step, ended = max((p.timed.mean for p in parts), default=0.0), _ended(runs)
+    failed, failure = job_findings.failure(ranks, step, cut_short=bool(ended))
     missing = tuple(sorted(set(range(size)) - {rank.number for rank in ranks}))
     job = Job(
         name=runs[0].name if runs else "",
@@ -59,6 +62,7 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
         missing=missing,
         failed=failed,
         lap=key or None,
+        ended=ended,
         findings=(
             *failure,
             *job_findings.about_missing(missing, size),
@@ -67,8 +71,13 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
     )
     if parts:
         return _with_times(job, parts, key)
-    unseen = [f for run in runs[:1] for f in run.findings if f.code == "no-steps" and not failed]
+    unseen = [f for run in runs[:1] for f in run.findings if f.code == "no-steps"]
+    unseen = [] if failed or lap else unseen
     return replace(job, findings=(*job.findings, *unseen))
+
+
+def _ended(runs: Sequence[Run]) -> str | None:
+    return next((run.ended for run in runs if run.ended and "--steps" not in run.ended), None)
 
 
 def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
@@ -93,7 +102,7 @@ def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
     slowest = max(parts, key=lambda part: part.timed.mean)
     step = slowest.timed.mean
     compute = fmean(max(0.0, part.timed.mean - part.timed.blocked) for part in parts)
-    communication = min(min(part.timed.blocked for part in parts), max(0.0, step - compute))
+    communication = min(_least_blocked(parts), max(0.0, step - compute))
     sizes = [part.run.samples for part in parts if part.run.samples and not key]
     job = replace(
         job,
@@ -102,18 +111,69 @@ def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
         communication=communication,
         waiting=max(0.0, step - compute - communication),
         samples=fmean(sizes) * job.ranks if len(sizes) == len(parts) else None,
+        steps_per_update=slowest.run.steps / slowest.run.updates if slowest.run.updates else None,
         process_start=_longest(part.rank.process_start for part in parts),
         group_setup=_longest(part.rank.group_setup for part in parts),
         first_step=_longest(part.timed.first for part in parts),
     )
-    if not (found := _straggler(parts, step)):
+    means = [part.timed.mean for part in parts]
+    in_step = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
+    if in_step and not job.failed and max(means) > _SAME_PACE * min(means):
+        return replace(job, findings=(*job.findings, job_findings.about_paces(min(means), step)))
+    if found := _straggler(parts, step):
+        part, excess = found
+        others = [other.run for other in parts if other is not part]
+        phase = None if key else _slow_phase(part.run, others)
+        line = _slow_line(part.run, others, phase, excess)
+        finding = job_findings.about_straggler(part.rank.number, phase, line, excess, step)
+    elif found := _busy_elsewhere(parts, step):
+        part, share = found
+        phase = max(part.run.apart, key=lambda name: _extra(part.run, name, step), default=None)
+        line = part.run.apart[phase].line if phase else None
+        finding = job_findings.about_duties(part.rank.number, phase, line, share)
+    else:
         return job
-    part, excess = found
-    phase = None if key else _slow_phase(part.run, [p.run for p in parts if p is not part])
-    finding = job_findings.about_straggler(part.run, part.rank.number, phase, excess, step)
     return replace(
         job, straggler=part.rank.number, straggler_phase=phase, findings=(*job.findings, finding)
     )
+
+
+def _least_blocked(parts: Sequence[_Part]) -> float:
+    """Step by step where that is known, since the last to arrive need not always be the same."""
+    least, each = (
+        min(part.timed.blocked for part in parts),
+        [p.timed.blocked_by_step for p in parts],
+    )
+    if len(common := set(each[0]).intersection(*each[1:])) < _FEWEST_STEPS:
+        return least
+    return min(least, fmean(min(times[step] for times in each) for step in common))
+
+
+def _busy_elsewhere(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+    """A rank that checkpoints or validates alone, with the share of the run that this takes."""
+    last = max(parts, key=lambda part: part.timed.duties)
+    if not (others := [part.timed for part in parts if part is not last]):
+        return None
+    excess = last.timed.duties - median(timed.duties for timed in others)
+    excess = min(excess, median(timed.held_up for timed in others))
+    share = excess / (step * min(last.run.steps, 1e15) + last.timed.duties) if excess > 0 else 0
+    return (last, share) if share >= _WORTH_NAMING else None
+
+
+def _extra(run: Run, name: str, step: float) -> float:
+    steps = min(run.apart[name].count, 1e15) if name in (EPOCH_STARTS, SLOW_STEPS) else 0
+    return run.apart[name].time - steps * step if name in RECURRING else -math.inf
+
+
+def _slow_line(run: Run, others: Sequence[Run], phase: str | None, excess: float) -> str | None:
+    """One that costs this rank most of the excess more than it costs the others."""
+
+    def cost(of: Run, place: str) -> float:
+        return sum(line.time for line in of.lines if line.place == place)
+
+    places = (line.place for line in run.lines if line.phase == phase and not line.waits)
+    more = {place: cost(run, place) - median(cost(o, place) for o in others) for place in places}
+    return next((place for place in more if more[place] > excess / 2), None)
 
 
 def _samples_of(part: _Part, key: str) -> Estimate:

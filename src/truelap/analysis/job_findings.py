@@ -7,7 +7,7 @@ from itertools import groupby
 
 from truelap.analysis.findings import about_shared_device
 from truelap.results.base import Finding
-from truelap.results.run import Rank, Run
+from truelap.results.run import Rank
 from truelap.results.units import duration, number, percent, plural
 from truelap.system.foreground import describe
 
@@ -63,24 +63,44 @@ def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
             return
 
 
-def about_straggler(run: Run, rank: int, phase: str | None, excess: float, step: float) -> Finding:
-    line = next((line for line in run.lines if line.phase == phase and not line.waits), None)
-    where = f", most of it in {phase}" if phase else ""
-    if line and line.time > excess / 2:
-        where += f" ({line.place})"
+def about_straggler(
+    rank: int, phase: str | None, line: str | None, excess: float, step: float
+) -> Finding:
+    share = percent(min(1, excess / step))
+    cost = f"works {duration(excess)} a step longer than the others ({share} of the step)"
+    return _straggler(rank, cost, phase, line)
+
+
+def about_duties(rank: int, apart: str | None, line: str | None, share: float) -> Finding:
+    cost = f"keeps up in steady steps, but holds the others up for {share:.0%} of the run"
+    return _straggler(rank, cost, apart, line)
+
+
+def _straggler(rank: int, cost: str, part: str | None, line: str | None) -> Finding:
+    where = (f", most of it in {part}" if part else "") + (f" ({line})" if line else "")
     return Finding(
         "straggler",
-        f"Rank {rank} works {duration(excess)} a step longer than the others "
-        f"({percent(min(1, excess / step))} of the step){where}.",
+        f"Rank {rank} {cost}{where}.",
         "The others wait for it, so look at this rank's data, device and extra duties first.",
     )
 
 
-def failure(ranks: Sequence[Rank], step: float) -> tuple[tuple[int, ...], list[Finding]]:
+def about_paces(quickest: float, slowest: float) -> Finding:
+    return Finding(
+        "ranks-disagree",
+        f"Ranks that communicate keep one pace, but these take from {duration(quickest)} to "
+        f"{duration(slowest)} a step, so no straggler is sought.",
+        "Check that all files are from the same run, and that all ranks run the same loop.",
+    )
+
+
+def failure(
+    ranks: Sequence[Rank], step: float, cut_short: bool
+) -> tuple[tuple[int, ...], list[Finding]]:
     """The ranks at fault. A timeout is raised by a rank that waited, not by one that hung."""
     ended_badly = [rank for rank in ranks if rank.status or rank.lost_peer]
     died = [r for r in ended_badly if r.status not in _ASKED_TO_END and not r.lost_peer]
-    hung = _hung(ranks, step) if ended_badly else []
+    hung = _hung(ranks, step) if ended_badly or cut_short else []
     # NCCL's watchdog aborts a rank that has waited too long, and a launcher kills one that hangs.
     outcome = {-signal.SIGABRT, *(-9 for rank in died if rank in hung)}
     if hung and all(rank.status in outcome for rank in died):
@@ -119,6 +139,6 @@ def _failed(ranks: Sequence[Rank], cause: str) -> tuple[tuple[int, ...], list[Fi
     finding = Finding(
         "rank-failed",
         f"{listed(numbers).capitalize()} {cause}.",
-        "Errors from other ranks, such as timeouts, follow from this.",
+        "Look at that rank's output first: any errors of other ranks follow from it.",
     )
     return numbers, [finding]

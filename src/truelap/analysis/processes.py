@@ -4,9 +4,10 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from truelap.analysis.run import facts_in, summarise
-from truelap.results.run import Run
+from truelap.results.run import Rank, Run
 from truelap.system import ranks
 from truelap.watching.journal import Entry, Fact
 
@@ -17,7 +18,7 @@ def summarised(journals: Sequence[list[Entry]], name: str, ended: str | None) ->
     found.sort(key=lambda pair: _weight(pair[0]), reverse=True)
     best = found[0][0]
     if best.rank:
-        return _of_the_job([run for run, _ in found], best.rank.job, best.rank.size)
+        return _of_jobs([(run, run.rank, _started(entries)) for run, entries in found if run.rank])
     alike = defaultdict(list)
     for run, entries in found:
         if run is best or run.laps or (run.steps and run.unit == best.unit):
@@ -47,13 +48,20 @@ def _weight(run: Run) -> tuple[int, ...]:
     )
 
 
-def _of_the_job(runs: Sequence[Run], job: str, size: int) -> list[Run]:
-    """A rank's own children inherit its number, so the weightiest of each number is the rank."""
-    by_number: dict[int, Run] = {}
-    for run in runs:
-        if run.rank and (run.rank.job, run.rank.size) == (job, size):
-            by_number.setdefault(run.rank.number, run)
-    return [by_number[number] for number in sorted(by_number)]
+def _of_jobs(found: Sequence[tuple[Run, Rank, float]]) -> list[Run]:
+    """The weightiest come first. A rank's children inherit its number, but join no group."""
+    best = found[0][1]
+    claims: defaultdict[tuple[str, int, int], list[tuple[Run, Rank, float]]] = defaultdict(list)
+    for run, rank, started in found:
+        key, joined = (rank.job, rank.size, rank.number), rank.group_setup is not None
+        if joined or (key[:2] == (best.job, best.size) and not claims[key]):
+            claims[key].append((run, rank, started))
+    runs = []
+    for key in sorted(claims, key=lambda key: (key[:2] != (best.job, best.size), key)):
+        # A script can start one job after another, and torchrun can restart one.
+        for turn, (run, rank, _) in enumerate(sorted(claims[key], key=lambda claim: claim[2])):
+            runs.append(replace(run, rank=replace(rank, job=f"{rank.job}-{turn}")) if turn else run)
+    return runs
 
 
 def _started(entries: list[Entry]) -> float:

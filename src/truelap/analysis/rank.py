@@ -1,9 +1,10 @@
 """What a process's journal says about it as one rank of a job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from truelap.analysis.steady import count, estimate_of
+from truelap.analysis.steady import RECURRING, Sorted, count, estimate_of, total_time
 from truelap.measure.places import describe
 from truelap.results.base import estimate
 from truelap.results.run import Progress, Rank, Timed
@@ -14,12 +15,25 @@ from truelap.watching.outliers import length
 
 STEPS = ""
 """The key of the steps among a rank's laps."""
+_ALIGNED_STEPS = 128
 
 
-def timed_steps(steady: Sequence[Row], first: Row, exposed: float) -> Timed:
+def timed_steps(rows: Sequence[Row], found: Sorted, exposed: float) -> Timed:
     """`exposed` is what a trace saw of communication on streams of its own, as FSDP's is."""
-    lengths = [length(row.sums, row.steps) for row in steady]
-    return _timed(steady, lengths, length(first.sums), exposed)
+    lengths = [length(row.sums, row.steps) for row in rows]
+    timed = _timed(rows, lengths, length(found.steps[0].sums), exposed)
+    extra = [row for name in RECURRING for row in found.apart.get(name, ())]
+    steps = count([row for row in extra if row.kind == found.kind])
+    blocked = sum(_blocked(row) * row.steps for row in extra)
+    return replace(
+        timed,
+        duties=max(0.0, total_time(extra) - blocked - steps * timed.own.mean),
+        held_up=max(0.0, blocked - steps * timed.blocked),
+    )
+
+
+def _blocked(row: Row) -> float:
+    return max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[PACED] or 1))
 
 
 def timed_lap(rows: Sequence[Row]) -> Timed:
@@ -32,10 +46,7 @@ def timed_lap(rows: Sequence[Row]) -> Timed:
 
 def _timed(rows: Sequence[Row], lengths: list[float], first: float, exposed: float) -> Timed:
     counts = [row.steps for row in rows]
-    blocked = [
-        max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[PACED] or 1))
-        for row in rows
-    ]
+    blocked = list(map(_blocked, rows))
     if estimate_of(rows, blocked).mean < exposed / 2:
         blocked = [exposed] * len(rows)
     own = [max(0.0, whole - part) for whole, part in zip(lengths, blocked, strict=True)]
@@ -49,6 +60,11 @@ def _timed(rows: Sequence[Row], lengths: list[float], first: float, exposed: flo
             rows, [whole - part for whole, part in zip(lengths, own, strict=True)]
         ).mean,
         first=first,
+        blocked_by_step={
+            str(row.first): round(time, 7)
+            for row, time in zip(rows, blocked, strict=True)
+            if row.steps == 1 and row.first < _ALIGNED_STEPS
+        },
     )
 
 

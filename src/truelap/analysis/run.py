@@ -60,7 +60,7 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
         run = _with_steps(run, found, entries, loaders)
         rows = steady.in_whole_cycles(found.steady, workers or 0)[0]
         exposed = run.device.exposed if run.device else 0.0
-        timed[rank.STEPS] = rank.timed_steps(rows, found.steps[0], exposed)
+        timed[rank.STEPS] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
 
 

@@ -16,24 +16,32 @@ class Work(NamedTuple):
     scaling: str
     how: str
     unit: str
+    shares_laps: bool = False
+    """Whether each pass through the lap is one rank's alone."""
 
 
 def work_of(sizes: Sequence[Size], stated: str | None) -> Work:
     jobs = [size.job for size in sizes if not size.error]
     counted = bool(jobs) and all(job.samples for job in jobs)
     unit = "samples" if counted else "laps" if any(job.lap for job in jobs) else "steps"
+    passes = [sum(member.steps for member in job.members) for job in jobs]
+    if unit == "laps" and len(jobs) > 1 and _is_constant(passes):
+        return Work(stated or STRONG, "the ranks share out the passes through the lap", unit, True)
     if stated:
         return Work(stated, "as stated", unit)
     if not counted:
         return Work(STRONG, "assumed, as no batch was seen; if not, give --scaling weak", unit)
-    each = [(job.samples or 0) / job.ranks for job in jobs]
-    for scaling, how, amounts in (
-        (WEAK, "each rank's batch stays the same", each),
-        (STRONG, "the ranks share out the same batch", [job.samples or 0 for job in jobs]),
-    ):
-        if max(amounts) <= (1 + _SAME_WITHIN) * min(amounts):
-            return Work(scaling, how, unit)
+    # With accumulation, what counts is the batch of a whole update.
+    batches = [(job.samples or 0) * round(job.steps_per_update or 1) for job in jobs]
+    if _is_constant([batch / job.ranks for batch, job in zip(batches, jobs, strict=True)]):
+        return Work(WEAK, "each rank's batch stays the same", unit)
+    if _is_constant(batches):
+        return Work(STRONG, "the ranks share out the same batch", unit)
     return Work(MIXED, "neither a rank's batch nor their sum stays the same", unit)
+
+
+def _is_constant(amounts: Sequence[float]) -> bool:
+    return max(amounts) <= (1 + _SAME_WITHIN) * min(amounts)
 
 
 def compared(sizes: Sequence[Size], work: Work, stated: bool) -> list[Size]:
@@ -44,7 +52,7 @@ def compared(sizes: Sequence[Size], work: Work, stated: bool) -> list[Size]:
         if job.samples and work.unit == "samples" and not stated:
             return job.samples
         first = base.samples or 1 if work.unit == "samples" else 1
-        if work.scaling == WEAK:
+        if work.scaling == WEAK or work.shares_laps:
             return first * job.ranks / (base.ranks if work.unit == "samples" else 1)
         return first
 

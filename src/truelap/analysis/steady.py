@@ -27,6 +27,7 @@ BEFORE, FIRST, WARM_UP, EPOCH_STARTS = "before the loop", "first step", "warm-up
 SLOW_STEPS, TRACED, LAST = "slow steps", "while tracing", "last step"
 VALIDATION, BETWEEN_EPOCHS = "validation", "between epochs"
 INFERENCE, UNFINISHED = "inference calls", "unfinished fetch"
+RECURRING = (EPOCH_STARTS, SLOW_STEPS, VALIDATION, INFERENCE, BETWEEN_EPOCHS)
 _ORDER = (
     BEFORE,
     FIRST,

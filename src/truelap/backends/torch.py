@@ -192,6 +192,11 @@ def is_module(value: object) -> bool:
     return bool(torch) and isinstance(value, torch.nn.Module)
 
 
+def is_collective(value: object) -> bool:
+    """The handle of one that was started with `async_op=True`."""
+    return isinstance(value, getattr(sys.modules.get("torch.distributed"), "Work", ()))
+
+
 def is_optimizer(value: object) -> bool:
     torch = _loaded()
     return bool(torch) and isinstance(value, torch.optim.Optimizer)

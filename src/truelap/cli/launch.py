@@ -4,12 +4,14 @@ import shlex
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
-from truelap.cli import terminal
+import truelap
 from truelap.cli.failures import blaming_usage
 from truelap.experiments import run
 from truelap.results.base import Result
+from truelap.results.run import Run
 
 
 def program_in(arguments: Namespace) -> tuple[list[str], str]:
@@ -43,31 +45,36 @@ def run_program(arguments: Namespace, progress: Callable[[str], None]) -> list[R
         lambda: import_module("truelap.report.export"),
     )
     arguments.status = outcome.status
+    with blaming_usage():
+        return _as_jobs(outcome.runs, arguments)
+
+
+def _as_jobs(runs: list[Run], arguments: Namespace) -> list[Result]:
     from truelap.analysis.job import with_jobs
     from truelap.results.ranks import Job
 
-    with blaming_usage():
-        results = with_jobs(outcome.runs)
-        if not isinstance(job := results[0], Job):
-            return results
-        ranks = {run.rank.number: run for run in outcome.runs if run.rank}
-        others = [run for run in outcome.runs if not run.rank]
-        if not job.missing:
-            first = job.failed[0] if job.failed else job.straggler or 0
-            arguments.shown = [*others, ranks[first], job]
-            return results
-        _save_each(ranks, arguments.places or [Path("truelap.json").absolute()])
-    arguments.shown, arguments.writers = [ranks[0]] if 0 in ranks else [], []
-    return list(outcome.runs)
+    results = with_jobs(runs)
+    if not (jobs := [result for result in results if isinstance(result, Job)]):
+        return results
+    ranks = {(run.rank.job, run.rank.size, run.rank.number): run for run in runs if run.rank}
+    if not jobs[0].missing:
+        arguments.shown = [run for run in runs if not run.rank]
+        for job in jobs:
+            telling = job.failed[0] if job.failed else job.straggler or 0
+            arguments.shown += filter(None, (ranks.get((job.token, job.ranks, telling)), job))
+        return results
+    # The job's other ranks have commands of their own, which were given the same paths.
+    paths = arguments.places or [Path("truelap.json").absolute()]
+    _save_each(ranks, paths)
+    arguments.shown = [run for (*_, number), run in ranks.items() if number == 0]
+    arguments.writers = []
+    if arguments.shown and (saved := [path for path in paths if path.suffix.lower() == ".json"]):
+        pattern = shlex.quote(saved[0].with_suffix(f".rank*{saved[0].suffix}").name)
+        arguments.shown.append(f"That was rank 0 alone. For the job: truelap report {pattern}")
+    return list(runs)
 
 
-def _save_each(ranks: Mapping[int, Result], paths: Sequence[Path]) -> None:
-    """The job's other ranks have commands of their own, which were given the same paths."""
-    for path in paths:
-        for number, result in ranks.items():
-            result.save(path.with_suffix(f".rank{number}{path.suffix}"))
-        if 0 in ranks and path.suffix.lower() == ".json":
-            pattern = shlex.quote(path.with_suffix(f".rank*{path.suffix}").name)
-            terminal.complain(
-                f"each rank has its own file; merge them with: truelap report {pattern}"
-            )
+def _save_each(ranks: Mapping[tuple[str, int, int], Run], paths: Sequence[Path]) -> None:
+    for path, number in product(paths, {key[2] for key in ranks}):
+        own = [run for key, run in ranks.items() if key[2] == number]
+        truelap.save(own, path.with_suffix(f".rank{number}{path.suffix}"))

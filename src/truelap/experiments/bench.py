@@ -112,4 +112,5 @@ def _of_the_slowest(ranks: list[Timing], options: Options) -> Timing:
         "threaded": options.threads > 1,
     }
     skipped = {part: "ranks could not keep in step for it" for part in asked if asked[part]}
-    return replace(slowest, ranks=tuple(ranks), methods=slowest.methods | skipped)
+    first = max(timing.first_call for timing in ranks)
+    return replace(slowest, first_call=first, ranks=tuple(ranks), methods=slowest.methods | skipped)

@@ -44,13 +44,19 @@ def scale(plan: Plan, progress: Progress) -> Scaling:
             progress(f"running with {plural(ranks, 'rank')}")
             lap = next((size.job.lap for size in sizes if not size.error), plan.lap)
             sizes.append(_one_size(replace(plan, lap=lap), ranks))
+            if sizes[-1].error and not sizes[-1].job.latency and sizes[-1].job.ok:
+                break  # there is nothing to time, and other sizes will have no more
     except KeyboardInterrupt:
         interrupted = True
     work = scaling.work_of(sizes, plan.scaling)
     rows, found = scaling.compared(sizes, work, bool(plan.scaling)), tuple(_findings(sizes))
     roomy = [row for row in rows if not any(f.code in NOT_SCALING for f in row.job.findings)]
     projections = scaling.projected(roomy, work.scaling, plan.project)
-    methods = {"scaling": f"{work.scaling}: {work.how}"}
+    methods = {"scaling": f"{work.scaling}: {work.how}"} if any(r.speedup for r in rows) else {}
+    if any(row.ranks > 1 and row.speedup and row.job.group_setup is None for row in rows):
+        methods["no group"] = (
+            "each rank ran by itself; that is scaling only if they shared the work"
+        )
     if lap := next((size.job.lap for size in sizes if not size.error), None):
         methods["timed"] = f"the lap {lap!r}, apart from its first pass"
     if projections:
@@ -83,13 +89,17 @@ def _one_size(plan: Plan, ranks: int) -> Size:
             # As they are now, before being ended changes them.
             stuck = dict.fromkeys(filter(processes.is_running, journal.beats(folder)), -15)
             journals = journal.processes(folder, stuck)
-    merged = job.merge(summarised(journals or [[]], plan.name, None), ranks, plan.lap)
+    runs = summarised(journals or [[]], plan.name, None)
+    first = runs[0].rank and runs[0].rank.job
+    merged = job.merge(
+        [run for run in runs if not run.rank or run.rank.job == first], ranks, plan.lap
+    )
     facts = [facts_in(entries) for entries in journals]
     launched = min((f["beat"].started - began for f in facts if "beat" in f), default=0.0)
     if merged.process_start is not None:
         merged = replace(merged, process_start=merged.process_start + max(0.0, launched))
     stopped = sum(bool(each.get("stopped")) for each in facts) >= ranks
-    return Size(ranks, merged, _error(merged, 0 if stopped else status, plan))
+    return Size(ranks, merged, _error(merged, 0 if stopped else status, plan, list(runs[0].laps)))
 
 
 def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> int | None:
@@ -108,7 +118,7 @@ def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> 
     return None
 
 
-def _error(merged: Job, status: int | None, plan: Plan) -> str | None:
+def _error(merged: Job, status: int | None, plan: Plan, laps: list[str]) -> str | None:
     if failure := next((f for f in merged.findings if f.code == "rank-failed"), None):
         return failure.message
     if status is None:
@@ -116,7 +126,8 @@ def _error(merged: Job, status: int | None, plan: Plan) -> str | None:
     if status:
         return f"torchrun ended {foreground.describe(status)}; its errors are above."
     if not merged.latency:
-        return f"No lap is named {plan.lap!r}." if plan.lap else "No step or lap was seen."
+        known = f"its laps are {', '.join(laps[:10])}" if laps else "it has none"
+        return f"The script has no lap {plan.lap!r}; {known}." if plan.lap else "No step was seen."
     return None
 
 

@@ -61,5 +61,5 @@ def started(
             yield launcher
     finally:
         with foreground.interrupts_ignored():
-            processes.end_tree(launcher.pid, grace=3.0)
+            processes.end_tree(launcher.pid, grace=3.0, kill_first=True)  # or it prints a traceback
             processes.end_all(launcher, mark)

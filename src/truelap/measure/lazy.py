@@ -1,4 +1,4 @@
-"""Results that come back before their work is done: futures, and JAX's arrays."""
+"""Results that come back before their work is done: futures, collectives, and JAX's arrays."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from itertools import islice
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from truelap.backends import jax
+from truelap.backends import jax, torch
 
 _MOST_PARTS = 5000
 _MOST_FIELDS = 100  # anything longer that starts with a plain value is data, not a record
@@ -27,6 +27,8 @@ def waits_for(value: object) -> Iterator[Callable[[], object]]:
         if isinstance(part, Future):
             yield part.result
             yield from waits_for(part.result())
+        elif torch.is_collective(part):
+            yield from () if part.is_completed() else (part.wait,)
         elif jax.is_pending(part):
             yield part.block_until_ready
 
@@ -45,7 +47,7 @@ def _lazy_parts(value: object) -> Iterator[Any]:
             # One that an object keeps may belong to a service, and never finish.
             if not in_object:
                 yield part
-        elif jax.is_array(part):
+        elif jax.is_array(part) or (not in_object and torch.is_collective(part)):
             yield part
         elif len(queue) > _MOST_PARTS:
             continue

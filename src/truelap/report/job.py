@@ -63,6 +63,8 @@ def _footer(job: Job) -> Iterator[tuple[str, str]]:
     starts = {"process": job.process_start, "group": job.group_setup, "first": job.first_step}
     if known := [f"{name} {duration(time)}" for name, time in starts.items() if time is not None]:
         yield "start-up", ", ".join(known)
+    if job.ended:
+        yield "ended", job.ended
 
 
 def conclusion(job: Job) -> str:
@@ -73,7 +75,12 @@ def conclusion(job: Job) -> str:
     takes = f"A {'lap' if job.lap else 'step'} takes {duration(step)}"
     if job.straggler is not None:
         phase = f", which is slow in {job.straggler_phase}" if job.straggler_phase else ""
-        return f"{takes}, and is held up by rank {job.straggler}{phase}."
+        return f"{takes}, and the job is held up by rank {job.straggler}{phase}."
+    if any(finding.code == "ranks-disagree" for finding in job.findings):
+        return "These ranks do not seem to be one job."
+    if job.waiting > _WORTH_NAMING * step:
+        share = percent(job.waiting / step)
+        return f"{takes}, {share} of it waiting, though not always for the same rank."
     judged = "no rank straggles" if not job.missing else "none of the ranks seen straggles"
     if len(job.members) < 2 or min(member.steps for member in job.members) < 7:
         judged = "too little was seen to tell whether a rank straggles"

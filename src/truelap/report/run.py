@@ -148,7 +148,8 @@ def _cause(run: Run, step: float) -> str:
         copying = device.phases.get("transfer", 0.0) if device else 0.0
         return f"copies between host and GPU take {of_step(max(cost, copying))}"
     if run.verdict == "communication-bound":
-        return f"communication takes {of_step(max(cost, device.exposed if device else 0.0))}"
+        blocked = max(cost, device.exposed if device else 0.0)
+        return f"communication, with any wait for other ranks, takes {of_step(blocked)}"
     if run.verdict == "sync-bound" and device:
         return f"host and GPU take turns, as the host waits {of_step(sum(device.waits.values()))}"
     if run.verdict == "device-bound":

@@ -61,7 +61,8 @@ def _start_up(size: Size) -> Row:
 def conclusion(scaling: Scaling) -> str:
     measured = [size for size in scaling.rows if size.speedup and size.efficiency]
     failed = [size for size in scaling.rows if size.error]
-    rest = f"; it failed with {plural(failed[0].ranks, 'rank')}" if failed else ""
+    rest = f"; it failed at size {', '.join(str(size.ranks) for size in failed)}" if failed else ""
+    rest += "; but the ranks never formed a group" * ("no group" in scaling.methods)
     rest += "; the rest was interrupted" * scaling.interrupted
     if len(measured) < 2:
         return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."

@@ -88,7 +88,8 @@ def _ranks(timing: Timing) -> Iterator[str]:
     if ordered:
         each = ", ".join(f"{duration(own.wall.median)} on {own.rank}" for own in shown)
         lead = f"{len(ordered)} in step, and above is the slowest; wall time"
-        yield from wrap(label("ranks"), f"{lead} {each}")
+        note = ", each with its wait for the others"
+        yield from wrap(label("ranks"), f"{lead} {each}{note}")
 
 
 def _method(timing: Timing) -> str:

@@ -45,8 +45,11 @@ class Job(Result):
     """For slower ranks."""
     samples: float | None = None
     """In a step, over all ranks."""
+    steps_per_update: float | None = None
     straggler: int | None = None
     straggler_phase: str | None = None
+    """Or the kind of step that stands apart, if the rank is slow only in those."""
+    ended: str | None = None
     failed: tuple[int, ...] = ()
     """The ranks that died or hung, and not those that only followed."""
     process_start: float | None = None

@@ -59,6 +59,12 @@ class Timed:
     """Without communication. Each sample is the mean of a tenth of the run."""
     blocked: float
     first: float
+    blocked_by_step: dict[str, float] = field(default_factory=dict)
+    """For some steps, by their numbers."""
+    duties: float = 0.0
+    """Own time beyond the steady steps, in slow steps, validation and between epochs."""
+    held_up: float = 0.0
+    """Time blocked in those."""
 
 
 @dataclass(frozen=True)

@@ -96,10 +96,12 @@ def cpu_time(pid: int) -> float:
     return total
 
 
-def end_tree(pid: int, grace: float = 5.0) -> None:
+def end_tree(pid: int, grace: float = 5.0, kill_first: bool = False) -> None:
     """Ask a process and all beneath it to end, and then kill those that have not."""
     tree = _tree(pid)
-    for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+    kill = getattr(signal, "SIGKILL", signal.SIGTERM)
+    _signal_all(tree[:kill_first], kill, grace)
+    for number in (signal.SIGTERM, kill):
         _signal_all(tree, number, grace)
 
 

@@ -78,7 +78,7 @@ class Ledger:
             label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
         if (series := self._series.get((kind, label))) is None:
             series = self._series[kind, label] = Series(kind, label, self.write)
-        series.add(stretch.number, sums, stretch.places)
+        series.add(series.count if kind == LAP else stretch.number, sums, stretch.places)
 
     def _note_loaders(self, kind: str, loaders: Mapping[int, int]) -> None:
         known: Any = self._facts.get(f"{kind} loaders", {})

@@ -9,6 +9,7 @@ from truelap.watching.recorder import Recorder
 from truelap.watching.timeline import shielded
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 2e-3, 25e-3
+_PERIOD_AT_REST = 0.05
 _SAMPLES_TO_DOUBLE = 200
 _GOLDEN = 0.6180339887  # its multiples never fall into step with a loop
 _QUICK_SWITCH = 2e-4
@@ -38,7 +39,7 @@ class Sampler:
             while True:
                 period = self._period(last - began)
                 jitter = (jitter + _GOLDEN) % 1
-                pause = min(max(period, _SHORTEST_PERIOD), _LONGEST_PERIOD) * (0.5 + jitter)
+                pause = period * (0.5 + jitter)
                 if self._running.acquire(timeout=pause):
                     return
                 now = time.perf_counter()
@@ -52,10 +53,10 @@ class Sampler:
     def _period(self, age: float) -> float:
         """Each sample takes the GIL from the loop, so they are rare with little to find."""
         if (windows := self._recorder.windows) and windows.wants_samples:
-            return 0.0
-        return (
-            age / _SAMPLES_TO_DOUBLE if self._recorder.ledger.other_is_large() else _LONGEST_PERIOD
-        )
+            return _SHORTEST_PERIOD
+        if not self._recorder.ledger.other_is_large():
+            return _PERIOD_AT_REST
+        return min(max(age / _SAMPLES_TO_DOUBLE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
 
     def _window(self) -> list[tuple[float, Place]] | None:
         windows = self._recorder.windows
