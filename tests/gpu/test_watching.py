@@ -92,7 +92,8 @@ def test_amp_and_data_parallel():
 
 
 @pytest.mark.parametrize("warm_up", [2, 4])
-def test_a_graph_can_be_captured_and_its_replays_are_steps(warm_up):
+def test_a_graph_can_be_captured_and_its_replays_are_steps(warm_up, monkeypatch):
+    monkeypatch.setattr(cupti, "_has_graphs", False)  # so that later tests can detach again
     model, x, side = nn.Linear(2, 2).cuda(), torch.ones(2, device="cuda"), torch.cuda.Stream()
     optimizer, graph = torch.optim.SGD(model.parameters(), 1e-3), torch.cuda.CUDAGraph()
 

@@ -43,6 +43,21 @@ def test_it_lands_near_the_grids_best_in_a_fraction_of_the_trials(**machine):
     assert len(trials) <= len(grid) / 8
 
 
+@given(load=st.floats(0.01, 1), work=st.floats(0.02, 0.5))
+def test_a_step_on_the_cpu_gets_the_cores_that_the_workers_leave(load, work):
+    def trial(s):
+        crowded = max(1, (s.num_workers + s.threads) / 16) ** 3
+        compute = crowded * work / s.threads
+        step = max(compute, load / s.num_workers) if s.num_workers else compute + load
+        return Trial(**asdict(s), step=step, wait=step - compute, startup=0)
+
+    trials, floor, workers = [trial(OWN)], work / 16, search.ladder(16)
+    space = search.Space(OWN, workers, 16, False, True, floor, load / floor, None, True)
+    search.explore(space, trials[0], lambda s: trials.append(trial(s)) or trials[-1])
+    best = min(trial(space.moved(OWN, n)).step for n in workers)
+    assert min(each.step for each in trials) <= 1.05 * best
+
+
 def test_the_cheaper_of_equals_wins():
     few, many = search.with_workers(OWN, 2), search.with_workers(OWN, 8)
     assert search.choose({few: 1.01, many: 1.0, OWN: 3.0}, OWN) == few

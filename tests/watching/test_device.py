@@ -3,10 +3,12 @@
 from functools import partial
 
 import pytest
+import torch
 
 import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, loader
+from truelap.backends.cuda import cupti
 
 
 def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
@@ -91,6 +93,16 @@ def test_a_run_too_short_to_trace_says_so(clock, probe):
     run = watched(clock, 20e-3, steps=2)
     assert (run.steps, run.device, run.verdict) == (2, None, "unknown")
     assert "GPU time not measured" in words(run)
+
+
+@pytest.mark.parametrize("method", ["capture_begin", "replay"])
+def test_cupti_is_never_detached_once_a_graph_has_been_seen(method, monkeypatch):
+    monkeypatch.setattr(torch.cuda.CUDAGraph, method, lambda graph: None)
+    monkeypatch.setattr(cupti, "_has_graphs", False)
+    monkeypatch.setattr(cupti, "_attached", True)
+    with truelap.watch():
+        Model(lambda: getattr(torch.cuda.CUDAGraph, method)(None))(torch.ones(2))
+    assert "CUDA graphs" in cupti.detach(1 << 40)
 
 
 def test_a_lap_shows_the_work_that_it_queued(clock, probe):

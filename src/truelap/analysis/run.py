@@ -106,7 +106,9 @@ def _with_steps(
         traced, facts = [], facts.copy()  # the program has a GPU, but its steps do not use it
         del facts["gpus"]
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
+    device = device and _within(device, host, step.mean)
     named = lines.of_steady_step(rows, host["other"], step.mean, traced, bool(loaders))
+    named = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in named)
     phases, methods = _reconciled(host, rows, step.mean, bool(loaders))
     unseen = device is None and ("gpus" in facts or "accelerator" in facts)
     queued = max(0.0, step.mean - sum(host.values()))
@@ -191,6 +193,18 @@ def _device(traced: Sequence[Traced], updating: float) -> Device:
     )
 
 
+def _within(device: Device, host: dict[str, float], step: float) -> Device:
+    """Waits, for the GPU or for other ranks, can be longer in traced steps than in steady ones."""
+    excess = min(device.exposed, max(0.0, (device.busy or 0.0) - step))
+    return replace(
+        device,
+        phases=device.phases | {"communication": max(0.0, device.phases["communication"] - excess)},
+        busy=device.busy and device.busy - excess,
+        exposed=device.exposed - excess,
+        waits={phase: min(time, host[phase]) for phase, time in device.waits.items()},
+    )
+
+
 def _history(rows: Sequence[Row]) -> dict[str, tuple[float, ...]]:
     counts, size = [row.steps for row in rows], math.ceil(count(rows) / _HISTORY)
     return {
@@ -219,6 +233,8 @@ def _methods(
         yield "device", f"GPU time not measured: {reason}"
     if facts.get("over the limit") and rows[0].kind != journal.TRAINING:
         yield "steps", "--steps did not apply: with an optimizer or no model, it waits for training"
+    if why := facts.get("still attached"):
+        yield "launches", f"CUPTI stayed attached, which slows each launch a little ({why})"
     if "replays" in facts:
         yield "forward", "a CUDA graph's replay counts as forward, whatever it holds"
     if missing := [name.partition(":")[2] for name in facts if name.startswith("missing ")]:

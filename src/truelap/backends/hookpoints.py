@@ -22,6 +22,7 @@ REGION_ENTER = "torch.autograd.profiler:record_function.__enter__"
 REGION_EXIT = "torch.autograd.profiler:record_function.__exit__"
 STEP_REGION = "Optimizer.step#"
 OPTIMIZER_REGIONS = (STEP_REGION, "Optimizer.zero_grad#")
+CAPTURE = "torch.cuda:CUDAGraph.capture_begin"
 REPLAY = "torch.cuda:CUDAGraph.replay"
 PROFILER_START = "torch.autograd.profiler:profile._prepare_trace"
 DYNAMO = "torch._dynamo"

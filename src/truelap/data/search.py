@@ -27,6 +27,16 @@ class Space:
     needed: float
     """The workers that would just keep up with the step."""
     epoch: int | None
+    splits_cores: bool = False
+    """Whether the step and the workers both compute on the CPU."""
+
+    def moved(self, settings: Settings, workers: int) -> Settings:
+        """Where cores are split, torch gets those that the workers leave."""
+        spare = min(self.own.threads, max(1, self.cores - workers))
+        return replace(
+            with_workers(settings, workers),
+            threads=spare if self.splits_cores else settings.threads,
+        )
 
 
 def ladder(most: int) -> list[int]:
@@ -72,8 +82,11 @@ def finalists(times: dict[Settings, float], own: Settings) -> list[Settings]:
 def explore(space: Space, first: Trial, attempt: Callable[[Settings], Trial | None]) -> None:
     """Change one setting at a time, from a guess. `attempt` gives None once time has run out."""
     search = _Search(space, first, attempt)
-    enough = (n for n in space.workers if n >= max(1, _HEADROOM * space.needed))
-    guess = with_workers(space.own, next(enough, space.workers[-1]))
+    needed = _HEADROOM * space.needed
+    if space.splits_cores:  # by the work that each side has, if both cannot have enough
+        needed = min(needed, space.cores / (1 + space.own.threads / space.needed), space.cores - 1)
+    enough = (n for n in space.workers if n >= max(1, needed))
+    guess = space.moved(space.own, next(enough, space.workers[-1]))
     guess = replace(guess, pin_memory=space.may_pin)
     if (
         space.epoch
@@ -138,10 +151,8 @@ class _Search:
         """Idle torch threads spin, so they can hurt even where the step hardly uses them."""
         if not (self._space.tunes_threads and self.here.num_workers and self._could_gain()):
             return
-        spare = max(1, self._space.cores - self.here.num_workers)
-        for threads in sorted({1 if self._space.may_pin else spare, 1}, reverse=True):
-            if threads < self.here.threads and self._once(f"{threads} threads"):
-                self.tries(replace(self.here, threads=threads))
+        if self.here.threads > 1 and self._once("one thread"):
+            self.tries(replace(self.here, threads=1))
 
     def _could_gain(self) -> bool:
         return self._time(self.here) > (1 + EQUAL_WITHIN) * self._space.floor
@@ -154,7 +165,7 @@ class _Search:
                 waiting = self._share("wait") if self._could_gain() else 0.0
                 if waiting <= _WORTH_TRYING or misses > (waiting > _STARVED):
                     return
-                misses += not self.tries(with_workers(self.here, workers))
+                misses += not self.tries(self._space.moved(self.here, workers))
 
     def toggle_pinning(self) -> None:
         if self._space.may_pin and self._once("pin"):
@@ -167,9 +178,9 @@ class _Search:
             self.tries(replace(self.here, prefetch_factor=2 * ahead))
 
     def descend(self) -> None:
-        """Fewer workers, while that is no slower. Each frees a core for torch."""
+        """Fewer workers, while that is no slower."""
         for workers in reversed([n for n in self._space.workers if n < self.here.num_workers]):
-            fewer = with_workers(self.here, workers)
+            fewer = self._space.moved(self.here, workers)
             if not workers:
                 fewer = replace(fewer, threads=self._space.own.threads)
             if self._time(fewer) > (1 + EQUAL_WITHIN) * self._time(self.here):

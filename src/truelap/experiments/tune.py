@@ -211,6 +211,7 @@ class _Tuner:
             floor=floor or 0.0,
             needed=costs.batch / floor if costs and floor else math.inf if costs else 1,
             epoch=self._epoch(),
+            splits_cores=bool(floor and costs) and not (on_gpu or waits),
         )
 
     def _confirm(self, most_workers: int) -> Trial | None:

@@ -125,7 +125,7 @@ _CURES = {
 
 def _cause(run: Run, step: float) -> str:
     def of_step(time: float) -> str:
-        return f"{duration(time)} of a {duration(step)} step"
+        return f"{duration(min(time, step))} of a {duration(step)} step"
 
     try:
         cost = causes(run.phases, run.device).get(run.verdict, 0.0)

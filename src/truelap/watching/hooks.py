@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends import hookpoints
+from truelap.backends.cuda import cupti
 from truelap.backends.hookpoints import never_compile
 from truelap.backends.torch import has_accelerator
 from truelap.watching import stages
@@ -34,6 +35,7 @@ def install(recorder: Recorder, patches: Patches) -> None:
         hookpoints.BACKWARD: _backward,
         hookpoints.LOADER_START: _loader_start,
         hookpoints.LOADER_NEXT: _loader_next,
+        hookpoints.CAPTURE: _capture,
         hookpoints.REPLAY: _replay,
         hookpoints.PROFILER_START: _profiler_start,
     }
@@ -150,8 +152,17 @@ def _loader_next(recorder: Recorder, fetch: Function) -> Function:
     return hook
 
 
+def _capture(recorder: Recorder, begin: Function) -> Function:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        cupti.note_graphs()
+        return begin(*args, **kwargs)
+
+    return hook
+
+
 def _replay(recorder: Recorder, replay: Function) -> Function:
     def hook(graph: Any) -> Any:
+        cupti.note_graphs()
         outer = None
         if recorder.phase == OTHER and recorder.thread == get_ident():
             outer = recorder.begin_replay(sys._getframe(1), graph)

@@ -156,7 +156,7 @@ class Windows:
 
     def _detach(self) -> None:
         self._attached = False
-        self._probe.detach()
+        self._ledger.fact("still attached", self._probe.detach())
 
     def _try(self, action: Callable[[], None]) -> bool:
         try:

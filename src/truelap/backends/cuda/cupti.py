@@ -20,6 +20,7 @@ _SHARE_OF_MEMORY_TO_LOSE = 0.01
 _enabled = False
 _attached = False
 _times_detached = 0
+_has_graphs = False
 
 
 def under_nsight_compute() -> bool:
@@ -126,11 +127,19 @@ def dropped_records() -> int:
     return count.value
 
 
+def note_graphs() -> None:
+    """A graph that was captured with CUPTI attached can fault when replayed after it has left."""
+    global _has_graphs
+    _has_graphs = True
+
+
 def detach(gpu_memory: int) -> str | None:
     """Take CUPTI out of the launch path, which disabling does not. If it has to stay, say why."""
     global _attached, _times_detached
     if not _attached:
         return None
+    if _has_graphs:
+        return "detaching it could break the program's CUDA graphs"
     if version() < _CUDA_12_6:
         return "before CUDA 12.6, detaching it breaks CUDA graphs"
     if _times_detached * _BYTES_LOST_BY_DETACHING > _SHARE_OF_MEMORY_TO_LOSE * gpu_memory:

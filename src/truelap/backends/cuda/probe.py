@@ -58,7 +58,9 @@ class CudaProbe:
 
     def capturing(self) -> bool:
         """While a CUDA graph is being captured, even a query would spoil it."""
-        return bool((stream := self.stream()) and driver.capture_status(stream))
+        if capturing := bool((stream := self.stream()) and driver.capture_status(stream)):
+            cupti.note_graphs()
+        return capturing
 
     def mark(self, stream: int) -> Mark:
         driver.call("cuCtxGetCurrent", self._current_place)
@@ -88,8 +90,8 @@ class CudaProbe:
         self.start_trace()
         self.abandon_trace()
 
-    def detach(self) -> None:
-        tracer.detach((self._context,))
+    def detach(self) -> str | None:
+        return tracer.detach((self._context,))
 
     def start_trace(self) -> None:
         if not tracer.in_use.acquire(blocking=False):
