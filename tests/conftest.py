@@ -1,3 +1,4 @@
+import os
 from contextlib import nullcontext
 
 import pytest
@@ -7,6 +8,8 @@ from tests.virtual import VirtualGpu, VirtualHost
 from truelap.backends import devices
 from truelap.backends.cuda import driver
 
+# Tests run side by side, and threads that spin for a busy core make PyTorch many times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import truelap
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, run_python, run_truelap
 from truelap.system.environment import cpu_name
 
 SOURCE = ROOT / "src" / "truelap"
@@ -78,6 +78,13 @@ def test_python_in_the_docs_runs(page, tmp_path, monkeypatch):
 def test_examples_run(example, shows, monkeypatch):
     monkeypatch.chdir(ROOT / "examples")
     assert shows in run_python(f"import {example}")
+
+
+def test_the_training_example_names_its_slow_stage():
+    status, _, report = run_truelap(
+        "run", "--steps", 12, ROOT / "examples/jpeg_training.py", "--plain"
+    )
+    assert (status, "Blur" in report, "decoding" in report) == (0, True, True)
 
 
 def test_the_reduction_example_is_as_exact_as_float32(tmp_path, monkeypatch):

@@ -132,9 +132,12 @@ def test_scale_splits_the_loss_and_names_a_rank_that_hangs():
 
 
 def test_ctrl_c_keeps_finished_sizes_and_leaves_no_process():
-    name = script(
-        "import signal; signal.signal(15, signal.SIG_IGN)\n"
-        "train(int(os.environ['RANK']), fault=hang)"
+    (name := Path("laps.py").absolute()).write_text(
+        "import os, signal, time, truelap\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "for _ in range(3):\n"
+        "    with truelap.lap('nap'): time.sleep(0.01)\n"
+        "if os.environ['WORLD_SIZE'] == '2': print('hanging', flush=True); time.sleep(999)"
     )
     with start_truelap("scale", "--ranks", "1,2", "-o", "s.json", name, env=CPU) as process:
         next(line for line in process.stderr if "hanging" in line)

@@ -27,6 +27,7 @@ BEFORE, FIRST, WARM_UP, EPOCH_STARTS = "before the loop", "first step", "warm-up
 SLOW_STEPS, TRACED, LAST = "slow steps", "while tracing", "last step"
 VALIDATION, BETWEEN_EPOCHS = "validation", "between epochs"
 INFERENCE, UNFINISHED = "inference calls", "unfinished fetch"
+UNFINISHED_STEP = "unfinished step"
 RECURRING = (EPOCH_STARTS, SLOW_STEPS, VALIDATION, INFERENCE, BETWEEN_EPOCHS)
 _ORDER = (
     BEFORE,
@@ -36,6 +37,7 @@ _ORDER = (
     EPOCH_STARTS,
     SLOW_STEPS,
     LAST,
+    UNFINISHED_STEP,
     UNFINISHED,
     VALIDATION,
     INFERENCE,
@@ -89,6 +91,8 @@ def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
             groups[_GROUPS.get(row.label, "") if row.first else FIRST].append(row)
         elif row.kind == LOADING or row.label == UNDIFFERENTIATED:
             groups[BEFORE].append(row)
+        elif row.kind == EVALUATION and row.label == journal.CUT_SHORT and not row.first:
+            groups[UNFINISHED_STEP].append(row)  # it never got as far as its backward pass
         elif row.kind == BETWEEN:
             groups[UNFINISHED if row.label == journal.CUT_SHORT else BETWEEN_EPOCHS].append(row)
         else:

@@ -243,7 +243,7 @@ class Recorder(Timeline):
     def note_error(self, error: RuntimeError) -> None:
         """A rank whose collective fails is a victim, as a rule."""
         text = f"{type(error).__name__} {error}".lower()
-        if re.search(r"gloo|nccl|^dist\w*error", text):
+        if self.phase == COMMUNICATION or re.search(r"gloo|nccl|pair clos|^dist\w*error", text):
             timed_out = re.search("timed out|timeout", text)
             if timed_out or re.search("closed|reset|broken pipe|remote", text):
                 self.ledger.fact("lost peer", "timeout" if timed_out else "closed")
