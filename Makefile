@@ -3,7 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # Tests that time a GPU need it to themselves.
 JOBS ?= $(if $(shell command -v nvidia-smi),0,2)
-# The tests start hundreds of Pythons, and each would compile its imports anew.
+# Modules are compiled as they are first used, which takes far less than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
 
@@ -13,7 +13,7 @@ demo: $(VENV)/.demo
 	$(BIN)/truelap demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n $(JOBS)
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,7 +22,7 @@ lint: $(VENV)/.dev
 
 $(VENV)/.demo: pyproject.toml $(shell find src -name "*.c")
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q "$(TORCH)" -e .
+	$(BIN)/pip install -q --no-compile "$(TORCH)" -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo

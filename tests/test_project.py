@@ -118,7 +118,9 @@ def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
             run("git", *words, cwd=copy)
         requirement = f"git+{copy.as_uri()}"
     run(sys.executable, "-m", "venv", "env")
-    run("env/bin/pip", "install", "--no-compile", requirement)
+    # One of the two shows that the dependencies install, which takes most of the time.
+    others = ["--no-deps", "psutil"] * (source == "git")
+    run("env/bin/pip", "install", "--no-compile", requirement, *others)
     shutil.rmtree(copy)
 
     assert "CPU: a call takes" in run("env/bin/truelap", "time", "sum(range(100))")

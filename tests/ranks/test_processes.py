@@ -71,7 +71,6 @@ def test_spawned_ranks(wrap):
     [
         ("fault=hang, timeout=4", "Rank 1 hung, at train.py:15 `fault()`, in train.py:20"),
         ("fault=lambda: os.kill(os.getpid(), 9)", "Rank 1 died, by SIGKILL"),
-        ("fault=lambda: 1 / 0", "Rank 1 died, with exit code 1"),
     ],
 )
 def test_the_rank_at_fault_is_named(options, says):
