@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import truelap
-from tests.helpers import codes
+from tests.helpers import codes, words
 from tests.virtual import EVENTS, LAUNCH, WAKE_UP
 from truelap.system.nvml import Health
 
@@ -37,7 +37,7 @@ def test_a_tracer_that_has_to_stay_is_named(gpu):
     gpu.detach = lambda: "another profiler has used it"
     timing = truelap.bench(gpu.launch, 1e-6)
     assert "CUPTI still attached" in timing.methods["host"]
-    assert "still attached" in " ".join(str(timing).split())
+    assert "still attached" in words(timing)
 
 
 def test_first_call_stands_apart_and_is_not_charged_for_earlier_work(gpu):

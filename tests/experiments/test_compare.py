@@ -7,7 +7,7 @@ import torch
 from pytest import approx
 
 import truelap
-from tests.helpers import codes
+from tests.helpers import codes, words
 from truelap.measure import rounds
 
 
@@ -26,7 +26,7 @@ def test_verdicts_against_the_band(cpu, tmp_path):
     assert {name: result[name].ratio.median for name in result} == approx(factors, rel=1e-3)
     assert [c.verdict for c in result.candidates[1:]] == ["equivalent", "slower", "faster"]
     assert (result.clock, result.findings) == ("wall", ())
-    assert "slow is 2% slower than old; fast is 2.00x faster" in " ".join(str(result).split())
+    assert "slow is 2% slower than old; fast is 2.00x faster" in words(result)
     assert cpu.clock[0] < 0.5
     result.save(tmp_path / "c.json")
     assert truelap.load(tmp_path / "c.json") == [result]

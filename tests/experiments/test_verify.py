@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import truelap
-from tests.helpers import codes
+from tests.helpers import codes, words
 from truelap.analysis.agreement import agreement
 from truelap.measure.outputs import outputs_of
 
@@ -87,7 +87,7 @@ def test_one_bad_element_among_many_is_found_and_plotted(tmp_path):
 def test_mismatches(fn, shows, tmp_path):
     result = verify(fn, X, reference=X)
     assert not result.ok
-    assert shows in " ".join(str(result).split())
+    assert shows in words(result)
     result.save(tmp_path / "v.json")
     assert truelap.load(tmp_path / "v.json") == [result]
 

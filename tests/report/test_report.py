@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import truelap
-from tests.helpers import DATA
+from tests.helpers import DATA, words
 from truelap.report.layout import printable
 from truelap.report.pages import to_html, to_markdown
 from truelap.report.table import to_csv
@@ -98,4 +98,4 @@ def test_a_host_that_slows_between_passes_does_not_flatter_the_graph():
     _, adds, _ = truelap.load(DATA / "v1-bench-explained.json")
     slowed = replace(adds, pipelined=replace(adds.pipelined, median=10 * adds.wall.median))
     gain = adds.wall.median / adds.graph.pipelined.median
-    assert f"({gain:.0f}x faster)" in " ".join(str(slowed).split())
+    assert f"({gain:.0f}x faster)" in words(slowed)

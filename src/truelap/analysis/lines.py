@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from truelap.measure.places import describe
 from truelap.results.run import Line
 from truelap.watching.journal import DATA, OTHER, PHASES, Place, Row, Traced
+from truelap.watching.outliers import host_time
 
 _MOST_LINES = 5
 _WORTH_NAMING = 0.03  # of a step
@@ -33,7 +34,7 @@ def loading_share(places: dict[Place, float], has_loader: bool) -> float:
 
 def hottest(rows: Sequence[Row]) -> str | None:
     """The line in which most of the rows' time went, if there is one."""
-    total = sum(sum(row.sums[: len(PHASES)]) for row in rows)
+    total = sum(host_time(row.sums) for row in rows)
     lines = _lines((OTHER, place, time) for place, time in sampled(rows).items())
     other = sum(row.sums[OTHER] for row in rows)
     share = lines[0].time / sum(line.time for line in lines) if lines else 0.0
@@ -63,15 +64,13 @@ def of_steady_step(
 
 
 def _lines(times: Iterable[tuple[int, Place, float]], waits: bool = False) -> list[Line]:
-    groups: defaultdict[object, defaultdict[Place, float]] = defaultdict(lambda: defaultdict(float))
-    phases = {}
+    groups: dict[tuple[int, object, str], defaultdict[Place, float]] = {}
     for phase, place, time in times:
-        groups[phase, place.line, place.callee][place] += time
-        phases[phase, place.line, place.callee] = phase
+        groups.setdefault((phase, place.line, place.callee), defaultdict(float))[place] += time
     lines = []
-    for key, phase in phases.items():
-        top = max(groups[key], key=groups[key].__getitem__)
+    for (phase, _, _), places in groups.items():
+        top = max(places, key=places.__getitem__)
         inside = describe(*top.inner) if top.inner else None
-        total = sum(groups[key].values())
+        total = sum(places.values())
         lines.append(Line(describe(*top.line), inside, PHASES[phase], total, waits))
     return sorted(lines, key=lambda line: -line.time)

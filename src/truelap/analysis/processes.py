@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from truelap.analysis.run import facts_in, summarise
+from truelap.analysis.run import summarise
 from truelap.results.run import Rank, Run
 from truelap.system import ranks
-from truelap.watching.journal import Entry, Fact
+from truelap.watching.journal import Entry, Fact, facts_in
 
 
 def summarised(journals: Sequence[list[Entry]], name: str, ended: str | None) -> list[Run]:

@@ -10,8 +10,8 @@ from truelap.results.base import estimate
 from truelap.results.run import Progress, Rank, Timed
 from truelap.stats.series import INTERVAL_BATCHES, regrouped
 from truelap.system.ranks import token
-from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, PHASES, Beat, Row
-from truelap.watching.outliers import length
+from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, Beat, Row
+from truelap.watching.outliers import host_time, length
 
 STEPS = ""
 """The key of the steps among a rank's laps."""
@@ -38,7 +38,7 @@ def _blocked(row: Row) -> float:
 
 def timed_lap(rows: Sequence[Row]) -> Timed:
     def whole(row: Row) -> float:
-        return max(length(row.sums, row.steps), sum(row.sums[: len(PHASES)]) / row.steps)
+        return max(length(row.sums, row.steps), host_time(row.sums, row.steps))
 
     steady = rows[1:] or rows
     return _timed(steady, list(map(whole, steady)), whole(rows[0]), 0.0)

@@ -15,16 +15,12 @@ from truelap.results.units import duration, plural
 from truelap.stats.series import regrouped
 from truelap.system import environment
 from truelap.watching import journal
-from truelap.watching.journal import LAP, PACE, PACED, PHASES, Entry, Row, Traced
-from truelap.watching.outliers import length
+from truelap.watching.journal import LAP, PACE, PACED, PHASES, Entry, Row, Traced, facts_in
+from truelap.watching.outliers import host_time, length
 
 _UNITS = {journal.TRAINING: TRAINING_STEP, journal.EVALUATION: INFERENCE_STEP}
 _HISTORY = 100
 _RUNS_AHEAD = 0.05
-
-
-def facts_in(entries: Sequence[Entry]) -> dict[str, Any]:
-    return {entry.name: entry.value for entry in entries if isinstance(entry, journal.Fact)}
 
 
 def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> Run:
@@ -49,7 +45,10 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
         verdict="unknown",
         gain=None,
         workers=workers,
-        laps={lap: estimate_of(own, list(map(_host_time, own))) for lap, own in laps.items()},
+        laps={
+            lap: estimate_of(own, [host_time(row.sums, row.steps) for row in own])
+            for lap, own in laps.items()
+        },
         device_laps=dict(_device_laps(laps)),
         lap_counts={lap: count(own) for lap, own in laps.items()},
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
@@ -57,8 +56,8 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:
-        run = _with_steps(run, found, entries, loaders)
-        rows = steady.in_whole_cycles(found.steady, workers or 0)[0]
+        rows, cycle = steady.in_whole_cycles(found.steady, workers or 0)
+        run = _with_steps(run, found, rows, cycle, entries, loaders)
         exposed = run.device.exposed if run.device else 0.0
         timed[rank.STEPS] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
@@ -70,10 +69,6 @@ def laps_in(rows: Sequence[Row]) -> dict[str, list[Row]]:
         if row.kind == LAP:
             laps[row.label].append(row)
     return laps
-
-
-def _host_time(row: Row) -> float:
-    return sum(row.sums[: len(PHASES)]) / row.steps
 
 
 def _device_laps(laps: dict[str, list[Row]]) -> Iterator[tuple[str, Estimate]]:
@@ -94,16 +89,20 @@ def _about_watching(facts: dict[str, Any], has_steps: bool, has_laps: bool) -> I
 
 
 def _with_steps(
-    run: Run, found: steady.Sorted, entries: Sequence[Entry], loaders: dict[int, int]
+    run: Run,
+    found: steady.Sorted,
+    rows: list[Row],
+    cycle: int,
+    entries: Sequence[Entry],
+    loaders: dict[int, int],
 ) -> Run:
     facts, workers = facts_in(entries), run.workers or 0
-    rows, cycle = steady.in_whole_cycles(found.steady, workers)
     step = estimate_of(rows, [length(row.sums, row.steps) for row in rows], cycle)
     host = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
     traced = [entry for entry in entries if isinstance(entry, Traced) and entry.kind == found.kind]
     traced = [entry for entry in traced if entry.busy is not None] or traced
     if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
-        traced, facts = [], facts.copy()  # the program has a GPU, but its steps do not use it
+        traced = []  # the program has a GPU, but its steps do not use it
         del facts["gpus"]
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
     device = device and _within(device, host, step.mean)

@@ -10,7 +10,7 @@ from truelap.cli.failures import FAILED, Failure, blaming_code, blaming_usage
 from truelap.experiments import all_reduce, cold, demo, doctor, scale, torchrun, verify
 from truelap.experiments.options import require_amount, require_count
 from truelap.measure.cold.record import Request
-from truelap.measure.passes import Progress, silent
+from truelap.measure.passes import Progress
 from truelap.report.summary import worth_showing
 from truelap.results.base import Result
 from truelap.results.run import Run
@@ -111,7 +111,7 @@ def _scale(arguments: Namespace, progress: Progress) -> list[Result]:
             scaling=arguments.scaling,
             project=arguments.project,
         )
-    return [scale.scale(plan, silent)]  # the script's own output would garble a line of progress
+    return [scale.scale(plan)]  # the script's own output would garble a line of progress
 
 
 def _doctor(arguments: Namespace, progress: Progress) -> list[Result]:

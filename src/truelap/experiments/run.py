@@ -47,7 +47,7 @@ def run(
         ended = f"by --steps {steps}" if stopped else foreground.describe(status)
         journals = journal.processes(folder, {program.pid: status})
     for entries in journals if not named else ():
-        facts = {entry.name: entry.value for entry in entries if isinstance(entry, journal.Fact)}
+        facts = journal.facts_in(entries)
         if facts["pid"] != program.pid and facts.get("script", "").endswith(".py"):
             entries.append(journal.Fact("name", facts["script"]))
     if not journals:  # so that a rank which fails at once still says so

@@ -11,9 +11,7 @@ from pathlib import Path
 from truelap.analysis import job, scaling
 from truelap.analysis.job_findings import NOT_SCALING
 from truelap.analysis.processes import summarised
-from truelap.analysis.run import facts_in
 from truelap.experiments import run, torchrun
-from truelap.measure.passes import Progress
 from truelap.results.base import Finding
 from truelap.results.ranks import STRONG, Job, Scaling, Size
 from truelap.results.units import duration, plural
@@ -37,11 +35,10 @@ class Plan:
     project: Sequence[int] = ()
 
 
-def scale(plan: Plan, progress: Progress) -> Scaling:
+def scale(plan: Plan) -> Scaling:
     sizes, interrupted = list[Size](), False
     try:
         for ranks in sorted(set(plan.sizes)):
-            progress(f"running with {plural(ranks, 'rank')}")
             lap = next((size.job.lap for size in sizes if not size.error), plan.lap)
             sizes.append(_one_size(replace(plan, lap=lap), ranks))
             if sizes[-1].error and not sizes[-1].job.latency and sizes[-1].job.ok:
@@ -94,7 +91,7 @@ def _one_size(plan: Plan, ranks: int) -> Size:
     merged = job.merge(
         [run for run in runs if not run.rank or run.rank.job == first], ranks, plan.lap
     )
-    facts = [facts_in(entries) for entries in journals]
+    facts = [journal.facts_in(entries) for entries in journals]
     launched = min((f["beat"].started - began for f in facts if "beat" in f), default=0.0)
     if merged.process_start is not None:
         merged = replace(merged, process_start=merged.process_start + max(0.0, launched))

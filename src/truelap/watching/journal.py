@@ -107,6 +107,10 @@ Entry = Row | Traced | Stages | Fact
 Write = Callable[[Entry], None]
 
 
+def facts_in(entries: Sequence[Entry]) -> dict[str, Any]:
+    return {entry.name: entry.value for entry in entries if isinstance(entry, Fact)}
+
+
 class Series:
     """The first steps get a row each. Later rows grow, so a billion steps need 8,000."""
 

@@ -9,7 +9,6 @@ from truelap.watching import outliers
 from truelap.watching.journal import (
     LAP,
     OTHER,
-    PHASES,
     SINGLE_ROWS,
     SLOW,
     TRACED,
@@ -70,7 +69,7 @@ class Ledger:
             if stretch.number and label != TRACED:
                 self._timed += 1
                 self._other += sums[OTHER]
-                self._total += sum(sums[: len(PHASES)])
+                self._total += outliers.host_time(sums)
             self._note_loaders(kind, stretch.loaders)
             label = label or (SLOW if self._is_slow(stretch) else "")
         elif (kind, label) not in self._series:

@@ -8,9 +8,13 @@ _FACTOR, _LEAST_EXCESS = 2, 5e-3
 _ROUNDS_OF_WAITING = 3
 
 
+def host_time(sums: Sequence[float], steps: int = 1) -> float:
+    return sum(sums[: len(PHASES)]) / steps
+
+
 def length(sums: Sequence[float], steps: int = 1) -> float:
     """A mean step. The host may run ahead, so the GPU's timeline counts where it is known."""
-    return sums[PACE] / sums[PACED] if sums[PACED] else sum(sums[: len(PHASES)]) / steps
+    return sums[PACE] / sums[PACED] if sums[PACED] else host_time(sums, steps)
 
 
 def regular_part(sums: Sequence[float], mean: float, workers: int, accumulates: bool) -> float:
