@@ -139,7 +139,8 @@ class _Tracer:
 
     def end_call(self):
         log, api_calls = tuple(self.gpu.log), tuple(self.gpu.api_calls)
-        self.calls.append(TracedCall(log, self.host, self.waits, self.unjoined, api_calls))
+        call = TracedCall(log, self.host, self.waits, self.unjoined, api_calls, self.began)
+        self.calls.append(call)
 
 
 class _Stopwatch:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from truelap.analysis import bounds, findings, lines, rank, run_findings, stages, steady
+from truelap.analysis import bounds, findings, lines, rank, run_findings, stages, steady, timeline
 from truelap.analysis.steady import count, estimate_of, mean_of, total_time
 from truelap.results.base import Estimate, Finding
 from truelap.results.run import BATCH, INFERENCE_STEP, TRAINING_STEP, Apart, Device, Run
@@ -53,6 +53,7 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
         lap_counts={lap: count(own) for lap, own in laps.items()},
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
+        timeline=timeline.of_run(facts, found.kind),
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:

@@ -1,8 +1,9 @@
 """From the passes of `bench` to its result."""
 
-from truelap.analysis import findings
+from truelap.analysis import findings, timeline
 from truelap.analysis.verdict import verdict
 from truelap.analysis.work import NO_GPU_WORK, Work, summarise
+from truelap.measure.device import Traced
 from truelap.measure.passes import Measured
 from truelap.results.base import estimate
 from truelap.results.timing import Timing
@@ -10,7 +11,7 @@ from truelap.stats.series import INTERVAL_BATCHES, batch_means
 
 
 def conclude(measured: Measured, name: str) -> Timing:
-    job, samples = measured.job, measured.samples
+    job, samples, traced = measured.job, measured.samples, measured.device_pass
     wall, host = estimate(samples.wall), estimate(samples.host)
     pipelined = estimate(measured.pipelined) if measured.pipelined else None
     work = _work(measured, wall.median - host.median)
@@ -37,6 +38,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         cache="cold" if job.cold else "warm",
         devices={label: estimate(times) for label, times in work.busy.items()},
         kernels=work.kernels,
+        timeline=timeline.of_call(traced.calls) if isinstance(traced, Traced) else None,
         methods=_host_methods(measured) | {"device": device_method},
         warmup=tuple(measured.warmup.times),
         host_pace=samples.host_pace,

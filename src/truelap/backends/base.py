@@ -48,6 +48,8 @@ class TracedCall:
     unjoined: float = 0.0
     """How long work ran on after the caller's streams had finished."""
     api_calls: tuple[str, ...] = ()
+    began: float = 0.0
+    """On the clock of `activities`."""
 
     def busy(self, device: str) -> float:
         """Seconds of work on one GPU. What overlaps counts once."""

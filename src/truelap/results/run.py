@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from truelap.results.base import Estimate, Result
+from truelap.results.timeline import Timeline
 
 TRAINING_STEP, INFERENCE_STEP, BATCH = "training step", "inference step", "batch"
 
@@ -136,6 +137,8 @@ class Run(Result):
     ended: str | None = None
     """How the program ended, unless by itself and without an error."""
     rank: Rank | None = None
+    timeline: Timeline | None = None
+    """The first steps."""
 
     def whole_laps(self) -> dict[str, Estimate]:
         """Each lap on the clock, the host's or the GPU's, by which it took longer."""

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from truelap.results.base import Estimate, Result
 from truelap.results.explanation import Load, Memory, Replay, Roofline, Threaded
+from truelap.results.timeline import Timeline
 
 CLOCKS = ("wall", "host", "pipelined", "device")
 
@@ -57,3 +58,5 @@ class Timing(Result):
     rank: int | None = None
     """Whose figures these are, if ranks measured together: at the top, the slowest one's."""
     ranks: tuple["Timing", ...] = ()
+    timeline: Timeline | None = None
+    """One traced call; None without CUPTI."""

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from truelap.backends.base import Activity, LiveTrace
+from truelap.results.timeline import MOST_SPANS
 from truelap.stats.spans import union_length
 from truelap.watching.journal import (
     BACKWARD,
@@ -17,6 +18,7 @@ from truelap.watching.journal import (
     UPDATES,
     Place,
     Traced,
+    Window,
 )
 from truelap.watching.steps import Step
 
@@ -47,9 +49,7 @@ def from_trace(
     samples: Sequence[tuple[float, Place]],
 ) -> list[Traced]:
     times = [moment.time for moment in moments]
-    own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
-    if own.isdisjoint(trace.threads):  # CUPTI names threads in some other way
-        own |= trace.threads
+    own = _own_threads(trace)
     work: defaultdict[Step, list[tuple[int, Activity]]] = defaultdict(list)
     for launched, activity in trace.work:
         if after := bisect_right(times, launched):
@@ -63,6 +63,20 @@ def from_trace(
             if waiter in own or moment.phase == BACKWARD:
                 waits[moment.step].append((moment.phase, began, ended))
     return [_summary(step, work[step], waits[step], samples) for step in steps]
+
+
+def window(moments: Sequence[Moment], trace: LiveTrace) -> Window:
+    """What was launched between the first moment and the last."""
+    began, ended, own = moments[0].time, moments[-1].time, _own_threads(trace)
+    work = [done for launched, done in trace.work if began <= launched < ended and done.end]
+    waits = [(start, end) for start, end, waiter in trace.waits if waiter in own and start < ended]
+    return Window(sorted(work, key=lambda done: done.start)[:MOST_SPANS], len(work), waits)
+
+
+def _own_threads(trace: LiveTrace) -> set[int]:
+    own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
+    # CUPTI may name threads in some other way.
+    return own | trace.threads if own.isdisjoint(trace.threads) else own
 
 
 def _phase_of(activity: Activity, launched_in: int) -> int:

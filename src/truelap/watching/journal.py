@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from truelap.system.ranks import Identity
+
+if TYPE_CHECKING:
+    from truelap.backends.base import Activity
 
 PHASES = ("data", "transfer", "forward", "backward", "communication", "optimizer", "other")
 DATA, TRANSFER, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, OTHER = range(len(PHASES))
@@ -70,6 +73,25 @@ class Traced(NamedTuple):
     launches: int = 0
     waits: Sequence[float] = ()
     waiting: Sequence[tuple[int, Place, float]] = ()
+
+
+class Opening(NamedTuple):
+    """A run's first steps, as spans with a name, a start and an end."""
+
+    steps: Sequence[tuple[str, float, float]]
+    phases: Sequence[tuple[str, float, float]]
+    laps: Sequence[tuple[str, float, float]]
+    epoch: float
+    """What turns their times into seconds since 1970."""
+
+
+class Window(NamedTuple):
+    """The first traced steps, on the same clock."""
+
+    work: "Sequence[Activity]"
+    launches: int
+    """Before `work` was cut to its limit."""
+    waits: Sequence[tuple[float, float]]
 
 
 class Stages(NamedTuple):

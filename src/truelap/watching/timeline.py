@@ -8,6 +8,7 @@ from threading import get_ident
 from typing import Any, ParamSpec, TypeVar
 
 from truelap.backends.base import Probe
+from truelap.watching import opening
 from truelap.watching.gpu import Follower
 from truelap.watching.journal import (
     BETWEEN,
@@ -19,6 +20,7 @@ from truelap.watching.journal import (
     OTHER,
     TRAINING,
     UNDIFFERENTIATED,
+    Fact,
     Write,
 )
 from truelap.watching.ledger import Ledger
@@ -71,6 +73,7 @@ class Timeline:
         self._due = 0.0
         self._since = now()
         self._communication = 0.0
+        self._sketch: opening.Sketch | None = opening.Sketch(self._since)
 
     def fail(self, error: Exception) -> None:
         gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
@@ -88,6 +91,8 @@ class Timeline:
         if old == COMMUNICATION:
             self._communication += now - self._since
         self._since, self.phase = now, phase
+        if self._sketch:
+            self._sketch.note(now, self.step, phase)
         if self.gpu:
             try:
                 if COMMUNICATION in (old, phase):
@@ -101,6 +106,8 @@ class Timeline:
     def relabel(self, phase: int) -> None:
         """The phase that is running turns out to be another."""
         self.phase = phase
+        if self._sketch:
+            self._sketch.relabel(phase)
         if self.windows:
             self.windows.relabel(phase)
 
@@ -114,8 +121,23 @@ class Timeline:
             self.gpu.begin(self.step, mark)
             self.windows.change_step(now, ended, self.step, self.phase, self.main)
         self.began = True
+        if self._sketch or not ended.number:
+            self._continue_sketch(now, ended)
         if self.counts[self.main] >= self._due:
             self._due = self._on_step(self.counts[self.main])
+
+    def _continue_sketch(self, now: float, ended: Step) -> None:
+        if not self._sketch and ended.kind == self.main:  # as when training follows validation
+            self._sketch = opening.Sketch(now)
+        if self._sketch:
+            self._sketch.note(now, self.step, self.phase)
+            if self.counts[self.main] >= opening.STEPS:
+                self._end_sketch()
+
+    def _end_sketch(self) -> None:
+        sketch, self._sketch = self._sketch, None
+        if sketch and any(self.counts.values()):
+            self.ledger.write(Fact("opening", sketch.finished()))
 
     def _end(self, step: Step) -> Any:
         """Returns the GPU's mark, if there is one."""
@@ -184,6 +206,8 @@ class Timeline:
         spent, own = self.now() - began, get_ident() == self.thread
         lap.sums[COMMUNICATION] = min(spent, self._communication - communication) if own else 0.0
         lap.sums[OTHER] = spent - lap.sums[COMMUNICATION]
+        if self._sketch and own:
+            self._sketch.note_lap(lap.label, began, began + spent)
         if self.gpu and own:
             self.gpu.end(lap, self.gpu.mark())
         elif self.thread is not None:
@@ -200,6 +224,7 @@ class Timeline:
                     step.sums[self.phase] += self.now() - self._since
                 step.label, step.places, step.start = CUT_SHORT, {}, None
                 self._end(step)
+            self._end_sketch()
             if self.gpu:
                 caught_up = not self.gpu.probe.capturing() and self.gpu.catch_up()
                 if self.windows:

@@ -11,7 +11,7 @@ from truelap.backends.hookpoints import has_optimizer
 from truelap.watching import attribution
 from truelap.watching.attribution import Moment
 from truelap.watching.gpu import Follower
-from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Place
+from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Fact, Place
 from truelap.watching.ledger import Ledger
 from truelap.watching.steps import Step
 
@@ -136,6 +136,9 @@ class Windows:
             try:
                 trace = self._probe.stop_trace()
                 found = attribution.from_trace(steps, self._moments, trace, self._seen)
+                if not self._windows:
+                    first = attribution.window(self._moments, trace)
+                    self._ledger.write(Fact(f"{self._kind} window", first))
             except Unavailable as reason:
                 self._refuse(reason)
         for entry in found or attribution.from_events(steps, self._moments, self._probe.between):

@@ -143,6 +143,7 @@ def split_into_calls(
             waits=tuple(sorted(waits[i])),
             unjoined=_unjoined(calls[i]),
             api_calls=tuple(api_calls[i]),
+            began=(began - origin) * tick,
         )
         for i, (began, returned) in enumerate(on_host)
     ]

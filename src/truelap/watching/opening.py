@@ -1,0 +1,40 @@
+"""Keeping each phase and lap of a run's first steps, for its timeline."""
+
+import time
+from itertools import groupby, pairwise
+
+from truelap.results.timeline import MOST_SPANS
+from truelap.watching.journal import PHASES, Opening
+from truelap.watching.steps import Step
+
+STEPS = 40
+
+
+class Sketch:
+    def __init__(self, now: float) -> None:
+        self._epoch = time.time() - now
+        self._moments: list[tuple[float, Step, int]] = []
+        self._laps: list[tuple[str, float, float]] = []
+
+    def note(self, now: float, step: Step, phase: int) -> None:
+        if len(self._moments) < MOST_SPANS:
+            self._moments.append((now, step, phase))
+
+    def relabel(self, phase: int) -> None:
+        if 0 < len(self._moments) < MOST_SPANS:
+            self._moments[-1] = (*self._moments[-1][:2], phase)
+
+    def note_lap(self, name: str, began: float, ended: float) -> None:
+        if len(self._laps) < MOST_SPANS:
+            self._laps.append((name, began, ended))
+
+    def finished(self) -> Opening:
+        steps, phases = [], []
+        for step, own in groupby(pairwise(self._moments), key=lambda pair: pair[0][1]):
+            spans = [(phase, start, following[0]) for (start, _, phase), following in own]
+            if step.kind:  # it has ended
+                steps.append((f"{step.kind} {step.number + 1}", spans[0][1], spans[-1][2]))
+                for phase, run in groupby(spans, key=lambda span: span[0]):
+                    parts = list(run)
+                    phases.append((PHASES[phase], parts[0][1], parts[-1][2]))
+        return Opening(steps, phases, self._laps, self._epoch)
