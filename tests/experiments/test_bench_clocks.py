@@ -328,3 +328,27 @@ def test_an_exception_at_any_call_comes_through_with_tracing_off(gpu, kind):
         assert caught.value is error
         assert error.__context__ is None
         assert (gpu.tracing, gpu.attached) == (False, False)
+
+
+def test_the_timeline_shows_a_calls_work_gaps_and_waits(gpu):
+    def fn():
+        gpu.launch(1e-3, "first")
+        gpu.synchronize()
+        gpu.work(2e-3)
+        gpu.launch(3e-3, "second", stream=5)
+
+    tracks = {
+        track.name: [(name, round(1e3 * start), round(1e3 * end)) for name, start, end in track]
+        for track in truelap.bench(fn).timeline.tracks
+    }
+    assert tracks == {
+        "host": [("the call", 0, 3)],
+        "host waits": [("waiting for the GPU", 0, 1)],
+        "cuda:0 stream 0": [("first", 0, 1)],
+        "cuda:0 stream 5": [("second", 3, 6)],
+    }
+
+
+def test_a_timeline_has_a_limit_and_says_so(gpu):
+    timeline = truelap.bench(lambda: [gpu.launch(1e-6) for _ in range(4321)], budget=0).timeline
+    assert (len(timeline.tracks[1].starts), "4,321 launches" in timeline.method) == (4000, True)

@@ -135,6 +135,14 @@ def test_the_waiting_lines_are_named_and_a_tracer_is_put_back(gpu):
     assert sys.gettrace() is before
 
 
+def test_a_line_of_the_users_is_not_repeated_for_each_wait_in_a_library(gpu):
+    library, wait = {"gpu": gpu}, "; t = gpu.clock[0]; gpu.clock[0] += 1; gpu.waits += [(t, t + 1)]"
+    source = f"def run():\n gpu.launch(1e-4){wait}\n gpu.launch(1e-4){wait}"
+    exec(compile(source, pytest.__file__, "exec"), library)
+    finding = truelap.bench(lambda: library["run"](), budget=99).findings[-1]
+    assert (finding.message.count("test_explain"), finding.message.count("__init__")) == (1, 2)
+
+
 @pytest.mark.parametrize(("call", "count"), [("cudaMalloc", 1), ("cudaMallocAsync", 0)])
 def test_allocations_from_the_driver(gpu, call, count):
     timing = truelap.bench(lambda: (gpu.api_calls.append(call), gpu.launch(1e-3)), explain=True)

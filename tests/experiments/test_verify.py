@@ -191,3 +191,18 @@ def test_torchscript():
 def test_what_shows_nothing_is_not_called_verified():
     assert not verify(lambda x: x * np.nan, X).ok
     assert "Nothing to check" in str(verify(np.exp, np.ones(3)))
+
+
+def test_code_that_runs_only_on_a_gpu_does_not_fail_for_the_cpu(gpu):
+    def raising_on_cpu(text, **options):
+        def fn(x, index):
+            if index < 0:
+                raise ValueError(text)
+            return x
+
+        return truelap.verify(fn, np.ones(3), reference=np.ones(3), device_arg="index", **options)
+
+    tritons = "Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)"
+    assert (raising_on_cpu(tritons).ok, list(raising_on_cpu(tritons).skipped)) == (True, ["cpu"])
+    assert not raising_on_cpu(tritons, devices=["cpu", "cuda:0"]).ok
+    assert "it raises on cpu, but agrees with the reference on cuda:0" in words(raising_on_cpu("?"))

@@ -11,8 +11,9 @@ from markdown_it import MarkdownIt
 
 import truelap
 from tests.helpers import DATA, words
+from truelap.report.html.page import to_html
 from truelap.report.layout import printable
-from truelap.report.pages import to_html, to_markdown
+from truelap.report.markdown import to_markdown
 from truelap.report.table import to_csv
 from truelap.results.diff import Change, Diff
 from truelap.results.units import duration

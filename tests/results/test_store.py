@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import truelap
 from tests.helpers import DATA
 from truelap.analysis.gate import diff
-from truelap.report.pages import to_markdown
+from truelap.report.markdown import to_markdown
 from truelap.report.table import to_csv
 from truelap.results.store import _KINDS, from_json, to_json
 

@@ -39,6 +39,15 @@ def test_gpu_time_goes_to_the_phase_that_queued_it(clock, probe):
     assert (probe.waited, clock.attached) == (0, False)
 
 
+def test_the_timeline_has_the_traced_steps_kernels_and_waits(clock, probe):
+    run = watched(clock, 20e-3, 9e-3, fetch=5e-3, after=clock.synchronize)
+    tracks = {track.name: list(track) for track in run.timeline.tracks}
+    kernels, step = tracks["cuda:0 stream 0"], tracks["steps"][3]
+    assert [round(1e3 * (span.end - span.start)) for span in kernels] == [20, 9, 1] * 3
+    assert (kernels[0].start, kernels[2].end) == pytest.approx((step.start + 5e-3, step.end), 0.01)
+    assert len(tracks["host waits"]) == 3
+
+
 def test_a_host_that_runs_ahead_is_not_taken_at_its_word_nor_made_to_wait(clock, probe):
     run = watched(clock, 20e-3, 9e-3, fetch=2e-3)
     assert run.step.median == pytest.approx(30e-3, rel=0.01)

@@ -221,3 +221,4 @@ def test_hugging_face_trainer(tmp_path):
         Trainer(model, arguments, train_dataset=Texts()).train()
     torch.set_num_threads(threads)
     check(w.result, 24, 8)
+    assert "`time.sleep(0.03)`" in w.result.lines[0].place  # and not the line that calls train()

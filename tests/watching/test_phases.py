@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -68,6 +69,35 @@ def test_what_is_not_steady_stands_apart(ms):
     assert apart(run) == expected
     assert run.apart["slow steps"].time == pytest.approx(1.02, rel=1e-3)
     assert "of the run goes on between epochs" in words(run)
+
+
+def test_a_cold_check_before_training_is_not_what_validation_costs(ms):
+    delays = iter([2000, *[10] * 99])
+    model = Model(lambda: ms(next(delays))())
+    with truelap.watch() as w:
+        for _ in range(2):
+            with torch.no_grad():
+                for x in loader(2):
+                    model(x)
+            train(model, Optimizer(model), loader(20))
+    assert w.result.apart["validation"].time == pytest.approx(0.03, rel=0.01)
+    assert "goes on validation" not in words(w.result)
+
+
+@pytest.mark.parametrize("checks", [0, 60])
+def test_the_timeline_has_the_first_training_steps(ms, checks):
+    model = Model(ms(10), ms(6))
+    with truelap.watch() as w:
+        with torch.no_grad():
+            for x in loader(checks):
+                model(x)
+        train(model, Optimizer(model), loader(99, ms(20)), truelap.lap("log")(ms(15)))
+    steps, host, laps = (list(track)[-20:] for track in w.result.timeline.tracks)
+    assert (steps[-1].name, host[-1].end) == ("training 40", pytest.approx(steps[-1].end))
+    lengths = [(span.name, round(1e3 * (span.end - span.start))) for span in (*host, laps[-1])]
+    expected = [("data", 20), ("forward", 10), ("backward", 6), ("other", 15), ("log", 15)]
+    assert [pair for pair in lengths if pair[1]][-5:] == expected
+    assert w.result.timeline.began == pytest.approx(time.time(), abs=300)
 
 
 def test_a_cost_that_comes_often_is_part_of_the_step(ms):

@@ -1,11 +1,11 @@
 """The findings of `bench`, each with its evidence."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
 from truelap.analysis.roofline import impossible
 from truelap.analysis.work import Work
+from truelap.measure.sources import Waits
 from truelap.measure.untraced import STEADY_WITHIN, Samples
 from truelap.measure.warmup import Warmup
 from truelap.results.base import Finding
@@ -98,7 +98,7 @@ def about_tracing(reason: str, outcome: str, remedy: str) -> Finding:
     return Finding("tracing-unavailable", message, remedy)
 
 
-def about_work(work: Work, waiting_lines: Counter[str]) -> Iterator[Finding]:
+def about_work(work: Work, waiting_lines: Waits) -> Iterator[Finding]:
     if work.untraceable:
         outcome = (
             "Device time comes from events, which add a few microseconds, count the gaps between "
@@ -128,12 +128,15 @@ def about_work(work: Work, waiting_lines: Counter[str]) -> Iterator[Finding]:
         )
 
 
-def _at(lines: Counter[str]) -> str:
+def _at(lines: Waits) -> str:
     if len(lines) < 2:
-        return "".join(f", at {line}" for line in lines)
-    named = [f"{count} at {line}" for line, count in lines.most_common(_LINES_NAMED)]
-    rest = len(lines) - len(named)
-    return f": {', '.join(named)}" + (f", and at {plural(rest, 'other line')}" if rest else "")
+        return "".join(f", at {' in '.join(line)}" for line in lines)
+    most, lead = lines.most_common(_LINES_NAMED), ""
+    if len(outer := {line[0] for line in lines}) == 1 and min(map(len, lines)) > 1:
+        most, lead = [(line[1:], count) for line, count in most], f", all within {outer.pop()}"
+    named = ", ".join(f"{count} at {' in '.join(line)}" for line, count in most)
+    rest = len(lines) - len(most)
+    return f"{lead}: {named}" + (f", and at {plural(rest, 'other line')}" if rest else "")
 
 
 def about_memory(memory: Memory) -> Iterator[Finding]:

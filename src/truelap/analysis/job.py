@@ -87,7 +87,7 @@ def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
             return STEPS
         for name, timed in rank.timed.items():
             # A lap that runs once is set-up, if any other repeats.
-            totals[name] += timed.mean * min(timed.count, 1e15) * (1 if timed.count > 1 else 1e-9)
+            totals[name] += timed.mean * timed.count * (1 if timed.count > 1 else 1e-9)
     return max((name for name in totals if name), key=totals.__getitem__, default=STEPS)
 
 
@@ -156,12 +156,12 @@ def _busy_elsewhere(parts: Sequence[_Part], step: float) -> tuple[_Part, float] 
         return None
     excess = last.timed.duties - median(timed.duties for timed in others)
     excess = min(excess, median(timed.held_up for timed in others))
-    share = excess / (step * min(last.run.steps, 1e15) + last.timed.duties) if excess > 0 else 0
+    share = excess / (step * last.run.steps + last.timed.duties) if excess > 0 else 0
     return (last, share) if share >= _WORTH_NAMING else None
 
 
 def _extra(run: Run, name: str, step: float) -> float:
-    steps = min(run.apart[name].count, 1e15) if name in (EPOCH_STARTS, SLOW_STEPS) else 0
+    steps = run.apart[name].count if name in (EPOCH_STARTS, SLOW_STEPS) else 0
     return run.apart[name].time - steps * step if name in RECURRING else -math.inf
 
 

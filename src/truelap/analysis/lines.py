@@ -10,6 +10,7 @@ from truelap.watching.outliers import host_time
 
 _MOST_LINES = 5
 _WORTH_NAMING = 0.03  # of a step
+_MUCH = 0.4  # of a line's time, for one beneath it to be named
 _FEWEST_SAMPLES, _SEEN_BY_SAMPLES = 3, 0.05
 
 
@@ -69,8 +70,7 @@ def _lines(times: Iterable[tuple[int, Place, float]], waits: bool = False) -> li
         groups.setdefault((phase, place.line, place.callee), defaultdict(float))[place] += time
     lines = []
     for (phase, _, _), places in groups.items():
-        top = max(places, key=places.__getitem__)
-        inside = describe(*top.inner) if top.inner else None
-        total = sum(places.values())
+        top, total = max(places, key=places.__getitem__), sum(places.values())
+        inside = describe(*top.inner) if top.inner and places[top] >= _MUCH * total else None
         lines.append(Line(describe(*top.line), inside, PHASES[phase], total, waits))
     return sorted(lines, key=lambda line: -line.time)

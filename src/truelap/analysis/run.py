@@ -124,10 +124,7 @@ def _with_steps(
         gain=gain,
         device=device,
         samples=mean_of(rows, journal.SAMPLES) or None,
-        apart={
-            name: Apart(count(own), total_time(own), lines.hottest(own), steady.main_phase(own))
-            for name, own in found.apart.items()
-        },
+        apart={name: _apart(name, own) for name, own in found.apart.items()},
         lines=named,
         stages=costs.stages if costs else {},
         history=_history(rows),
@@ -146,6 +143,12 @@ def _with_steps(
         )
         more += run_findings.about_contention(seen)
     return replace(run, findings=(*run.findings, *more))
+
+
+def _apart(name: str, rows: Sequence[Row]) -> Apart:
+    if name == steady.TRACED:  # what lengthens them is truelap, and no line of the user's
+        return Apart(count(rows), total_time(rows))
+    return Apart(count(rows), total_time(rows), lines.hottest(rows), steady.main_phase(rows))
 
 
 def _reconciled(

@@ -85,11 +85,12 @@ def main_kind(rows: Sequence[Row]) -> str | None:
 def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
     kind, steps = main_kind(rows), []
     groups: defaultdict[str, list[Row]] = defaultdict(list)
+    cold_check = _cold_check(rows)
     for row in sorted(rows, key=lambda row: row.first):
         if row.kind == kind:
             steps.append(row)
             groups[_GROUPS.get(row.label, "") if row.first else FIRST].append(row)
-        elif row.kind == LOADING or row.label == UNDIFFERENTIATED:
+        elif row.kind == LOADING or row.label == UNDIFFERENTIATED or row is cold_check:
             groups[BEFORE].append(row)
         elif row.kind == EVALUATION and row.label == journal.CUT_SHORT and not row.first:
             groups[UNFINISHED_STEP].append(row)  # it never got as far as its backward pass
@@ -108,6 +109,15 @@ def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
     for fallback in (LAST, FIRST):
         steady = steady or groups.pop(fallback, [])
     return Sorted(kind, steps, steady, {name: groups[name] for name in _ORDER if groups.get(name)})
+
+
+def _cold_check(rows: Sequence[Row]) -> Row | None:
+    """A validation step that came first of all, and so paid for the program's start."""
+    worked = [row for row in rows if row.kind in (TRAINING, EVALUATION)]
+    later = [length(row.sums, row.steps) for row in worked[1:] if row.kind == EVALUATION]
+    if not later or worked[0].kind != EVALUATION:
+        return None
+    return worked[0] if length(worked[0].sums) > slow_above(median(later)) else None
 
 
 def _in_order(rows: list[Row]) -> list[Row]:

@@ -6,13 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 from truelap.analysis.names import demangle, shorten
 from truelap.backends.base import Activity, TracedCall
-from truelap.results.timeline import HOST, LAPS, MOST_SPANS, STEPS, WAITS, Span, Timeline, Track
+from truelap.results.timeline import (
+    CALL,
+    HOST,
+    LAPS,
+    MOST_SPANS,
+    STEPS,
+    WAITING,
+    WAITS,
+    Span,
+    Timeline,
+    Track,
+)
 from truelap.results.units import plural
 
 if TYPE_CHECKING:
     from truelap.watching.journal import Opening, Window
-
-_WAITING = "waiting for the GPU"
 
 
 def of_call(calls: Sequence[TracedCall]) -> Timeline | None:
@@ -27,8 +36,8 @@ def of_call(calls: Sequence[TracedCall]) -> Timeline | None:
     # The two clocks agree only to microseconds, and no work can come before its call.
     origin = min(call.began, min(activity.start for activity in call.activities))
     host = {
-        HOST: [Span("the call", 0.0, call.host)],
-        WAITS: [Span(_WAITING, *wait) for wait in call.waits],
+        HOST: [Span(CALL, 0.0, call.host)],
+        WAITS: [Span(WAITING, *wait) for wait in call.waits],
     }
     tracks = (*_tracks(host, 0.0), *_tracks(_streams(call.activities), origin))
     method = "One traced call. Tracing lengthens the host's part, and so the gaps."
@@ -45,7 +54,7 @@ def of_run(facts: Mapping[str, Any], kind: str | None) -> Timeline | None:
     method = "The start of the run, as the host saw it."
     window: Window | None = facts.get(f"{kind} window")
     if window and window.work and min(activity.start for activity in window.work) >= origin:
-        spans[WAITS] = [Span(_WAITING, *wait) for wait in window.waits if wait[0] >= origin]
+        spans[WAITS] = [Span(WAITING, *wait) for wait in window.waits]
         spans |= _streams(window.work)
         method = "The start of the run. The GPU is traced in a few steps, which tracing lengthens."
         method += _left_out(window.launches)

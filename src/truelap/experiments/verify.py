@@ -1,5 +1,6 @@
 """`verify`: does the code give the right answer on every device?"""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,8 +25,11 @@ from truelap.measure.passes import Progress, silent
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.subject import Subject, wall_time
 from truelap.results.units import first_line
-from truelap.results.verification import OWN_RESULT, DeviceRow, Verification
+from truelap.results.verification import OWN_RESULT, RAISES, DeviceRow, Verification
 from truelap.system import environment
+
+# What Triton and PyTorch's dispatcher say when a GPU's kernel is given the CPU's tensors.
+_GPU_ONLY = re.compile("cannot be accessed from Triton|with arguments from the 'CPU' backend")
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ def run(
                 skipped[device] = str(error)
                 continue
             rows.append(_row(subject, device, expected, least, settings))
+    if settings.devices is None and len(rows) > 1 and _GPU_ONLY.search(rows[0].problem or ""):
+        skipped[rows.pop(0).device] = "the code runs only on a GPU"
     return Verification(
         name=name_of(fn) if settings.name is None else settings.name,
         rows=tuple(rows),
@@ -189,7 +195,7 @@ def _row(
         row = DeviceRow(device=device, cause=cause, **vars(found))
         return _timed(row, subject, float(settings.budget))
     except Exception as error:
-        return DeviceRow(device=device, ok=False, problem=f"it raises {first_line(error)}")
+        return DeviceRow(device=device, ok=False, problem=f"{RAISES} {first_line(error)}")
 
 
 def _right_without_tf32(

@@ -1,6 +1,5 @@
 """The passes of `bench`, in order. They are separate so that no instrument disturbs another."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from truelap.measure.device import Gated, Traced, sample_device
 from truelap.measure.inputs import InputWatch, NamedInputs
 from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
-from truelap.measure.sources import waiting_lines
+from truelap.measure.sources import Waits, waiting_lines
 from truelap.measure.untraced import Samples, sample_pipelined, sample_until_steady
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for
 from truelap.system import environment
@@ -33,7 +32,7 @@ class Measured:
     first_call: float
     warmup: Warmup
     device_pass: Traced | Gated | None
-    waiting_lines: Counter[str]
+    waiting_lines: Waits
     still_attached: str | None
     samples: Samples
     pipelined: list[float] | None
@@ -76,7 +75,7 @@ def run_passes(
 
         # Tracing comes first, so that the other clocks run after CUPTI has left the launch path.
         device_pass = still_attached = None
-        lines = Counter[str]()
+        lines = Waits()
         if job.backend.asynchronous:
             progress("device time")
             host = median(warmup.pilot.host)
@@ -139,7 +138,7 @@ def _in_lockstep(
     pipelined = lockstep.sample_back_to_back(job, plan, warmup.pilot, samples)
     watch.look()
     return Measured(
-        job, first, warmup, device_pass, Counter(), still_attached, samples, pipelined,
+        job, first, warmup, device_pass, Waits(), still_attached, samples, pipelined,
         watch.changed, job.backend.health(), machine,
     )  # fmt: skip
 

@@ -14,9 +14,11 @@ from truelap.measure.places import LIBRARY, PLUMBING, USER, describe, owner_of
 
 _Line = tuple[tuple[str, int], ...]
 """A file and a line number, and perhaps those of a library inside it."""
+Waits = Counter[tuple[str, ...]]
+"""How many fall in each line, which may be followed by a library's line inside it."""
 
 
-def waiting_lines(job: Job) -> Counter[str]:
+def waiting_lines(job: Job) -> Waits:
     """Trace one more call, noting when each line begins, and count the waits that fall in each."""
     backend = job.backend
     try:
@@ -34,7 +36,7 @@ def waiting_lines(job: Job) -> Counter[str]:
         return Counter()
     middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
     found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
-    return Counter(" in ".join(describe(*place) for place in line) for line in found if line)
+    return Counter(tuple(describe(*place) for place in line) for line in found if line)
 
 
 @contextmanager

@@ -7,8 +7,11 @@ from truelap.results.checkup import Check, Checkup
 from truelap.results.units import amount, duration, plural
 
 
+def title(checkup: Checkup) -> tuple[str, str]:
+    return "This machine", ""
+
+
 def lines(checkup: Checkup) -> Iterator[str]:
-    yield "This machine"
     for name, fact in checkup.facts.items():
         yield from wrap(label(name), fact)
     for device, ceilings in checkup.ceilings.items():
@@ -21,7 +24,7 @@ def lines(checkup: Checkup) -> Iterator[str]:
         yield f"{'All-reduce, float32':<20}{'latency':>12}{'algorithm':>14}{'bus':>14}"
     for row in checkup.all_reduce:
         rates = (amount(rate, "B/s") for rate in (row.algorithm_bandwidth, row.bus_bandwidth))
-        size = amount(min(abs(row.nbytes), 1e20), "B")
+        size = amount(row.nbytes, "B")
         yield f"  {size:<18}{duration(row.time):>12}" + "".join(f"{rate:>14}" for rate in rates)
     yield f"{'Self-check':<40}{'known':>10}{'read':>10}"
     for check in checkup.checks:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from truelap.report.layout import bar, heading, label, printable, wrap
+from truelap.report.layout import bar, label, printable, wrap
 from truelap.results.cold import REMAINDER, WORK, ColdStart, Stage
 from truelap.results.units import amount, duration, times
 
@@ -12,8 +12,11 @@ _SMALLEST_GROWTH = 1 << 20
 _COLD_CACHES = 50e-6  # what any code may need the first time, for the CPU's caches alone
 
 
+def title(cold: ColdStart) -> tuple[str, str]:
+    return cold.name, f"{cold.hardware}, new process, {cold.caches} compile caches"
+
+
 def lines(cold: ColdStart) -> Iterator[str]:
-    yield from heading(cold.name, f"{cold.hardware}, new process, {cold.caches} compile caches")
     yield _row("Python starts", cold.startup)
     yield from _split("setup", cold.setup)
     yield from _split("first call", cold.calls[0])
@@ -50,16 +53,21 @@ def _row(name: str, seconds: float) -> str:
     return f"  {printable(name):<28}{duration(seconds):>8}"
 
 
-def _split(name: str, stage: Stage) -> Iterator[str]:
-    yield _row(name, stage.time)
-    if list(stage.causes) == [REMAINDER]:
-        return
+def main_causes(stage: Stage) -> dict[str, float]:
+    """With the small ones as one."""
     rows = dict(stage.causes)
     small = [c for c in rows if rows[c] < _NEGLIGIBLE * stage.time and c not in (WORK, REMAINDER)]
     if len(small) > 1:
         rows[f"{len(small)} small causes"] = sum(map(rows.pop, small))
         rows[REMAINDER] = rows.pop(REMAINDER, 0.0)
-    for cause, seconds in rows.items():
+    return rows
+
+
+def _split(name: str, stage: Stage) -> Iterator[str]:
+    yield _row(name, stage.time)
+    if list(stage.causes) == [REMAINDER]:
+        return
+    for cause, seconds in main_causes(stage).items():
         share = seconds / stage.time if stage.time else 0
         yield f"{_row(f'  {cause}', seconds)} {share:>5.0%}  {bar(seconds, stage.time, 0)}".rstrip()
 

@@ -4,20 +4,28 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from truelap.report.pages import to_html, to_markdown
+from truelap.report.markdown import to_markdown
+from truelap.report.perfetto import to_perfetto
 from truelap.report.table import to_csv
 from truelap.report.trackers import to_bencher, to_github
 from truelap.results.base import Result
 from truelap.results.store import to_json
 from truelap.system.writing import destination, write_whole
 
+
+def _to_html(results: Sequence[Result]) -> str:
+    from truelap.report.html.page import to_html  # only now, as Jinja takes a while to load
+
+    return to_html(results)
+
+
 _FORMATS: dict[str, Callable[[Sequence[Result]], str]] = {
     ".json": to_json,
-    ".html": to_html,
+    ".html": _to_html,
     ".md": to_markdown,
     ".csv": to_csv,
 }
-_TRACKERS = {"github": to_github, "bencher": to_bencher}
+_FOR_OTHER_TOOLS = {"github": to_github, "bencher": to_bencher, "perfetto": to_perfetto}
 
 
 def save(
@@ -25,7 +33,8 @@ def save(
 ) -> None:
     """Write one result or several. The extension picks the format; only .json can be loaded.
 
-    `format` can instead ask for the JSON of "github" (github-action-benchmark) or "bencher".
+    `format` can instead ask for another tool's JSON: "perfetto" (a trace), "github"
+    (github-action-benchmark) or "bencher".
     """
     items = (
         [results]
@@ -35,8 +44,8 @@ def save(
     for item in items:
         if not isinstance(item, Result):
             raise TypeError(f"only truelap's results can be saved, not {type(item).__name__}")
-    if format not in (None, *_TRACKERS):
-        raise ValueError(f"format must be one of {', '.join(_TRACKERS)}, not {format!r}")
+    if format not in (None, *_FOR_OTHER_TOOLS):
+        raise ValueError(f"format must be one of {', '.join(_FOR_OTHER_TOOLS)}, not {format!r}")
     target = destination(path, [".json"]) if format else destination(path)
-    write = _TRACKERS[format] if format else _FORMATS[Path(path).suffix.lower()]
+    write = _FOR_OTHER_TOOLS[format] if format else _FORMATS[Path(path).suffix.lower()]
     write_whole(target, write(items).encode())

@@ -19,7 +19,7 @@ def grid(job: Job) -> Grid:
     where = plural(job.ranks, "rank") + (f" on {plural(nodes, 'node')}" if nodes > 1 else "")
     phases = [phase for phase in _SHOWN if any(m.phases.get(phase) for m in job.members)]
     header = ["rank", "count", "lap" if job.lap else "step", "own", "blocked", *phases]
-    members = sorted(job.members, key=_own, reverse=True)
+    members = sorted(job.members, key=lambda member: member.own, reverse=True)
     if len(members) > _MOST_ROWS:
         few = _MOST_ROWS // 2 - 1
         rows = [_row([member], phases, nodes) for member in (*members[:few], *members[-few:])]
@@ -30,16 +30,10 @@ def grid(job: Job) -> Grid:
     return Grid(job.name, setting, header, rows, list(_footer(job)))
 
 
-def _own(member: Member) -> float:
-    return max(0.0, member.latency - member.blocked)
-
-
 def _row(members: list[Member], phases: list[str], nodes: int) -> Row:
     first = members[0]
     name = f"{first.rank}" + (f" (node {first.node})" if nodes > 1 else "")
-    times = [
-        (m.latency, _own(m), m.blocked, *(m.phases.get(p, 0) for p in phases)) for m in members
-    ]
+    times = [(m.latency, m.own, m.blocked, *(m.phases.get(p, 0) for p in phases)) for m in members]
     means = (duration(fmean(column)) for column in zip(*times, strict=True))
     steps = number(min(member.steps for member in members))
     return Row([name if len(members) == 1 else f"{len(members):,} others", steps, *means])

@@ -2,6 +2,7 @@
 
 import textwrap
 import unicodedata
+from itertools import accumulate
 
 from truelap.results.base import Estimate
 from truelap.results.units import duration
@@ -15,10 +16,17 @@ _LABEL = 14
 
 def printable(text: str) -> str:
     """Text from users and files, on one line and with terminal escapes spelt out."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
         for c in text
     )
+
+
+def shortened(text: str, room: int) -> str:
+    text = printable(text)
+    return text if len(text) <= room else f"{text[: room - 3]}..."
 
 
 def wrap(lead: str, text: str, indent: int | None = None) -> list[str]:
@@ -30,6 +38,24 @@ def wrap(lead: str, text: str, indent: int | None = None) -> list[str]:
         subsequent_indent=hanging,
         break_on_hyphens=False,
     )
+
+
+def folded(text: str) -> str:
+    """With a break in any line that is still too long, as those with wide characters can be."""
+    lines = []
+    for line in text.split("\n"):
+        while (fitting := _fitting(line)) < len(line):
+            lines.append(line[:fitting])
+            line = f"  {line[fitting:]}"
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _fitting(line: str) -> int:
+    if line.isascii():
+        return WIDTH
+    columns = accumulate(1 + (unicodedata.east_asian_width(c) in "WF") for c in line[:WIDTH])
+    return sum(used <= WIDTH for used in columns)
 
 
 def label(name: str) -> str:

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from truelap.report import timing as timing_report
-from truelap.report.layout import heading, label, printable, wrap
+from truelap.report.layout import label, printable, wrap
 from truelap.results.methods import Methods
 from truelap.results.units import duration
 
 
+def title(methods: Methods) -> tuple[str, str]:
+    return methods.name, methods.timing.hardware
+
+
 def lines(methods: Methods) -> Iterator[str]:
-    yield from heading(methods.name, methods.timing.hardware)
     for timer, group in groupby(methods.rows, key=lambda row: row.timer):
         rows = list(group)
         if len({row.note for row in rows}) == 1 and not any(row.time for row in rows):

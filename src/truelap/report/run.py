@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from truelap.analysis.bounds import causes
-from truelap.report.layout import bar, heading, label, printable, spread, wrap
-from truelap.results.run import TRAINING_STEP, Run
+from truelap.report.layout import bar, label, printable, shortened, spread, wrap
+from truelap.results.run import TRAINING_STEP, Apart, Line, Run
 from truelap.results.units import duration, number, plural, times
 
 _MOST_STAGES, _MOST_LAPS = 6, 20
@@ -13,37 +13,49 @@ _WORTH_SAYING = 0.25
 _NAME = 24
 
 
-def lines(run: Run) -> Iterator[str]:
+def title(run: Run) -> tuple[str, str]:
     counts = plural(run.steps, run.unit)
     if run.unit == TRAINING_STEP and run.updates != run.steps:
         counts += f", {plural(run.updates, 'update')}"
     rank = f", rank {run.rank.number} of {run.rank.size}" if run.rank and run.rank.size > 1 else ""
-    yield from heading(run.name + rank, f"{run.hardware}, {counts}")
+    return run.name + rank, f"{run.hardware}, {counts}"
+
+
+def lines(run: Run) -> Iterator[str]:
     if run.step:
         yield from _step(run)
     if run.lines:
         yield "  lines, a step"
     for line in run.lines:
-        inside = f", in {line.inside}" if line.inside else ""
-        waits = f", waiting for the GPU in {line.phase}" if line.waits else ""
-        yield from wrap(f"    {duration(line.time):>8}  ", f"{line.place}{inside}{waits}")
+        yield from wrap(f"    {duration(line.time):>8}  ", line_text(line))
     yield from stage_lines(run.stages, run.workers)
     yield from _laps(run)
     if run.apart:
         yield f"  {'apart':<{_NAME}}{'count':>8}{'in all':>10}"
     for name, apart in run.apart.items():
         row = f"{_named(name)}{number(apart.count):>8}{duration(apart.time):>10}"
-        where = apart.line or (apart.phase and apart.phase != "other" and f"mostly {apart.phase}")
-        yield from wrap(f"{row}  ", where) if where else [row]
+        yield from wrap(f"{row}  ", where(apart)) or [row]
     if run.methods:
         yield from wrap(label("method"), "; ".join(run.methods.values()))
     if run.ended:
         yield from wrap(label("ended"), run.ended)
 
 
+def line_text(line: Line) -> str:
+    inside = f", in {line.inside}" if line.inside else ""
+    return line.place + inside + f", waiting for the GPU in {line.phase}" * line.waits
+
+
+def where(apart: Apart) -> str:
+    return apart.line or f"mostly {apart.phase}" * (apart.phase not in (None, "other"))
+
+
+def longest_laps(run: Run) -> list[str]:
+    return sorted(run.laps, key=lambda name: -run.laps[name].mean * run.lap_counts.get(name, 1))
+
+
 def _named(name: str) -> str:
-    name = printable(name)
-    return f"    {name if len(name) <= _NAME - 2 else name[: _NAME - 5] + '...':<{_NAME - 2}}"
+    return f"    {shortened(name, _NAME - 2):<{_NAME - 2}}"
 
 
 def _step(run: Run) -> Iterator[str]:
@@ -90,9 +102,7 @@ def _laps(run: Run) -> Iterator[str]:
     if run.laps:
         header = f"  {'laps':<{_NAME}}{'count':>8}{'median':>10}{'mean':>10}"
         yield header + f"{'on the GPU':>12}" * bool(run.device_laps)
-    longest = sorted(
-        run.laps, key=lambda n: -run.laps[n].mean * min(1e15, run.lap_counts.get(n, 1))
-    )
+    longest = longest_laps(run)
     for name in filter(set(longest[:_MOST_LAPS]).__contains__, run.laps):
         lap, on_gpu = run.laps[name], run.device_laps.get(name)
         row = f"{_named(name)}{number(run.lap_counts.get(name, len(lap.samples))):>8}"
@@ -162,11 +172,11 @@ def _beside_the_steps(run: Run, step: float) -> str:
     """What recurs and takes much of the run, although it is no steady step."""
     recurring = {name: apart for name, apart in run.apart.items() if name in _RECURRING}
     extra = {
-        name: apart.time - step * min(1e15, apart.count) * _RECURRING[name]
+        name: apart.time - step * apart.count * _RECURRING[name]
         for name, apart in recurring.items()
         if apart.count > 1
     }
-    total = step * min(1e15, run.steps) + sum(max(0.0, time) for time in extra.values())
+    total = step * run.steps + sum(max(0.0, time) for time in extra.values())
     name = max(extra, key=extra.__getitem__, default=None)
     if name is None or not extra[name] > _WORTH_SAYING * total > 0:
         return ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from truelap.analysis.job_findings import NOT_SCALING
 from truelap.report.grid import Grid, Row, as_text
-from truelap.report.layout import heading, label, wrap
+from truelap.report.layout import label, wrap
 from truelap.results.ranks import Scaling, Size
 from truelap.results.units import duration, number, plural
 
@@ -17,19 +17,29 @@ _MOST_LISTED = 8
 _NEAR_PERFECT = 0.95
 
 
-def lines(scaling: Scaling) -> Iterator[str]:
+def title(scaling: Scaling) -> tuple[str, str]:
     threads = f"{plural(scaling.threads, 'thread')} a rank"
-    yield from heading(scaling.name, ", ".join(filter(None, (scaling.hardware, threads))))
-    step = "lap" if scaling.unit == "laps" else "step"
-    header = ["ranks", step, f"{scaling.unit}/s", "speed-up", "efficiency"]
+    return scaling.name, ", ".join(filter(None, (scaling.hardware, threads)))
+
+
+def _step(scaling: Scaling) -> str:
+    return "lap" if scaling.unit == "laps" else "step"
+
+
+def sizes(scaling: Scaling) -> Grid:
+    header = ["ranks", _step(scaling), f"{scaling.unit}/s", "speed-up", "efficiency"]
     header += ["lost: comm.", "waiting", "compute"]
     rows = [_row(size) for size in scaling.rows]
     for guess in scaling.projections:
         figures = [f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"]
         rows.append(Row([f"{guess.ranks}", "", "projected", *figures, "", "", ""]))
-    yield from as_text(Grid("", "", header, rows))
+    return Grid("Sizes", "", header, rows, list(scaling.methods.items()))
+
+
+def lines(scaling: Scaling) -> Iterator[str]:
+    yield from as_text(sizes(scaling))
     if measured := [size for size in scaling.rows if size.job.latency]:
-        header = ["ranks", "process start", "group set-up", f"first {step}"]
+        header = ["ranks", "process start", "group set-up", f"first {_step(scaling)}"]
         yield from as_text(Grid("", "", header, [_start_up(size) for size in measured]))
     for size in (size for size in measured if size.ranks > 1):
         times = list(size.latencies.values())

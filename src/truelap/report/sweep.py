@@ -32,6 +32,7 @@ def conclusion(sweep: Sweep) -> str:
     done = f"{len(sweep.rows) - failed} measured" + (f" and {failed} failed" if failed else "")
     several = any(row.ratio for row in sweep.rows)
     found = f", with {plural(len(sweep.crossovers), 'crossover')}" if several else ""
+    found += f": {_crossover(sweep.crossovers[0])}" if len(sweep.crossovers) == 1 else ""
     return f"{'Interrupted' if sweep.interrupted else 'Swept'}: {done}{found}."
 
 

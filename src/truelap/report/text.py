@@ -17,11 +17,11 @@ from truelap.report import (
     verification,
 )
 from truelap.report.grid import Grid, as_text
-from truelap.report.layout import heading, label, wrap
+from truelap.report.layout import folded, heading, label, wrap
 from truelap.results.base import Result
 from truelap.results.comparison import Comparison
 
-# Each module has `conclusion`, and either `lines` or, if its body is a table, `grid`.
+# Each module has `conclusion`, and either `title` and `lines` or, if its body is a table, `grid`.
 _REPORTS = {
     "bench": timing,
     "doctor": checkup,
@@ -39,13 +39,13 @@ _REPORTS = {
 
 
 def render(result: Result) -> str:
-    grid = grid_of(result)
-    lines = list(table(grid) if grid else _REPORTS[result.kind].lines(result))
+    grid, own = grid_of(result), _REPORTS[result.kind]
+    lines = list(table(grid)) if grid else [*heading(*own.title(result)), *own.lines(result)]
     for candidate in result.candidates if isinstance(result, Comparison) else ():
         lines += timing.further_passes(candidate.timing)
     for finding in result.findings:
         lines += wrap("! ", f"{finding.code}: {finding.message} {finding.remedy}")
-    return "\n".join([*lines, *wrap("", conclusion(result))])
+    return folded("\n".join([*lines, *wrap("", conclusion(result))]))
 
 
 def table(grid: Grid) -> Iterator[str]:
@@ -58,6 +58,12 @@ def table(grid: Grid) -> Iterator[str]:
 def grid_of(result: Result) -> Grid | None:
     make = getattr(_REPORTS[result.kind], "grid", None)
     return make(result) if make else None
+
+
+def heading_of(result: Result) -> tuple[str, str]:
+    """Its name, and where and how it was measured."""
+    grid = grid_of(result)
+    return (grid.title, grid.setting) if grid else _REPORTS[result.kind].title(result)
 
 
 def conclusion(result: Result) -> str:

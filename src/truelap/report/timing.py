@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from truelap.report import explanation
-from truelap.report.layout import SKEWED, WIDTH, bar, heading, label, printable, spread, wrap
+from truelap.report.layout import SKEWED, WIDTH, bar, label, printable, shortened, spread, wrap
+from truelap.results.base import Estimate
 from truelap.results.timing import Timing
 from truelap.results.units import duration, number, plural
 from truelap.stats.series import INTERVAL_BATCHES
@@ -11,8 +12,11 @@ from truelap.stats.series import INTERVAL_BATCHES
 _KERNELS_SHOWN = _RANKS_SHOWN = 6
 
 
+def title(timing: Timing) -> tuple[str, str]:
+    return timing.name, f"{timing.hardware}, {timing.cache} cache"
+
+
 def lines(timing: Timing) -> Iterator[str]:
-    yield from heading(timing.name, f"{timing.hardware}, {timing.cache} cache")
     yield from _clocks(timing)
     yield from _ranks(timing)
     yield from explanation.lines(timing)
@@ -62,7 +66,8 @@ def _caveat(timing: Timing) -> str:
     return ""
 
 
-def _clocks(timing: Timing) -> Iterator[str]:
+def clocks_of(timing: Timing) -> dict[str, Estimate]:
+    """Those that say something of their own."""
     clocks = {"wall": timing.wall}
     if timing.host != timing.wall:
         clocks |= {"host": timing.host, "pipelined": timing.pipelined}
@@ -72,6 +77,11 @@ def _clocks(timing: Timing) -> Iterator[str]:
         clocks |= timing.devices
     elif timing.device:
         clocks["device"] = timing.device
+    return clocks
+
+
+def _clocks(timing: Timing) -> Iterator[str]:
+    clocks = clocks_of(timing)
     longest = max(clock.median for clock in clocks.values())
     for name, clock in clocks.items():
         picture = f"{bar(clock.median, longest)}  " if len(clocks) > 1 else ""
@@ -79,7 +89,7 @@ def _clocks(timing: Timing) -> Iterator[str]:
     if timing.device is None:
         yield from wrap(label("device"), f"not measured: {timing.methods.get('device', '')}")
     yield f"{label('first call')}{duration(timing.first_call):>8}"
-    yield from wrap(label("method"), _method(timing))
+    yield from wrap(label("method"), method_of(timing))
 
 
 def _ranks(timing: Timing) -> Iterator[str]:
@@ -92,7 +102,7 @@ def _ranks(timing: Timing) -> Iterator[str]:
         yield from wrap(label("ranks"), f"{lead} {each}{note}")
 
 
-def _method(timing: Timing) -> str:
+def method_of(timing: Timing) -> str:
     count = len(timing.wall.samples)
     parts = [
         f"medians of {count} samples, 95% intervals within this run"
@@ -121,7 +131,5 @@ def _kernels(timing: Timing) -> Iterator[str]:
     last = max(len(row[3]) for row in rows)
     room = WIDTH - 22 - last
     for name, count_text, time_text, stream in rows:
-        name = printable(name)
-        name = name if len(name) <= room else name[: room - 3] + "..."
         figures = f"{count_text:>8}{time_text:>10}  {printable(stream):>{last}}"
-        yield f"  {name:<{room}}{figures}".rstrip()
+        yield f"  {shortened(name, room):<{room}}{figures}".rstrip()

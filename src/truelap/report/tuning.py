@@ -3,30 +3,42 @@
 from collections.abc import Iterator
 
 from truelap.report.grid import Grid, Row, as_text
-from truelap.report.layout import heading, label, wrap
+from truelap.report.layout import label, wrap
 from truelap.report.run import stage_lines
 from truelap.results.tuning import Trial, Tuning
 from truelap.results.units import amount, duration, plural, times
 
 _HEADER = ("workers", "ahead", "threads", "step", "wait", "compute", "start-up", "memory")
+_KEY = "ahead: prefetch_factor; P: pin_memory; K: persistent_workers; *: best"
 _CLEARLY, _NEAR_THE_FLOOR, _WORTH_IT = 1.05, 1.15, 0.25
 
 
-def lines(tuning: Tuning) -> Iterator[str]:
-    yield from heading(tuning.name, f"{tuning.hardware}, {plural(len(tuning.trials), 'trial')}")
+def title(tuning: Tuning) -> tuple[str, str]:
+    return tuning.name, f"{tuning.hardware}, {plural(len(tuning.trials), 'trial')}"
+
+
+def trials(tuning: Tuning) -> Grid:
     rows = [_row(trial, tuning) for trial in tuning.trials]
-    yield from as_text(Grid("", "", _HEADER, rows))
-    yield from wrap("  ", "ahead: prefetch_factor; P: pin_memory; K: persistent_workers; *: best")
+    return Grid("Trials", "", _HEADER, rows, [("key", _KEY)])
+
+
+def to_paste(tuning: Tuning) -> list[str]:
+    arguments = ", ".join(f"{name}={value}" for name, value in tuning.best.items())
+    threads = [f"torch.set_num_threads({tuning.threads})"] * (tuning.threads != tuning.own.threads)
+    return [*threads, f"DataLoader(..., {arguments})"]
+
+
+def lines(tuning: Tuning) -> Iterator[str]:
+    yield from as_text(trials(tuning))
+    yield from wrap("  ", _KEY)
     if tuning.floor is not None:
         yield from wrap(label("floor"), f"{duration(tuning.floor)} a step with a cached batch")
     yield from stage_lines(tuning.stages)
     yield from wrap(label("method"), "; ".join(tuning.methods.values()))
     if tuning.winner:
         yield "  paste"
-        if tuning.threads != tuning.own.threads:
-            yield f"    torch.set_num_threads({tuning.threads})"
-        arguments = ", ".join(f"{name}={value}" for name, value in tuning.best.items())
-        yield from wrap("    ", f"DataLoader(..., {arguments})", 15)
+        for line in to_paste(tuning):
+            yield from wrap("    ", line, 15)
 
 
 def _row(trial: Trial, tuning: Tuning) -> Row:
@@ -40,7 +52,7 @@ def _row(trial: Trial, tuning: Tuning) -> Row:
         str(trial.prefetch_factor or "-"),
         str(trial.threads),
         *("-" if figure is None else duration(figure) for figure in figures),
-        amount(trial.memory, "B") if trial.memory and 0 < trial.memory < 1e18 else "-",
+        amount(trial.memory, "B") if trial.memory else "-",
     ]
     return Row(cells, f"failed: {trial.error}" if trial.error else "")
 

@@ -3,7 +3,7 @@
 from truelap.report.grid import Grid, Row
 from truelap.results.base import Estimate
 from truelap.results.units import duration, plural
-from truelap.results.verification import OWN_RESULT, DeviceRow, Verification
+from truelap.results.verification import OWN_RESULT, RAISES, DeviceRow, Verification
 
 
 def grid(verification: Verification) -> Grid:
@@ -25,7 +25,11 @@ def conclusion(verification: Verification) -> str:
         rows = (row for row in verification.rows if row.ok == ok)
         return ", ".join(row.device for row in rows if (row.cause == "random") == random)
 
-    if wrong := devices(ok=False):
+    raising = [row.device for row in verification.rows if (row.problem or "").startswith(RAISES)]
+    if (wrong := devices(ok=False)) == ", ".join(raising) != "":
+        agrees = f", but agrees with the reference on {right}" if (right := devices(True)) else ""
+        return f"Failed: {RAISES} on {wrong}{agrees}."
+    if wrong:
         return f"Failed: no agreement with the reference on {wrong}."
     if varying := devices(ok=False, random=True):
         return f"Not verified: the result changes from call to call on {varying}."

@@ -63,11 +63,11 @@ class Result:
         """False if a check in it failed."""
         return True
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this result; the extension picks JSON, HTML, Markdown or CSV."""
+    def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
+        """Write this result, as `truelap.save` does."""
         from truelap.report.export import save
 
-        save(self, path)
+        save(self, path, format=format)
 
     def __repr__(self) -> str:
         from truelap.report.text import render
@@ -75,7 +75,7 @@ class Result:
         return render(self)
 
     def _repr_html_(self) -> str:
-        from truelap.report.pages import html_fragment
+        from truelap.report.html.page import html_fragment
 
         return html_fragment(self)
 

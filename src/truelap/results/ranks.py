@@ -22,6 +22,10 @@ class Member:
     phases: dict[str, float] = field(default_factory=dict)
     verdict: str = "unknown"
 
+    @property
+    def own(self) -> float:
+        return max(0.0, self.latency - self.blocked)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Job(Result):

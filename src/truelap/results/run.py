@@ -27,7 +27,7 @@ class Line:
     place: str
     """The file's name, the line's number and its text."""
     inside: str | None
-    """The line beneath it that took most of the time."""
+    """The line beneath it that took much of the time, if one did."""
     phase: str
     time: float
     """A steady step's share."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 HOST, WAITS, STEPS, LAPS = "host", "host waits", "steps", "laps"
+CALL, WAITING = "the call", "waiting for the GPU"
 MOST_SPANS = 4000  # on the GPU, and in each of the host's rows
 
 

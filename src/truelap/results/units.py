@@ -9,9 +9,18 @@ def duration(seconds: float) -> str:
     if seconds == 0:
         return "0 s"
     rounded = float(f"{seconds:.3g}") or seconds
-    size, unit = next((pair for pair in _UNITS if rounded >= pair[0]), _UNITS[-1])
+    size, unit = unit_of_time(rounded)
     value = round(rounded / size, 6)
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def unit_of_time(seconds: float) -> tuple[float, str]:
+    """Its size and its name."""
+    return next((pair for pair in _UNITS if seconds >= pair[0]), _UNITS[-1])
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}." if clause else ""
 
 
 def plural(count: float, noun: str) -> str:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from truelap.results.base import Estimate, Plottable, Signed
 
 OWN_RESULT = "the CPU's own result"
+RAISES = "it raises"
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def window(moments: Sequence[Moment], trace: LiveTrace) -> Window:
     """What was launched between the first moment and the last."""
     began, ended, own = moments[0].time, moments[-1].time, _own_threads(trace)
     work = [done for launched, done in trace.work if began <= launched < ended and done.end]
-    waits = [(start, end) for start, end, waiter in trace.waits if waiter in own and start < ended]
+    waits = [wait[:2] for wait in trace.waits if wait[2] in own and began <= wait[0] < ended]
     return Window(sorted(work, key=lambda done: done.start)[:MOST_SPANS], len(work), waits)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from types import CodeType, FrameType
 
-from truelap.measure.places import LIBRARY, USER, owner_of
+from truelap.measure.places import LIBRARY, PLUMBING, USER, owner_of
 from truelap.watching.journal import Line, Place
 
 
@@ -15,14 +15,19 @@ class Loop:
     def __init__(self) -> None:
         self._for_offsets: dict[CodeType, set[int]] = {}
         self._known: set[tuple[int, int]] = set()
+        self._starts_a_library: set[tuple[int, int]] = set()
 
     def learn(self, frame: FrameType | None) -> None:
+        beneath = PLUMBING
         for outer in _frames(frame):
-            site = id(outer.f_code), outer.f_lasti
-            if site not in self._known and owner_of(outer.f_code.co_filename) == USER:
+            site, owner = (id(outer.f_code), outer.f_lasti), owner_of(outer.f_code.co_filename)
+            if owner == USER and site not in self._known:
                 self._known.add(site)
-                found = self._for_offsets.setdefault(outer.f_code, set())
-                found.update(_enclosing_for(outer.f_code, outer.f_lasti))
+                feeding = _enclosing_for(outer.f_code, outer.f_lasti)
+                self._for_offsets.setdefault(outer.f_code, set()).update(feeding)
+                if beneath == LIBRARY and not feeding:
+                    self._starts_a_library.add(site)
+            beneath = beneath if owner == PLUMBING else owner
 
     def place_of(self, frame: FrameType) -> Place | None:
         inner: Line | None = None
@@ -33,6 +38,8 @@ class Loop:
             code = outer.f_code
             owner, line = owner_of(code.co_filename), (code.co_filename, outer.f_lineno or 0)
             if owner == USER and code in self._for_offsets:
+                if (id(code), outer.f_lasti) in self._starts_a_library and (inner or in_library):
+                    break  # all of `trainer.fit()` is one line, so those beneath it are named
                 return Place(
                     line, callee, inner or in_library, outer.f_lasti in self._for_offsets[code]
                 )

@@ -1,6 +1,5 @@
-"""Reports as HTML and Markdown, where users' text stays text."""
+"""Reports as Markdown, where users' text stays text."""
 
-import html
 import re
 from collections.abc import Sequence
 
@@ -8,22 +7,6 @@ from truelap.report.grid import as_markdown, escaped
 from truelap.report.summary import across_processes, worth_showing
 from truelap.report.text import conclusion, grid_of, render
 from truelap.results.base import Result
-
-
-def html_fragment(result: Result) -> str:
-    return f"<pre>{html.escape(render(result))}</pre>"
-
-
-def to_html(results: Sequence[Result]) -> str:
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width">',
-            '<meta name="color-scheme" content="light dark">\n<title>truelap</title>',
-            *map(html_fragment, worth_showing(results)),
-            "</html>\n",
-        ]
-    )
 
 
 def to_markdown(results: Sequence[Result]) -> str:

@@ -1,0 +1,118 @@
+"""The figures of `sweep` and `verify`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from truelap.report import sweep as sweep_report
+from truelap.report import verification as verification_report
+from truelap.report.figures.model import (
+    GREY,
+    MOST_SERIES,
+    Axis,
+    Block,
+    Dot,
+    Plot,
+    Series,
+    colour_of,
+    first_of,
+)
+from truelap.results.sweep import Point, Sweep
+from truelap.results.units import amount, duration
+from truelap.results.verification import Verification
+
+_MOST_NAMED = 8
+
+
+def of_sweep(sweep: Sweep) -> Iterator[Block]:
+    yield from _curves(sweep)
+    yield replace(sweep_report.grid(sweep), title="Points", setting="")
+
+
+def _curves(sweep: Sweep) -> Iterator[Plot]:
+    """Along the axis of numbers that has most values, with a curve for each choice of the rest."""
+    rows = [row for row in sweep.rows if row.time]
+    if not (rows and rows[0].params):
+        return
+    values: dict[str, dict[str, Any]] = {
+        axis: {str(r.params.get(axis)): r.params.get(axis) for r in sweep.rows}
+        for axis in rows[0].params
+    }
+    numeric = [axis for axis in values if all(map(_is_number, values[axis].values()))]
+    axis = max(values, key=lambda a: (len(values[a]) > 1, a in numeric, len(values[a])))
+    places = {
+        text: float(value) if axis in numeric else i
+        for i, (text, value) in enumerate(values[axis].items())
+    }
+    curves: defaultdict[str, list[tuple[float, Point]]] = defaultdict(list)
+    for row in rows:
+        others = (f"{a}={row.params.get(a)}" for a in values if a != axis and len(values[a]) > 1)
+        name = ", ".join(filter(None, (row.candidate, *others)))
+        curves[name].append((places[str(row.params.get(axis))], row))
+
+    unit, times, rates = next(iter(rows[0].rates), ""), [], []
+    for i, (name, points) in enumerate(list(curves.items())[:MOST_SERIES]):
+        points.sort(key=lambda pair: pair[0])
+        name += " (outputs differ)" * any("outputs-differ" in row.codes for _, row in points)
+        curve = Series(name, (), colour_of(i), "marked line" if axis in numeric else "dots")
+        timed = [
+            Dot(x, time.median, (time.low, time.high), f"{row.name}: {duration(time.median)}")
+            for x, row in points
+            if (time := row.time)
+        ]
+        rated = [
+            Dot(x, rate, None, f"{row.name}: {amount(rate, unit)}")
+            for x, row in points
+            if (rate := row.throughput)
+        ]
+        times.append(replace(curve, dots=timed))
+        rates.append(replace(curve, dots=rated))
+
+    named = len(places) <= _MOST_NAMED or axis not in numeric
+    ticks = {at: text for text, at in places.items() if named}
+    x = Axis(axis, "", "either", from_zero=False, ticks=ticks)
+    rules = [found.at for found in sweep.crossovers if found.axis == axis][:MOST_SERIES]
+    caption = "Dotted lines are crossovers." * bool(rules)
+    caption += first_of(len(curves), MOST_SERIES, "curves")
+    # Crossovers are interpolated between logarithms, so that is where the curves meet.
+    y = Axis(scale="log" if rules else "either")
+    yield Plot(f"{sweep.clock.capitalize()} time", x, y, times, caption, rules)
+    yield Plot("Throughput", x, replace(y, unit=unit), rates, rules=rules)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def of_verification(verification: Verification) -> Iterator[Block]:
+    yield from _overlay(verification)
+    yield replace(verification_report.grid(verification), title="Devices", setting="")
+
+
+def _overlay(verification: Verification) -> Iterator[Plot]:
+    if not (traced := [(row, row.trace) for row in verification.rows if row.trace][:MOST_SERIES]):
+        return
+    outputs = {trace.output: trace for _, trace in traced}
+
+    def dots(step: int, series: Sequence[float | None]) -> list[Dot]:
+        return [Dot(i * step, value) for i, value in enumerate(series) if value is not None]
+
+    def named(name: str, output: str) -> str:
+        return name if len(outputs) == 1 else f"{name}, {output}"
+
+    values = [
+        Series(named("reference", output), dots(trace.step, trace.expected), GREY, "line")
+        for output, trace in outputs.items()
+    ]
+    errors = []
+    for i, (row, trace) in enumerate(traced):
+        own = Series(named(row.device, trace.output), (), colour_of(i), "dots" if i else "rings")
+        values.append(replace(own, dots=dots(trace.step, trace.values)))
+        inexact = dots(trace.step, [error or None for error in trace.errors])
+        errors.append(replace(own, dots=inexact, style="dots"))
+    step, x = traced[0][1].step, Axis("element", "#")
+    sampled = f"One element in {step:,} is drawn." if step > 1 else ""
+    yield Plot(f"Values of {', '.join(outputs)}", x, Axis(unit=""), values, sampled, wide=True)
+    caption = f"The largest of each {step:,} elements. " * (step > 1) + "Exact ones are not drawn."
+    yield Plot("Relative error", x, Axis(unit="", scale="log"), errors, caption, wide=True)

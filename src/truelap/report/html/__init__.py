@@ -1,0 +1,1 @@
+"""Reports as a page that needs no script and no network, and for notebooks."""
