@@ -7,10 +7,12 @@ JOBS ?= $(if $(shell command -v nvidia-smi),0,2)
 unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo install test lint
 
 demo: $(VENV)/.demo
 	$(BIN)/truelap demo
+
+install: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal

@@ -37,6 +37,7 @@ def plain(setup: str, statement: str) -> float:
 def main() -> None:
     rows, shares, adds_up = [], [], True
     for name, (setup, statement) in WORKLOADS.items():
+        plain(START + setup, statement)  # or whichever came first would fill the file cache
         cold = truelap.cold_start(statement, START + setup, caches="empty")
         shares.append(1 - cold.causes["remainder"] / cold.first_call)
         adds_up &= math.isclose(sum(cold.causes.values()), cold.first_call)

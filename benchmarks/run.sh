@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 [ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead \
-    verdicts graphs first_calls comparing gate planted watching prefetching tuning ranks
+    verdicts graphs first_calls comparing gate planted watching prefetching tuning ranks reports
 
 status=0
 for part in "$@"; do

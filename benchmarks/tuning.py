@@ -20,7 +20,7 @@ import truelap
 from benchmarks.common import print_table, print_target
 from examples import jpeg_training
 from truelap.data import portable, remote, search
-from truelap.experiments import tune
+from truelap.experiments import tuner
 from truelap.results.tuning import Settings
 
 BUDGET = 30
@@ -120,8 +120,13 @@ def compare(make: object) -> list:
         portable.pack(loader, step, file := Path(folder, "subject"))
         with closing(remote.Remote(remote.fresh(remote.__name__, [str(file)]), 60)) as process:
             for settings in grid(tuning.own, tuning.environment["cores"]):
-                measured = process.ask("measure", settings, tune.trial_length(BUDGET), False)
+                measured = process.ask("measure", settings, tuner.trial_length(BUDGET), False)
                 times[settings] = measured.trial.step
+                if len(times) % 10 == 0:
+                    share = tuned / (time.perf_counter() - began)
+                    print(
+                        f"{len(times)} of the grid; the tuner took {share:.2f} of this", flush=True
+                    )
     searched, pick = time.perf_counter() - began, tuning.winner.settings
     finalists = dict.fromkeys([pick, *sorted(times, key=times.__getitem__)[:3]])
     rounds = [[plain_loop(loader, step, settings) for settings in finalists] for _ in range(3)]

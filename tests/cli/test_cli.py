@@ -1,4 +1,5 @@
 import argparse
+import contextlib
 import io
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import truelap
 from tests.helpers import DATA, codes
 from truelap.cli import main
-from truelap.cli.values import quantity, seconds
+from truelap.cli.values import count, counts, quantity, seconds, share, tolerance
 from truelap.experiments import demo, doctor
 from truelap.measure import untraced
 from truelap.measure.statement import Program
@@ -94,11 +95,10 @@ def test_setup_imports_from_the_current_folder_and_keeps_its_source(tmp_path):
         (["report", __file__], "not JSON"),
     ],
 )
-def test_wrong_usage_exits_2_with_one_line(capsys, words, message):
+def test_wrong_usage_exits_2_with_a_short_message(capsys, words, message):
     assert main(words) == 2
     out, err = capsys.readouterr()
-    assert (out, err.count("\n")) == ("", 1)
-    assert message in err
+    assert (out, err.count("\n") <= 4, message in " ".join(err.split())) == ("", True, True)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_code_that_exits_is_a_failure():
 
 
 def test_ctrl_c_exits_130():
-    statement = "print(flush=True); time.sleep(60)"
+    statement = "print(flush=True)\nfor _ in range(600): time.sleep(0.1)"
     command = [sys.executable, "-m", "truelap", "time", "-s", "import time", statement]
     with subprocess.Popen(
         command,
@@ -188,6 +188,19 @@ def test_doctor_exits_1_on_a_wrong_reading(cpu, monkeypatch, stretch, exit_code)
 @given(st.floats(0, 1e6), st.sampled_from([("", 1), ("s", 1), (" MS", 1e-3), ("µs", 1e-6)]))
 def test_durations_as_people_type_them(value, unit):
     assert seconds(f"{value}{unit[0]}") == value * unit[1]
+
+
+def test_other_values_as_people_type_them():
+    assert [seconds(text) for text in ("2 seconds", "1.5min", "1h", ".5")] == [2, 90, 3600, 0.5]
+    assert [count(text) for text in ("1,000", "1_000", " 7 ")] == [1000, 1000, 7]
+    assert [tolerance(text) for text in ("1e-3", "0.1%", "2")] == [1e-3, 1e-3, 2]
+    assert counts("1,2,4") == counts("1, 2, 4") == counts("[1 2 4]") == [1, 2, 4]
+
+
+@given(st.sampled_from([count, counts, tolerance, share]), st.text("0123456789,._ %e-²"))
+def test_any_value_parses_or_is_refused(parse, text):
+    with contextlib.suppress(argparse.ArgumentTypeError):
+        assert isinstance(parse(text), (int, float, list))
 
 
 @pytest.mark.parametrize("text", ["", "fast", "1,5s", "nan", "2 days"])

@@ -39,6 +39,21 @@ def script(body, name="my script.py", head=TRAINING):
     return name
 
 
+def test_a_script_in_latin_1_is_quoted_right_and_no_secret_is_saved():
+    source = "# coding: latin-1\r\nimport time, torch\r\nf = torch.nn.ReLU()\r\n"
+    source += "for _ in range(40):\r\n f(torch.ones(1))\r\n time.sleep(0.01)  # é\r\n"
+    Path("a b.py").write_bytes(source.encode("latin-1"))
+    outputs = [word for kind in ("json", "html", "csv", "md") for word in ("-o", f"r.{kind}")]
+    secrets = dict.fromkeys(("HF_TOKEN", "SLURM_JOB_ID", "USER"), "hunter2")
+    status, _, err = run_truelap(
+        *("run", *outputs, "--perfetto", "r.trace.json", "a b.py", "--key", "hunter2"),
+        env=secrets | {"RANK": "0", "WORLD_SIZE": "1"},
+    )
+    saved = [file.read_text() for file in Path().glob("r.*")]
+    assert (status, "# é`" in words(err), len(saved)) == (0, True, 5)
+    assert not any(private in text for text in saved for private in ("hunter2", os.getcwd()))
+
+
 def test_the_script_runs_as_under_plain_python():
     name = script(
         "print(sys.argv, sys.path, input(), __spec__, sys.modules['sitecustomize'].MINE)\n    "

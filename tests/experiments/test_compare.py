@@ -228,3 +228,8 @@ def test_a_candidate_that_raises_is_named(cpu, after, error, kind):
 def test_bad_input(candidates, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         truelap.compare(candidates, **options)
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(TypeError, match="no option 'dim'"):
+        truelap.compare({"a": int, "b": int}, dim=1)

@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,12 +7,14 @@ from pytest import approx
 
 import truelap
 from tests.virtual import LAUNCH, WAKE_UP
-from truelap.backends import torch as torch_backend
+from truelap.measure import timers
 
 
 @pytest.fixture
 def rows_of(gpu, monkeypatch):
-    monkeypatch.setattr(torch_backend, "is_loaded", bool)  # its timer reads the real clock
+    monkeypatch.setattr(
+        timers, "torch", SimpleNamespace(loaded=bool)
+    )  # its timer reads the real clock
     return lambda *call: {row.name: row for row in truelap.methods(*call).rows}
 
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 import truelap
 from tests.helpers import codes, run_python, words
 from tests.watching.planted import Model, Optimizer, loader
-from truelap.experiments import tune
+from truelap.experiments import tune, tuner
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 cpu_only = pytest.mark.skipif(
@@ -27,7 +27,7 @@ def _quick_and_leaving_no_process(monkeypatch):
         alive = psutil.Process().children(recursive=True)
         return {child for child in alive if child.status() != psutil.STATUS_ZOMBIE}
 
-    monkeypatch.setattr(tune, "trial_length", lambda budget: 0.05)
+    monkeypatch.setattr(tuner, "trial_length", lambda budget: 0.05)
     before = children()
     yield
     assert children() <= before
@@ -74,7 +74,7 @@ def test_a_list_of_workers_is_the_plain_sweep():
 
 @cpu_only
 def test_candidates_follow_the_usable_cores(monkeypatch):
-    monkeypatch.setattr(tune.scheduler, "cores", lambda: 1.0)
+    monkeypatch.setattr(tuner.scheduler, "cores", lambda: 1.0)
     tuning = truelap.tune_loader(loader(500, lambda: time.sleep(0.01), num_workers=0))
     assert max(trial.num_workers for trial in tuning.trials) == 2
 
@@ -88,7 +88,7 @@ def test_a_stuck_trial_and_a_killed_worker_are_recorded(monkeypatch):
         if workers == 2:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(tune, "_patience", lambda budget: 2)
+    monkeypatch.setattr(tuner, "_patience", lambda budget: 2)
     tuning = truelap.tune_loader(loader(50, fetch), workers=[0, 1, 2])
     stuck, _, killed = (trial.error for trial in tuning.trials[:3])
     assert (stuck[:5], "killed" in killed.lower()) == ("stuck", True)

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 import truelap
 from tests.helpers import DATA
 from truelap.analysis.gate import diff
+from truelap.report.html.page import to_html
 from truelap.report.markdown import to_markdown
+from truelap.report.perfetto import to_perfetto
 from truelap.report.table import to_csv
 from truelap.results.store import _KINDS, from_json, to_json
 
@@ -76,6 +78,11 @@ def test_unknown_fields_are_ignored():
         (b"name,clock\n", "not JSON"),
         (b"\x80\x04\x95\xff", "not text"),
         (b'{"benchmarks": []}', "not truelap's"),
+        (b'{"machine_info": {}, "benchmarks": []}', "pytest-benchmark's"),
+        (SAVED.decode().encode("utf-16")[:501], "cut short"),
+        (edited(environment={"a": json.loads("[" * 40 + "]" * 40)}), "more than 32 levels"),
+        (edited(rank=10**30), "too large"),
+        (edited(environment={"a": 7.5}).replace(b"7.5}", b"1e999}"), "finite"),
         (b'{"schema_version": 99}', "upgrade truelap"),
         (b'{"schema_version": "1"}', "whole number"),
         (b'{"schema_version": 1}', "results should be a list"),
@@ -93,8 +100,21 @@ def test_bad_files_name_the_cause(tmp_path, content, cause):
         truelap.load(tmp_path / "bad.json")
 
 
+def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.json", "wb") as file:
+        file.truncate(1 << 40)  # a hole, which takes no room
+    with pytest.raises(ValueError, match="larger than 1 GiB"):
+        truelap.load(tmp_path / "huge.json")
+
+
+@given(st.integers(0, len(SAVED)), st.integers(0, 50), st.binary(max_size=8))
+def test_any_bytes_load_or_are_refused(at, lost, junk):
+    with suppress(ValueError):
+        assert all(map(str, from_json(SAVED[:at] + junk + SAVED[at + lost :])))
+
+
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
-values = st.sampled_from([0, None, [], {}]) | st.recursive(
+values = st.sampled_from([0, None, [], {}, -1, 5e-324, 1e308, 2**63]) | st.recursive(
     scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)
 )
 
@@ -103,6 +123,7 @@ values = st.sampled_from([0, None, [], {}]) | st.recursive(
 @given(st.data())
 def test_a_damaged_file_is_refused_or_can_be_shown(path, data):
     document = json.loads(path.read_text())
+    del document["results"][1:]
     holder, key = document["results"], 0
     while isinstance(holder[key], (dict, list)) and holder[key] and data.draw(st.integers(0, 4)):
         holder = holder[key]
@@ -113,6 +134,9 @@ def test_a_damaged_file_is_refused_or_can_be_shown(path, data):
     except ValueError:
         return
     assert all((str(results), to_csv(results), to_json(results), to_markdown(results)))
+    assert to_html(results)
+    with suppress(ValueError):
+        assert to_perfetto(results)
     with suppress(ValueError):
         assert str(diff({"old": truelap.load(path)}, {"new": results}, 0.05))
 

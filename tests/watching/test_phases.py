@@ -86,12 +86,18 @@ def test_a_cold_check_before_training_is_not_what_validation_costs(ms):
 
 @pytest.mark.parametrize("checks", [0, 60])
 def test_the_timeline_has_the_first_training_steps(ms, checks):
+    @truelap.lap("log")
+    def log():
+        ms(15)()
+        for _ in range(100):  # these copy nothing, and must not use up the timeline's room
+            X.to(X.device).to(torch.float64)
+
     model = Model(ms(10), ms(6))
     with truelap.watch() as w:
         with torch.no_grad():
             for x in loader(checks):
                 model(x)
-        train(model, Optimizer(model), loader(99, ms(20)), truelap.lap("log")(ms(15)))
+        train(model, Optimizer(model), loader(99, ms(20)), log)
     steps, host, laps = (list(track)[-20:] for track in w.result.timeline.tracks)
     assert (steps[-1].name, host[-1].end) == ("training 40", pytest.approx(steps[-1].end))
     lengths = [(span.name, round(1e3 * (span.end - span.start))) for span in (*host, laps[-1])]

@@ -35,8 +35,7 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
     run = Run(
         name=facts.get("name") or name,
         environment=described,
-        hardware=next((gpu["name"] for gpu in gpus.values()), facts.get("accelerator"))
-        or described["cpu"],
+        hardware=(not gpus and facts.get("accelerator")) or environment.hardware(described),
         steps=count(found.steps),
         updates=round(sum(row.sums[journal.UPDATES] for row in found.steps)),
         unit=_UNITS.get(found.kind or journal.TRAINING, BATCH),

@@ -8,6 +8,7 @@ from truelap.measure.passes import Measured
 from truelap.results.base import estimate
 from truelap.results.timing import Timing
 from truelap.stats.series import INTERVAL_BATCHES, batch_means
+from truelap.system import environment
 
 
 def conclude(measured: Measured, name: str) -> Timing:
@@ -33,8 +34,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         device=device,
         first_call=measured.first_call,
         verdict=bound,
-        hardware=", ".join(dict.fromkeys(gpus[label]["name"] for label in in_use))
-        or measured.environment["cpu"],
+        hardware=environment.hardware(measured.environment, in_use),
         cache="cold" if job.cold else "warm",
         devices={label: estimate(times) for label, times in work.busy.items()},
         kernels=work.kernels,

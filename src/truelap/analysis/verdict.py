@@ -4,6 +4,7 @@ from truelap.analysis.roofline import impossible
 from truelap.analysis.work import Work
 from truelap.results.base import Estimate
 from truelap.results.explanation import Roofline
+from truelap.results.timing import launches_in
 
 GPU_SETS_THE_PACE = (
     "device-bound",
@@ -27,7 +28,7 @@ _FILLED = 0.5
 def verdict(work: Work, device: float, host: Estimate, pipelined: float | None) -> str:
     """`device` is a mean, as a share is. `pipelined` is None if calls could not overlap."""
     pace = max(host.median, device) if pipelined is None else pipelined
-    launches = sum(k.count for k in work.kernels)
+    launches = launches_in(work.kernels)
     queue_is_full = host.mean < pace / 2
     if device + queue_is_full * launches * _BETWEEN_KERNELS >= _BUSY * pace:
         transfers = sum(k.time for k in work.kernels if k.kind == "transfer")

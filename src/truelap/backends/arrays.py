@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import count
 from typing import Any
 
-from truelap.backends import cupy, devices, jax, torch
+from truelap.backends import cupy, devices, jax, modes, torch
 from truelap.backends.base import Unavailable
 
 REAL_DTYPES = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
@@ -86,8 +86,12 @@ def address(array: Any) -> int:
     framework = framework_of(array)
     if framework == "numpy" and array.size:
         return int(array.ctypes.data)
-    memory = torch.memory(array) if framework == "torch" else cupy.memory(array)
-    return memory[1] if memory else -next(_unique)
+    return spanned[1] if (spanned := memory(array)) else -next(_unique)
+
+
+def memory(value: object) -> tuple[str, int, int] | None:
+    """The device type, address and length in bytes of a plain PyTorch or CuPy array."""
+    return torch.memory(value) if torch.is_tensor(value) else cupy.memory(value)
 
 
 def scrub_free_memory(like: list[Any]) -> None:
@@ -131,7 +135,7 @@ def computing_on(device: str, wide: bool = False, with_jax: bool = False) -> Ite
 @contextmanager
 def without_tf32() -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(torch.without_tf32())
+        stack.enter_context(modes.without_tf32())
         if jax.platform():
             stack.enter_context(sys.modules["jax"].default_matmul_precision("highest"))
         yield

@@ -52,6 +52,11 @@ def _parse(device: object) -> tuple[str, int | None]:
     return kind, None if found[2] is None else int(found[2])
 
 
+def index_of(device: str) -> int:
+    """Of one that is named as "cuda:1" is."""
+    return int(device.partition(":")[2])
+
+
 def every_gpu() -> list[str]:
     """This starts the driver."""
     if kind := torch.other_accelerator():

@@ -6,7 +6,7 @@ from contextlib import suppress
 from math import prod
 from typing import Any
 
-from truelap.backends.torch import Operation
+from truelap.backends.dispatch import Operation
 
 # Operators that are likely to do much arithmetic, so that the lack of a formula is worth saying.
 _HEAVY = re.compile(r"mm_?$|convolution|attention|rnn|lstm|gru|linalg|fft|cdist|linear|matmul")

@@ -63,6 +63,22 @@ DECODERS = (
     "torchvision.io:decode_png",
 )
 
+# Functions, by module, in which PyTorch and Triton compile or tune. Absent ones are skipped.
+COMPILERS = {
+    "torch._dynamo.convert_frame": ("CatchErrorsWrapper.__call__",),
+    "torch._inductor.compile_fx": ("compile_fx_inner",),
+    "triton.runtime.jit": ("JITFunction._do_compile", "JITFunction.create_binder"),
+    "triton.runtime.build": ("compile_module_from_src",),
+    "triton.compiler.compiler": ("compile", "CompiledKernel._init_handles"),
+}
+TUNERS = {
+    "torch._inductor.runtime.triton_heuristics": ("CachingAutotuner.autotune_to_one_config",),
+    "triton.runtime.autotuner": ("Autotuner._bench",),
+}
+# Inductor keeps these folders in its default cache, wherever the rest has been moved.
+FIXED_CACHE_FOLDERS = {"torch._inductor.codecache": ("_HEADER_DIR", "_HEADER_LOCK_DIR")}
+FIXED_CACHE_ROOT = "precompiled_headers"
+
 
 class Point(NamedTuple):
     holder: Any

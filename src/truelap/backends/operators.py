@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from truelap.backends import torch
+from truelap.backends import dispatch, modes, torch
 from truelap.backends.arrays import dtype_of
 from truelap.backends.flops import flops_of
 
@@ -33,7 +33,7 @@ class Counts:
 def count(call: Callable[[], object], on_gpu: bool) -> tuple[Counts, object]:
     """Run `call` once, uncompiled, and count what it does on the GPU or else on the CPU."""
     tally = _Tally(on_gpu)
-    with torch.uncompiled(), torch.watching_operators(tally.add):
+    with dispatch.uncompiled(), dispatch.watching_operators(tally.add):
         result = call()
     return tally.finish(result), result
 
@@ -48,7 +48,7 @@ class _Tally:
         self._updated: dict[int, int] = {}
         self._made: set[int] = set()
 
-    def add(self, operation: torch.Operation) -> None:
+    def add(self, operation: dispatch.Operation) -> None:
         inputs = [t for v in operation.arguments.values() for t in self._tensors(v)]
         outputs = list(self._tensors(operation.result))
         if outputs and (flops := flops_of(operation)) is None:
@@ -76,7 +76,7 @@ class _Tally:
                 if (at := tensor.data_ptr()) in spans:
                     moved[at] = spans[at]
 
-    def _reads(self, operation: torch.Operation, fresh: list[Any]) -> dict[int, int]:
+    def _reads(self, operation: dispatch.Operation, fresh: list[Any]) -> dict[int, int]:
         name, arguments = operation.name, dict(operation.arguments)
         for output in operation.written:
             if output != "self" or name in _WRITES_ONLY:
@@ -121,5 +121,5 @@ def _storage(tensor: Any) -> int:
 def _dtype(operator: str, tensor: Any) -> str:
     name = dtype_of(tensor)
     in_cudnn = "conv" in operator or "rnn" in operator
-    tf32 = name == "float32" and tensor.is_cuda and torch.allows_tf32(in_cudnn)
+    tf32 = name == "float32" and tensor.is_cuda and modes.allows_tf32(in_cudnn)
     return "tf32" if tf32 else name

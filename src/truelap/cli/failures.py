@@ -19,8 +19,10 @@ def blaming_usage() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        raise Failure(message, WRONG_USAGE) from None
+        message = error.strerror or str(error)
+        raise Failure(
+            f"{error.filename}: {message}" if error.filename else message, WRONG_USAGE
+        ) from None
     except ValueError as error:
         raise Failure(str(error), WRONG_USAGE) from None
 

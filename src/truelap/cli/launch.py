@@ -1,16 +1,18 @@
 """`truelap run`. The script starts before most of truelap has loaded."""
 
 import shlex
+import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
-from itertools import product
 from pathlib import Path
 
-import truelap
-from truelap.cli.failures import blaming_usage
+from truelap.cli.failures import Failure, blaming_usage
+from truelap.cli.outputs import Output, write
+from truelap.cli.terminal import Screen
 from truelap.experiments import run
-from truelap.results.base import Result
 from truelap.results.run import Run
 
 
@@ -34,47 +36,51 @@ def program_in(arguments: Namespace) -> tuple[list[str], str]:
     return [first, *words[1:]], arguments.name or script.resolve().name
 
 
-def run_program(arguments: Namespace, progress: Callable[[str], None]) -> list[Result]:
+def run_program(arguments: Namespace, wanted: list[Output]) -> int:
+    """Returns the program's own exit status, unless that is 0 and the report fails."""
     with blaming_usage():
         words, name = program_in(arguments)
-    outcome = run.run(
-        words,
-        name,
-        bool(arguments.name),
-        arguments.steps,
-        lambda: import_module("truelap.report.export"),
-    )
-    arguments.status = outcome.status
-    with blaming_usage():
-        return _as_jobs(outcome.runs, arguments)
+    load_reports = partial(import_module, "truelap.report.export")
+    runs, status = run.run(words, name, bool(arguments.name), arguments.steps, load_reports)
+    try:
+        with blaming_usage():
+            _report(runs, wanted, Screen(sys.stderr))
+    except Failure as failure:
+        raise Failure(str(failure), status or failure.exit_code) from None
+    return status
 
 
-def _as_jobs(runs: list[Run], arguments: Namespace) -> list[Result]:
+def _report(runs: list[Run], wanted: list[Output], screen: Screen) -> None:
     from truelap.analysis.job import with_jobs
     from truelap.results.ranks import Job
 
     results = with_jobs(runs)
-    if not (jobs := [result for result in results if isinstance(result, Job)]):
-        return results
-    ranks = {(run.rank.job, run.rank.size, run.rank.number): run for run in runs if run.rank}
-    if not jobs[0].missing:
-        arguments.shown = [run for run in runs if not run.rank]
+    jobs = [result for result in results if isinstance(result, Job)]
+    ranks = {(own.rank.job, own.rank.size, own.rank.number): own for own in runs if own.rank}
+    if jobs and jobs[0].missing:
+        _report_as_a_part(ranks, wanted or [Output(Path("truelap.json").absolute())], screen)
+    else:
+        for each in (own for own in runs if not (jobs and own.rank)):
+            screen.show(each)
         for job in jobs:
             telling = job.failed[0] if job.failed else job.straggler or 0
-            arguments.shown += filter(None, (ranks.get((job.token, job.ranks, telling)), job))
-        return results
-    # The job's other ranks have commands of their own, which were given the same paths.
-    paths = arguments.places or [Path("truelap.json").absolute()]
-    _save_each(ranks, paths)
-    arguments.shown = [run for (*_, number), run in ranks.items() if number == 0]
-    arguments.writers = []
-    if arguments.shown and (saved := [path for path in paths if path.suffix.lower() == ".json"]):
-        pattern = shlex.quote(saved[0].with_suffix(f".rank*{saved[0].suffix}").name)
-        arguments.shown.append(f"That was rank 0 alone. For the job: truelap report {pattern}")
-    return list(runs)
+            for result in filter(None, (ranks.get((job.token, job.ranks, telling)), job)):
+                screen.show(result)
+        write((output, results) for output in wanted)
+    screen.require_shown()
 
 
-def _save_each(ranks: Mapping[tuple[str, int, int], Run], paths: Sequence[Path]) -> None:
-    for path, number in product(paths, {key[2] for key in ranks}):
-        own = [run for key, run in ranks.items() if key[2] == number]
-        truelap.save(own, path.with_suffix(f".rank{number}{path.suffix}"))
+def _report_as_a_part(
+    ranks: Mapping[tuple[str, int, int], Run], wanted: list[Output], screen: Screen
+) -> None:
+    """The job's other ranks have commands of their own, which were given the same paths."""
+    by_number = defaultdict[int, list[Run]](list)
+    for (*_, number), own in ranks.items():
+        by_number[number].append(own)
+    for first in by_number.get(0, ()):
+        screen.show(first)
+    saved = [each for each in wanted if not each.format and each.path.suffix.lower() == ".json"]
+    if saved and 0 in by_number:
+        pattern = shlex.quote(saved[0].of_rank("*").path.name)
+        screen.show(f"That was rank 0 alone. For the job: truelap report {pattern}")
+    write((output.of_rank(number), by_number[number]) for output in wanted for number in by_number)

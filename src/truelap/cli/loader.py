@@ -7,20 +7,20 @@ from typing import Any
 
 from truelap.cli import files
 from truelap.cli.failures import FAILED, WRONG_USAGE, Failure, blaming_usage
+from truelap.cli.outcome import Outcome, shown
+from truelap.cli.terminal import Screen
 from truelap.data import remote
-from truelap.experiments import tune
-from truelap.measure.passes import Progress
-from truelap.results.base import Result
+from truelap.experiments import tune, tuner
 
 
-def tune_loader(arguments: Namespace, progress: Progress) -> list[Result]:
+def tune_loader(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         path, factory = files.split_target(arguments.target)
         counts = tune.checked(arguments.budget, arguments.workers)
     start = remote.fresh(__name__, [str(path), factory])
     name = arguments.name or f"{path.name}:{factory}"
     try:
-        return [tune.run(start, arguments.budget, counts, name, progress)]
+        return shown(screen, [tuner.run(start, arguments.budget, counts, name, screen.progress)])
     except remote.Raised as error:
         if error.traceback:
             raise Failure("the code failed", FAILED, error.traceback) from None

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from truelap.cli import terminal
 from truelap.cli.failures import FAILED, WRONG_USAGE, Failure, blaming_code
+from truelap.cli.outcome import Outcome, judged
 from truelap.cli.parser import build_parser
 from truelap.cli.timing import prepare
 from truelap.measure.passes import Progress, silent
+from truelap.report import summary, text
 from truelap.report.export import save
 from truelap.results.base import Result
 from truelap.results.store import load
@@ -19,7 +21,18 @@ from truelap.results.units import duration
 from truelap.system.processes import run_main
 
 
-def in_processes(arguments: Namespace, progress: Progress) -> Iterator[Result]:
+def in_processes(arguments: Namespace, screen: terminal.Screen) -> Outcome:
+    results: list[Result] = []
+    for result in _one_by_one(arguments, screen.progress):
+        if not results or not result.ok:
+            screen.show(result)
+        results.append(result)
+    if across := summary.across_processes(results, "the first is shown above"):
+        screen.show("\n".join(text.table(across)))
+    return judged(results)
+
+
+def _one_by_one(arguments: Namespace, progress: Progress) -> Iterator[Result]:
     for number in range(1, arguments.processes + 1):
         which = f"process {number} of {arguments.processes}"
         progress(which)

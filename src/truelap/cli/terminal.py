@@ -2,9 +2,10 @@
 
 import os
 import sys
+import textwrap
 from typing import TextIO
 
-from truelap.report.layout import WIDTH, printable
+from truelap.report.layout import WIDTH, folded, printable
 
 _ASCII = str.maketrans({"µ": "u", "█": "#"})
 _STYLES = {
@@ -17,12 +18,11 @@ _STYLES = {
 class Screen:
     """Draws only when told to, between passes: a spinner's thread would disturb the clocks."""
 
-    def __init__(self, on_error: bool = False) -> None:
-        """`on_error` leaves standard output to the user's program."""
-        self._stream = sys.stderr if on_error else sys.stdout
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
         self._status = ""
         self._shown = 0
-        self.error: OSError | None = None
+        self._error: OSError | None = None
 
     def __enter__(self) -> "Screen":
         return self
@@ -31,36 +31,49 @@ class Screen:
         self._draw("")
 
     def progress(self, stage: str) -> None:
-        self._draw(f"{printable(stage)[: WIDTH - 5]}... ")
+        if sys.stderr:
+            status = folded(encodable(printable(stage), sys.stderr)).partition("\n")[0]
+            self._draw(f"{status[: WIDTH - 5]}... ")
 
-    def show(self, report: str) -> None:
+    def show(self, report: object) -> None:
         self._draw("")
         if (stream := self._stream) is None:  # closed
             return
         try:
             if self._shown:
                 print(file=stream)
-            _print(encodable(report, stream), stream)
+            _print(folded(encodable(str(report), stream)), stream)
         except OSError as error:  # files still have to be saved
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             # A reader that stops early, such as `head`, is no error.
-            self.error = None if isinstance(error, BrokenPipeError) else error
+            self._error = None if isinstance(error, BrokenPipeError) else error
         self._shown += 1
+
+    def require_shown(self) -> None:
+        if self._error:
+            raise OSError(f"cannot show the report: {self._error.strerror}")
 
     def _draw(self, status: str) -> None:
         if sys.stderr and sys.stderr.isatty() and (status or self._status):
-            sys.stderr.write(f"\r{' ' * len(self._status)}\r{encodable(status, sys.stderr)}")
+            sys.stderr.write(f"\r{' ' * len(self._status)}\r{status}")
             sys.stderr.flush()
         self._status = status
 
 
 def complain(message: str, traceback: str = "") -> None:
-    lines = [*traceback.splitlines(), f"truelap: {message}"]
-    print(encodable("\n".join(map(printable, lines)), sys.stderr), file=sys.stderr)
+    if sys.stderr is None:  # closed
+        return
+    said = encodable(printable(f"truelap: {message}"), sys.stderr)
+    # A path is not broken, so that it can be copied.
+    wrapped = textwrap.wrap(
+        said, WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    lines = [*map(printable, traceback.splitlines()), *wrapped]
+    print(encodable("\n".join(lines), sys.stderr), file=sys.stderr)
 
 
 def _print(text: str, stream: TextIO) -> None:
-    if not stream.isatty():
+    if not stream.isatty() or os.environ.get("NO_COLOR"):
         print(text, file=stream, flush=True)
         return
     from rich.console import Console

@@ -7,7 +7,13 @@ from argparse import ArgumentTypeError
 from typing import Any
 
 _QUANTITY = re.compile(r"\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\w*|%)\s*", re.IGNORECASE)
-_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "min": 60}
+_SECONDS_IN = {
+    **dict.fromkeys(("us", "µs", "μs"), 1e-6),
+    **dict.fromkeys(("ms", "msec"), 1e-3),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
 _SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)
 _NOT_PYTHON = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
@@ -51,6 +57,20 @@ def share(text: str) -> float:
     if found and not found[2] and 0 <= float(found[1]) < 1:
         return float(found[1])
     raise ArgumentTypeError(f"{text!r} is not a share such as 5% or 0.05")
+
+
+def tolerance(text: str) -> float:
+    try:
+        return share(text) if "%" in text else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a relative error such as 1e-3 or 0.1%") from None
+
+
+def count(text: str) -> int:
+    try:
+        return int(re.sub(r"(?<=\d),(?=\d{3}\b)", "", text))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a whole number") from None
 
 
 def counts(text: str) -> list[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from truelap.backends import hookpoints, torch
+from truelap.backends import hookpoints, modes, torch
 
 _REMEDY = (
     "Trials run in a new process, so that yours stays as it is. Put a function that returns "
@@ -37,7 +37,7 @@ def pack(loader: Any, step: object, file: Path) -> None:
     pickling = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
     try:
         # Unlike pickle, this keeps views of one storage together, and streams to the file.
-        sys.modules["torch"].save((loader, step, torch.global_flags()), file, pickling)
+        sys.modules["torch"].save((loader, step, modes.global_flags()), file, pickling)
     except (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise TypeError(f"the loader or its step cannot be copied ({error}). {_REMEDY}") from None
 
@@ -60,5 +60,5 @@ def unpack(file: str) -> tuple[Any, Callable[[Any], object] | None]:
 
     ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
     loader, step, flags = framework.load(file, weights_only=False)
-    torch.set_global_flags(flags)
+    modes.set_global_flags(flags)
     return loader, step

@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
-from truelap.backends import torch as framework
+from truelap.backends import modes
 from truelap.data.copying import Copier
 from truelap.watching import lap
 from truelap.watching.journal import DATA
@@ -113,7 +113,7 @@ class _Reader:
         more = self._read_one()
         for _ in range(self._depth - 1):
             self._room.put(None)
-        context = framework.thread_modes(), self._copier.callers_stream()
+        context = modes.of_this_thread(), self._copier.callers_stream()
         self._thread = threading.Thread(
             target=self._read if more else bool,
             args=context if more else (),
@@ -122,8 +122,8 @@ class _Reader:
         )
         self._thread.start()
 
-    def _read(self, modes: Callable[[], Any], stream: Any) -> None:
-        with modes(), stream or nullcontext():
+    def _read(self, callers_modes: Callable[[], Any], stream: Any) -> None:
+        with callers_modes(), stream or nullcontext():
             while self._wait_for_room() and self._read_one():
                 pass
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from truelap.backends import torch
+from truelap.backends import modes
 from truelap.data import duplicates, portable
 from truelap.data.trial import Rig
 from truelap.measure.statement import users_traceback
@@ -99,10 +99,10 @@ def forked(subject: Subject) -> Start:
     def start(link: socket.socket, cleanup: ExitStack) -> int:
         lifeline, held = os.pipe()
         cleanup.callback(os.close, held)
-        modes = torch.thread_modes()
+        callers_modes = modes.of_this_thread()
 
         def serve_in_thread() -> None:
-            with modes():
+            with callers_modes():
                 serve(subject, link.detach())
 
         def child() -> None:

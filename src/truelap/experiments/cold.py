@@ -12,6 +12,7 @@ from truelap.measure.cold.record import Request
 from truelap.measure.passes import Progress, silent
 from truelap.measure.statement import Program, one_line
 from truelap.results.cold import CACHES, ColdStart
+from truelap.system import environment
 
 
 def cold_start(
@@ -48,7 +49,6 @@ def run(request: Request, name: str | None, caches: str, progress: Progress = si
         record, spawned = run_child(request, folder / "timed", variables)
     setup, calls = causes.split(record)
     machine = record.environment
-    gpus = dict.fromkeys(gpu["name"] for gpu in machine["gpus"].values())
     return ColdStart(
         name=one_line(request.statement) if name is None else name,
         startup=max(0.0, record.python_started - spawned),
@@ -57,7 +57,7 @@ def run(request: Request, name: str | None, caches: str, progress: Progress = si
         steady=median(record.steady),
         result_bytes=record.result_bytes,
         caches=caches,
-        hardware=", ".join(gpus) or machine["cpu"],
+        hardware=environment.hardware(machine),
         method=f"one process; only imports and compilers were watched: {record.unsampled}"
         if record.unsampled
         else "one process; imports and compilers are timed, and the native stack is sampled",

@@ -73,6 +73,8 @@ def compare(
 
     `setup` and further options are those of `bench`.
     """
+    if unknown := options.keys() - vars(Options()).keys():
+        raise TypeError(f"compare() has no option {min(unknown)!r}; pass arguments by position")
     rules = Rules(band, check, clock, tolerance)
     return run(by_name(candidates), args, setup, Options(budget=budget, **options), rules)
 

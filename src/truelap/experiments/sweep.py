@@ -3,6 +3,7 @@
 import gc
 import inspect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
@@ -59,10 +60,10 @@ def require_axes(axes: Mapping[str, list[Any]]) -> None:
     if not axes:
         raise ValueError("a sweep needs at least one axis, such as n=[256, 1024]")
     for name, values in axes.items():
-        labels = [repr(_label(value)) for value in values]
+        labels = Counter(repr(_label(value)) for value in values)
         if not values:
             raise ValueError(f"the axis {name!r} is empty")
-        if twice := [label for i, label in enumerate(labels) if label in labels[:i]]:
+        if twice := [label for label, count in labels.items() if count > 1]:
             raise ValueError(f"the axis {name!r} has {twice[0]} twice")
 
 

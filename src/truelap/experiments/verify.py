@@ -131,7 +131,7 @@ def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
     """Learn which framework the function computes with, where NumPy inputs do not tell."""
     frameworks = {str(arrays.framework_of(array)) for array in in_sight}
     if frameworks & {"numpy", "cupy"} and not subject.device_arg:
-        for trial in (subject, *[replace(subject, numpy_on_cpu="torch")] * torch.is_loaded()):
+        for trial in (subject, *[replace(subject, numpy_on_cpu="torch")] * bool(torch.loaded())):
             with suppress(Exception):
                 frameworks |= {
                     str(arrays.framework_of(a)) for a in arrays_in(trial.result_on("cpu"))

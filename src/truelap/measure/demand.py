@@ -10,7 +10,7 @@ from truelap.backends.arrays import REAL_DTYPES, dtype_of
 from truelap.backends.operators import Counts, count
 from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.job import Job
-from truelap.results.timing import Timing
+from truelap.results.timing import Timing, are_uneven, launches_in
 from truelap.results.units import first_line
 
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
@@ -50,7 +50,7 @@ def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | N
     if flops is None and counts.uncounted:
         notes.append(f"FLOPs leave out {', '.join(sorted(counts.uncounted)[:4])}")
     if nbytes is not None:
-        launches = max(1, round(sum(k.count for k in timing.kernels)))
+        launches = max(1, round(launches_in(timing.kernels)))
         footprint = max(bytes_of(arrays), counts.footprint) or None
         demand = replace(demand, traffic=(nbytes / launches,) * launches, footprint=footprint)
         notes.append("bytes as given")
@@ -65,15 +65,15 @@ def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | N
 
 def _count(job: Job, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
     """With the call's result, and what to say if there are no counts."""
-    if any(kernel.count % 1 for kernel in timing.kernels):
+    if are_uneven(timing.kernels):
         return Counts(), job.fn(*args), "the calls do not all launch the same work"
-    if not torch.is_loaded():
+    if not torch.loaded():
         return Counts(), job.fn(*args), "only PyTorch's operators can be counted"
     try:
         counts, result = count(partial(job.fn, *args), job.backend.asynchronous)
     except Exception as error:  # the code is fine; it only cannot be watched like this
         return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
-    launches = sum(kernel.count for kernel in timing.kernels)
+    launches = launches_in(timing.kernels)
     if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:
         counts = Counts()  # such as the two with which a graph's replay sets its random state
     return counts, result, "the work does not come from PyTorch's operators"

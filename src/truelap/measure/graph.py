@@ -6,6 +6,7 @@ from statistics import median
 
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import graphs
+from truelap.backends.devices import index_of
 from truelap.measure.device import trace_calls
 from truelap.measure.job import Job, time_calls
 from truelap.measure.plan import Plan
@@ -13,7 +14,7 @@ from truelap.measure.untraced import sample, sample_pipelined
 from truelap.measure.warmup import warm_up
 from truelap.results.base import estimate
 from truelap.results.explanation import Replay
-from truelap.results.timing import Timing
+from truelap.results.timing import Timing, are_uneven
 from truelap.results.units import first_line
 
 _REHEARSALS = 2
@@ -25,9 +26,9 @@ def measure_graph(job: Job, plan: Plan, eager: Timing) -> Replay:
         raise Unavailable("a replay cannot take new arguments from setup")
     if len(eager.devices) > 1:
         raise Unavailable("the call uses several GPUs")
-    if any(kernel.count % 1 for kernel in eager.kernels):
+    if are_uneven(eager.kernels):
         raise Unavailable("the calls do not all launch the same work")
-    index = int(next(iter(eager.devices)).partition(":")[2])
+    index = index_of(next(iter(eager.devices)))
     try:
         with graphs.on_capture_stream(index):
             time_calls(job)  # a new stream needs its own workspaces

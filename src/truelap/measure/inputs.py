@@ -13,7 +13,7 @@ from operator import length_hint
 from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
-from truelap.backends import cupy, torch
+from truelap.backends import arrays, torch
 from truelap.backends.cuda import driver
 
 _MOST_ITEMS = 2048
@@ -38,7 +38,7 @@ def inputs_of(fn: object, args: tuple[Any, ...]) -> dict[str, object]:
 
 def require_on_host(inputs: Mapping[str, object]) -> None:
     for name, value in inputs.items():
-        memory = torch.memory(value) if torch.is_tensor(value) else cupy.memory(value)
+        memory = arrays.memory(value)
         if memory and memory[0] != "cpu":
             raise ValueError(f"device='cpu' waits for no GPU, but {name} is on one")
 
@@ -93,9 +93,7 @@ def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> objec
         return value.gi_frame and value.gi_frame.f_lasti
     if isinstance(value, Iterator):
         return length_hint(value)
-    if torch.is_tensor(value):
-        return torch.version(value), _checksum(torch.memory(value), on_gpu)
-    return _checksum(cupy.memory(value), on_gpu)
+    return torch.is_tensor(value) and torch.version(value), _checksum(arrays.memory(value), on_gpu)
 
 
 def _checksum(memory: tuple[str, int, int] | None, on_gpu: list[int]) -> int | None:

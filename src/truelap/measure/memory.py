@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import accumulate
 from statistics import fmean
 
-from truelap.backends import cupy, jax, torch
+from truelap.backends import cupy, devices, jax, torch
 from truelap.backends.base import Unavailable
 from truelap.measure.device import trace_calls
 from truelap.measure.job import Job, time_calls
@@ -17,7 +17,7 @@ _CALLS = 8
 
 def measure_memory(job: Job, device: str, limit: float) -> Memory:
     held = peak = allocations = None
-    args, index = job.prepare(), int(device.partition(":")[2])
+    args, index = job.prepare(), devices.index_of(device)
     with torch.watching_memory(index) as in_torch, cupy.watching_memory(index) as in_cupy:
         time_calls(Job(job.fn, args, backend=job.backend, lazy=job.lazy))
     pools = [pool for pool in (in_torch, in_cupy) if pool and (pool[0] or pool[1])]

@@ -13,11 +13,12 @@ from truelap.measure.inputs import InputWatch, NamedInputs
 from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
 from truelap.measure.sources import Waits, waiting_lines
-from truelap.measure.untraced import Samples, sample_pipelined, sample_until_steady
+from truelap.measure.untraced import Samples, sample, sample_pipelined, sample_until_steady
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for
 from truelap.system import environment
 from truelap.system.nvml import Health
 
+_AFTER_TRACING = 4  # short calls are up to three times slower just after CUPTI has left
 Progress = Callable[[str], None]
 """Told of each stage as it begins, never while a clock runs."""
 
@@ -89,6 +90,9 @@ def run_passes(
                 job.backend.close()
                 job, still_attached = replace(job, backend=job.backend.host()), None
                 plan = replace(plan, on_gpu=False)
+            elif _AFTER_TRACING * warmup.pilot.cost <= plan.shortest_pass:
+                again = sample(job, _AFTER_TRACING, plan.warmup_limit)
+                warmup = replace(warmup, times=warmup.times + again.wall)
         health = job.backend.health()
 
         progress("wall time")

@@ -61,7 +61,7 @@ class Subject:
         return with_arrays_replaced(value, place)
 
     def _told(self, fn: Callable[..., object], device: str) -> Callable[..., object]:
-        index = -1 if device == "cpu" else int(device.partition(":")[2])
+        index = -1 if device == "cpu" else devices.index_of(device)
         return partial(fn, **{self.device_arg: index}) if self.device_arg else fn
 
 

@@ -8,7 +8,7 @@ from itertools import chain
 from statistics import median
 from typing import Any, NamedTuple
 
-from truelap.backends import devices, torch
+from truelap.backends import devices, modes
 from truelap.measure.job import Job, turns
 from truelap.results.base import estimate
 from truelap.results.explanation import Threaded
@@ -41,11 +41,14 @@ def sample_threads(job: Job, count: int, budget: float) -> tuple[Threaded, bool]
 @contextmanager
 def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
     """Threads that last for all rounds, because libraries keep handles for each thread."""
-    modes, device = torch.thread_modes(), devices.current() if job.backend.asynchronous else None
+    callers_modes, device = (
+        modes.of_this_thread(),
+        devices.current() if job.backend.asynchronous else None,
+    )
 
     def enter(state: ExitStack, number: int) -> Callable[[], None]:
         state.enter_context(devices.made_current(device))
-        state.enter_context(modes())
+        state.enter_context(callers_modes())
         wait_for_own = job.backend.own_stream(number)
         # One by one, so that each gets the cuBLAS handle, and workspace, that it had last time.
         job.finish(job.fn(*job.prepare()), 0.0)

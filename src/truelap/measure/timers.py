@@ -56,7 +56,7 @@ def cuda_events(job: Job, calls: int, variant: Variant, device: str | None) -> f
 
 
 def torch_timer(job: Job, calls: int, variant: Variant) -> float:
-    if not torch.is_loaded():
+    if not torch.loaded():
         raise Unavailable("the program has not imported PyTorch")
     if not variant.synchronised:
         raise Unavailable("it always synchronises")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from truelap.report import explanation
 from truelap.report.layout import SKEWED, WIDTH, bar, label, printable, shortened, spread, wrap
 from truelap.results.base import Estimate
-from truelap.results.timing import Timing
+from truelap.results.timing import Timing, launches_in
 from truelap.results.units import duration, number, plural
 from truelap.stats.series import INTERVAL_BATCHES
 
@@ -41,7 +41,7 @@ def conclusion(timing: Timing) -> str:
     device, host = duration(timing.device.median), duration(timing.host.median)
     if timing.device.mean > SKEWED * timing.device.median:
         device = f"{duration(timing.device.mean)} (on average)"
-    launches = plural(sum(kernel.count for kernel in timing.kernels), "launch")
+    launches = plural(launches_in(timing.kernels), "launch")
     sentences = {
         "device-bound": f"the GPU's {device} of work sets the pace",
         "transfer-bound": f"copies take most of the GPU's {device}, and set the pace",
@@ -126,7 +126,7 @@ def _kernels(timing: Timing) -> Iterator[str]:
         stream = f"{kernel.device}/{kernel.stream}" if several else str(kernel.stream)
         rows.append((kernel.name, number(kernel.count), duration(kernel.time), stream))
     if hidden:
-        count, time = sum(k.count for k in hidden), sum(k.time for k in hidden)
+        count, time = launches_in(hidden), sum(k.time for k in hidden)
         rows.append((f"{len(hidden)} more", number(count), duration(time), ""))
     last = max(len(row[3]) for row in rows)
     room = WIDTH - 22 - last

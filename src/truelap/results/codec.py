@@ -8,6 +8,9 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from truelap.results.base import Signed
 
+DEEPEST = 32
+TOO_DEEP = f"it is nested more than {DEEPEST} levels deep, which no result is"
+_LARGEST_COUNT = 1 << 64
 _field_types = cache(get_type_hints)
 _WORDS = {
     dict: "an object",
@@ -18,52 +21,68 @@ _WORDS = {
 }
 
 
-def decode(wanted: Any, value: Any, where: str) -> Any:
+def decode(wanted: Any, value: Any, where: str, depth: int = 0) -> Any:
     """`value` as type `wanted`. Unknown fields are ignored; a wrong one raises ValueError."""
-    origin, parameters = get_origin(wanted), get_args(wanted)
+    if depth > DEEPEST:
+        raise ValueError(TOO_DEEP)
     if wanted is Any:
-        return value
-    if wanted is float:
-        return _number(value, where)
-    if wanted is Signed:
-        _number(abs(value) if type(value) in (int, float) else value, where)
-        return value
+        return _anything(value, where, depth)
+    if wanted in (float, Signed):
+        return _number(value, where, signed=wanted is Signed)
+    if wanted is int and abs(_require(int, value, where)) > _LARGEST_COUNT:
+        raise ValueError(f"{where} is too large for a count")
+    origin, parameters = _parts(wanted)
     if origin in (UnionType, Union):  # always `X | None`
-        return None if value is None else decode(parameters[0], value, where)
+        return None if value is None else decode(parameters[0], value, where, depth)
     if origin is tuple:
-        if parameters[0] is float and _are_plain_numbers(_require(list, value, where)):
+        if _are_plain(parameters[0], _require(list, value, where)):
             return tuple(value)
-        items = enumerate(_require(list, value, where))
-        return tuple(decode(parameters[0], item, f"{where}[{i}]") for i, item in items)
+        items = enumerate(value)
+        return tuple(decode(parameters[0], item, f"{where}[{i}]", depth + 1) for i, item in items)
     if origin is dict:
         pairs = _require(dict, value, where).items()
-        return {key: decode(parameters[1], item, f"{where}.{key}") for key, item in pairs}
+        return {k: decode(parameters[1], item, f"{where}.{k}", depth + 1) for k, item in pairs}
     if dataclasses.is_dataclass(wanted):
-        return _record(wanted, _require(dict, value, where), where)
+        return _record(wanted, _require(dict, value, where), where, depth + 1)
     return _require(wanted, value, where)
 
 
-def _record(wanted: Any, given: dict[str, Any], where: str) -> Any:
-    values = {}
+@cache
+def _parts(wanted: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(wanted), get_args(wanted)
+
+
+def _record(wanted: Any, given: dict[str, Any], where: str, depth: int) -> Any:
+    values, types = {}, _field_types(wanted)
     for field in dataclasses.fields(wanted):
         place = f"{where}.{field.name}"
         if field.name in given:
-            values[field.name] = decode(_field_types(wanted)[field.name], given[field.name], place)
+            values[field.name] = decode(types[field.name], given[field.name], place, depth)
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{place} is missing")
     return wanted(**values)
 
 
-def _are_plain_numbers(values: list[Any]) -> bool:
+def _anything(value: Any, where: str, depth: int) -> Any:
+    if type(value) is float:
+        return _number(value, where, signed=True)
+    for item in value.values() if type(value) is dict else value if type(value) is list else ():
+        decode(Any, item, where, depth + 1)
+    return value
+
+
+def _are_plain(wanted: Any, values: list[Any]) -> bool:
     """All at once, since most of a file is samples."""
-    plain = set(map(type, values)) == {float}
-    return plain and min(values) >= 0 and max(values) <= sys.float_info.max
+    largest = {float: sys.float_info.max, int: _LARGEST_COUNT}.get(wanted)
+    plain = largest is not None and set(map(type, values)) == {wanted}
+    return plain and min(values) >= 0 and max(values) <= largest
 
 
-def _number(value: Any, where: str) -> float:
-    if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
-        raise ValueError(f"{where} should be a finite number, zero or more")
-    number: float = value
+def _number(value: Any, where: str, signed: bool) -> float:
+    largest = sys.float_info.max
+    if type(value) not in (int, float) or not -largest * signed <= value <= largest:
+        raise ValueError(f"{where} should be a finite number" + ", zero or more" * (not signed))
+    number: float = value if abs(value) <= _LARGEST_COUNT else float(value)
     return number
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from truelap.results.base import Result
 from truelap.results.checkup import Checkup
-from truelap.results.codec import decode
+from truelap.results.codec import TOO_DEEP, decode
 from truelap.results.cold import ColdStart
 from truelap.results.comparison import Comparison
 from truelap.results.diff import Diff
@@ -22,6 +22,14 @@ from truelap.results.tuning import Tuning
 from truelap.results.verification import Verification
 
 SCHEMA_VERSION = 1
+LARGEST_FILE, _PART = 1 << 30, 1 << 20
+# Keys by which other tools' files are known.
+_OTHER_TOOLS = {
+    "machine_info": "pytest-benchmark's",
+    "traceEvents": "a trace, for ui.perfetto.dev",
+    "devices": "NVBench's",
+    "context": "Google Benchmark's",
+}
 _KINDS = {
     kind.kind: kind
     for kind in (
@@ -49,17 +57,29 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def load(path: str | os.PathLike[str]) -> list[Any]:
     """The results in a JSON file that truelap saved."""
-    content = Path(path).expanduser().read_bytes()
     try:
-        return from_json(content)
+        return from_json(_read(Path(path).expanduser()))
     except ValueError as error:
         raise ValueError(f"cannot read {os.fspath(path)}: {error}") from None
+
+
+def _read(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        size, parts = os.fstat(file.fileno()).st_size, list[bytes]()
+        # A pipe has no size, and may have no end.
+        while max(size, len(parts) * _PART) <= LARGEST_FILE:
+            if not (part := file.read(_PART)):
+                return b"".join(parts)
+            parts.append(part)
+    raise ValueError(f"it is larger than {LARGEST_FILE >> 30} GiB, the most that truelap reads")
 
 
 def from_json(content: bytes) -> list[Result]:
     document = _parse(content)
     if not isinstance(document, dict) or "schema_version" not in document:
-        raise ValueError("it is JSON, but not truelap's (it has no schema_version)")
+        keys = document if isinstance(document, dict) else ()
+        whose = next((f"it looks like {_OTHER_TOOLS[k]}" for k in _OTHER_TOOLS if k in keys), None)
+        raise ValueError(f"it is JSON, but not truelap's ({whose or 'it has no schema_version'})")
     version = decode(int, document["schema_version"], "schema_version")
     if version > SCHEMA_VERSION:
         raise ValueError(
@@ -69,14 +89,12 @@ def from_json(content: bytes) -> list[Result]:
     if version < 1:
         raise ValueError(f"truelap has no schema version {version}")
     shared = decode(dict[str, Any], document.get("environment", {}), "environment")
-    entries = decode(tuple[dict[str, Any], ...], document.get("results"), "results")
-    return [
-        _result({"environment": shared, **entry}, f"results[{i}]")
-        for i, entry in enumerate(entries)
-    ]
+    entries = decode(list, document.get("results"), "results")
+    return [_result(entry, shared, f"results[{i}]") for i, entry in enumerate(entries)]
 
 
-def _result(entry: dict[str, Any], where: str) -> Result:
+def _result(entry: Any, environment: dict[str, Any], where: str) -> Result:
+    entry = {"environment": environment, **decode(dict, entry, where)}
     kind = decode(str, entry.get("kind"), f"{where}.kind")
     if kind not in _KINDS:
         raise ValueError(f"{where} is of kind {kind!r}, which needs a newer truelap")
@@ -94,10 +112,12 @@ def _parse(content: bytes) -> Any:
         if error.doc.lstrip().startswith("{"):
             raise ValueError(f"its JSON is cut short or damaged ({error})") from None
         raise ValueError("it is not JSON; only results saved as .json can be loaded") from None
-    except UnicodeDecodeError:
+    except UnicodeDecodeError as error:
+        if error.reason in ("truncated data", "unexpected end of data"):
+            raise ValueError("it is cut short, in the middle of a character") from None
         raise ValueError("it is not text in UTF-8 or UTF-16") from None
     except RecursionError:
-        raise ValueError("it is nested far deeper than any truelap result") from None
+        raise ValueError(TOO_DEEP) from None
 
 
 def _refuse(constant: str) -> NoReturn:

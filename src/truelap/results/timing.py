@@ -1,5 +1,6 @@
 """The result of `bench`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -21,6 +22,15 @@ class Kernel:
     device: str
     kind: str
     full_name: str = field(repr=False)
+
+
+def launches_in(kernels: Iterable[Kernel]) -> float:
+    return sum(kernel.count for kernel in kernels)
+
+
+def are_uneven(kernels: Iterable[Kernel]) -> bool:
+    """Whether the calls do not all launch the same work."""
+    return any(kernel.count % 1 for kernel in kernels)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

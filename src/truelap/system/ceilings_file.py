@@ -2,13 +2,13 @@
 
 import json
 import os
-import uuid
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from truelap.results.ceilings import Ceilings
 from truelap.results.codec import decode
+from truelap.system.writing import write_whole
 
 
 def read(key: str) -> Ceilings | None:
@@ -24,9 +24,7 @@ def write(key: str, ceilings: Ceilings) -> None:
     with suppress(OSError, RuntimeError):  # a read-only home, or none
         path = _path(key)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_text(json.dumps(asdict(ceilings)))
-        draft.replace(path)
+        write_whole(path, json.dumps(asdict(ceilings)).encode())
 
 
 def _path(key: str) -> Path:

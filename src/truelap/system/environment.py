@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,13 @@ def describe(gpus: dict[str, dict[str, Any]]) -> dict[str, Any]:
         "gpus": gpus,
         "packages": {name: str(version) for name, version in loaded.items() if version},
     }
+
+
+def hardware(machine: dict[str, Any], in_use: Iterable[str] | None = None) -> str:
+    """The names of the GPUs in use, by default all that are described, or else the CPU's."""
+    gpus = machine["gpus"]
+    names = (gpus[device]["name"] for device in (gpus if in_use is None else in_use))
+    return ", ".join(dict.fromkeys(names)) or str(machine["cpu"])
 
 
 @cache

@@ -3,7 +3,8 @@
 import os
 import shutil
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 REPORTS, PICTURES = (".json", ".html", ".md", ".csv"), (".png", ".svg")
@@ -15,18 +16,35 @@ def destination(path: str | os.PathLike[str], suffixes: Collection[str] = REPORT
     if Path(path).suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {shown}: its name must end in {', '.join(suffixes)}")
     target = Path(os.path.realpath(Path(path).expanduser()))
-    if target.is_dir():
+    if os.path.isdir(target):
         raise IsADirectoryError(f"cannot write {shown}: it is a folder")
-    if not target.parent.is_dir():
+    if not os.path.isdir(target.parent):
         raise FileNotFoundError(f"cannot write {shown}: there is no folder {target.parent}")
-    if not all(os.access(p, os.W_OK) for p in (target, target.parent) if p.exists()):
+    if os.path.exists(target) and not target.is_file():
+        raise OSError(f"cannot write {shown}: it is a device or a pipe")
+    if os.path.exists(target) and not os.access(target, os.W_OK):
         raise PermissionError(f"cannot write {shown}: permission denied")
+    with _draft_of(target, shown) as draft:  # only trying shows what a file system refuses
+        with suppress(FileNotFoundError):
+            target.stat()
+        draft.touch()
     return target
 
 
-def write_whole(target: Path, content: bytes) -> None:
+@contextmanager
+def _draft_of(target: Path, shown: str) -> Iterator[Path]:
     draft = target.with_name(f".truelap-{uuid.uuid4().hex}.tmp")
     try:
+        yield draft
+    except OSError as error:
+        raise type(error)(error.errno, f"cannot write {shown}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_whole(target: Path, content: bytes) -> None:
+    with _draft_of(target, str(target)) as draft:
         with open(draft, "xb") as file:
             file.write(content)
             file.flush()
@@ -34,5 +52,3 @@ def write_whole(target: Path, content: bytes) -> None:
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -191,7 +191,8 @@ class _Copying:
 
     def __init__(self, recorder: Recorder, method: Any) -> None:
         self._recorder, self._method = recorder, method
-        self._compiling = sys.modules["torch"].compiler.is_dynamo_compiling
+        torch = sys.modules["torch"]
+        self._compiling, self._device = torch.compiler.is_dynamo_compiling, torch.device
         never_compile(_Copying.__get__, nor_its_callees=True)
         never_compile(_Copying._timed, nor_its_callees=True)
 
@@ -205,7 +206,9 @@ class _Copying:
 
     def _timed(self, tensor: Any, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
         recorder, result = self._recorder, None
-        timed = recorder.phase == OTHER and recorder.thread == get_ident()
+        # Clipping gradients asks this of each one, and nothing moves.
+        stays = args and type(args[0]) is self._device and args[0] == tensor.device
+        timed = not stays and recorder.phase == OTHER and recorder.thread == get_ident()
         if timed:
             recorder.switch(TRANSFER)
         try:

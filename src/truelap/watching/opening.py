@@ -17,12 +17,13 @@ class Sketch:
         self._laps: list[tuple[str, float, float]] = []
 
     def note(self, now: float, step: Step, phase: int) -> None:
-        if len(self._moments) < MOST_SPANS:
-            self._moments.append((now, step, phase))
+        moments = self._moments
+        if len(moments) < MOST_SPANS and not (moments and moments[-1][1:] == (step, phase)):
+            moments.append((now, step, phase))
 
     def relabel(self, phase: int) -> None:
         if 0 < len(self._moments) < MOST_SPANS:
-            self._moments[-1] = (*self._moments[-1][:2], phase)
+            self.note(*self._moments.pop()[:2], phase)
 
     def note_lap(self, name: str, began: float, ended: float) -> None:
         if len(self._laps) < MOST_SPANS:
@@ -31,10 +32,8 @@ class Sketch:
     def finished(self) -> Opening:
         steps, phases = [], []
         for step, own in groupby(pairwise(self._moments), key=lambda pair: pair[0][1]):
-            spans = [(phase, start, following[0]) for (start, _, phase), following in own]
+            spans = [(PHASES[phase], start, after[0]) for (start, _, phase), after in own]
             if step.kind:  # it has ended
                 steps.append((f"{step.kind} {step.number + 1}", spans[0][1], spans[-1][2]))
-                for phase, run in groupby(spans, key=lambda span: span[0]):
-                    parts = list(run)
-                    phases.append((PHASES[phase], parts[0][1], parts[-1][2]))
+                phases += spans
         return Opening(steps, phases, self._laps, self._epoch)

@@ -35,14 +35,7 @@ class CudaBackend(Backend):
 
     def gpus(self) -> dict[str, dict[str, Any]]:
         return {
-            device: {
-                "name": card.name,
-                "memory_bytes": card.memory_bytes,
-                "l2_bytes": card.l2_bytes,
-                "multiprocessors": card.multiprocessors,
-                "driver": nvml.driver_version(card.uuid),
-                "cuda": driver.cuda_version(),
-            }
+            device: card.described() | {"driver": nvml.driver_version(card.uuid)}
             for device, card in self._cards.items()
         }
 

@@ -168,6 +168,11 @@ class Properties:
     l2_bytes: int
     multiprocessors: int
 
+    def described(self) -> dict[str, Any]:
+        """For a saved result, which must not tell which card it was."""
+        facts = {name: value for name, value in vars(self).items() if name != "uuid"}
+        return facts | {"cuda": cuda_version()}
+
 
 @cache
 def properties(index: int) -> Properties:

@@ -39,14 +39,7 @@ class CudaProbe:
             self._unused = Mark(self._pool)
 
     def describe(self) -> dict[str, Any]:
-        card = driver.properties(self._context.index)
-        return {
-            "name": card.name,
-            "memory_bytes": card.memory_bytes,
-            "l2_bytes": card.l2_bytes,
-            "multiprocessors": card.multiprocessors,
-            "cuda": driver.cuda_version(),
-        }
+        return driver.properties(self._context.index).described()
 
     def identity(self) -> str:
         return driver.properties(self._context.index).uuid

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
-from truelap.backends import cupy, devices, sampler, torch
+from truelap.backends import cupy, devices, modes, sampler, torch
 from truelap.backends.base import Unavailable
 from truelap.measure.arrays import arrays_in, bytes_of
 from truelap.measure.callables import reject_unstarted
@@ -128,7 +128,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
             for began, ended, faults, addresses in samples
         ),
         unsampled=unsampled,
-        tunes_convolutions=torch.tunes_convolutions(),
+        tunes_convolutions=modes.tunes_convolutions(),
         result_bytes=result_bytes,
         environment=environment.describe(devices.in_use().gpus()),
     )

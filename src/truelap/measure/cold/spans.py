@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from functools import reduce, wraps
 from typing import Any
 
-from truelap.backends import cupy, jax, torch
+from truelap.backends import cupy, hookpoints, jax
 from truelap.measure.cold.caches import INDUCTOR
 from truelap.measure.cold.record import Span
 from truelap.results.cold import COMPILING, CONTEXT, IMPORTS, TRITON_TUNING
 
 _FUNCTIONS: dict[str, Mapping[str, tuple[str, ...]]] = {
-    COMPILING: {**torch.COMPILERS, **cupy.COMPILERS},
-    TRITON_TUNING: torch.TUNERS,
+    COMPILING: {**hookpoints.COMPILERS, **cupy.COMPILERS},
+    TRITON_TUNING: hookpoints.TUNERS,
     CONTEXT: jax.STARTERS,
 }
 
@@ -45,9 +45,9 @@ def _watch(name: str, module: Any, spans: list[Span]) -> None:
             holder = reduce(lambda inner, part: getattr(inner, part, None), outer, module)
             if function := getattr(holder, last, None):
                 setattr(holder, last, _noted(function, cause, spans))
-    for folder in torch.FIXED_CACHE_FOLDERS.get(name, ()):
+    for folder in hookpoints.FIXED_CACHE_FOLDERS.get(name, ()):
         if usual := getattr(module, folder, None):
-            inside = usual[usual.rfind(torch.FIXED_CACHE_ROOT) :]
+            inside = usual[usual.rfind(hookpoints.FIXED_CACHE_ROOT) :]
             setattr(module, folder, os.path.join(os.environ[INDUCTOR], inside))
     if name == "jax":
         now = time.monotonic

@@ -1,0 +1,64 @@
+"""Seeing each operator that PyTorch runs, through its private dispatch mode."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """Runs compiled functions eagerly, so that watching them compiles nothing."""
+    in_use = "torch._dynamo" in sys.modules
+    context: AbstractContextManager[object] = (
+        sys.modules["torch"].compiler.set_stance("force_eager") if in_use else nullcontext()
+    )
+    return context
+
+
+class Operation(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    written: tuple[str, ...]
+    """The arguments that it writes to."""
+    result: Any
+    built_in: bool
+    pytorchs_flops: Callable[[], int] | None
+
+
+def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
+    """Tells `watch` of each operator that this thread and its backward passes run.
+
+    FlopCounterMode's formulas are used without it: it hooks every module, and mixes all dtypes.
+    """
+    formulas = import_module("torch.utils.flop_counter").flop_registry
+
+    def dispatch(mode: Any, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        formula = formulas.get(op.overloadpacket)
+        if formula is None and op.namespace == "aten":
+            with mode:  # under inference_mode, composite operators arrive whole
+                if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result = op(*args, **kwargs)
+        declared = op._schema.arguments
+        given = {a.name: value for a, value in zip(declared, args, strict=False)} | kwargs
+        written = (a.name for a in declared if a.alias_info and a.alias_info.is_write)
+        watch(
+            Operation(
+                name=op.overloadpacket.__name__,
+                arguments=given,
+                written=tuple(filter(given.__contains__, written)),
+                result=result,
+                built_in=op.namespace in ("aten", "prim", "profiler"),
+                pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
+            )
+        )
+        return result
+
+    base = import_module("torch.utils._python_dispatch").TorchDispatchMode
+    # Without the second, the first operator would import all of Dynamo.
+    members = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": classmethod(lambda _: False)}
+    mode: AbstractContextManager[object] = type("Watch", (base,), members)()
+    return mode

@@ -1,0 +1,106 @@
+"""Pages, and the figures in them. test_browser.py opens them."""
+
+import math
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import truelap
+from tests.helpers import DATA
+from tests.ranks import synthetic
+from truelap.analysis.job import with_jobs
+from truelap.report.figures.calls import extremes
+from truelap.report.figures.kinds import blocks_of
+from truelap.report.figures.model import Axis, Piece
+from truelap.report.figures.scale import fitted
+from truelap.report.html import drawing
+from truelap.report.html.page import to_html
+from truelap.results.base import Finding, estimate
+
+CONVNEXT, TRITON, OVERLAP = truelap.load(DATA / "v1-bench-timeline.json")
+
+
+def figures(result):
+    return {getattr(block, "title", ""): block for block in blocks_of(result)}
+
+
+@pytest.mark.parametrize(
+    ("file", "titles"),
+    [
+        ("bench-timeline", ["host and the GPU", "Roofline", "order taken", "distribution"]),
+        ("cold", ["Where the first call goes"]),
+        ("compare", ["Time over that of"]),
+        ("diff", ["New time over old"]),
+        ("doctor-ceilings", ["Self-check", "Bandwidth"]),
+        ("job", ["The ranks"]),
+        ("loader", ["by the number of workers"]),
+        ("methods", ["each way of timing"]),
+        ("run-timeline", ["Phases over the steps", "host and the GPU", "Loading a sample"]),
+        ("scale", ["against the ideal", "The ranks"]),
+        ("sweep", ["time", "Throughput"]),
+        ("verify", ["Values of", "Relative error"]),
+    ],
+)
+def test_each_kind_has_its_pictures(file, titles):
+    drawn = " ".join(figures(truelap.load(DATA / f"v1-{file}.json")[0]))
+    assert [title for title in titles if title not in drawn] == []
+
+
+@given(
+    st.lists(st.floats(allow_nan=False)),
+    st.sampled_from(["linear", "log", "either"]),
+    st.sampled_from(["s", "x", "%", "#", "", "B/s"]),
+    st.booleans(),
+)
+def test_a_scale_keeps_any_values_in_order_and_in_the_picture(values, kind, unit, from_zero):
+    scale = fitted(Axis("", unit, kind, from_zero), values)
+    places = [scale.at(value) for value in sorted(values)]
+    assert (places, len(scale.ticks) <= 6) == (sorted(places), True)
+    assert all(0 <= place <= 100 for place in places)
+
+
+def test_ticks_tell_close_values_apart():
+    assert list(fitted(Axis(from_zero=False), [407.15e-6, 407.65e-6]).ticks.values()) == [
+        *("407.2 µs", "407.4 µs", "407.6 µs")
+    ]
+
+
+def test_brief_kernels_are_drawn_as_high_as_the_gpu_is_busy():
+    pieces = [Piece(i / 4000, (i + 0.3) / 4000, "green") for i in range(4000)]
+    wide, thin = drawing.boxes(pieces, fitted(Axis(), [0, 1], 0))
+    heights = [float(height) for height in re.findall(r"v-([\d.]+)", thin["green"])]
+    assert (wide, sum(heights) / 400) == ([], pytest.approx(0.3, abs=0.01))
+
+
+def test_no_spike_is_lost_from_a_long_series_or_its_histogram():
+    samples = [1 + math.sin(i) / 100 for i in range(100_000)]
+    samples[54_321] = 9
+    dots = extremes(samples, 0)
+    assert (len(dots) <= 300, max(dots, key=lambda dot: dot.y)[:2]) == (True, (54_321, 9))
+    histogram = figures(replace(TRITON, wall=estimate(samples)))["Wall time, distribution"]
+    assert sum(dot.y for dot in histogram.series[0].dots[::2]) == 99_999
+    assert "1, up to 9.00 s" in histogram.caption
+
+
+def test_the_roofline_puts_the_call_under_its_ceiling():
+    roof, (dot,) = (series.dots for series in figures(CONVNEXT)["Roofline"].series)
+    memory = CONVNEXT.roofline.memory
+    assert dot.y / (dot.x * roof[0].y / roof[0].x) == pytest.approx(memory.share)
+
+
+def test_the_heat_map_marks_one_straggler_among_a_thousand_ranks():
+    job = with_jobs(synthetic.job(1000, slow=617, delay=5, steps=8))[0]
+    lanes = {lane.name: lane.pieces for lane in figures(job)["The ranks"].lanes}
+    assert [cell.note for cell in lanes["data"] if cell.strength > 0.5] == ["rank 617: 5.00 ms"]
+    assert not [cell for cell in lanes["forward"] if cell.strength > 0.5]
+
+
+def test_of_many_results_all_are_listed_and_those_with_findings_drawn():
+    results = [replace(TRITON, name=f"kernel {i}") for i in range(500)]
+    results[400] = replace(results[400], findings=(Finding("throttled", "Hot.", "Wait."),))
+    page = to_html(results)
+    assert ("kernel 499" in page, "Hot." in page, len(page) < 1e6) == (True, True, True)
+    assert "0 results" in to_html([])

@@ -1,0 +1,131 @@
+"""The manual's code and commands, and every example."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import truelap
+from tests.helpers import ROOT, run_python, run_truelap, words
+from truelap.cli import main
+from truelap.cli.parser import build_parser
+from truelap.system.environment import cpu_name
+
+pytest_plugins = ["pytester"]
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLES)])
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    Path("examples").symlink_to(EXAMPLES)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("truelap ")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_runs(page, capsys, pytester):
+    code = "\n".join(blocks(page, "python"))
+    if "def test_" in code:
+        pytester.makepyfile(code)
+        assert pytester.runpytest_subprocess("-p", "no:xdist").ret == 0
+    else:
+        Path("page.py").write_text(code)
+        runpy.run_path("page.py", run_name="__main__")
+    assert cpu_name() in (printed := words(capsys.readouterr().out)) or "NVIDIA" in printed
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_parse_and_those_for_any_machine_run(page):
+    """Those that take a script are run in tests of their own."""
+    for command in commands(page):
+        assert build_parser().parse_args(command).command == command[0]
+        needs_more = re.search(r"cuda|\*\.json|rank", " ".join(command))
+        if command[0] in ("time", "cold", "report", "diff") and not needs_more:
+            assert main(command) in (0, *[1] * (command[0] == "diff")), command
+
+
+def test_links_lead_somewhere():
+    for page in PAGES.values():
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), (page, link)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                known = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+                assert anchor in known, (page, link, anchor)
+
+
+def test_every_finding_is_documented():
+    source = "".join(file.read_text() for file in ROOT.glob("src/truelap/analysis/*.py"))
+    raised = re.findall(r'Finding\(\s*"([\w-]+)"', source)
+    documented = re.findall(r"^## `([\w-]+)`", PAGES["findings"].read_text(), re.M)
+    assert sorted(raised) == sorted(documented)
+
+
+def test_every_example_is_in_a_test():
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
+    assert [file.stem for file in EXAMPLES.glob("*.py") if file.stem not in tests] == []
+
+
+def printed_by(example, capsys):
+    runpy.run_path(str(EXAMPLES / f"{example}.py"), run_name="__main__")
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("example", "shows"),
+    [
+        ("first_matmul", "remainder"),
+        ("alexnet_or_shufflenet", "1.43 GFLOP"),  # these two come from models
+        ("ways_of_timing", "fixed cost"),
+    ],
+)
+def test_examples_run(example, shows, capsys):
+    assert shows in printed_by(example, capsys)
+
+
+def test_the_reduction_example_is_as_exact_as_float32(capsys):
+    errors = re.findall(r"^  cpu +(\S+)", printed_by("verify_reduction", capsys), re.M)
+    assert [1e-8 < float(error) < 1e-6 for error in errors] == [True, True]
+    assert len(list(Path().glob("*.png"))) == 2
+
+
+def test_the_training_example_names_its_slow_stage_and_tunes():
+    printed = run_python("""
+        import runpy, truelap
+        tune = truelap.tune_loader
+        truelap.tune_loader = lambda *args, **options: tune(*args, **options | {"budget": 1})
+        runpy.run_module("examples.jpeg_training", run_name="__main__")
+    """)
+    as_written, *_, cured = printed.split("\n\n")[:4]
+    assert ("Blur" in as_written, "decoding" in as_written) == (True, True)
+    assert (printed.count("DataLoader(...,"), cured.startswith("cured")) == (2, True)
+
+
+def test_the_ddp_example_under_torchrun():
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    script = ["--nproc-per-node=2", "examples/ddp_training.py", "--steps", 12]
+    variables = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    outputs = ["-o", "job.json", "--perfetto", "trace.json"]
+    status, out, err = run_truelap("run", *outputs, *launcher, *script, env=variables)
+    assert (status, out.startswith("loss")) == (0, True), err
+    assert [member.steps for member in truelap.load("job.json")[0].members] == [12, 12]
+    assert "ddp_training.py, rank 1" in Path("trace.json").read_text()
