@@ -15,7 +15,6 @@ from truelap.cli import main
 from truelap.cli.parser import build_parser
 from truelap.system.environment import cpu_name
 
-pytest_plugins = ["pytester"]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 EXAMPLES = ROOT / "examples"
 
@@ -41,13 +40,12 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_runs(page, capsys, pytester):
+def test_python_runs(page, capsys):
     code = "\n".join(blocks(page, "python"))
+    Path("page.py").write_text(code)
     if "def test_" in code:
-        pytester.makepyfile(code)
-        assert pytester.runpytest_subprocess("-p", "no:xdist").ret == 0
+        print(run_python("import pytest; assert pytest.main(['page.py']) == 0"))
     else:
-        Path("page.py").write_text(code)
         runpy.run_path("page.py", run_name="__main__")
     assert cpu_name() in (printed := words(capsys.readouterr().out)) or "NVIDIA" in printed
 
