@@ -142,3 +142,9 @@ def test_killing_the_parent_ends_the_child(tmp_path):
 def test_bad_arguments(arguments, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         truelap.cold_start(**arguments)
+
+
+def test_an_import_that_truelap_has_made_already_is_not_called_free():
+    cold = truelap.cold_start("import json, wave, re", "import re")
+    assert "imports json, which" in cold.findings[0].message
+    assert "Incomplete: " in str(cold)

@@ -208,3 +208,10 @@ class TestFallback:
 
     def test_do_bench(self, spin):
         assert truelap.do_bench(lambda: spin(500)) == approx(0.5, rel=0.03)
+
+
+def test_the_timeline_puts_work_after_the_host_that_launched_it(spin):
+    timing = truelap.bench(lambda: (spin(200), time.sleep(5e-3), spin(1000)))
+    (call,), (first, second) = timing.timeline.tracks
+    assert second.end - second.start == pytest.approx(1e-3, rel=0.02)
+    assert first.start < 2e-3 < 5e-3 < second.start < call.end + 1e-3 < second.end + 1e-3

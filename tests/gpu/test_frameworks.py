@@ -17,6 +17,15 @@ def double(source, target, BLOCK: tl.constexpr):
     tl.store(target + offsets, 2 * tl.load(source + offsets))
 
 
+def test_a_triton_kernel_is_verified_without_the_cpu():
+    def doubled(x):
+        double[(4,)](x, out := torch.empty_like(x), 256)
+        return out
+
+    result = truelap.verify(doubled, torch.randn(1024), reference=lambda x: 2 * x, budget=0.05)
+    assert (result.ok, list(result.skipped)) == (True, ["cpu"]), result
+
+
 def test_backward_runs_on_autograds_thread():
     x = torch.randn(2048, 2048, device="cuda", requires_grad=True)
     forward = truelap.bench(lambda x: (x @ x).sum(), x)

@@ -31,6 +31,9 @@ def test_work_is_billed_where_it_was_queued_and_the_reading_line_waits(spin, rea
     assert run.device.phases["backward"] == pytest.approx(5e-3, rel=0.05), run
     assert (run.lines[0].waits, "after(loss)" in run.lines[0].place) == (True, True), run
     assert (run.verdict, cupti._attached) == ("device-bound", False), run
+    steps, *_, stream = run.timeline.tracks
+    long = [span for span in stream if span.end - span.start > 0.019]
+    assert [sum(s.start < span.start < s.end for span in long) for s in steps].count(1) == 3
 
 
 def test_no_wait_is_added_to_a_host_that_runs_ahead(spin):

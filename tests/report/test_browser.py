@@ -67,9 +67,9 @@ def test_the_verdict_comes_first_and_all_is_legible_on_a_phone(opened, path):
     verdict, picture = (page.locator(part).first for part in (".verdict", "svg"))
     assert words(verdict.inner_text()) == words(conclusion(result))
     assert verdict.bounding_box()["y"] < min(150, picture.bounding_box()["y"])
-    assert page.evaluate(FAULTS) == []
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate(FAULTS) == []
+    for width in (1000, 800, 360):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate(FAULTS) == []
     assert len(page.content()) < 300_000
 
 

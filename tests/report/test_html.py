@@ -4,12 +4,13 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import truelap
-from tests.helpers import DATA
+from tests.helpers import DATA, words
 from tests.ranks import synthetic
 from truelap.analysis.job import with_jobs
 from truelap.report.figures.calls import extremes
@@ -104,3 +105,28 @@ def test_of_many_results_all_are_listed_and_those_with_findings_drawn():
     page = to_html(results)
     assert ("kernel 499" in page, "Hot." in page, len(page) < 1e6) == (True, True, True)
     assert "0 results" in to_html([])
+
+
+def test_a_failed_verification_shows_in_its_pictures():
+    wrong = np.ones(9000)
+    wrong[777], wrong[5001] = np.nan, 3
+    errors = figures(truelap.verify(wrong.copy, reference=np.ones(9000), devices="cpu"))
+    assert "NaN or infinity on cpu, in 1 element" in errors["Relative error"].caption
+    assert [dot.y for dot in errors["Relative error"].series[-1].dots] == [2]
+
+
+def test_a_failed_point_is_named_under_the_curve(cpu):
+    sweep = truelap.sweep(lambda n: lambda: cpu.work(1e-3 / n), n=[1, 0, 2])
+    assert "not drawn: n=0" in figures(sweep)["Wall time"].caption
+
+
+def test_laps_alone_get_a_row_each_and_a_verdict():
+    with truelap.watch() as w:
+        for _ in range(20):
+            with truelap.lap("outer"), truelap.lap("inner"):
+                pass
+        with truelap.lap("once"):
+            pass
+    lanes = figures(w.result)["A few laps on the host"].lanes
+    assert {lane.name: len(lane.pieces) for lane in lanes} == {"outer": 8, "inner": 8}
+    assert "the lap '" in words(w.result)

@@ -100,3 +100,22 @@ def test_a_host_that_slows_between_passes_does_not_flatter_the_graph():
     slowed = replace(adds, pipelined=replace(adds.pipelined, median=10 * adds.wall.median))
     gain = adds.wall.median / adds.graph.pipelined.median
     assert f"({gain:.0f}x faster)" in words(slowed)
+
+
+def test_a_stage_is_blamed_only_if_loading_explains_the_wait():
+    (tuning,) = truelap.load(DATA / "v1-loader.json")
+    far = replace(tuning, floor=tuning.winner.step / 3)
+    assert "__getitem__ cheaper" in words(replace(far, batch=0.04))
+    assert "larger batches" in words(replace(far, batch=0.001))
+
+
+def test_a_script_with_a_space_in_its_name_is_named_whole():
+    (run,) = truelap.load(DATA / "v1-run-timeline.json")
+    line = replace(run.lines[0], place="my train.py:14 `log()`", time=1.0)
+    assert "most in my train.py:14;" in words(replace(run, verdict="host-bound", lines=(line,)))
+
+
+def test_a_change_that_allows_for_the_host_also_shows_what_was_read():
+    change = Change("a", "inconclusive", "", "wall", 1.0, 2.0, 1.5, 1.1, 2.2)
+    shown = words(Diff(name="diff", rows=(change,), fail_above=0.05))
+    assert ("+50.0%*" in shown, "+100.0%" in shown) == (True, True)

@@ -9,6 +9,7 @@ from statistics import median
 
 from truelap.measure.cold.record import Record, Span, Stack, Stretch
 from truelap.results import cold
+from truelap.results.base import Finding
 from truelap.results.cold import Stage
 
 # A stack gets the first cause whose pattern any of its frames matches.
@@ -53,6 +54,16 @@ def split(record: Record) -> tuple[Stage, list[Stage]]:
         return Stage(time, ordered, stretch.new_memory)
 
     return stage(record.setup, False), [stage(call, True) for call in record.calls]
+
+
+def about_preloaded(record: Record) -> Iterator[Finding]:
+    if record.preloaded:
+        yield Finding(
+            "preloaded",
+            f"The statement imports {', '.join(record.preloaded)}, which the process had loaded "
+            "already, so that cost is missing.",
+            "For an import from the standard library, use `python -X importtime`.",
+        )
 
 
 def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:

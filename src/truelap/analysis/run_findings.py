@@ -18,7 +18,9 @@ def about_no_steps(has_laps: bool) -> Iterator[Finding]:
         "no-steps",
         "No step was seen: no DataLoader was read, no PyTorch module was called and no backward "
         "pass ran." + (" Only its laps were timed." if has_laps else ""),
-        "Check that the program reached its loop. For any other kind of loop, put "
+        "For a loop that is not PyTorch's, that is all there is; nest laps to split it."
+        if has_laps
+        else "Check that the program reached its loop. For any other kind of loop, put "
         "`with truelap.lap('step'):` around its body.",
     )
 

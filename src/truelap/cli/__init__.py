@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from truelap.cli import outputs, terminal
-from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage
+from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage, reporting
 from truelap.cli.parser import build_parser
 from truelap.system import foreground
 
@@ -40,7 +40,7 @@ def _carry_out(arguments: Namespace) -> int:
 
     with terminal.Screen(sys.stdout) as screen:
         results, status = COMMANDS[arguments.command](arguments, screen)
-    with blaming_usage():
+    with reporting(status):
         outputs.write((output, results) for output in wanted)
         screen.require_shown()
     return status

@@ -92,6 +92,8 @@ def _report(arguments: Namespace, screen: Screen) -> Outcome:
         )
     for result in worth_showing(results):
         screen.show(result)
+    if not results:
+        screen.show("There are no results in these files.")
     return Outcome(results, 0)
 
 

@@ -37,3 +37,13 @@ def blaming_code() -> Iterator[None]:
             refused = isinstance(error, (TypeError, ValueError))
             raise Failure(str(error), WRONG_USAGE if refused else FAILED) from None
         raise Failure("the code failed", FAILED, report) from None
+
+
+@contextmanager
+def reporting(status: int) -> Iterator[None]:
+    """A report that cannot be made does not hide that the code had failed."""
+    try:
+        with blaming_usage():
+            yield
+    except Failure as failure:
+        raise Failure(str(failure), status or failure.exit_code) from None

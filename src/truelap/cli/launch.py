@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from truelap.cli.failures import Failure, blaming_usage
+from truelap.cli.failures import blaming_usage, reporting
 from truelap.cli.outputs import Output, write
 from truelap.cli.terminal import Screen
 from truelap.experiments import run
@@ -42,11 +42,8 @@ def run_program(arguments: Namespace, wanted: list[Output]) -> int:
         words, name = program_in(arguments)
     load_reports = partial(import_module, "truelap.report.export")
     runs, status = run.run(words, name, bool(arguments.name), arguments.steps, load_reports)
-    try:
-        with blaming_usage():
-            _report(runs, wanted, Screen(sys.stderr))
-    except Failure as failure:
-        raise Failure(str(failure), status or failure.exit_code) from None
+    with reporting(status):
+        _report(runs, wanted, Screen(sys.stderr))
     return status
 
 

@@ -60,7 +60,8 @@ def write(wanted: Iterable[tuple[Output, Sequence[Result]]]) -> None:
             if key == _PLOT:
                 from truelap.report.plots import plot
 
-                plot(results[0], path)
+                for first in results[:1]:
+                    plot(first, path)
             else:
                 from truelap.report.export import save
 

@@ -150,6 +150,7 @@ def _doctor(parser: argparse.ArgumentParser) -> None:
 def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", help="a file, folder or pattern")
     _count(parser, "--rank", "show this rank of a job alone")
+    parser.add_argument("--plot", metavar="FILE", help="draw the first as .png or .svg")
     _exports(parser, *EXPORTS)
 
 

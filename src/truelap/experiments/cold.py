@@ -61,6 +61,7 @@ def run(request: Request, name: str | None, caches: str, progress: Progress = si
         method=f"one process; only imports and compilers were watched: {record.unsampled}"
         if record.unsampled
         else "one process; imports and compilers are timed, and the native stack is sampled",
+        findings=tuple(causes.about_preloaded(record)),
         environment=machine,
     )
 

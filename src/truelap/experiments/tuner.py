@@ -82,6 +82,7 @@ class _Tuner:
             floor=floor,
             hardware=environment.hardware(described),
             stages=self._stages(),
+            batch=next((costs.batch for costs in self._known_costs()), None),
             methods=dict(self._methods(winner)),
             findings=found,
             environment=described,
@@ -169,10 +170,13 @@ class _Tuner:
         self._cut_short |= bool(chosen) and chosen not in again
         return next((trial for trial in self._trials()[::-1] if trial.settings == chosen), None)
 
-    def _stages(self) -> dict[str, float]:
-        """From the trial in which the fewest workers got in each other's way."""
+    def _known_costs(self) -> list[stages.Costs]:
+        """First from the trial in which the fewest workers got in each other's way."""
         ordered = sorted(self._measured, key=lambda measured: measured.trial.num_workers)
-        known = [costs.stages for costs in map(self._costs, ordered) if costs]
+        return list(filter(None, map(self._costs, ordered)))
+
+    def _stages(self) -> dict[str, float]:
+        known = [costs.stages for costs in self._known_costs()]
         pinning = next(({PINNING: found[PINNING]} for found in known if PINNING in found), {})
         merged = (pinning | known[0]) if known else {}
         return dict(sorted(merged.items(), key=lambda stage: -stage[1]))

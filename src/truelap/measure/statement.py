@@ -70,6 +70,13 @@ class Program:
         return FunctionType(_compile_function(body, filename), self._namespace)
 
 
+def modules_named(code: str) -> set[str]:
+    """In its import statements."""
+    nodes = list(ast.walk(_parse(code, "<imports>")))
+    plain = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return plain | {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
 def one_line(code: str) -> str:
     return " ".join(code.split())
 

@@ -41,10 +41,8 @@ def sample_threads(job: Job, count: int, budget: float) -> tuple[Threaded, bool]
 @contextmanager
 def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
     """Threads that last for all rounds, because libraries keep handles for each thread."""
-    callers_modes, device = (
-        modes.of_this_thread(),
-        devices.current() if job.backend.asynchronous else None,
-    )
+    callers_modes = modes.of_this_thread()
+    device = devices.current() if job.backend.asynchronous else None
 
     def enter(state: ExitStack, number: int) -> Callable[[], None]:
         state.enter_context(devices.made_current(device))

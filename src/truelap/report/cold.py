@@ -36,6 +36,8 @@ def lines(cold: ColdStart) -> Iterator[str]:
 
 def conclusion(cold: ColdStart) -> str:
     first = f"The first call takes {duration(cold.first_call)}"
+    if any(finding.code == "preloaded" for finding in cold.findings):
+        return f"Incomplete: {first[0].lower()}{first[1:]}, but without some of its imports."
     if not cold.steady or cold.first_call < _SLOWER * cold.steady + _COLD_CACHES:
         return f"{first}, and later ones {duration(cold.steady)}: it has little to set up."
     slower = f"{first}, {times(cold.first_call / cold.steady)} a steady one"

@@ -6,6 +6,8 @@ from truelap.report.grid import Grid, Row
 from truelap.results.diff import Change, Diff
 from truelap.results.units import duration, percent, ratio_range
 
+_APART = 0.05
+
 
 def grid(diff: Diff) -> Grid:
     header = ["", "old", "new", "change", "status"]
@@ -32,4 +34,8 @@ def _row(change: Change) -> Row:
             processes = "one process a side"
         evidence = f"{change.clock} time, {ratio_range(change.low, change.high)} from {processes}"
         notes.insert(0, evidence)
+        read = change.new / change.old if change.old and change.new else change.ratio
+        if abs(read - change.ratio) > _APART * change.ratio:
+            size += "*"
+            notes.insert(0, f"*fitted, where the medians alone give {read - 1:+.1%}")
     return Row([change.name, *times, size, change.status], "; ".join(filter(None, notes)))

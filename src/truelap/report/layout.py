@@ -45,8 +45,9 @@ def folded(text: str) -> str:
     lines = []
     for line in text.split("\n"):
         while (fitting := _fitting(line)) < len(line):
-            lines.append(line[:fitting])
-            line = f"  {line[fitting:]}"
+            space = line.rfind(" ", 3 * fitting // 4, fitting + 1)
+            lines.append(line[: fitting if space < 0 else space])
+            line = f"  {line[len(lines[-1]) :].lstrip()}"
         lines.append(line)
     return "\n".join(lines)
 

@@ -114,7 +114,9 @@ def _laps(run: Run) -> Iterator[str]:
 
 def conclusion(run: Run) -> str:
     if not run.step or not run.step.mean:
-        return "No steps were seen, so nothing is split into phases."
+        lap = next(iter(longest_laps(run)), None)
+        timed = "" if lap is None else f"; the lap {lap!r} takes {_lap_time(run, lap)}"
+        return f"No steps were seen, so nothing is split into phases{timed}."
     step = run.step.mean
     sentence = f"{run.verdict.capitalize()}: {_cause(run, step)}"
     if run.gain and run.gain >= 1.05:
@@ -123,6 +125,10 @@ def conclusion(run: Run) -> str:
     elif run.verdict == "device-bound" and run.gain:
         sentence += "; only less work on the GPU will help"
     return sentence + _beside_the_steps(run, step) + "."
+
+
+def _lap_time(run: Run, name: str) -> str:
+    return duration(run.whole_laps()[name].median)
 
 
 _CURES = {
@@ -148,7 +154,8 @@ def _cause(run: Run, step: float) -> str:
         )
     if run.verdict == "host-bound":
         line = next((line for line in run.lines if line.phase == "other" and not line.waits), None)
-        most = f", most in {line.place.partition(' ')[0]}" if line and line.time > cost / 2 else ""
+        place = line.place.partition(" `")[0] if line and line.time > cost / 2 else ""
+        most = place and f", most in {place}"
         return f"{of_step(cost)} is spent outside the model and its loader{most}"
     if run.verdict == "compute-bound":
         return f"the model and its optimizer take {of_step(cost)}"

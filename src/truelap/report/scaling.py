@@ -46,7 +46,7 @@ def lines(scaling: Scaling) -> Iterator[str]:
         each = ", ".join(map(duration, times))
         if len(times) > _MOST_LISTED:
             each = f"{duration(min(times))} to {duration(max(times))}"
-        yield from wrap(label(f"{size.ranks} ranks"), each)
+        yield from wrap(label(f"{size.ranks} ranks"), f"each one's {_step(scaling)}: {each}")
     for name, text in scaling.methods.items():
         yield from wrap(label(name), text)
 

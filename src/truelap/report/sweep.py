@@ -30,6 +30,8 @@ def grid(sweep: Sweep) -> Grid:
 def conclusion(sweep: Sweep) -> str:
     failed = sum(row.time is None for row in sweep.rows)
     done = f"{len(sweep.rows) - failed} measured" + (f" and {failed} failed" if failed else "")
+    if differing := sum("outputs-differ" in row.codes for row in sweep.rows):
+        return f"Failed: outputs differ in {differing:,} of {len(sweep.rows):,} rows; {done}."
     several = any(row.ratio for row in sweep.rows)
     found = f", with {plural(len(sweep.crossovers), 'crossover')}" if several else ""
     found += f": {_crossover(sweep.crossovers[0])}" if len(sweep.crossovers) == 1 else ""

@@ -43,7 +43,7 @@ def _row(row: DeviceRow) -> Row:
     errors = map(_error, (row.relative_error, row.largest_error))
     tolerance = "exact" if row.tolerance == 0 else _error(row.tolerance)
     outcome = row.cause or ("ok" if row.ok else "FAILED")
-    notes = [row.problem, row.worst and f"worst: {row.worst}"]
+    notes = [row.problem, row.worst and f"{'least exact' if row.ok else 'worst'}: {row.worst}"]
     if row.nan_mismatches:
         notes.append(
             f"NaN or infinity on one side only, in {plural(row.nan_mismatches, 'element')}"

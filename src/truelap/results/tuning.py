@@ -62,6 +62,8 @@ class Tuning(Result):
     stages: dict[str, float] = field(default_factory=dict)
     """Seconds for a sample in each stage of the data pipeline."""
     methods: dict[str, str] = field(default_factory=dict)
+    batch: float | None = None
+    """Seconds for a whole batch in those stages."""
 
     @property
     def ok(self) -> bool:

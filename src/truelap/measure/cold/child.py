@@ -5,6 +5,7 @@ import itertools
 import json
 import mmap
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,7 @@ from truelap.measure.cold.record import Record, Request, Stack, Stretch
 from truelap.measure.cold.spans import note_spans
 from truelap.measure.job import Job, Setup, time_calls, turns
 from truelap.measure.lazy import is_lazy, waits_for
-from truelap.measure.statement import Program, users_traceback
+from truelap.measure.statement import Program, modules_named, users_traceback
 from truelap.system import environment
 
 # Only a GPU's first call is sampled densely. Samples would swamp a short later call, and hold up
@@ -92,6 +93,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
         stacks = sampler.Sampler()
     except Unavailable as error:
         unsampled = str(error)
+    preloaded = modules_named(request.statement) & sys.modules.keys() - modules_named(request.setup)
     spans, caller = note_spans(), _Caller(stacks)
     numbers, notes = itertools.count(1), os.open(stage, os.O_WRONLY | os.O_CREAT)
     os.write(notes, b"the setup\n")
@@ -131,6 +133,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
         tunes_convolutions=modes.tunes_convolutions(),
         result_bytes=result_bytes,
         environment=environment.describe(devices.in_use().gpus()),
+        preloaded=tuple(sorted(preloaded)),
     )
 
 

@@ -54,3 +54,5 @@ class Record:
     tunes_convolutions: bool
     result_bytes: int
     environment: dict[str, Any]
+    preloaded: tuple[str, ...] = ()
+    """Modules that the statement imports, and that truelap had loaded for itself."""

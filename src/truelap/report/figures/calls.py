@@ -23,7 +23,7 @@ from truelap.report.figures.model import (
     estimate_bar,
     first_of,
 )
-from truelap.report.grid import Grid, Row
+from truelap.report.grid import Grid
 from truelap.report.layout import shortened
 from truelap.report.timing import clocks_of, method_of
 from truelap.results.base import Estimate
@@ -201,7 +201,6 @@ def of_methods(methods: Methods) -> Iterator[Block]:
     truth = timing.device or timing.wall
     caption = f"The dotted line is {'device' if timing.device else 'wall'} time."
     yield Lanes("What each way of timing reads", Axis(), lanes, caption, rules=[truth.median])
-    rows = [Row([row.name], row.note) for row in methods.rows]
-    yield Grid("What each one measures", "", ["way of timing"], rows)
+    yield Grid("What each one measures", "", [], [], [(row.name, row.note) for row in methods.rows])
     if timing.timeline:
         yield timeline.of_call(timing.timeline)

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from truelap.analysis.agreement import FOR_ONE_ELEMENT
 from truelap.report import sweep as sweep_report
 from truelap.report import verification as verification_report
 from truelap.report.figures.model import (
     GREY,
     MOST_SERIES,
+    RED,
     Axis,
     Block,
     Dot,
@@ -19,10 +21,10 @@ from truelap.report.figures.model import (
     first_of,
 )
 from truelap.results.sweep import Point, Sweep
-from truelap.results.units import amount, duration
+from truelap.results.units import amount, duration, plural
 from truelap.results.verification import Verification
 
-_MOST_NAMED = 8
+_MOST_NAMED, _MOST_FAILED = 8, 3
 
 
 def of_sweep(sweep: Sweep) -> Iterator[Block]:
@@ -55,7 +57,7 @@ def _curves(sweep: Sweep) -> Iterator[Plot]:
     for i, (name, points) in enumerate(list(curves.items())[:MOST_SERIES]):
         points.sort(key=lambda pair: pair[0])
         name += " (outputs differ)" * any("outputs-differ" in row.codes for _, row in points)
-        curve = Series(name, (), colour_of(i), "marked line" if axis in numeric else "dots")
+        curve = Series(name, (), colour_of(i), "marked line" if axis in numeric else "rings")
         timed = [
             Dot(x, time.median, (time.low, time.high), f"{row.name}: {duration(time.median)}")
             for x, row in points
@@ -64,21 +66,25 @@ def _curves(sweep: Sweep) -> Iterator[Plot]:
         rated = [
             Dot(x, rate, None, f"{row.name}: {amount(rate, unit)}")
             for x, row in points
-            if (rate := row.throughput)
+            if (rate := row.throughput) is not None
         ]
         times.append(replace(curve, dots=timed))
         rates.append(replace(curve, dots=rated))
 
     named = len(places) <= _MOST_NAMED or axis not in numeric
     ticks = {at: text for text, at in places.items() if named}
-    x = Axis(axis, "", "either", from_zero=False, ticks=ticks)
+    spans = list(places.values()) if axis in numeric else [-0.5, len(places) - 0.5]
+    x = Axis(axis, "", "either", from_zero=False, ticks=ticks, spans=spans)
     rules = [found.at for found in sweep.crossovers if found.axis == axis][:MOST_SERIES]
     caption = "Dotted lines are crossovers." * bool(rules)
     caption += first_of(len(curves), MOST_SERIES, "curves")
+    if failed := [row.name for row in sweep.rows if not row.time]:
+        more = f" and {len(failed) - _MOST_FAILED:,} more" * (len(failed) > _MOST_FAILED)
+        caption += f" Failed, and so not drawn: {'; '.join(failed[:_MOST_FAILED])}{more}."
     # Crossovers are interpolated between logarithms, so that is where the curves meet.
     y = Axis(scale="log" if rules else "either")
     yield Plot(f"{sweep.clock.capitalize()} time", x, y, times, caption, rules)
-    yield Plot("Throughput", x, replace(y, unit=unit), rates, rules=rules)
+    yield Plot("Throughput", x, Axis(unit=unit, scale="either"), rates, rules=rules)
 
 
 def _is_number(value: object) -> bool:
@@ -105,14 +111,26 @@ def _overlay(verification: Verification) -> Iterator[Plot]:
         Series(named("reference", output), dots(trace.step, trace.expected), GREY, "line")
         for output, trace in outputs.items()
     ]
-    errors = []
+    errors, caption = [], ""
+    last = max(trace.step * len(trace.errors) for _, trace in traced) - 1
+    x = Axis("element", "#", from_zero=False, spans=[0, last])
     for i, (row, trace) in enumerate(traced):
         own = Series(named(row.device, trace.output), (), colour_of(i), "dots" if i else "rings")
         values.append(replace(own, dots=dots(trace.step, trace.values)))
         inexact = dots(trace.step, [error or None for error in trace.errors])
         errors.append(replace(own, dots=inexact, style="dots"))
-    step, x = traced[0][1].step, Axis("element", "#")
-    sampled = f"One element in {step:,} is drawn." if step > 1 else ""
+        if limit := FOR_ONE_ELEMENT * (row.tolerance or 0):
+            allowed = [Dot(end, limit) for end in x.spans]
+            errors.append(
+                Series(f"limit for an element, {row.device}", allowed, own.colour, "guide")
+            )
+        errors.append(Series("", [dot for dot in inexact if dot.y > limit], RED, "rings"))
+        if row.nan_mismatches:
+            count = plural(row.nan_mismatches, "element")
+            caption += f" Not drawn: NaN or infinity on {row.device}, in {count}."
+    step = traced[0][1].step
+    sampled = f"One element in {step:,} is drawn, so a wrong one may not be." * (step > 1) + caption
     yield Plot(f"Values of {', '.join(outputs)}", x, Axis(unit=""), values, sampled, wide=True)
-    caption = f"The largest of each {step:,} elements. " * (step > 1) + "Exact ones are not drawn."
+    largest = f"The largest of each {step:,} elements. " * (step > 1)
+    caption = f"{largest}Exact ones are left out, and those beyond the limit ringed.{caption}"
     yield Plot("Relative error", x, Axis(unit="", scale="log"), errors, caption, wide=True)

@@ -12,8 +12,21 @@ from truelap.results.units import duration
 # Middle tones, which show on a light and on a dark ground.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#3b82d6", "#e8862e", "#2fa36b", "#dd5555", "#9470d4"
 TEAL, PINK, OLIVE, GREY = "#22a6b3", "#d666a8", "#a3a12c", "#8b949e"
-_PALETTE = (BLUE, ORANGE, GREEN, PURPLE, PINK, TEAL, OLIVE, RED)
-MOST_SERIES, MOST_LANES = 16, 30
+_PALETTE = (
+    BLUE,
+    ORANGE,
+    GREEN,
+    PURPLE,
+    PINK,
+    TEAL,
+    OLIVE,
+    RED,
+    "#a9714b",
+    "#e0b400",
+    "#7fc4f0",
+    GREY,
+)
+MOST_SERIES, MOST_LANES = len(_PALETTE), 30
 
 
 def colour_of(number: int) -> str:
@@ -29,6 +42,8 @@ class Axis:
     """"either" is logarithmic if the values lie far apart."""
     from_zero: bool = True
     ticks: Mapping[float, str] = field(default_factory=dict)
+    spans: Sequence[float] = ()
+    """Values that it covers even if nothing is drawn there."""
 
 
 class Dot(NamedTuple):

@@ -27,6 +27,7 @@ class Scale:
 
 
 def fitted(axis: Axis, values: Iterable[float], margin: float = 0.04) -> Scale:
+    values = [*values, *axis.spans]
     usable = [max(-_LARGEST, min(value, _LARGEST)) for value in values if not math.isnan(value)]
     positive = [value for value in usable if value > _SMALLEST]
     far_apart = positive == usable != [] and max(usable) > _FAR_APART * min(usable)

@@ -1,7 +1,7 @@
 """A timeline as lanes."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from truelap.report.figures.model import (
     BLUE,
@@ -20,7 +20,7 @@ from truelap.report.figures.model import (
     Piece,
     first_of,
 )
-from truelap.results.timeline import CALL, HOST, LAPS, STEPS, WAITING, WAITS, Span, Timeline, Track
+from truelap.results.timeline import CALL, LAPS, STEPS, WAITING, Span, Timeline, Track
 from truelap.results.units import duration
 from truelap.stats.spans import union_length
 
@@ -44,45 +44,60 @@ def of_call(timeline: Timeline) -> Lanes:
 
 
 def of_run(timeline: Timeline) -> Lanes:
-    """The traced steps, or else the last few."""
+    """The traced steps, or else the last few steps or passes through the longest lap."""
     spans: Mapping[str, list[Span]] = {track.name: list(track) for track in timeline.tracks}
     work = [span for track in timeline.tracks if track.on_gpu for span in track]
-    steps = spans.get(STEPS) or spans.get(LAPS) or []
+    laps = _by_name(spans.get(LAPS, [])).values()
+    steps = spans.get(STEPS) or max(laps, key=lambda own: (len(own) > 1, _busy(own)), default=[])
     if work:
         began, ended = min(span.start for span in work), max(span.end for span in work)
         steps = [step for step in steps if step.end > began and step.start < ended]
     shown = [*(steps if work else steps[-_STEPS_SHOWN:]), *work]
     began = min((span.start for span in shown), default=0.0)
     ended = max((span.end for span in shown), default=0.0)
-    caption = "From early in the run" + ", and lengthened by tracing" * bool(work) + "."
+    caption = f"From {duration(began)} into the loop"
+    caption += ", and lengthened by tracing." if work else "."
     rules = [step.start - began for step in steps if step.start > began]
-    title = "A few steps on the host" + " and the GPU" * bool(work)
+    title = f"A few {STEPS if STEPS in spans else LAPS} on the host" + " and the GPU" * bool(work)
     return _lanes(title, timeline, began, ended, caption, rules[:MOST_LANES])
+
+
+def _by_name(spans: Iterable[Span]) -> dict[str, list[Span]]:
+    named = defaultdict(list)
+    for span in spans:
+        named[span.name].append(span)
+    return named
+
+
+def _busy(spans: Iterable[Span | Piece]) -> float:
+    return union_length((span.start, span.end) for span in spans)
 
 
 def _lanes(
     title: str, timeline: Timeline, began: float, ended: float, caption: str, rules: list[float]
 ) -> Lanes:
-    tracks, lanes, seen = [t for t in timeline.tracks if t.name != STEPS], [], Counter[str]()
-    for track in tracks[:MOST_LANES]:
-        if not (keyed := list(_pieces(track, began, ended))):
-            continue
-        seen.update(key for key, _ in keyed)
-        busy = union_length((piece.start, piece.end) for _, piece in keyed)
-        share = f", {busy / (ended - began):.0%} busy" if track.on_gpu else ""
-        lanes.append(Lane(track.name, duration(busy) + share, [piece for _, piece in keyed]))
-    legend = {key: colour for key, colour in _COLOURS.items() if seen[key]}
+    lanes, seen = [], set[str]()
+    for track in (track for track in timeline.tracks if track.name != STEPS):
+        inside = [span for span in track if min(span.end, ended) > max(span.start, began)]
+        rows = _by_name(inside) if track.name == LAPS else {track.name: inside}
+        for name, spans in (row for row in rows.items() if row[1]):
+            seen.update(_key(track, span) for span in spans)
+            pieces = [_piece(track, span, began, ended) for span in spans]
+            share = f", {_busy(pieces) / (ended - began):.0%} busy" if track.on_gpu else ""
+            lanes.append(Lane(name, duration(_busy(pieces)) + share, pieces))
+    legend = {key: colour for key, colour in _COLOURS.items() if key in seen}
     caption += " Where spans are too brief to draw, height shows the share of time that they fill."
-    caption += first_of(len(tracks), MOST_LANES, "tracks")
-    return Lanes(title, Axis(), lanes, caption, legend, rules, tall=True)
+    caption += first_of(len(lanes), MOST_LANES, "rows")
+    return Lanes(title, Axis(), lanes[:MOST_LANES], caption, legend, rules, tall=True)
 
 
-def _pieces(track: Track, began: float, ended: float) -> Iterator[tuple[str, Piece]]:
-    for name, start, end in track:
-        if min(end, ended) <= max(start, began):
-            continue
-        key = name if track.name in (HOST, WAITS) else _WORK if track.on_gpu else _LAP
-        if track.on_gpu and name.startswith(("copy host", "copy device to host")):
-            key = _COPY
-        inside = max(start, began) - began, min(end, ended) - began
-        yield key, Piece(*inside, _COLOURS.get(key, GREY), f"{name}: {duration(end - start)}")
+def _key(track: Track, span: Span) -> str:
+    if track.on_gpu:
+        return _COPY if span.name.startswith(("copy host", "copy device to host")) else _WORK
+    return _LAP if track.name == LAPS else span.name
+
+
+def _piece(track: Track, span: Span, began: float, ended: float) -> Piece:
+    name, start, end = span
+    colour, note = _COLOURS.get(_key(track, span), GREY), f"{name}: {duration(end - start)}"
+    return Piece(max(start, began) - began, min(end, ended) - began, colour, note)
