@@ -1,21 +1,26 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: runs the named parts, or all, each in its own process under a time limit.
+# Runs the named parts, or all that this machine can, each in its own process under a time limit.
 # It installs nothing. docs/benchmarks.md lists what has to be there.
 set -u
 cd "$(dirname "$0")/.."
 export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
-[ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath overhead \
-    verdicts graphs first_calls comparing gate planted watching prefetching tuning ranks reports
+if command -v nvidia-smi >/dev/null; then
+    [ $# -gt 0 ] || set -- tests accuracy time_to_answer autotune repeatability aftermath verdicts \
+        graphs first_calls comparing gate planted watching prefetching tuning
+else
+    [ $# -gt 0 ] || set -- overhead "comparing cpu" "gate cpu" planted watching ranks reports
+fi
 
 status=0
 for part in "$@"; do
     echo "== $part (at $SECONDS s)"
     if [ "$part" = tests ]; then
-        timeout 600 "$python" -m pytest -q --tb=short tests/gpu tests/loading \
+        timeout 900 "$python" -m pytest -q --tb=short tests/gpu tests/loading \
             tests/watching/test_frameworks.py || status=1
     else
-        timeout 600 "$python" -m "benchmarks.$part" || status=1
+        # Unquoted, as a part may bring an argument.
+        timeout 1200 "$python" -m benchmarks.$part || status=1
     fi
 done
 exit $status

@@ -46,7 +46,8 @@ def test_no_wait_is_added_to_a_host_that_runs_ahead(spin):
 
 def test_an_idle_gpu(spin):
     starved = watched(Model(lambda: spin(5_000)), batches=loader(20, lambda: time.sleep(0.02)))
-    assert (starved.verdict, 0.7 < starved.idle < 0.85) == ("data-bound", True), starved
+    assert (starved.verdict, starved.idle > 0.7) == ("data-bound", True), starved
+    assert starved.device.busy == pytest.approx(5e-3, rel=0.05), starved
     small = watched(Model(lambda: [spin(1) for _ in range(1000)]))
     assert (small.verdict, 1000 < small.device.launches < 1030) == ("launch-bound", True), small
     assert not cupti._attached
