@@ -116,7 +116,7 @@ def test_two_nodes_write_a_file_for_each_rank():
 
 def test_scale_splits_the_loss_and_names_a_rank_that_hangs():
     name = script(
-        "print(sys.argv[1:], torch.get_num_threads())\n"
+        "print(f'{sys.argv[1:]} {torch.get_num_threads()}')\n"  # one write, as ranks share it
         "train(int(os.environ['RANK']), fault=hang if os.environ['WORLD_SIZE'] == '3' else None)"
     )
     options = ["--ranks", "3, 1,2", "--steps", 20, "--timeout", "4s", "--threads", 1]
