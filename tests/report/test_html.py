@@ -130,3 +130,14 @@ def test_laps_alone_get_a_row_each_and_a_verdict():
     lanes = figures(w.result)["A few laps on the host"].lanes
     assert {lane.name: len(lane.pieces) for lane in lanes} == {"outer": 8, "inner": 8}
     assert "the lap '" in words(w.result)
+
+
+def test_a_page_shows_how_a_run_ended_and_what_was_not_measured():
+    def in_view(run):
+        return to_html([run]).partition("<details>")[0]
+
+    (run,) = truelap.load(DATA / "v1-run-timeline.json")
+    stopped = replace(run, step=None, apart={}, ended="the script raised KeyError")
+    assert "the script raised KeyError" in in_view(stopped)
+    unseen = replace(run, phases=run.phases | {"data": 0.0}, methods={"data": "no DataLoader"})
+    assert ["not measured" in in_view(each) for each in (run, unseen)] == [False, True]

@@ -50,6 +50,10 @@ def where(apart: Apart) -> str:
     return apart.line or f"mostly {apart.phase}" * (apart.phase not in (None, "other"))
 
 
+def is_unmeasured(run: Run, phase: str) -> bool:
+    return phase == "data" and not run.phases[phase] and phase in run.methods
+
+
 def longest_laps(run: Run) -> list[str]:
     return sorted(run.laps, key=lambda name: -run.laps[name].mean * run.lap_counts.get(name, 1))
 
@@ -70,7 +74,7 @@ def _step(run: Run) -> Iterator[str]:
         on_gpu = device.phases.get(phase, 0.0) if device else 0.0
         row = f"    {printable(phase):<14}{duration(time):>8} {time / step if step else 0:>5.0%}"
         row += f"  {bar(time, step, 0)}"
-        if phase == "data" and not time and phase in run.methods:
+        if is_unmeasured(run, phase):
             row = f"    {phase:<14}not measured"
         elif device:
             waited = device.waits.get(phase, 0.0)

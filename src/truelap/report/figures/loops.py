@@ -35,6 +35,8 @@ _MOST_STAGES = 10
 
 
 def of_run(run: Run) -> Iterator[Block]:
+    if run.ended:
+        yield Grid("", "", [], [], [("ended", run.ended)])
     if run.step and run.step.mean:
         yield _headlines(run, run.step.mean)
         yield from _phases(run, run.step.mean)
@@ -52,8 +54,7 @@ def of_run(run: Run) -> Iterator[Block]:
             Row([name, number(apart.count), duration(apart.time)], run_report.where(apart))
             for name, apart in run.apart.items()
         ]
-        ended = [("ended", run.ended)] if run.ended else []
-        yield Grid("Apart from the steady step", "", ["", "count", "in all"], rows, ended)
+        yield Grid("Apart from the steady step", "", ["", "count", "in all"], rows)
 
 
 def _headlines(run: Run, step: float) -> Headlines:
@@ -90,7 +91,8 @@ def _phases(run: Run, step: float) -> Iterator[Block]:
         )
         for phase in legend
     ]
-    yield Grid("", "", ["", "host", "share", *columns], rows)
+    unseen = [(p, "not measured") for p in run.phases if run_report.is_unmeasured(run, p)]
+    yield Grid("", "", ["", "host", "share", *columns], rows, unseen)
 
 
 def _history(run: Run) -> Iterator[Plot]:
