@@ -244,6 +244,48 @@ def test_validation_without_a_loader_and_a_fetch_that_never_ends(ms):
     assert w.result.apart["unfinished fetch"].time == pytest.approx(3, rel=0.01)
 
 
+@pytest.mark.parametrize("batches", [lambda: loader(41), lambda: [X[:1]] * 41])
+@pytest.mark.parametrize(("evaluates", "calls"), [(True, 1), (True, 3), (False, 2), (False, 3)])
+def test_frequent_checks_without_a_loader_are_not_forward(ms, batches, evaluates, calls):
+    model, steps = Model(ms(5)), iter(range(99))
+
+    def check():
+        if next(steps) % 4 == 0:
+            with torch.no_grad():
+                for _ in range(calls):
+                    model.train(not evaluates)(X)
+            model.train()
+
+    with truelap.watch() as w:
+        train(model, Optimizer(model), batches(), check)
+    assert (w.result.steps, w.result.samples, split(w.result)) == (41, 1, {"forward": 5})
+    # Without `eval()`, the very first call cannot be told from training.
+    assert apart(w.result)["inference calls"] == 11 * calls - (not evaluates)
+
+
+def test_a_call_in_eval_that_training_follows_is_part_of_the_step(ms):
+    maker, critic = Model(ms(5)), Model(ms(1))
+    with truelap.watch() as w:
+        for x in loader(30):
+            maker.train()(x).backward()
+            with torch.no_grad():
+                maker.eval()(x)
+            critic(x).backward()
+    assert split(w.result) == pytest.approx({"forward": 11}, rel=0.02)
+    assert w.result.steps == 31  # the first batch is what tells
+
+
+def test_checks_within_a_batchs_own_loop_leave_it_one_step(ms):
+    model = Model(ms(1))
+    with truelap.watch() as w:
+        for x in loader(60):
+            for _ in range(2):
+                model.train()(x).backward()
+                with torch.no_grad():
+                    model.eval()(x)
+    assert split(w.result) == pytest.approx({"forward": 4}, rel=0.02)
+
+
 def test_no_loader_is_no_zero(ms):
     model = Model(ms(4))
     with truelap.watch() as w:
@@ -349,6 +391,8 @@ def test_laps(ms):
     assert (w.result.step, codes(w.result)) == (None, {"no-steps"})
     with pytest.raises(TypeError, match="needs a name"):
         truelap.lap(body)
+    with pytest.raises(TypeError, match=r"generator.*`with truelap.lap\('read'\):` inside"):
+        truelap.lap("read")(lambda: (yield))
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,17 @@ import inspect
 import os
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 
 import truelap
 from tests.helpers import codes, words
-from tests.watching.planted import Model, Optimizer, loader
+from tests.watching.planted import Model, Optimizer, Samples, loader
 from truelap.analysis.run_findings import Contention, about_contention
 from truelap.system import scheduler
 
@@ -152,6 +153,49 @@ def test_helpers_of_an_iterable_dataset_are_stages():
     with truelap.watch() as w:
         assert len(list(DataLoader(Stream()))) == 6
     assert list(w.result.stages)[:2] == ["parse", "normalise"]
+
+
+def test_each_dataset_of_a_concatenation_is_named():
+    class Scans(Samples):
+        def __getitem__(self, index):
+            time.sleep(0.06)
+            return self.transforms["train"][0](self.mask(super().__getitem__(index)))
+
+        def mask(self, x):
+            time.sleep(0.02)
+            return x
+
+    scans = Scans(9)
+    scans.transforms = {"train": [Strided()], "names": ["a", "b"]}
+    with truelap.watch() as w:
+        assert len(list(DataLoader(ConcatDataset([Samples(2), Subset(scans, range(4))])))) == 6
+    assert list(w.result.stages)[:2] == ["Scans.__getitem__", "mask"]
+    assert {"Samples.__getitem__", "Strided"} < set(w.result.stages)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_sampler_is_not_blamed_on_a_stage(workers):
+    def indices():
+        for i in range(12):
+            time.sleep(0.05)
+            yield i
+
+    model = Model()
+    with truelap.watch() as w:
+        for x in loader(12, sampler=indices(), num_workers=workers):
+            model(x).backward()
+    assert "look at the sampler" in words(w.result)
+    assert "slowest stage" not in words(w.result)
+
+
+@pytest.mark.parametrize(("combined", "sample"), [(zip, 0.06), (chain, 0.03)])
+def test_zipped_loaders_add_up_and_chained_ones_do_not(combined, sample):
+    model, loaders = Model(), [loader(6, lambda: time.sleep(0.03)) for _ in range(2)]
+    with truelap.watch() as w:
+        for _ in combined(*loaders):
+            model(X).backward()
+    assert sample <= sum(w.result.stages.values()) < 1.9 * sample
+    assert "slowest stage is fetch" in words(w.result)
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")

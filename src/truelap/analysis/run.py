@@ -20,7 +20,7 @@ from truelap.watching.outliers import host_time, length
 
 _UNITS = {journal.TRAINING: TRAINING_STEP, journal.EVALUATION: INFERENCE_STEP}
 _HISTORY = 100
-_RUNS_AHEAD = 0.05
+_RUNS_AHEAD, _LEAST_EXPLAINED = 0.05, 0.4
 
 
 def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> Run:
@@ -114,7 +114,11 @@ def _with_steps(
     verdict, gain = bounds.judge(
         step.mean, phases | {"other": max(0.0, phases["other"] - queued)}, device, workers, unseen
     )
-    costs = stages.costs((e for e in entries if isinstance(e, journal.Stages)), loaders)
+    zipped = facts.get(f"{found.kind} zipped", 1)
+    costs = stages.of_a_step([e for e in entries if isinstance(e, journal.Stages)], loaders, zipped)
+    if costs:
+        wait = phases["data"] if verdict == "data-bound" else 0.0
+        methods |= _about_stages(costs.pace(workers), wait, zipped)
     run = replace(
         run,
         step=step,
@@ -142,6 +146,13 @@ def _with_steps(
         )
         more += run_findings.about_contention(seen)
     return replace(run, findings=(*run.findings, *more))
+
+
+def _about_stages(explained: float, wait: float, zipped: int) -> Iterator[tuple[str, str]]:
+    if zipped > 1:
+        yield "zipped", f"a sample of the first loader includes its share of all {zipped}"
+    if explained < _LEAST_EXPLAINED * wait:
+        yield "stages", f"a batch's stages explain {duration(explained)} of the wait for data"
 
 
 def _apart(name: str, rows: Sequence[Row]) -> Apart:

@@ -1,12 +1,12 @@
 """What a sample costs in each stage of a data pipeline."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from truelap.watching.journal import Stages
 from truelap.watching.ledger import added
-from truelap.watching.stages import PINNED
+from truelap.watching.stages import PINNED, PINNING
 
 RARE = "rare slow batches"
 _UNEXPLAINED = 1.5
@@ -18,6 +18,12 @@ class Costs(NamedTuple):
     batch: float
     cpu: float
     """A batch's, outside the thread that pins."""
+    samples: float
+    """In a batch."""
+
+    def pace(self, workers: int) -> float:
+        """The time from batch to batch that these stages account for."""
+        return self.batch / max(1, workers) + self.stages.get(PINNING, 0.0) * self.samples
 
 
 def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
@@ -42,5 +48,24 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
     batch = (timed + fetched.untimed_seconds) / (fetched.batches + fetched.untimed)
     if batch > _UNEXPLAINED * timed / fetched.batches:
         stages[RARE] = (batch * fetched.batches - timed) / fetched.samples
-    ordered = dict(sorted(stages.items(), key=lambda stage: -stage[1]))
-    return Costs(ordered, batch, fetched.cpu / fetched.batches)
+    cpu, samples = fetched.cpu / fetched.batches, fetched.samples / fetched.batches
+    return Costs(_largest_first(stages), batch, cpu, samples)
+
+
+def of_a_step(totals: Sequence[Stages], datasets: Collection[int], zipped: int) -> Costs | None:
+    """Loaders that are read side by side add up, over the samples of the first."""
+    if zipped == 1:
+        return costs(totals, datasets)
+    if not (each := [own for dataset in datasets if (own := costs(totals, [dataset]))]):
+        return None
+    share, samples = min(1.0, zipped / len(each)), each[0].samples
+    stages: dict[str, float] = {}
+    for own in each:
+        for name, seconds in own.stages.items():
+            stages[name] = stages.get(name, 0.0) + share * seconds * own.samples / samples
+    batch, cpu = sum(own.batch for own in each), sum(own.cpu for own in each)
+    return Costs(_largest_first(stages), share * batch, share * cpu, samples)
+
+
+def _largest_first(stages: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(stages.items(), key=lambda stage: -stage[1]))

@@ -151,11 +151,9 @@ def _cause(run: Run, step: float) -> str:
         cost = causes(run.phases, run.device).get(run.verdict, 0.0)
     except KeyError:  # phases from a later release
         cost = 0.0
-    device, slowest = run.device, next(iter(run.stages), None)
+    device = run.device
     if run.verdict == "data-bound":
-        return f"the loop waits {of_step(cost)} for data" + (
-            f", whose slowest stage is {slowest}" if slowest else ""
-        )
+        return f"the loop waits {of_step(cost)} for data{_slow_stage(run)}"
     if run.verdict == "host-bound":
         line = next((line for line in run.lines if line.phase == "other" and not line.waits), None)
         place = line.place.partition(" `")[0] if line and line.time > cost / 2 else ""
@@ -179,6 +177,13 @@ def _cause(run: Run, step: float) -> str:
     return f"a step takes {duration(step)}, but the GPU's own time is not known"
 
 
+def _slow_stage(run: Run) -> str:
+    if "stages" in run.methods:
+        passing = " or at what the workers hand over" * bool(run.workers)
+        return f", mostly in no stage, so look at the sampler{passing}"
+    return f", whose slowest stage is {next(iter(run.stages))}" if run.stages else ""
+
+
 def _beside_the_steps(run: Run, step: float) -> str:
     """What recurs and takes much of the run, although it is no steady step."""
     recurring = {name: apart for name, apart in run.apart.items() if name in _RECURRING}
@@ -191,7 +196,9 @@ def _beside_the_steps(run: Run, step: float) -> str:
     name = max(extra, key=extra.__getitem__, default=None)
     if name is None or not extra[name] > _WORTH_SAYING * total > 0:
         return ""
-    return f"; besides, {extra[name] / total:.0%} of the run goes on {name}"
+    restarts = name == "epoch starts" and bool(run.workers)
+    advice = ", so check that persistent_workers is set" * restarts
+    return f"; besides, {extra[name] / total:.0%} of the run goes on {name}{advice}"
 
 
 # Each with whether its members are steps, whose steady part is counted already.

@@ -85,7 +85,7 @@ def conclusion(tuning: Tuning) -> str:
     slowest = f", so make {next(iter(tuning.stages))} cheaper" if tuning.stages else ""
     loading = math.inf if tuning.batch is None else tuning.batch / max(1, winner.num_workers)
     if loading < (winner.step - tuning.floor) / 2:
-        slowest = ", and loading itself explains little of it, so try larger batches"
+        slowest = ", of which the stages explain little, so check the sampler or try larger batches"
     waits = (winner.wait or 0) + max(0.0, (winner.compute or 0) - tuning.floor)
     advice = slowest if waits > _WORTH_IT * winner.step else ""
     return f"{best}; that is {times(winner.step / tuning.floor)} the floor{advice}."

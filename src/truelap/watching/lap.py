@@ -42,7 +42,8 @@ class lap:
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         from truelap.measure.callables import require_plain_callable
 
-        require_plain_callable(function, "what a lap decorates")
+        inside = f"put `with truelap.lap({self.name!r}):` inside it"
+        require_plain_callable(function, "what a lap decorates", inside)
         name = self.name
 
         @wraps(function)

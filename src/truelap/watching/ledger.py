@@ -71,6 +71,8 @@ class Ledger:
                 self._other += sums[OTHER]
                 self._total += outliers.host_time(sums)
             self._note_loaders(kind, stretch.loaders)
+            if stretch.number.bit_count() == 1 and stretch.loaders:  # ever more rarely
+                self._note_zipped(kind, len(stretch.loaders))
             label = label or (SLOW if self._is_slow(stretch) else "")
         elif (kind, label) not in self._series:
             self._laps += 1
@@ -84,6 +86,10 @@ class Ledger:
         if not loaders.items() <= known.items() and len(known) < _MOST_DATASETS:
             self._workers = max(self._workers, *loaders.values())
             self.fact(f"{kind} loaders", {**known, **loaders})
+
+    def _note_zipped(self, kind: str, loaders: int) -> None:
+        fewest: Any = self._facts.get(f"{kind} zipped", loaders)
+        self.fact(f"{kind} zipped", min(fewest, loaders))
 
     def _is_slow(self, step: Stretch) -> bool:
         """Only asked of steps that would vanish into a row of many."""

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -36,8 +37,15 @@ class Pipeline:
             if len(members) and _is_dataset(members[0]):
                 for member in members:
                     self.add_dataset(member, depth - 1)
+                    if type(dataset).__name__ == "ConcatDataset":
+                        self._add_member(_whole(member))
             else:
                 self._add_stage(key, value, depth)
+
+    def _add_member(self, dataset: Any) -> None:
+        fetch = getattr(type(dataset), "__getitem__", None)
+        if fetch and is_plain_function(fetch):
+            self.functions.setdefault(fetch, root_name(dataset))
 
     def _add_helpers(self, kind: type, method: FunctionType) -> None:
         for name in method.__code__.co_names:
@@ -78,10 +86,15 @@ def stages_of(dataset: object) -> Pipeline:
 
 def root_name(dataset: Any) -> str:
     """For the time that is in no stage."""
-    while type(dataset).__name__ == "Subset" and hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
+    dataset = _whole(dataset)
     iterable = isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)
     return f"{type(dataset).__name__}.{'__iter__' if iterable else '__getitem__'}"
+
+
+def _whole(dataset: Any) -> Any:
+    while type(dataset).__name__ == "Subset" and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return dataset
 
 
 def _is_open_class(kind: type) -> bool:
@@ -93,7 +106,9 @@ def _is_dataset(value: object) -> bool:
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
-    """The members of a Compose, a Sequential or a list, each with its key."""
+    """The members of a Compose, a Sequential, a list or a dict, each with its key."""
+    if type(value) is dict:  # one within another is data, and may be huge
+        return [item for item in islice(value.items(), _MOST) if type(item[1]) is not dict]
     if torch.is_module(value) and isinstance(value, sys.modules["torch"].nn.Sequential):
         return list(value.named_children())
     if callable(value):

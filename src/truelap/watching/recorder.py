@@ -32,6 +32,7 @@ from truelap.watching.journal import (
     Stages,
 )
 from truelap.watching.lines import Loop
+from truelap.watching.steps import Checks
 from truelap.watching.timeline import Timeline, shielded
 
 _FIRST_SITES, _MOST_SITES = 4, 64
@@ -40,7 +41,7 @@ _FIRST_SITES, _MOST_SITES = 4, 64
 class Recorder(Timeline):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.loop = Loop()
+        self.loop, self._checks = Loop(), Checks()
         self.closures = 0
         """Within an optimizer's closure no step ends."""
         self.times = ThreadTimes()
@@ -71,6 +72,8 @@ class Recorder(Timeline):
     def begin_fetch(self, source: object | None, caller: FrameType) -> int | None:
         """`source` is the iterator that is asked for a batch; None while one is being made."""
         step = self.step
+        if step.cut_off:
+            self._checks.review(step)
         if self._scheduled and (times := self.times.read()):
             step.sums[RAN] += times[0] - self._scheduled[0]
             step.sums[QUEUED] += times[1] - self._scheduled[1]
@@ -117,7 +120,7 @@ class Recorder(Timeline):
         if (step.worked or not step.fetches) and torch.is_tracing():
             return None
         site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
-        validates = not differentiable and getattr(callee, "training", True) is False
+        validates = not differentiable and self._checks.include(step, site, callee)
         if not self.began:
             self.next_step()
         elif step.sites and not self.closures:
@@ -125,6 +128,12 @@ class Recorder(Timeline):
             if step.ends_at(site, awaits_backward, validates):
                 self.next_step(max(0, step.batches_ahead - 1))
                 self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
+                if step.cut_off:
+                    self.step.cut_off = True
+                    self._checks.review(step)
+            elif validates and self._checks.end(step, site):
+                self.next_step()
+                self.step.cut_off = True
         step = self.step
         if len(step.sites) < _MOST_SITES and site not in step.sites:
             step.sites += (site,)

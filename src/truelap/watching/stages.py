@@ -166,7 +166,7 @@ def _by_id(names: dict[int, str], args: tuple[Any, ...]) -> str | None:
 
 def _at_top(clock: _Clock, name: str, args: object) -> str | None:
     """When a transform calls the same helper, the time is the transform's."""
-    return name if clock.stage == clock.root else None
+    return name if clock.stage == clock.root or clock.stage.endswith(".__getitem__") else None
 
 
 def _pin(pin: Function) -> Function:

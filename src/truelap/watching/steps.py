@@ -13,7 +13,7 @@ from truelap.watching.journal import COLUMNS, UPDATES, Place
 
 Site = tuple[object, ...]
 """What is called, and from where."""
-_MOST_UPDATES_FOR_A_BATCH = 64
+_MOST_UPDATES_FOR_A_BATCH = _MOST_REPEATED = 64
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -38,6 +38,8 @@ class Stretch:
 
 class Step(Stretch):
     called = backward = trains = worked = differentiable = validates = False
+    cut_off = False
+    """Whether a check, and no fetch since, has parted it from the step that has its batch."""
     batches_ahead = updates = 0
     fetches: tuple[int, ...] = ()
     exhausted: int | None = None
@@ -68,3 +70,26 @@ class Step(Stretch):
         # A loop within a batch, as in generating text or training a critic, stays one step.
         paced = self.source is not None and self.source() is not None
         return not paced or self.batches_ahead > 0 or self.updates >= _MOST_UPDATES_FOR_A_BATCH
+
+
+class Checks:
+    """Which calls without gradients check the model, and so are no part of training it."""
+
+    def __init__(self) -> None:
+        self._repeated: set[Site] = set()
+        self._end_batches = True
+
+    def include(self, step: Step, site: Site, callee: object) -> bool:
+        """Not every program calls `eval()`. A call that repeats with no training between tells."""
+        repeats = site in step.sites and site not in step.settled
+        if repeats and len(self._repeated) < _MOST_REPEATED:
+            self._repeated.add(site)
+        return site in self._repeated or getattr(callee, "training", True) is False
+
+    def end(self, step: Step, site: Site) -> bool:
+        """Whether a check at this site ends a step although its batch is still the latest."""
+        return self._end_batches and any(site[0] == known[0] for known in step.settled)
+
+    def review(self, cut_off: Step) -> None:
+        """If training went on, the call was part of it, as when a GAN makes fakes in `eval()`."""
+        self._end_batches &= not cut_off.trains
