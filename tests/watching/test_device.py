@@ -121,3 +121,16 @@ def test_a_lap_shows_the_work_that_it_queued(clock, probe):
                 clock.launch(5e-3)
     assert w.result.laps["blur"].median < 1e-4
     assert w.result.device_laps["blur"].median == pytest.approx(5e-3, rel=0.01)
+
+
+def test_the_gpus_time_for_a_check_stays_out_of_the_step(clock, probe):
+    model = Model(partial(clock.launch, 5e-3), partial(clock.launch, 9e-3))
+    with truelap.watch() as w:
+        for x in loader(40):
+            model.train()(x).backward()
+            with torch.no_grad():
+                model.eval()(x)
+            clock.synchronize()
+    assert on_gpu(w.result) == {"forward": 5, "backward": 9}
+    assert w.result.step.mean == pytest.approx(14e-3, rel=0.01)
+    assert (w.result.steps, probe.waited) == (40, 0)
