@@ -1,6 +1,7 @@
 """Planted delays in a training loop, as truelap, torch.profiler and TraceML recover them."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -99,7 +100,11 @@ def under_traceml(script: str, folder: str) -> tuple[str, dict]:
     launcher = "import sys; from traceml_ai.launcher.cli import main; sys.exit(main())"
     options = ["--logs-dir", folder, "--no-save-training-output"]
     command = [sys.executable, "-c", launcher, "run", *options, f"{folder}/script.py"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    paths = filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")))
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}  # the script imports benchmarks
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=settings)
+    if done.returncode:  # or the peer would seem to have found nothing
+        raise RuntimeError(f"TraceML's run failed:\n{done.stderr}")
     summary = next(Path(folder).glob("*/final_summary.json"), None)
     return done.stdout, json.loads(summary.read_text()) if summary else {}
 
