@@ -27,3 +27,8 @@ def probe(clock, monkeypatch):
     catch_up = following.Follower.catch_up
     monkeypatch.setattr(following.Follower, "catch_up", lambda self: clock.wait() or catch_up(self))
     return virtual
+
+
+@pytest.fixture
+def ms(clock):
+    return lambda milliseconds: partial(clock.work, milliseconds / 1e3)

@@ -1,5 +1,6 @@
 """Pieces of a training loop that call back, so that a test can plant its delays."""
 
+import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
@@ -42,3 +43,20 @@ class Optimizer(torch.optim.SGD):
     def step(self, closure=None):
         self.on_step()
         return super().step(closure)
+
+
+def split(run):
+    assert sum(run.phases.values()) == pytest.approx(run.step.mean)
+    return {phase: round(time * 1e3, 2) for phase, time in run.phases.items() if time > 5e-6}
+
+
+def apart(run):
+    return {name: group.count for name, group in run.apart.items() if name != "between epochs"}
+
+
+def train(model, optimizer, batches, after=bool):
+    for x in batches:
+        optimizer.zero_grad()
+        model(x).backward()
+        optimizer.step()
+        after()

@@ -126,10 +126,11 @@ def test_a_lap_shows_the_work_that_it_queued(clock, probe):
 def test_the_gpus_time_for_a_check_stays_out_of_the_step(clock, probe):
     model = Model(partial(clock.launch, 5e-3), partial(clock.launch, 9e-3))
     with truelap.watch() as w:
-        for x in loader(40):
+        for i, x in enumerate(loader(40)):
             model.train()(x).backward()
-            with torch.no_grad():
-                model.eval()(x)
+            if i % 2:
+                with torch.no_grad():
+                    model.eval()(x)
             clock.synchronize()
     assert on_gpu(w.result) == {"forward": 5, "backward": 9}
     assert w.result.step.mean == pytest.approx(14e-3, rel=0.01)

@@ -4,7 +4,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from functools import partial
 
 import pytest
 import torch
@@ -12,33 +11,11 @@ from torch.utils.checkpoint import checkpoint
 
 import truelap
 from tests.helpers import codes, words
-from tests.watching.planted import Model, Optimizer, loader
+from tests.watching.planted import Model, Optimizer, apart, loader, split, train
 from truelap.analysis.run import summarise
 from truelap.watching import ledger, session, timeline
 
 X = torch.ones(3, 2)
-
-
-@pytest.fixture
-def ms(clock):
-    return lambda milliseconds: partial(clock.work, milliseconds / 1e3)
-
-
-def split(run):
-    assert sum(run.phases.values()) == pytest.approx(run.step.mean)
-    return {phase: round(time * 1e3, 2) for phase, time in run.phases.items() if time > 5e-6}
-
-
-def apart(run):
-    return {name: group.count for name, group in run.apart.items() if name != "between epochs"}
-
-
-def train(model, optimizer, batches, after=bool):
-    for x in batches:
-        optimizer.zero_grad()
-        model(x).backward()
-        optimizer.step()
-        after()
 
 
 def test_each_phase_is_exclusive_and_they_add_up(ms):
@@ -242,48 +219,6 @@ def test_validation_without_a_loader_and_a_fetch_that_never_ends(ms):
         next(iter(loader(1, interrupted)))
     assert (w.result.steps, apart(w.result)["inference calls"]) == (15, 12)
     assert w.result.apart["unfinished fetch"].time == pytest.approx(3, rel=0.01)
-
-
-@pytest.mark.parametrize("batches", [lambda: loader(41), lambda: [X[:1]] * 41])
-@pytest.mark.parametrize(("evaluates", "calls"), [(True, 1), (True, 3), (False, 2), (False, 3)])
-def test_frequent_checks_without_a_loader_are_not_forward(ms, batches, evaluates, calls):
-    model, steps = Model(ms(5)), iter(range(99))
-
-    def check():
-        if next(steps) % 4 == 0:
-            with torch.no_grad():
-                for _ in range(calls):
-                    model.train(not evaluates)(X)
-            model.train()
-
-    with truelap.watch() as w:
-        train(model, Optimizer(model), batches(), check)
-    assert (w.result.steps, w.result.samples, split(w.result)) == (41, 1, {"forward": 5})
-    # Without `eval()`, the very first call cannot be told from training.
-    assert apart(w.result)["inference calls"] == 11 * calls - (not evaluates)
-
-
-def test_a_call_in_eval_that_training_follows_is_part_of_the_step(ms):
-    maker, critic = Model(ms(5)), Model(ms(1))
-    with truelap.watch() as w:
-        for x in loader(30):
-            maker.train()(x).backward()
-            with torch.no_grad():
-                maker.eval()(x)
-            critic(x).backward()
-    assert split(w.result) == pytest.approx({"forward": 11}, rel=0.02)
-    assert w.result.steps == 31  # the first batch is what tells
-
-
-def test_checks_within_a_batchs_own_loop_leave_it_one_step(ms):
-    model = Model(ms(1))
-    with truelap.watch() as w:
-        for x in loader(60):
-            for _ in range(2):
-                model.train()(x).backward()
-                with torch.no_grad():
-                    model.eval()(x)
-    assert split(w.result) == pytest.approx({"forward": 4}, rel=0.02)
 
 
 def test_no_loader_is_no_zero(ms):

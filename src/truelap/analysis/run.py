@@ -20,7 +20,9 @@ from truelap.watching.outliers import host_time, length
 
 _UNITS = {journal.TRAINING: TRAINING_STEP, journal.EVALUATION: INFERENCE_STEP}
 _HISTORY = 100
-_RUNS_AHEAD, _LEAST_EXPLAINED = 0.05, 0.4
+_RUNS_AHEAD = 0.05
+# Workers run beside the step, so stages that bound it would take longer than the whole wait.
+_EXPLAINED, _EXPLAINED_BY_WORKERS = 0.5, 0.75
 
 
 def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> Run:
@@ -118,7 +120,7 @@ def _with_steps(
     costs = stages.of_a_step([e for e in entries if isinstance(e, journal.Stages)], loaders, zipped)
     if costs:
         wait = phases["data"] if verdict == "data-bound" else 0.0
-        methods |= _about_stages(costs.pace(workers), wait, zipped)
+        methods |= _about_stages(costs, min(loaders.values()), wait, zipped)
     run = replace(
         run,
         step=step,
@@ -148,10 +150,13 @@ def _with_steps(
     return replace(run, findings=(*run.findings, *more))
 
 
-def _about_stages(explained: float, wait: float, zipped: int) -> Iterator[tuple[str, str]]:
+def _about_stages(
+    costs: stages.Costs, workers: int, wait: float, zipped: int
+) -> Iterator[tuple[str, str]]:
     if zipped > 1:
         yield "zipped", f"a sample of the first loader includes its share of all {zipped}"
-    if explained < _LEAST_EXPLAINED * wait:
+    explained = costs.pace(workers)
+    if explained < (_EXPLAINED_BY_WORKERS if workers else _EXPLAINED) * wait:
         yield "stages", f"a batch's stages explain {duration(explained)} of the wait for data"
 
 

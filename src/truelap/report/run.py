@@ -180,7 +180,7 @@ def _cause(run: Run, step: float) -> str:
 def _slow_stage(run: Run) -> str:
     if "stages" in run.methods:
         passing = " or at what the workers hand over" * bool(run.workers)
-        return f", mostly in no stage, so look at the sampler{passing}"
+        return f", more than its stages explain, so look at the sampler{passing}"
     return f", whose slowest stage is {next(iter(run.stages))}" if run.stages else ""
 
 

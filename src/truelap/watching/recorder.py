@@ -32,7 +32,7 @@ from truelap.watching.journal import (
     Stages,
 )
 from truelap.watching.lines import Loop
-from truelap.watching.steps import Checks
+from truelap.watching.steps import Checks, Site
 from truelap.watching.timeline import Timeline, shielded
 
 _FIRST_SITES, _MOST_SITES = 4, 64
@@ -120,20 +120,23 @@ class Recorder(Timeline):
         if (step.worked or not step.fetches) and torch.is_tracing():
             return None
         site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
-        validates = not differentiable and self._checks.include(step, site, callee)
+        validates = regular = False
+        if not differentiable:
+            validates = getattr(callee, "training", True) is False
+            regular = self._checks.is_regular(site, self.counts[TRAINING] + step.trains)
         if not self.began:
             self.next_step()
         elif step.sites and not self.closures:
             awaits_backward = differentiable and (step.trains or self.main == TRAINING)
-            if step.ends_at(site, awaits_backward, validates):
-                self.next_step(max(0, step.batches_ahead - 1))
-                self.step.sums[SAMPLES] = step.sums[SAMPLES] if step.batches_ahead else 0
-                if step.cut_off:
-                    self.step.cut_off = True
-                    self._checks.review(step)
-            elif validates and self._checks.end(step, site):
+            if step.cut_off:
+                self._checks.review(step)
+            if not (differentiable or regular) and self._checks.interrupt(step, site, validates):
                 self.next_step()
-                self.step.cut_off = True
+                self.step.interrupted, self.step.cut_off = step.settled, step.paced or step.cut_off
+            elif site in step.interrupted or step.ends_at(
+                site, awaits_backward, validates, regular
+            ):
+                self._step_without_fetch(site)
         step = self.step
         if len(step.sites) < _MOST_SITES and site not in step.sites:
             step.sites += (site,)
@@ -141,6 +144,10 @@ class Recorder(Timeline):
             step.called = step.worked = True
             step.differentiable, step.validates = differentiable, validates
             step.sums[SAMPLES] = step.sums[SAMPLES] or torch.leading_size(example)
+        elif differentiable and not step.differentiable and self.main == TRAINING:
+            step.differentiable = True
+            if phase == FORWARD and not step.fetches:  # a teacher may have had the batch in parts
+                step.sums[SAMPLES] = torch.leading_size(example) or step.sums[SAMPLES]
         steps = self.counts[TRAINING] or self.counts[EVALUATION]
         if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely
             self.loop.learn(caller)
@@ -149,6 +156,14 @@ class Recorder(Timeline):
         if self.gpu:
             self.gpu.stream = self.gpu.probe.stream()
         return self.switch(phase)
+
+    def _step_without_fetch(self, site: Site) -> None:
+        ended = self.step
+        self.next_step(max(0, ended.batches_ahead - 1))
+        self.step.sums[SAMPLES] = ended.sums[SAMPLES] if ended.batches_ahead else 0
+        self.step.cut_off = ended.cut_off
+        if not ended.trains and site not in ended.interrupted:
+            self.step.interrupted = ended.interrupted
 
     def _find_gpu(self, devices: list[Any]) -> None:
         if not devices:

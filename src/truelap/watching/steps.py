@@ -13,7 +13,7 @@ from truelap.watching.journal import COLUMNS, UPDATES, Place
 
 Site = tuple[object, ...]
 """What is called, and from where."""
-_MOST_UPDATES_FOR_A_BATCH = _MOST_REPEATED = 64
+_MOST_UPDATES_FOR_A_BATCH, _MOST_SEEN = 64, 256
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -48,6 +48,8 @@ class Step(Stretch):
     sites: tuple[Site, ...] = ()
     settled: tuple[Site, ...] = ()
     """The sites that a backward pass or an update has followed."""
+    interrupted: tuple[Site, ...] = ()
+    """In a check, the sites at which training goes on."""
 
     def note_backward(self) -> None:
         self.backward = self.trains = self.worked = True
@@ -59,37 +61,47 @@ class Step(Stretch):
         self.sums[UPDATES] = 1
         self.settled = self.sites
 
-    def ends_at(self, site: Site, awaits_backward: bool, validates: bool) -> bool:
+    @property
+    def paced(self) -> bool:
+        return self.source is not None and self.source() is not None
+
+    def ends_at(self, site: Site, awaits_backward: bool, validates: bool, regular: bool) -> bool:
         """Whether work at this site begins another step."""
         switched = (
             self.trains if validates else self.validates and not self.trains and awaits_backward
         )
         turns = switched and any(site[0] == known[0] for known in self.sites)
-        if not turns and site not in (self.settled if awaits_backward else self.sites):
+        if not turns and site not in (self.settled if awaits_backward or regular else self.sites):
             return False
         # A loop within a batch, as in generating text or training a critic, stays one step.
-        paced = self.source is not None and self.source() is not None
-        return not paced or self.batches_ahead > 0 or self.updates >= _MOST_UPDATES_FOR_A_BATCH
+        return not self.paced or self.batches_ahead > 0 or self.updates >= _MOST_UPDATES_FOR_A_BATCH
 
 
 class Checks:
-    """Which calls without gradients check the model, and so are no part of training it."""
+    """Telling calls without gradients apart. Those in every step are its work, as a teacher's are.
+
+    Those that come now and then check the model, and interrupt the training.
+    """
 
     def __init__(self) -> None:
-        self._repeated: set[Site] = set()
-        self._end_batches = True
+        self._seen: dict[Site, tuple[int, bool]] = {}
+        self._cut_batches = True
 
-    def include(self, step: Step, site: Site, callee: object) -> bool:
-        """Not every program calls `eval()`. A call that repeats with no training between tells."""
-        repeats = site in step.sites and site not in step.settled
-        if repeats and len(self._repeated) < _MOST_REPEATED:
-            self._repeated.add(site)
-        return site in self._repeated or getattr(callee, "training", True) is False
+    def is_regular(self, site: Site, trained: int) -> bool:
+        """`trained` counts the steps that have trained so far."""
+        last, regular = self._seen.get(site, (None, False))
+        if last != trained:
+            if len(self._seen) >= _MOST_SEEN:
+                self._seen.clear()
+            self._seen[site] = trained, (regular := last == trained - 1)
+        return regular
 
-    def end(self, step: Step, site: Site) -> bool:
-        """Whether a check at this site ends a step although its batch is still the latest."""
-        return self._end_batches and any(site[0] == known[0] for known in step.settled)
+    def interrupt(self, step: Step, site: Site, validates: bool) -> bool:
+        """Not every program calls `eval()`, so a module that the step has trained counts too."""
+        if not step.trains or step.batches_ahead or (step.paced and not self._cut_batches):
+            return False
+        return validates or any(site[0] == known[0] for known in step.settled)
 
     def review(self, cut_off: Step) -> None:
-        """If training went on, the call was part of it, as when a GAN makes fakes in `eval()`."""
-        self._end_batches &= not cut_off.trains
+        """If the batch's training went on, cutting it makes too many steps."""
+        self._cut_batches &= not cut_off.trains
