@@ -45,7 +45,7 @@ def test_what_is_not_steady_stands_apart(ms):
     expected = {"first step": 1, "warm-up": 2, "epoch starts": 2, "slow steps": 2, "validation": 12}
     assert apart(run) == expected
     assert run.apart["slow steps"].time == pytest.approx(1.02, rel=1e-3)
-    assert "of the run goes on between epochs" in words(run)
+    assert "after the first step goes on between epochs" in words(run)
 
 
 def test_a_cold_check_before_training_is_not_what_validation_costs(ms):

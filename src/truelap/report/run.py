@@ -198,7 +198,8 @@ def _beside_the_steps(run: Run, step: float) -> str:
         return ""
     restarts = name == "epoch starts" and bool(run.workers)
     advice = ", so check that persistent_workers is set" * restarts
-    return f"; besides, {extra[name] / total:.0%} of the run goes on {name}{advice}"
+    share = extra[name] / total
+    return f"; besides, {share:.0%} of the time after the first step goes on {name}{advice}"
 
 
 # Each with whether its members are steps, whose steady part is counted already.
