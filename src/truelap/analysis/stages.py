@@ -40,16 +40,30 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
 
     if not (fetched := total(datasets)) or not fetched.samples:
         return None
-    stages = {name: seconds / fetched.samples for name, seconds in fetched.seconds.items()}
-    if pinned := total([PINNED]):
-        samples = pinned.batches * fetched.samples / fetched.batches
-        stages |= {name: seconds / samples for name, seconds in pinned.seconds.items()}
     timed = sum(fetched.seconds.values())
     batch = (timed + fetched.untimed_seconds) / (fetched.batches + fetched.untimed)
-    if batch > _UNEXPLAINED * timed / fetched.batches:
-        stages[RARE] = (batch * fetched.batches - timed) / fetched.samples
+    parts = _parts_of(batch, fetched)
+    if pinned := total([PINNED]):
+        parts |= {name: seconds / pinned.batches for name, seconds in pinned.seconds.items()}
     cpu, samples = fetched.cpu / fetched.batches, fetched.samples / fetched.batches
+    stages = {name: seconds / samples for name, seconds in parts.items()}
     return Costs(_largest_first(stages), batch, cpu, samples)
+
+
+def _parts_of(batch: float, fetched: Stages) -> dict[str, float]:
+    """The timed batches' stages, fitted to the mean of all batches."""
+    means = {name: seconds / fetched.batches for name, seconds in fetched.seconds.items()}
+    timed = sum(means.values())
+    if batch > _UNEXPLAINED * timed:
+        return means | {RARE: batch - timed}
+    # A hiccup weighs much among so few batches, so an excess comes off the stages that varied.
+    varied = timed - sum(fetched.shortest.values())
+    if timed > batch and varied > 0:
+        cut = min(1.0, (timed - batch) / varied)
+        means = {name: t - cut * (t - fetched.shortest[name]) for name, t in means.items()}
+    if (timed := sum(means.values())) > _UNEXPLAINED * batch:
+        return {name: seconds * batch / timed for name, seconds in means.items()}
+    return means
 
 
 def of_a_step(totals: Sequence[Stages], datasets: Collection[int], zipped: int) -> Costs | None:

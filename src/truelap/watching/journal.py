@@ -103,6 +103,8 @@ class Stages(NamedTuple):
     samples: int
     cpu: float
     seconds: dict[str, float]
+    shortest: dict[str, float]
+    """The least that each stage took for a batch."""
     untimed: int = 0
     untimed_seconds: float = 0.0
     """Of further batches, which were timed only as a whole."""

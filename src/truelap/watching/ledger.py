@@ -130,6 +130,7 @@ def added(total: Stages | None, more: Stages) -> Stages:
     if total is None:
         return more
     names = {**total.seconds, **more.seconds}
+    timed = [part for part in (total, more) if part.batches]
     return total._replace(
         batches=total.batches + more.batches,
         samples=total.samples + more.samples,
@@ -137,4 +138,5 @@ def added(total: Stages | None, more: Stages) -> Stages:
         untimed=total.untimed + more.untimed,
         untimed_seconds=total.untimed_seconds + more.untimed_seconds,
         seconds={n: total.seconds.get(n, 0.0) + more.seconds.get(n, 0.0) for n in names},
+        shortest={n: min(part.shortest.get(n, 0.0) for part in timed) for n in names},
     )

@@ -107,9 +107,10 @@ def _fetch(fetch: Function) -> Function:
             batch = fetch(fetcher, index)
             seconds = time.monotonic() - began
             own.untimed, own.untimed_seconds = own.untimed + 1, own.untimed_seconds + seconds
-            if seconds < own.stall:
+            # A short run may end before the next timed batch, which would report these.
+            if seconds < own.stall and own.untimed <= _ALWAYS + own.fetched // 8:
                 return batch
-            timed = Stages(_worker_of or key, False, 0, 0, 0.0, {})
+            timed = Stages(_worker_of or key, False, 0, 0, 0.0, {}, {})
         if seconds >= own.stall:  # a rare slow sample would slip between the timed batches
             own.all_until = own.fetched + _AFTER_A_STALL
         return (_Carried if _worker_of else _deliver)(batch, own.report(timed))
@@ -137,7 +138,8 @@ def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tupl
         finally:
             clock.switch(clock.root)
             clock.thread, cpu = None, time.thread_time() - cpu
-    return batch, Stages(_worker_of or id(fetcher.dataset), first, 1, samples, cpu, clock.seconds)
+    dataset = _worker_of or id(fetcher.dataset)
+    return batch, Stages(dataset, first, 1, samples, cpu, clock.seconds, clock.seconds)
 
 
 def _wrap_stages(dataset: object, clock: _Clock, patches: Patches) -> None:
@@ -182,7 +184,7 @@ def _pin(pin: Function) -> Function:
         finally:
             inside.active = False
         seconds = {PINNING: time.perf_counter() - began}
-        return _deliver(batch, Stages(PINNED, inside.batches <= 2, 1, 0, 0.0, seconds))
+        return _deliver(batch, Stages(PINNED, inside.batches <= 2, 1, 0, 0.0, seconds, seconds))
 
     return hook
 
