@@ -56,6 +56,8 @@ def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
         workers = []
         for number in range(count):
             thread, state = cleanup.enter_context(ThreadPoolExecutor(1, "truelap")), ExitStack()
+            # Ctrl-C while a thread starts leaves it unjoined, so its first task is an empty one.
+            thread.submit(lambda: None).result()
             cleanup.callback(thread.submit, state.close)
             workers.append(_Worker(thread, thread.submit(enter, state, number).result()))
         yield workers
