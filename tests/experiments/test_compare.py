@@ -135,6 +135,7 @@ class TestOutputs:
             (X, X[:-1], False),
             (X, np.where(X > 1.5, np.nan, X), False),
             (X, None, False),
+            (None, X, False),
             (2**60, 2**60 + 1, False),
             ("a", "b", False),
         ],

@@ -47,7 +47,7 @@ def agreement(
         own = max(tolerance_of([side[name].dtype]) for side in (expected, actual))
         allowed = (own and max(own, least)) if tolerance is None else tolerance
         parts.append(_one_output(name, expected[name], actual[name], allowed))
-    worst = max(parts, key=_badness)
+    worst = max(parts, key=_badness, default=Agreement(ok=True))
     return replace(worst, nan_mismatches=sum(part.nan_mismatches for part in parts))
 
 
