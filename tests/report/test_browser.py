@@ -73,6 +73,15 @@ def test_the_verdict_comes_first_and_all_is_legible_on_a_phone(opened, path):
     assert len(page.content()) < 300_000
 
 
+def test_only_a_table_that_goes_on_fades_at_its_edge(opened):
+    page = opened(truelap.load(DATA / "v1-compare.json"))
+    faded = """() => [...document.querySelectorAll(".scrolls")].some(
+        table => getComputedStyle(table).maskImage != "none")"""
+    assert not page.evaluate(faded)
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.wait_for_function(faded)
+
+
 def test_light_and_dark(opened):
     page = opened(truelap.load(DATA / "v1-cold.json"))
     for scheme, sign in (("dark", 1), ("light", -1)):

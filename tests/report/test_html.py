@@ -16,7 +16,7 @@ from truelap.analysis.job import with_jobs
 from truelap.report.figures.calls import extremes
 from truelap.report.figures.kinds import blocks_of
 from truelap.report.figures.model import Axis, Piece
-from truelap.report.figures.scale import fitted
+from truelap.report.figures.scale import fitted, scales_of
 from truelap.report.html import drawing
 from truelap.report.html.page import to_html
 from truelap.results.base import Finding, estimate
@@ -118,6 +118,15 @@ def test_a_failed_verification_shows_in_its_pictures():
 def test_a_failed_point_is_named_under_the_curve(cpu):
     sweep = truelap.sweep(lambda n: lambda: cpu.work(1e-3 / n), n=[1, 0, 2])
     assert "not drawn: n=0" in figures(sweep)["Wall time"].caption
+
+
+def test_a_zero_does_not_crowd_a_wide_sweep_into_a_corner(cpu):
+    sweep = truelap.sweep(lambda n: lambda: cpu.work(1e-3), n=[0, 10, 100, 1000, 10000])
+    plot = figures(sweep)["Wall time"]
+    x = scales_of(plot)[0]
+    assert np.diff([x.at(dot.x) for dot in plot.series[0].dots]) == pytest.approx(23.15, abs=0.01)
+    assert list(x.ticks.values()) == ["0", "10", "100", "1000", "10000"]
+    assert "not placed to scale" in plot.caption
 
 
 def test_laps_alone_get_a_row_each_and_a_verdict():

@@ -20,6 +20,7 @@ from truelap.report.figures.model import (
     colour_of,
     first_of,
 )
+from truelap.report.figures.scale import are_far_apart
 from truelap.results.sweep import Point, Sweep
 from truelap.results.units import amount, duration, plural
 from truelap.results.verification import Verification
@@ -47,6 +48,9 @@ def _curves(sweep: Sweep) -> Iterator[Plot]:
         text: float(value) if axis in numeric else i
         for i, (text, value) in enumerate(values[axis].items())
     }
+    moved = _beside_the_logarithms(places) if axis in numeric else {}
+    least = min(at for text, at in places.items() if text not in moved)
+    places |= moved
     curves: defaultdict[str, list[tuple[float, Point]]] = defaultdict(list)
     for row in rows:
         others = (f"{a}={row.params.get(a)}" for a in values if a != axis and len(values[a]) > 1)
@@ -71,12 +75,13 @@ def _curves(sweep: Sweep) -> Iterator[Plot]:
         times.append(replace(curve, dots=timed))
         rates.append(replace(curve, dots=rated))
 
-    named = len(places) <= _MOST_NAMED or axis not in numeric
+    named = len(places) <= _MOST_NAMED or axis not in numeric or moved
     ticks = {at: text for text, at in places.items() if named}
     spans = list(places.values()) if axis in numeric else [-0.5, len(places) - 0.5]
     x = Axis(axis, "", "either", from_zero=False, ticks=ticks, spans=spans)
-    rules = [found.at for found in sweep.crossovers if found.axis == axis][:MOST_SERIES]
+    rules = [c.at for c in sweep.crossovers if c.axis == axis and c.at >= least][:MOST_SERIES]
     caption = "Dotted lines are crossovers." * bool(rules)
+    caption += " Values of 0 or less are not placed to scale." * bool(moved)
     caption += first_of(len(curves), MOST_SERIES, "curves")
     if failed := [row.name for row in sweep.rows if not row.time]:
         more = f" and {len(failed) - _MOST_FAILED:,} more" * (len(failed) > _MOST_FAILED)
@@ -85,6 +90,16 @@ def _curves(sweep: Sweep) -> Iterator[Plot]:
     y = Axis(scale="log" if rules else "either")
     yield Plot(f"{sweep.clock.capitalize()} time", x, y, times, caption, rules)
     yield Plot("Throughput", x, Axis(unit=unit, scale="either"), rates, rules=rules)
+
+
+def _beside_the_logarithms(places: dict[str, float]) -> dict[str, float]:
+    """Places for the few values that would keep a wide range off a logarithmic axis."""
+    positive = [at for at in places.values() if at > 0]
+    rest = sorted((text for text in places if places[text] <= 0), key=places.__getitem__)
+    if len(rest) >= len(positive) or not are_far_apart(positive):
+        return {}
+    gap = min(10.0, (max(positive) / min(positive)) ** (1 / (len(positive) - 1)))
+    return {text: min(positive) * gap ** (i - len(rest)) for i, text in enumerate(rest)}
 
 
 def _is_number(value: object) -> bool:

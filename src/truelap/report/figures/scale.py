@@ -30,7 +30,7 @@ def fitted(axis: Axis, values: Iterable[float], margin: float = 0.04) -> Scale:
     values = [*values, *axis.spans]
     usable = [max(-_LARGEST, min(value, _LARGEST)) for value in values if not math.isnan(value)]
     positive = [value for value in usable if value > _SMALLEST]
-    far_apart = positive == usable != [] and max(usable) > _FAR_APART * min(usable)
+    far_apart = positive == usable != [] and are_far_apart(usable)
     if log := bool(positive) and (axis.scale == "log" or (axis.scale == "either" and far_apart)):
         ends = _widened(math.log10(min(positive)), math.log10(max(positive)), margin, 0.01)
         low, high = (10 ** max(-301, min(end, 301)) for end in ends)
@@ -43,6 +43,10 @@ def fitted(axis: Axis, values: Iterable[float], margin: float = 0.04) -> Scale:
         return Scale(low, high, log, {at: t for at, t in axis.ticks.items() if low <= at <= high})
     places = _by_decades(low, high) if log and high > 4 * low else _evenly(low, high, axis.unit)
     return Scale(low, high, log, {at: _label(at, at if log else high, axis.unit) for at in places})
+
+
+def are_far_apart(positive: list[float]) -> bool:
+    return max(positive) > _FAR_APART * min(positive)
 
 
 def scales_of(plot: Plot) -> tuple[Scale, Scale]:
