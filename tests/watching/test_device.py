@@ -9,6 +9,7 @@ import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.backends.cuda import cupti
+from truelap.watching import gpu
 
 
 def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
@@ -37,6 +38,14 @@ def test_gpu_time_goes_to_the_phase_that_queued_it(clock, probe):
     assert run.device.waits["other"] == pytest.approx(30e-3, rel=0.01)
     assert (run.verdict, run.hardware, round(run.idle, 2)) == ("device-bound", "Virtual A", 0)
     assert (probe.waited, clock.attached) == (0, False)
+
+
+def test_short_steps_are_read_together_and_none_is_lost(clock, probe, monkeypatch):
+    rounds, book = [], gpu.Follower.book_finished
+    monkeypatch.setattr(gpu.Follower, "book_finished", lambda self: rounds.append(book(self)))
+    run = watched(clock, 1e-3, after=clock.synchronize, steps=200)
+    assert (run.steps, run.step.mean) == (200, pytest.approx(2e-3, rel=0.02))
+    assert len(rounds) < 20
 
 
 def test_the_timeline_has_the_traced_steps_kernels_and_waits(clock, probe):

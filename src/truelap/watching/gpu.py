@@ -11,12 +11,16 @@ from truelap.watching.steps import Stretch
 
 _PATIENCE = 10.0  # at the end, for one step's work; a collective may never finish
 _PAUSE = 2e-4
+_BOOK_EVERY = 0.05  # a step leaves the host's caches cold, so short ones are booked together
 _MOST_COLLECTIVES = 2000  # in one step; each holds two events
 
 
 class Follower:
-    def __init__(self, probe: Probe, book: Callable[[Stretch], None]) -> None:
-        self.probe, self._book = probe, book
+    def __init__(
+        self, probe: Probe, book: Callable[[Stretch], None], now: Callable[[], float]
+    ) -> None:
+        self.probe, self._book, self._now = probe, book, now
+        self._due = now()
         self.stream = probe.stream()
         """The one on which the model last ran."""
         self._open: list[Stretch] = []
@@ -38,7 +42,8 @@ class Follower:
         if stretch in self._open:
             self._open.remove(stretch)
         self._pending.append(stretch)
-        if mark is not None:
+        if mark is not None and (now := self._now()) >= self._due:
+            self._due = now + _BOOK_EVERY
             self.book_finished()
 
     def change_phase(self, old: int, new: int) -> None:

@@ -170,7 +170,7 @@ class Timeline:
         if not self.gpu or self.gpu.probe is not probe:
             if self.gpu:
                 self.gpu.book_the_rest()
-            self.gpu = Follower(probe, self.ledger.book)
+            self.gpu = Follower(probe, self.ledger.book, self.now)
             self.ledger.fact("gpus", {probe.device: probe.describe()})
             self.ledger.fact("card", probe.identity())
         if for_steps:
