@@ -68,8 +68,9 @@ def _step(run: Run) -> Iterator[str]:
     rate = f", {number(round(run.samples / step, 1))} samples/s" if run.samples and step else ""
     median = f"median {duration(run.step.median)} ({spread(run.step).partition(', mean')[0]})"
     yield from wrap(f"  {'step':<16}{duration(step):>8}  ", median + rate)
+    waits = {p: t for p, t in device.waits.items() if t > _NEGLIGIBLE * step} if device else {}
     if device:
-        yield f"{'host':>26}{'GPU':>35}" + f"{'host waits':>12}" * bool(device.waits)
+        yield f"{'host':>26}{'GPU':>35}" + f"{'host waits':>12}" * bool(waits)
     for phase, time in run.phases.items():
         on_gpu = device.phases.get(phase, 0.0) if device else 0.0
         row = f"    {printable(phase):<14}{duration(time):>8} {time / step if step else 0:>5.0%}"
@@ -77,9 +78,8 @@ def _step(run: Run) -> Iterator[str]:
         if is_unmeasured(run, phase):
             row = f"    {phase:<14}not measured"
         elif device:
-            waited = device.waits.get(phase, 0.0)
             row += f" {duration(on_gpu) if on_gpu else '-':>10}"
-            row += f"{duration(waited):>12}" if waited > _NEGLIGIBLE * step else ""
+            row += f"{duration(waits[phase]):>12}" if phase in waits else ""
         if time or on_gpu or phase == "data":
             yield row.rstrip()
     if device and device.busy is not None and run.idle is not None:
@@ -136,6 +136,8 @@ def _lap_time(run: Run, name: str) -> str:
 
 
 _CURES = {
+    "data-bound": "with no wait for data",
+    "host-bound": "without any of that time",
     "device-bound": "with the GPU never idle",
     "compute-bound": "with a model that cost nothing",
     "launch-bound": "compiled or as a CUDA graph",
