@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import truelap
+from tests.watching.planted import Samples
 from truelap.watching import pipeline, stages
 
 
@@ -56,6 +57,17 @@ def test_one_hiccup_in_a_timed_batch_does_not_make_its_stage_the_slowest(stage_m
 
 def test_slow_first_batches_do_not_set_what_a_sample_costs(stage_ms):
     assert sum(stage_ms([10] * 6, 1, 150).values()) == pytest.approx(2 + 9 * 6 / 150, rel=0.05)
+
+
+@pytest.mark.parametrize("sizes", [(2, 14), (14, 2)])
+def test_batches_of_other_sizes_than_the_timed_ones_are_no_stalls(clock, ms, monkeypatch, sizes):
+    monkeypatch.setattr(stages, "time", virtual_time(clock))
+    find = pipeline.stages_of
+    monkeypatch.setattr(pipeline, "stages_of", lambda dataset: ms(1)() or find(dataset))
+    order = [[0] * size for size in [sizes[0]] * 6 + [sizes[1]] * 40]
+    with truelap.watch() as w:
+        assert len(list(DataLoader(Samples(1, ms(1)), batch_sampler=order))) == 46
+    assert sum(w.result.stages.values()) == pytest.approx(1e-3, rel=0.01)
 
 
 def test_pinning_is_shared_among_the_samples_of_a_batch(clock, ms, monkeypatch):

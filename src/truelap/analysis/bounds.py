@@ -24,13 +24,18 @@ def causes(phases: dict[str, float], device: Device | None) -> dict[str, float]:
 
 
 def judge(
-    step: float, phases: dict[str, float], device: Device | None, workers: int, unseen_device: bool
+    step: float,
+    phases: dict[str, float],
+    device: Device | None,
+    loads_beside: bool,
+    unseen_device: bool,
 ) -> tuple[str, float | None]:
+    """Where loading runs beside the step, the loop waits only if it is the slower of the two."""
     if not step:
         return "unknown", None
     host = causes(phases, device)
     verdict = max(host, key=host.__getitem__)
-    if workers and host["data-bound"] >= _LOADER_SETS_THE_PACE * step:
+    if loads_beside and host["data-bound"] >= _LOADER_SETS_THE_PACE * step:
         verdict = "data-bound"
     if unseen_device:  # any phase but data may be a wait for it
         return (verdict, _gain(step, step - host[verdict])) if verdict == "data-bound" else _UNKNOWN

@@ -113,9 +113,9 @@ def _with_steps(
     phases, methods = _reconciled(host, rows, step.mean, bool(loaders))
     unseen = device is None and ("gpus" in facts or "accelerator" in facts)
     queued = max(0.0, step.mean - sum(host.values()))
-    verdict, gain = bounds.judge(
-        step.mean, phases | {"other": max(0.0, phases["other"] - queued)}, device, workers, unseen
-    )
+    own = phases | {"other": max(0.0, phases["other"] - queued)}
+    loads_beside = bool(workers) or "reads ahead" in facts
+    verdict, gain = bounds.judge(step.mean, own, device, loads_beside, unseen)
     zipped = facts.get(f"{found.kind} zipped", 1)
     costs = stages.of_a_step([e for e in entries if isinstance(e, journal.Stages)], loaders, zipped)
     if costs:

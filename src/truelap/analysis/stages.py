@@ -40,14 +40,15 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
 
     if not (fetched := total(datasets)) or not fetched.samples:
         return None
-    timed = sum(fetched.seconds.values())
-    batch = (timed + fetched.untimed_seconds) / (fetched.batches + fetched.untimed)
-    parts = _parts_of(batch, fetched)
+    # Batches can differ in size, so the timed ones and the rest are set side by side by sample.
+    all_samples = fetched.samples + fetched.untimed_samples
+    sample = (sum(fetched.seconds.values()) + fetched.untimed_seconds) / all_samples
+    size = all_samples / (fetched.batches + fetched.untimed)
+    timed_size = fetched.samples / fetched.batches
+    stages = {name: t / timed_size for name, t in _parts_of(sample * timed_size, fetched).items()}
     if pinned := total([PINNED]):
-        parts |= {name: seconds / pinned.batches for name, seconds in pinned.seconds.items()}
-    cpu, samples = fetched.cpu / fetched.batches, fetched.samples / fetched.batches
-    stages = {name: seconds / samples for name, seconds in parts.items()}
-    return Costs(_largest_first(stages), batch, cpu, samples)
+        stages |= {name: t / pinned.batches / size for name, t in pinned.seconds.items()}
+    return Costs(_largest_first(stages), sample * size, fetched.cpu / fetched.samples * size, size)
 
 
 def _parts_of(batch: float, fetched: Stages) -> dict[str, float]:

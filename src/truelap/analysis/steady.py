@@ -15,6 +15,7 @@ from truelap.watching.journal import (
     BETWEEN,
     EVALUATION,
     LOADING,
+    SAMPLES,
     SLOW,
     TRAINING,
     UNDIFFERENTIATED,
@@ -50,7 +51,7 @@ _GROUPS = {
     SLOW: SLOW_STEPS,
 }
 _FEWEST_STEADY, _FEWEST_TO_JUDGE = 3, 5
-_RARE = 0.15
+_RARE, _NEARLY_FULL = 0.15, 0.9
 _WARM, _JITTER = 1.3, 3e-4
 _SKEWED = 0.1
 _MOST_SAMPLES = 1024
@@ -99,8 +100,7 @@ def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
         else:
             groups[VALIDATION if validates else INFERENCE].append(row)
     steady = groups.pop("", [])
-    # A loop that starts an epoch for most of its steps has no other kind.
-    if count(groups[EPOCH_STARTS]) > count(steady) + count(groups[TRACED]):
+    if _starts_are_usual(groups[EPOCH_STARTS], steady + groups[TRACED], workers):
         steady += groups.pop(EPOCH_STARTS)
     for fallback in (TRACED, EPOCH_STARTS):
         if count(steady) < _FEWEST_STEADY:
@@ -109,6 +109,15 @@ def sort(rows: Sequence[Row], workers: int, validates: bool) -> Sorted:
     for fallback in (LAST, FIRST):
         steady = steady or groups.pop(fallback, [])
     return Sorted(kind, steps, steady, {name: groups[name] for name in _ORDER if groups.get(name)})
+
+
+def _starts_are_usual(starts: Sequence[Row], others: Sequence[Row], workers: int) -> bool:
+    """If they are most of the steps, or if short epochs leave little but their smaller last one."""
+    if count(starts) > count(others):
+        return True
+    if workers or not starts:  # the start of workers is better told apart
+        return False
+    return mean_of(others, SAMPLES) < _NEARLY_FULL * mean_of(starts, SAMPLES)
 
 
 def _cold_check(rows: Sequence[Row]) -> Row | None:

@@ -161,6 +161,21 @@ def loader_of(iterator: Any) -> tuple[Any, int, int | None]:
     return getattr(iterator, "_dataset", None), workers, size if isinstance(size, int) else None
 
 
+def samples_in_epoch(iterator: Any) -> int | None:
+    """Only PyTorch's own samplers are asked: another's `len` may do its shuffling."""
+    batching = getattr(iterator, "_index_sampler", None)
+    sampler: Any = getattr(batching, "sampler", None)
+    if all(type(part).__module__.startswith("torch.") for part in (batching, sampler)):
+        with suppress(Exception):  # that of an IterableDataset has none
+            return len(sampler)
+    return None
+
+
+def batches_given(iterator: Any) -> int:
+    """In this epoch."""
+    return getattr(iterator, "_num_yielded", 0)
+
+
 def forget_iterator(loader: Any) -> None:
     """Part a DataLoader from its persistent workers."""
     vars(loader)["_iterator"] = None

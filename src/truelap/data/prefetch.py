@@ -62,6 +62,7 @@ class _Batches(Iterator[Any]):
     def __init__(self, reader: "_Reader") -> None:
         self._reader, self.batches = reader, reader.batches
         self._finalizer = weakref.finalize(self, reader.stop)
+        self._num_yielded = 0  # watching reads this, as it does a DataLoader's
 
     def close(self) -> None:
         self.batches = None
@@ -71,6 +72,7 @@ class _Batches(Iterator[Any]):
         recorder, outer, exhausted = lap.recorder, None, False
         if recorder and recorder.thread == threading.get_ident() and recorder.phase != DATA:
             outer = recorder.begin_fetch(self, sys._getframe(1))
+        self._num_yielded += 1
         try:
             return self._reader.take()
         except StopIteration:

@@ -106,6 +106,7 @@ class Stages(NamedTuple):
     shortest: dict[str, float]
     """The least that each stage took for a batch."""
     untimed: int = 0
+    untimed_samples: int = 0
     untimed_seconds: float = 0.0
     """Of further batches, which were timed only as a whole."""
 

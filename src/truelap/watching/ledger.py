@@ -136,6 +136,7 @@ def added(total: Stages | None, more: Stages) -> Stages:
         samples=total.samples + more.samples,
         cpu=total.cpu + more.cpu,
         untimed=total.untimed + more.untimed,
+        untimed_samples=total.untimed_samples + more.untimed_samples,
         untimed_seconds=total.untimed_seconds + more.untimed_seconds,
         seconds={n: total.seconds.get(n, 0.0) + more.seconds.get(n, 0.0) for n in names},
         shortest={n: min(part.shortest.get(n, 0.0) for part in timed) for n in names},

@@ -6,7 +6,6 @@ A method that begins a phase returns the one to go back to, or None if it began 
 import inspect
 import re
 import time
-import weakref
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType
@@ -32,6 +31,7 @@ from truelap.watching.journal import (
     Stages,
 )
 from truelap.watching.lines import Loop
+from truelap.watching.sources import Sources
 from truelap.watching.steps import Checks, Site
 from truelap.watching.timeline import Timeline, shielded
 
@@ -41,13 +41,12 @@ _FIRST_SITES, _MOST_SITES = 4, 64
 class Recorder(Timeline):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.loop, self._checks = Loop(), Checks()
+        self.loop, self._checks, self._sources = Loop(), Checks(), Sources()
         self.closures = 0
         """Within an optimizer's closure no step ends."""
         self.times = ThreadTimes()
         self._scheduled: tuple[float, float] | None = None
         self._home = self.thread
-        self._loader: tuple[Any, int, int | None, dict[int, int]] = None, 0, 0, {}
         self._compiled: bool | None = None
         """Within a compiled function, whether it steps an optimizer."""
         self._graph_trains = False
@@ -98,15 +97,15 @@ class Recorder(Timeline):
     @shielded
     def end_fetch(self, source: object, outer: int, exhausted: bool) -> None:
         step = self.step
-        known, workers, batch_size, loaders = self._loader
-        if known is None or known() is not source:
-            dataset, workers, batch_size = hookpoints.loader_of(getattr(source, "batches", source))
-            loaders = {} if exhausted and dataset is None else {id(dataset): workers}
-            self._loader = (known := weakref.ref(source)), workers, batch_size or 0, loaders
+        known, workers, loaders, size, full, rest, ahead = self._sources.of(source, exhausted)
         if exhausted:
             step.exhausted = id(source)
         step.source, step.loaders = known, {**step.loaders, **loaders} if step.loaders else loaders
-        step.sums[SAMPLES] = step.sums[SAMPLES] or batch_size or 0
+        if rest and hookpoints.batches_given(source) > full:
+            size = rest
+        step.sums[SAMPLES] = step.sums[SAMPLES] or size
+        if ahead:
+            self.ledger.fact("reads ahead", True)
         if workers:
             self._scheduled = self.times.read()
         self.switch(outer)

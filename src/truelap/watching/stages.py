@@ -77,12 +77,21 @@ class _Schedule:
     def __init__(self) -> None:
         self.fetched, self.all_until, self.due = 0, _ALWAYS, 0.0
         self.stall = math.inf
-        self.untimed, self.untimed_seconds = 0, 0.0
+        self.usual_size = 1
+        self.untimed, self.samples, self.seconds = 0, 0, 0.0
 
     def report(self, timed: Stages) -> Stages:
-        whole = timed._replace(untimed=self.untimed, untimed_seconds=self.untimed_seconds)
-        self.untimed, self.untimed_seconds = 0, 0.0
+        whole = timed._replace(
+            untimed=self.untimed, untimed_samples=self.samples, untimed_seconds=self.seconds
+        )
+        self.untimed, self.samples, self.seconds = 0, 0, 0.0
         return whole
+
+
+def _asked_for(fetcher: Any, index: Any) -> int:
+    """The samples in a batch, or 0 if its indices do not tell: an IterableDataset's are None."""
+    listed = fetcher.auto_collation and type(index) is list and index and index[0] is not None
+    return len(index) if listed else 0
 
 
 def _fetch(fetch: Function) -> Function:
@@ -102,11 +111,13 @@ def _fetch(fetch: Function) -> Function:
                 _busy.release()
             now, seconds = time.monotonic(), sum(timed.seconds.values())
             own.due = now + min(_PAUSE_IN_COSTS * (now - began - seconds), _LONGEST_PAUSE)
+            own.usual_size = timed.samples
             own.stall = min(own.stall, max(_STALL * seconds, _SHORTEST_STALL))
         else:
             batch = fetch(fetcher, index)
             seconds = time.monotonic() - began
-            own.untimed, own.untimed_seconds = own.untimed + 1, own.untimed_seconds + seconds
+            own.untimed, own.seconds = own.untimed + 1, own.seconds + seconds
+            own.samples += _asked_for(fetcher, index) or own.usual_size
             # A short run may end before the next timed batch, which would report these.
             if seconds < own.stall and own.untimed <= _ALWAYS + own.fetched // 8:
                 return batch
@@ -138,7 +149,7 @@ def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tupl
         finally:
             clock.switch(clock.root)
             clock.thread, cpu = None, time.thread_time() - cpu
-    dataset = _worker_of or id(fetcher.dataset)
+    dataset, samples = _worker_of or id(fetcher.dataset), _asked_for(fetcher, index) or samples
     return batch, Stages(dataset, first, 1, samples, cpu, clock.seconds, clock.seconds)
 
 
