@@ -57,9 +57,9 @@ def test_a_wait_within_the_model_is_named(spin):
     x = torch.ones(9, device="cuda")
 
     def masked():
-        spin(10_000)
+        spin(40_000)
         x[x > 0].sum()
-        time.sleep(0.007)
+        time.sleep(0.02)
 
     run = watched(Model(masked))
     assert (run.verdict, "slow-line" in codes(run)) == ("sync-bound", True), run
