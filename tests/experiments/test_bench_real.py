@@ -198,6 +198,17 @@ def test_jax_is_waited_for_wherever_its_result_goes():
             # A billion operations: no CPU here does them in 200 µs.
             assert min(timing.wall.samples) > 200e-6 and timing.verdict == "cpu", timing
 
+        # A first call that is held up until its dropped work is done shows no sign of it.
+        def held_up_once():
+            first = [True]
+            def call():
+                y = square(x)
+                if first and first.pop():
+                    y.block_until_ready()
+            return call
+        assert truelap.bench(held_up_once(), budget=0.2).wall.low > 200e-6
+        assert truelap.do_bench(held_up_once(), return_mode="min") > 0.2
+
         # Searching a result is neither timed nor thrown by what it holds.
         big, cycle = [types.SimpleNamespace() for _ in range(200_000)], []
         cycle.append(cycle)

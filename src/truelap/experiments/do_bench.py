@@ -14,7 +14,7 @@ from truelap.measure.device import sample_device
 from truelap.measure.job import Job, Setup, first_call, on_idle_devices
 from truelap.measure.randomness import random_state_kept
 from truelap.measure.untraced import Samples, sample
-from truelap.measure.warmup import warm_up
+from truelap.measure.warmup import warm_up, warmed
 from truelap.stats.series import drift, quantile, samples_needed
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
@@ -80,7 +80,8 @@ def _measure(job: Job, warmup: float, rep: float) -> list[float]:
     cold = replace(job, cold=job.backend.flushes_l2)
     try:
         # Wall time goes on falling a little as the host warms up, which device time ignores.
-        pilot = warm_up(cold, first, 0.0, warmup, tolerance=0.5).pilot
+        cold, warm = warmed(cold, lambda job: warm_up(job, first, 0.0, warmup, tolerance=0.5))
+        job, pilot = replace(job, lazy=cold.lazy), warm.pilot
         count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
         if not job.backend.asynchronous:
             return sample(job, count, rep).wall

@@ -14,7 +14,7 @@ from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
 from truelap.measure.sources import Waits, waiting_lines
 from truelap.measure.untraced import Samples, sample, sample_pipelined, sample_until_steady
-from truelap.measure.warmup import Warmup, warm_up, warm_up_for
+from truelap.measure.warmup import Warmup, warm_up, warm_up_for, warmed
 from truelap.system import environment
 from truelap.system.nvml import Health
 
@@ -67,9 +67,10 @@ def run_passes(
         plan = Plan(float(budget), job.backend.asynchronous)
         began = job.backend.now()
         if warmup_time is None:
-            warmup = warm_up(job, first, plan.shortest_pass, plan.warmup_limit, watch.look)
+            least, most = plan.shortest_pass, plan.warmup_limit
+            job, warmup = warmed(job, lambda job: warm_up(job, first, least, most, watch.look))
         else:
-            warmup = warm_up_for(job, first, float(warmup_time))
+            job, warmup = warmed(job, lambda job: warm_up_for(job, first, float(warmup_time)))
             began = job.backend.now()
         job = on_idle_devices(job)
         machine = environment.describe(job.backend.gpus())

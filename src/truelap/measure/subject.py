@@ -12,7 +12,7 @@ from truelap.measure.copies import with_arrays_replaced, with_data_replaced
 from truelap.measure.job import Job, first_call, on_idle_devices
 from truelap.measure.plan import Plan
 from truelap.measure.untraced import sample
-from truelap.measure.warmup import warm_up
+from truelap.measure.warmup import warm_up, warmed
 from truelap.results.base import Estimate, estimate
 
 
@@ -71,5 +71,7 @@ def wall_time(call: Callable[[], object], device: str, budget: float) -> Estimat
     if device == "cpu":
         job = replace(job, backend=job.backend.host())
     plan = Plan(budget, job.backend.asynchronous)
-    pilot = warm_up(job, first, plan.shortest_pass, plan.warmup_limit).pilot
-    return estimate(sample(job, plan.sample_count(pilot), budget - plan.warmup_limit).wall)
+    job, warmup = warmed(
+        job, lambda job: warm_up(job, first, plan.shortest_pass, plan.warmup_limit)
+    )
+    return estimate(sample(job, plan.sample_count(warmup.pilot), budget - plan.warmup_limit).wall)

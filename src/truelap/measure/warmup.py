@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
+from truelap.backends import jax
 from truelap.measure.job import Job
 from truelap.measure.untraced import Samples, sample
 
@@ -72,6 +73,18 @@ def warm_up(
         # Up to `least` in two equal rounds; beyond it, each is twice the last.
         length = least / 2 if spent < least else 2 * len(pilot.wall) * pilot.cost
         count, previous = max(_FEWEST_IN_ROUND, math.ceil(length / pilot.cost)), latest
+
+
+def warmed(job: Job, warm: Callable[[Job], Warmup]) -> tuple[Job, Warmup]:
+    """The job after `warm`, which also shows whether its calls leave work in JAX's queue.
+
+    The first call may not have: its work can end unseen while a busy host holds this thread up.
+    """
+    warmup = warm(job)
+    if job.lazy or not jax.drain_cpu_queues():
+        return job, warmup
+    job = replace(job, lazy=True)
+    return job, warm(job)
 
 
 def warm_up_for(job: Job, first_call: float, seconds: float) -> Warmup:
