@@ -119,3 +119,8 @@ def test_a_change_that_allows_for_the_host_also_shows_what_was_read():
     change = Change("a", "inconclusive", "", "wall", 1.0, 2.0, 1.5, 1.1, 2.2)
     shown = words(Diff(name="diff", rows=(change,), fail_above=0.05))
     assert ("+50.0%*" in shown, "+100.0%" in shown) == (True, True)
+
+
+def test_a_rate_that_overflows_is_still_shown():
+    run = replace(truelap.load(DATA / "v1-run.json")[0], samples=1e308)
+    assert "inf samples/s" in words(run)

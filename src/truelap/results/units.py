@@ -29,7 +29,7 @@ def plural(count: float, noun: str) -> str:
 
 
 def number(count: float) -> str:
-    return f"{count:,.0f}" if count == int(count) or count >= 100 else f"{count:.3g}"
+    return f"{count:,.0f}" if count >= 100 or count % 1 == 0 else f"{count:.3g}"
 
 
 def amount(value: float, unit: str) -> str:
