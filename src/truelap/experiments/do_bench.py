@@ -77,20 +77,20 @@ def _measure(job: Job, warmup: float, rep: float) -> list[float]:
     job, first = first_call(on_idle_devices(job))
     answer_by = job.backend.now() + _SHARE_FOR_NOISE * rep
     job = on_idle_devices(job)
-    cold = replace(job, cold=job.backend.flushes_l2)
+    job = replace(job, cold=job.backend.flushes_l2)
     try:
         # Wall time goes on falling a little as the host warms up, which device time ignores.
-        cold, warm = warmed(cold, lambda job: warm_up(job, first, 0.0, warmup, tolerance=0.5))
-        job, pilot = replace(job, lazy=cold.lazy), warm.pilot
+        job, warm = warmed(job, lambda job: warm_up(job, first, 0.0, warmup, tolerance=0.5))
+        pilot = warm.pilot
         count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
         if not job.backend.asynchronous:
             return sample(job, count, rep).wall
-        busy, method = _device_times(cold, pilot, count, rep, answer_by)
+        busy, method = _device_times(job, pilot, count, rep, answer_by)
         if method == NO_GPU_WORK:
-            return sample(replace(job, backend=job.backend.host()), count, rep).wall
+            return sample(replace(job, backend=job.backend.host(), cold=False), count, rep).wall
         if busy is None:
             warnings.warn(f"do_bench returns wall time: {method}", RuntimeWarning, stacklevel=3)
-        return busy or sample(cold, count, rep).wall
+        return busy or sample(job, count, rep).wall
     finally:
         job.backend.close()
 

@@ -65,12 +65,15 @@ def run_passes(
             job = replace(job, team=(team := Team(groups[0])))
             return _in_lockstep(job, team, first, *team.leaders((budget, warmup_time)), watch)
         plan = Plan(float(budget), job.backend.asynchronous)
+
+        def warm(job: Job) -> Warmup:
+            if warmup_time is None:
+                return warm_up(job, first, plan.shortest_pass, plan.warmup_limit, watch.look)
+            return warm_up_for(job, first, float(warmup_time))
+
         began = job.backend.now()
-        if warmup_time is None:
-            least, most = plan.shortest_pass, plan.warmup_limit
-            job, warmup = warmed(job, lambda job: warm_up(job, first, least, most, watch.look))
-        else:
-            job, warmup = warmed(job, lambda job: warm_up_for(job, first, float(warmup_time)))
+        job, warmup = warmed(job, warm)
+        if warmup_time is not None:  # a warm-up of the user's choosing comes on top of the budget
             began = job.backend.now()
         job = on_idle_devices(job)
         machine = environment.describe(job.backend.gpus())
