@@ -84,7 +84,7 @@ def device_bound() -> Iterator[Bound]:
     yield Bound("atomic adds to one address", lambda: total.scatter_add(0, same, ones))
     body = "long long t = clock64(); while (clock64() - t < 400000); y = x;"
     idle, x = cupy.ElementwiseKernel("int32 x", "int32 y", body), cupy.zeros(1 << 18, "i4")
-    yield Bound("every thread spinning", lambda: idle(x))
+    yield Bound("every thread spinning", lambda: idle(x), warns=("slower-when-traced",))
 
 
 def transfer_bound() -> Iterator[Bound]:

@@ -256,7 +256,31 @@ class TestFindings:
 
     def test_passes_that_contradict_each_other_are_not_steady(self, gpu):
         timing = truelap.bench(lambda: gpu.launch(2e-3 if gpu.tracing else 1e-3))
-        assert codes(timing) == {"not-steady"}
+        assert codes(timing) == {"not-steady", "slower-when-traced"}
+
+    @pytest.mark.parametrize(("traced", "flagged"), [(285e-6, True), (250e-6, False)])
+    def test_a_kernel_that_tracing_slows_is_flagged_though_wall_time_hides_it(
+        self, gpu, traced, flagged
+    ):
+        def fn():
+            gpu.work(60e-6)
+            gpu.launch(traced if gpu.tracing else 235e-6)
+
+        timing = truelap.bench(fn)
+        assert codes(timing) == ({"slower-when-traced"} if flagged else set())
+        assert ("285 µs (read too high)" in words(timing)) == flagged
+
+    def test_calls_that_overlap_on_streams_are_not_blamed_on_tracing(self, gpu):
+        streams = itertools.cycle(range(1, 5))
+        timing = truelap.bench(lambda: gpu.launch(1e-3, stream=next(streams)))
+        assert timing.pipelined.high < timing.device.low / 2
+        assert codes(timing) == {"side-stream"}
+
+    def test_uneven_work_is_not_blamed_on_tracing(self, gpu):
+        lengths = itertools.cycle([1e-3, 1e-3, 1e-3, 1e-5])
+        timing = truelap.bench(lambda: gpu.launch(next(lengths)))
+        assert timing.pipelined.median < 0.9 * timing.device.median
+        assert "slower-when-traced" not in codes(timing)
 
     def test_noise_alone_is_rarely_called_unsteady(self, cpu):
         noise = random.Random(1)

@@ -215,3 +215,14 @@ def test_the_timeline_puts_work_after_the_host_that_launched_it(spin):
     (call,), (first, second) = timing.timeline.tracks
     assert second.end - second.start == pytest.approx(1e-3, rel=0.02)
     assert first.start < 2e-3 < 5e-3 < second.start < call.end + 1e-3 < second.end + 1e-3
+
+
+def test_a_kernel_that_tracing_slows_is_flagged():
+    cupy = pytest.importorskip("cupy")
+    # Tracing adds code to each block, which has to get past the blocks that already spin.
+    body = "long long t = clock64(); while (clock64() - t < 400000); y = x;"
+    crowd, x = cupy.ElementwiseKernel("int32 x", "int32 y", body), cupy.zeros(1 << 18, "i4")
+    timing = truelap.bench(crowd, x)
+    if timing.device.low < 1.15 * timing.pipelined.high:
+        pytest.skip("tracing does not clearly slow this kernel on this GPU")
+    assert "slower-when-traced" in codes(timing)

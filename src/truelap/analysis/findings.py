@@ -8,8 +8,9 @@ from truelap.analysis.work import Work
 from truelap.measure.sources import Waits
 from truelap.measure.untraced import STEADY_WITHIN, Samples
 from truelap.measure.warmup import Warmup
-from truelap.results.base import Finding
+from truelap.results.base import Estimate, Finding
 from truelap.results.explanation import Memory, Roofline
+from truelap.results.timing import Kernel, launches_in
 from truelap.results.units import amount, duration, plural, times
 from truelap.stats.series import drift
 from truelap.system.nvml import POWER_CAP, Health
@@ -20,6 +21,7 @@ _GROWTH = 2
 _SMALLEST_USEFUL_BUDGET = 0.01
 _THROTTLED_BELOW = 0.95
 _DEVICE_JITTER = 1e-6
+_TRACED_WITHIN = 1.1
 _LINES_NAMED = 3
 
 
@@ -82,6 +84,24 @@ def _unsteadiness(
 def _drifted(clock: str, change: float) -> str:
     way = "rose" if change > 0 else "fell"
     return f"{clock} time {way} by {abs(change):.0%} while it was being sampled."
+
+
+def about_traced_time(
+    device: Estimate, pipelined: Estimate, kernels: Sequence[Kernel]
+) -> Iterator[Finding]:
+    """On one stream calls cannot overlap, so no call's work is longer than its pipelined time."""
+    if len({(kernel.device, kernel.stream) for kernel in kernels}) != 1:
+        return
+    # The mean counts too: a block of calls averages over work that comes only now and then.
+    least = min(device.low, device.mean) - _DEVICE_JITTER * launches_in(kernels)
+    if least > _TRACED_WITHIN * pipelined.high:
+        yield Finding(
+            "slower-when-traced",
+            f"The GPU was busy for {duration(device.median)} while traced, yet untraced calls back "
+            f"to back took {duration(pipelined.median)} each, so device time reads too high.",
+            "Go by the pipelined time. Tracing adds code to kernels, which slows a few of them. If "
+            "the GPU was still warming up, raise warmup.",
+        )
 
 
 def about_threads(left_threads: bool) -> Iterator[Finding]:

@@ -26,6 +26,9 @@ def conclude(measured: Measured, name: str) -> Timing:
     gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
     in_use = [label for label in gpus if label in work.busy] or list(gpus)
     health = {label: state for label, state in measured.health.items() if label in in_use}
+    too_high = (
+        findings.about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
+    )
     return Timing(
         name=name,
         wall=wall,
@@ -45,6 +48,7 @@ def conclude(measured: Measured, name: str) -> Timing:
         findings=(
             *findings.about_inputs(measured.changed_inputs),
             *findings.about_samples(samples, busy, measured.warmup),
+            *too_high,
             *findings.about_threads(samples.left_threads),
             *findings.about_work(work, measured.waiting_lines),
             *findings.about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),

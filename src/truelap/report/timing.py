@@ -41,6 +41,8 @@ def conclusion(timing: Timing) -> str:
     device, host = duration(timing.device.median), duration(timing.host.median)
     if timing.device.mean > SKEWED * timing.device.median:
         device = f"{duration(timing.device.mean)} (on average)"
+    if any(finding.code == "slower-when-traced" for finding in timing.findings):
+        device += " (read too high)"
     launches = plural(launches_in(timing.kernels), "launch")
     sentences = {
         "device-bound": f"the GPU's {device} of work sets the pace",
