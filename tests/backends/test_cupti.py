@@ -31,6 +31,12 @@ def library(monkeypatch):
     stand_in = StandIn()
     monkeypatch.setattr(cupti, "library", lambda: stand_in)
     monkeypatch.setattr(cupti, "version", lambda: 130001)
+
+    def when_quiet(function, argument):
+        stand_in.calls.append("quiet")
+        return function(argument)
+
+    monkeypatch.setattr(cupti.quiet, "call", when_quiet)
     for name, value in (("_enabled", False), ("_attached", False), ("_times_detached", 0)):
         monkeypatch.setattr(cupti, name, value)
     return stand_in
@@ -67,6 +73,14 @@ def test_an_interrupted_trace_is_not_taken_for_another_profilers(library):
     cupti.enable([])
     assert trace_and_detach() is None
     assert library.kinds == set()
+
+
+def test_other_threads_are_held_for_each_attaching_and_no_more(library):
+    cupti.enable([])
+    trace_and_detach()
+    assert library.calls.count("quiet") == 1
+    trace_and_detach()
+    assert library.calls.count("quiet") == 2
 
 
 def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, monkeypatch):

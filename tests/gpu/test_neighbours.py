@@ -122,7 +122,7 @@ def test_backward_pinning_and_four_launching_threads_do_not_hang():
                     launch(row)
             launchers = [pool.submit(keep_launching, row) for row in x]
             try:
-                for _ in range(30):
+                for _ in range(100):
                     truelap.bench(spin, 20, budget=0.02)
             finally:
                 stop.set()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 
+from truelap.backends import quiet
 from truelap.backends.base import Unavailable
 from truelap.backends.cuda import buffers, driver, records
 
@@ -61,8 +62,9 @@ def enable(host_kinds: Sequence[int]) -> None:
     disable()  # in case Ctrl-C interrupted the last one
     for _ in completed_buffers():
         pass
-    _attached = True
-    _require_nobody_tracing()
+    quiet.helper()  # fails, if it has to, before CUPTI is touched
+    attaching, _attached = not _attached, True
+    _require_nobody_tracing(attaching)
     _enabled = True
     callbacks = helper.truelap_buffer_requested, helper.truelap_buffer_completed
     _check(cupti.cuptiActivityRegisterCallbacks(*callbacks))
@@ -71,11 +73,14 @@ def enable(host_kinds: Sequence[int]) -> None:
         _check(cupti.cuptiActivityEnable(kind))
 
 
-def _require_nobody_tracing() -> None:
+def _require_nobody_tracing(attaching: bool = False) -> None:
     # CUPTI has no call that asks this. But it refuses serial kernel records while anyone collects
     # concurrent ones, as every profiler does, torch.profiler in its warm-up steps included.
+    enable, kind = library().cuptiActivityEnable, records.SERIAL_KERNEL
     try:
-        status = library().cuptiActivityEnable(records.SERIAL_KERNEL)
+        # The first such call attaches CUPTI. It takes CUPTI's lock and then the context's, and a
+        # launch on another thread takes them the other way round.
+        status = quiet.call(enable, kind) if attaching else enable(kind)
     finally:
         library().cuptiActivityDisable(records.SERIAL_KERNEL)
     if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):

@@ -80,6 +80,7 @@ class CudaProbe:
 
     def attach(self) -> None:
         """This and `detach` wait for the GPU's queue. Starting and stopping a trace then do not."""
+        driver.drain([self._context])  # here, since CUPTI's own wait would hold the GIL
         self.start_trace()
         self.abandon_trace()
 

@@ -1,0 +1,71 @@
+"""A native call that must not meet another thread's, with a C stand-in for both."""
+
+import ctypes
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from truelap.backends import native, quiet
+
+SOURCE = """
+#include <time.h>
+#include <unistd.h>
+_Atomic int inside, entered, stop;
+
+void launch(void) {
+    inside++, entered++;
+    for (clock_t until = clock() + CLOCKS_PER_SEC / 100; clock() < until;) {}
+    inside--;
+}
+
+void never_rest(void) { for (entered++; !stop;) {} }
+
+/* How many launches were under way, or began, in so many milliseconds. */
+int attach(int milliseconds) {
+    int before = entered, under_way = inside;
+    usleep(1000 * milliseconds);
+    return under_way + entered - before;
+}
+"""
+
+
+@pytest.fixture
+def library(tmp_path):
+    (tmp_path / "driver.c").write_text(SOURCE)
+    return native.load(tmp_path / "driver.c")
+
+
+@contextmanager
+def two_threads_calling(library, function):
+    stop, entered = (ctypes.c_int.in_dll(library, name) for name in ("stop", "entered"))
+
+    def repeat():
+        while not stop.value:
+            function()
+
+    threads = [threading.Thread(target=repeat) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    while entered.value < 2:
+        time.sleep(1e-3)
+    try:
+        yield
+    finally:
+        stop.value = 1
+        for thread in threads:
+            thread.join()
+
+
+def test_other_threads_end_their_calls_and_begin_no_more(library):
+    with two_threads_calling(library, library.launch):
+        assert library.attach(200) > 0
+        assert [quiet.call(library.attach, 20, patience=2) for _ in range(3)] == [0] * 3
+
+
+def test_a_thread_that_never_rests_only_delays_the_call(library):
+    with two_threads_calling(library, library.never_rest):
+        began = time.monotonic()
+        assert quiet.call(ctypes.CDLL(None).abs, -7, patience=0.05) == 7
+        assert time.monotonic() - began >= 0.05
