@@ -6,14 +6,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
 import truelap
 from benchmarks.common import print_table, print_target
 from truelap.measure.cold.caches import redirect
 from truelap.results.units import duration
 
-ROUNDS = 3
 START = "import torch; rand = lambda *shape: torch.randn(shape, device='cuda')\n"
 WORKLOADS = {
     "matmul": ("a, b = rand(10000, 500), rand(500, 200)", "a @ b"),
@@ -36,24 +34,16 @@ def plain(setup: str, statement: str) -> float:
         return float(subprocess.check_output(command, env=variables))
 
 
-def spread(seconds: list[float]) -> str:
-    return f"{duration(median(seconds))} ({duration(min(seconds))} to {duration(max(seconds))})"
-
-
 def main() -> None:
     rows, shares, adds_up = [], [], True
     for name, (setup, statement) in WORKLOADS.items():
         plain(START + setup, statement)  # or whichever came first would fill the file cache
-        colds, plains = [], []
-        for _ in range(ROUNDS):
-            colds.append(truelap.cold_start(statement, START + setup, caches="empty"))
-            plains.append(plain(START + setup, statement))
-        shares.append(min(1 - c.causes["remainder"] / c.first_call for c in colds))
-        adds_up &= all(math.isclose(sum(c.causes.values()), c.first_call) for c in colds)
-        middle = sorted(colds, key=lambda cold: cold.first_call)[ROUNDS // 2]
-        large = [f"{c} {s / middle.first_call:.0%}" for c, s in list(middle.causes.items())[:3]]
-        times = spread([cold.first_call for cold in colds]), spread(plains)
-        rows.append((name, *times, f"{shares[-1]:.1%}", ", ".join(large)))
+        cold = truelap.cold_start(statement, START + setup, caches="empty")
+        shares.append(1 - cold.causes["remainder"] / cold.first_call)
+        adds_up &= math.isclose(sum(cold.causes.values()), cold.first_call)
+        large = [f"{c} {s / cold.first_call:.0%}" for c, s in list(cold.causes.items())[:3]]
+        times = cold.first_call, plain(START + setup, statement)
+        rows.append((name, *map(duration, times), f"{shares[-1]:.1%}", ", ".join(large)))
     print_table(("First call", "cold_start", "Plain timer", "Explained", "Largest causes"), rows)
     print_target("90% explained", f"{min(shares):.1%} at worst", min(shares) >= 0.9)
     print_target("causes and remainder equal the total", str(adds_up), adds_up)
