@@ -23,7 +23,7 @@ class StandIn:
         return 39 if self.subscribed else 0
 
     def __getattr__(self, name):
-        return lambda *_: self.calls.append(name)
+        return lambda *_: self.calls.append(name) or 0
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def library(monkeypatch):
     monkeypatch.setattr(cupti, "library", lambda: stand_in)
     monkeypatch.setattr(cupti, "version", lambda: 130001)
 
-    def when_quiet(function, argument):
+    def when_quiet(function, argument=0):
         stand_in.calls.append("quiet")
         return function(argument)
 
@@ -75,12 +75,13 @@ def test_an_interrupted_trace_is_not_taken_for_another_profilers(library):
     assert library.kinds == set()
 
 
-def test_other_threads_are_held_for_each_attaching_and_no_more(library):
-    cupti.enable([])
-    trace_and_detach()
-    assert library.calls.count("quiet") == 1
-    trace_and_detach()
-    assert library.calls.count("quiet") == 2
+def test_other_threads_are_held_for_attaching_and_detaching_and_no_more(library):
+    for cycle in range(2):
+        cupti.enable([])
+        cupti.enable([])
+        assert library.calls.count("quiet") == 2 * cycle + 1
+        trace_and_detach()
+        assert library.calls[-2:] == ["quiet", "cuptiFinalize"]
 
 
 def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, monkeypatch):

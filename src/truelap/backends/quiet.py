@@ -19,8 +19,8 @@ def helper() -> Any:
     return keeping_the_gil(("truelap_call_when_quiet", library))
 
 
-def call(function: Any, argument: int, patience: float = _PATIENCE) -> int:
-    """`function` is a C function from int to int."""
+def call(function: Any, argument: int = 0, patience: float = _PATIENCE) -> int:
+    """`function` is a C function that returns an int, and takes one or nothing."""
     if threading.active_count() == 1:
         return int(function(argument))
     return int(helper()(ctypes.cast(function, c_void_p), argument, patience))

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 
@@ -138,7 +138,7 @@ def note_graphs() -> None:
     _has_graphs = True
 
 
-def detach(gpu_memory: int) -> str | None:
+def detach(gpu_memory: int, contexts: Iterable[driver.Context] = ()) -> str | None:
     """Take CUPTI out of the launch path, which disabling does not. If it has to stay, say why."""
     global _attached, _times_detached
     if not _attached:
@@ -151,9 +151,11 @@ def detach(gpu_memory: int) -> str | None:
         return "detaching it again would cost too much GPU memory"
     if _has_other_user():
         return "another profiler has used it"
+    driver.drain(contexts)  # here, since CUPTI's own wait would hold the GIL
     _attached = False
     _times_detached += 1
-    library().cuptiFinalize()
+    # It frees what a CUDA call on another thread may be using.
+    quiet.call(library().cuptiFinalize)
     return None
 
 

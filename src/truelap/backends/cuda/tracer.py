@@ -82,7 +82,8 @@ def detach(contexts: tuple[Context, ...]) -> str | None:
     if in_use.locked():
         return "another measurement is using it"
     with in_use:
-        return cupti.detach(min(driver.properties(c.index).memory_bytes for c in contexts))
+        memory = min(driver.properties(context.index).memory_bytes for context in contexts)
+        return cupti.detach(memory, contexts)
 
 
 def read_both_clocks() -> tuple[float, int]:
