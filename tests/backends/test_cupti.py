@@ -23,7 +23,7 @@ class StandIn:
         return 39 if self.subscribed else 0
 
     def __getattr__(self, name):
-        return lambda *_: self.calls.append(name) or 0
+        return lambda *_: self.calls.append(name)
 
 
 @pytest.fixture
@@ -32,11 +32,12 @@ def library(monkeypatch):
     monkeypatch.setattr(cupti, "library", lambda: stand_in)
     monkeypatch.setattr(cupti, "version", lambda: 130001)
 
-    def when_quiet(function, argument=0):
-        stand_in.calls.append("quiet")
-        return function(argument)
+    def run(*calls, wait=True):
+        stand_in.calls += ["quiet"] * wait
+        statuses = ((call, call.function(*call.arguments)) for call in calls)
+        return next((status for call, status in statuses if call.checked and status), 0)
 
-    monkeypatch.setattr(cupti.quiet, "call", when_quiet)
+    monkeypatch.setattr(cupti.quiet, "run", run)
     for name, value in (("_enabled", False), ("_attached", False), ("_times_detached", 0)):
         monkeypatch.setattr(cupti, name, value)
     return stand_in
@@ -81,7 +82,7 @@ def test_other_threads_are_held_for_attaching_and_detaching_and_no_more(library)
         cupti.enable([])
         assert library.calls.count("quiet") == 2 * cycle + 1
         trace_and_detach()
-        assert library.calls[-2:] == ["quiet", "cuptiFinalize"]
+        assert library.calls[-3:] == ["quiet", "cuptiUnsubscribe", "cuptiFinalize"]
 
 
 def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, monkeypatch):

@@ -1,4 +1,4 @@
-/* Calls a function once no other thread of this process is running.
+/* Waits until no other thread of this process is running.
  *
  * The caller keeps the GIL throughout. So every other Python thread ends the native call that it
  * is in, and then sleeps until the GIL is free, as do the threads that worked for it.
@@ -48,12 +48,11 @@ static int another_is_running(void) {
     return found;
 }
 
-/* Some threads never rest, so after `patience` seconds the call is made all the same. */
-int truelap_call_when_quiet(int (*function)(int), int argument, double patience) {
+/* Some threads never rest, so after `patience` seconds the wait ends all the same. */
+void truelap_wait_until_quiet(double patience) {
     double deadline = now() + patience;
     for (int quiet = 0; quiet < QUIET_LOOKS && now() < deadline;) {
         usleep(MICROSECONDS_APART);
         quiet = another_is_running() ? 0 : quiet + 1;
     }
-    return function(argument);
 }

@@ -1,26 +1,39 @@
-"""quiet.c, which makes a native call while the program's other threads stand still."""
+"""Native calls that are made while the program's other threads stand still, through quiet.c."""
 
-import ctypes
 import threading
-from ctypes import c_double, c_int, c_void_p
-from functools import cache
+from ctypes import PYFUNCTYPE, c_double, c_int, cast
+from functools import cache, partial
+from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from truelap.backends import native
 
 _PATIENCE = 0.2
 
 
+class Call(NamedTuple):
+    function: Any
+    arguments: tuple[Any, ...] = ()
+    checked: bool = False
+    """Whether a status other than 0 ends the run."""
+
+
 @cache
-def helper() -> Any:
-    library = native.load(Path(__file__).with_suffix(".c"))
-    keeping_the_gil = ctypes.PYFUNCTYPE(c_int, c_void_p, c_int, c_double)
-    return keeping_the_gil(("truelap_call_when_quiet", library))
+def library() -> Any:
+    return native.load(Path(__file__).with_suffix(".c"))
 
 
-def call(function: Any, argument: int = 0, patience: float = _PATIENCE) -> int:
-    """`function` is a C function that returns an int, and takes one or nothing."""
-    if threading.active_count() == 1:
-        return int(function(argument))
-    return int(helper()(ctypes.cast(function, c_void_p), argument, patience))
+def run(*calls: Call, wait: bool = True, patience: float = _PATIENCE) -> int:
+    """Make the calls in order. Returns the status of a checked one that fails, or else 0.
+
+    Without `wait`, they do not wait for the other threads' native calls to end.
+    """
+    if wait and threading.active_count() > 1:
+        calls = (Call(library().truelap_wait_until_quiet, (c_double(patience),)), *calls)
+    keeping_the_gil = [
+        partial(cast(call.function, PYFUNCTYPE(c_int if call.checked else None)), *call.arguments)
+        for call in calls
+    ]
+    # No bytecode runs between the calls, so Python has no chance to hand the GIL over.
+    return next(filter(None, map(methodcaller("__call__"), keeping_the_gil)), 0)

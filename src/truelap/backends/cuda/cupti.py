@@ -62,7 +62,7 @@ def enable(host_kinds: Sequence[int]) -> None:
     disable()  # in case Ctrl-C interrupted the last one
     for _ in completed_buffers():
         pass
-    quiet.helper()  # fails, if it has to, before CUPTI is touched
+    quiet.library()  # fails, if it has to, before CUPTI is touched
     attaching, _attached = not _attached, True
     _require_nobody_tracing(attaching)
     _enabled = True
@@ -73,16 +73,20 @@ def enable(host_kinds: Sequence[int]) -> None:
         _check(cupti.cuptiActivityEnable(kind))
 
 
-def _require_nobody_tracing(attaching: bool = False) -> None:
+def _asking_who_traces() -> tuple[quiet.Call, quiet.Call]:
     # CUPTI has no call that asks this. But it refuses serial kernel records while anyone collects
     # concurrent ones, as every profiler does, torch.profiler in its warm-up steps included.
-    enable, kind = library().cuptiActivityEnable, records.SERIAL_KERNEL
-    try:
-        # The first such call attaches CUPTI. It takes CUPTI's lock and then the context's, and a
-        # launch on another thread takes them the other way round.
-        status = quiet.call(enable, kind) if attaching else enable(kind)
-    finally:
-        library().cuptiActivityDisable(records.SERIAL_KERNEL)
+    cupti, serial = library(), (records.SERIAL_KERNEL,)
+    return (
+        quiet.Call(cupti.cuptiActivityEnable, serial, checked=True),
+        quiet.Call(cupti.cuptiActivityDisable, serial),
+    )
+
+
+def _require_nobody_tracing(attaching: bool) -> None:
+    # The first call attaches CUPTI. That takes CUPTI's lock and then the context's, and a launch
+    # on another thread takes them the other way round.
+    status = quiet.run(*_asking_who_traces(), wait=attaching)
     if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):
         raise Unavailable("another profiler is using CUPTI", "Time the code outside the profiler.")
     _check(status)
@@ -149,27 +153,23 @@ def detach(gpu_memory: int, contexts: Iterable[driver.Context] = ()) -> str | No
         return "before CUDA 12.6, detaching it breaks CUDA graphs"
     if _times_detached * _BYTES_LOST_BY_DETACHING > _SHARE_OF_MEMORY_TO_LOSE * gpu_memory:
         return "detaching it again would cost too much GPU memory"
-    if _has_other_user():
-        return "another profiler has used it"
     driver.drain(contexts)  # here, since CUPTI's own wait would hold the GIL
-    _attached = False
-    _times_detached += 1
-    # It frees what a CUDA call on another thread may be using.
-    quiet.call(library().cuptiFinalize)
-    return None
-
-
-def _has_other_user() -> bool:
     cupti, subscriber = library(), c_void_p()
-    # No callback is ever enabled, so any function will do.
-    if cupti.cuptiSubscribe(byref(subscriber), cupti.cuptiGetLastError, None):
-        return True
-    cupti.cuptiUnsubscribe(subscriber)
-    try:
-        _require_nobody_tracing()
-    except Unavailable:
-        return True
-    return False
+    _attached = False
+    # Leaving, and even subscribing for a moment, can crash a CUDA call on another thread.
+    if quiet.run(
+        # No callback is ever enabled, so any function will do.
+        quiet.Call(
+            cupti.cuptiSubscribe, (byref(subscriber), cupti.cuptiGetLastError, None), checked=True
+        ),
+        quiet.Call(cupti.cuptiUnsubscribe, (subscriber,)),
+        *_asking_who_traces(),
+        quiet.Call(cupti.cuptiFinalize),
+    ):
+        _attached = True
+        return "another profiler has used it"
+    _times_detached += 1
+    return None
 
 
 def _check(status: int) -> None:
