@@ -74,6 +74,7 @@ def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
         run("env/bin/truelap", "report", DATA / "v1-cold.json", "-o", "cold.html")
         assert ".verdict {" in (tmp_path / "cold.html").read_text()
     assert "stack is sampled" in " ".join(run("env/bin/truelap", "cold", "1").split())
-    installed = {file.name for file in tmp_path.glob("env/lib/*/site-packages/truelap/*/cuda/*")}
-    assert {"_buffers.abi3.so", "_quiet.abi3.so", "buffers.c", "kernels.ptx"} <= installed
+    installed = {file.name for file in tmp_path.glob("env/lib/*/site-packages/truelap/**/*")}
+    assert {"_buffers.abi3.so", "buffers.c", "kernels.ptx"} <= installed
+    assert {"_quiet.abi3.so", "quiet.c"} <= installed
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
