@@ -54,6 +54,22 @@ def test_a_thread_left_running_is_reported():
     assert "background-thread" in codes(timing)
 
 
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_thread_that_keeps_python_busy_is_reported(busy):
+    script = f"""
+import threading, time, truelap
+def spin():
+    while True:
+        pass
+idle = threading.Event().wait
+threading.Thread(target=spin if {busy} else idle, daemon=True).start()
+naps = dict(a=lambda: time.sleep(1e-3), b=lambda: time.sleep(2e-3))
+found = truelap.bench(naps["a"], budget=0.05), truelap.compare(naps, budget=0.1)
+print([[f.code for f in result.findings].count("busy-thread") for result in found])
+"""
+    assert run_python(script).strip() == str([int(busy)] * 2)
+
+
 @pytest.mark.parametrize(
     ("fn", "make"),
     [

@@ -15,7 +15,7 @@ from truelap.results.units import amount, duration, plural, times
 from truelap.stats.series import drift
 from truelap.system.nvml import POWER_CAP, Health
 
-ABOUT_THE_MACHINE = ("throttled", "shared-device", "tracing-unavailable")
+ABOUT_THE_MACHINE = ("throttled", "shared-device", "tracing-unavailable", "busy-thread")
 _FEW_SAMPLES = 5
 _GROWTH = 2
 _SMALLEST_USEFUL_BUDGET = 0.01
@@ -104,12 +104,19 @@ def about_traced_time(
         )
 
 
-def about_threads(left_threads: bool) -> Iterator[Finding]:
+def about_threads(left_threads: bool, gil_wait: float | None) -> Iterator[Finding]:
     if left_threads:
         yield Finding(
             "background-thread",
-            "The call leaves a thread running, and the clocks do not wait for it.",
-            "Join the thread inside the call, or return its Future.",
+            "Most calls ended with a new thread running, and the clocks do not wait for it.",
+            "If the call starts it, join it inside the call, or return its Future.",
+        )
+    if gil_wait:
+        yield Finding(
+            "busy-thread",
+            "Another thread keeps Python busy. A call that releases the GIL, as NumPy and PyTorch "
+            f"do, waits {duration(gil_wait)} to get it back, and the host's clocks count that.",
+            "Pause that thread while you measure, or move its work to another process.",
         )
 
 

@@ -49,7 +49,7 @@ def conclude(measured: Measured, name: str) -> Timing:
             *findings.about_inputs(measured.changed_inputs),
             *findings.about_samples(samples, busy, measured.warmup),
             *too_high,
-            *findings.about_threads(samples.left_threads),
+            *findings.about_threads(samples.left_threads, measured.gil_wait),
             *findings.about_work(work, measured.waiting_lines),
             *findings.about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),
         ),

@@ -16,6 +16,7 @@ from truelap.measure.sources import Waits, waiting_lines
 from truelap.measure.untraced import Samples, sample, sample_pipelined, sample_until_steady
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for, warmed
 from truelap.system import environment
+from truelap.system.interpreter import wait_for_gil
 from truelap.system.nvml import Health
 
 _AFTER_TRACING = 4  # short calls are up to three times slower just after CUPTI has left
@@ -40,6 +41,7 @@ class Measured:
     changed_inputs: list[str]
     health: dict[str, Health]
     environment: dict[str, Any]
+    gil_wait: float | None
 
 
 def run_passes(
@@ -125,6 +127,7 @@ def run_passes(
         watch.changed,
         health,
         machine,
+        wait_for_gil(),
     )
 
 
@@ -147,7 +150,7 @@ def _in_lockstep(
     watch.look()
     return Measured(
         job, first, warmup, device_pass, Waits(), still_attached, samples, pipelined,
-        watch.changed, job.backend.health(), machine,
+        watch.changed, job.backend.health(), machine, wait_for_gil(),
     )  # fmt: skip
 
 
