@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 import truelap
 from tests.helpers import DATA
 from truelap.analysis.gate import diff
+from truelap.report.trackers import to_bencher
 from truelap.results.base import estimate
 
 MATMUL, _, LAUNCHES = truelap.load(DATA / "v1-bench.json")
@@ -95,3 +97,17 @@ def test_nothing_in_common_or_one_name_twice():
         status([timing(1, name="a")], [timing(1, name="b")])
     with pytest.raises(ValueError, match="two results named"):
         status([LAUNCHES, replace(MATMUL, name=LAUNCHES.name)], [1])
+
+
+def test_exports_keep_unlike_machines_apart():
+    runs = [timing(1, hardware="A"), timing(1.2, hardware="A"), timing(3, hardware="B")]
+    series = {name: s["latency"]["value"] for name, s in json.loads(to_bencher(runs)).items()}
+    assert list(series.values()) == pytest.approx([1.1e9, 3e9], rel=0.01)
+    assert [name.split(" on ")[-1][0] for name in series] == ["A", "B"]
+    assert list(json.loads(to_bencher(runs[:2]))) == [LAUNCHES.name]
+
+
+def test_a_fitted_change_is_marked_once_the_columns_give_another():
+    shown = diff({"a": [timing(1)]}, {"b": [timing(1.62)]}, 0.05)
+    fitted = replace(shown, rows=(replace(shown.rows[0], ratio=1.57),))
+    assert ("*fitted" in str(shown), "*fitted" in str(fitted)) == (False, True)

@@ -164,3 +164,22 @@ def test_results_are_not_overwritten_by_a_diff_or_an_export():
     assert main(["report", "a.json", "--bencher", "a.json"]) == 2
     assert main(["report", "a.json", "-o", "a.json"]) == 0
     assert truelap.load("a.json")[0].kind == "bench"
+
+
+def test_an_export_named_by_the_shells_pattern_does_not_replace_a_result(capsys):
+    assert main([*QUICK, "1", "-o", "a.json", "-o", "b.json"]) == 0
+    saved = Path("a.json").read_bytes()
+    assert main(["report", "--github", "a.json", "b.json"]) == 2
+    assert "a.json holds saved results" in capsys.readouterr().err
+    assert Path("a.json").read_bytes() == saved
+    assert [main(["report", "--github", "g.json", "b.json"]) for _ in range(2)] == [0, 0]
+
+
+def test_merging_a_folder_into_itself_adds_only_what_is_new():
+    counts = []
+    for name in "abb":
+        if not Path(f"{name}.json").exists():
+            assert main([*QUICK, "1", "-o", f"{name}.json"]) == 0
+        assert main(["report", ".", "-o", "all.json"]) == 0
+        counts.append(len(truelap.load("all.json")))
+    assert counts == [1, 2, 2]

@@ -101,7 +101,7 @@ def _change(
     everything = [each for side in (old, new) for runs in side.values() for each in runs]
     usual = {benchmark.usual_clock for benchmark in everything}
     clock = clock or (usual.pop() if len(usual) == 1 else "wall")
-    machines = [_machines(side, clock) for side in (old, new)]
+    machines = [by_machine(side, clock) for side in (old, new)]
     if not (shared := [machine for machine in machines[1] if machine in machines[0]]):
         note = " against ".join(", ".join(side) for side in machines)
         return Change(name, "other-hardware", note), None
@@ -173,7 +173,7 @@ def _difference(old: list[float], new: list[float], paces: list[list[float]] | N
     return adjusted_difference(before, after)
 
 
-def _machines(runs: _Runs, clock: str) -> dict[str, _Side]:
+def by_machine(runs: _Runs, clock: str) -> dict[str, _Side]:
     """Processes by their hardware. The host's clocks depend on the CPU as well as the GPU."""
     machines = defaultdict(list)
     for results in runs.values():

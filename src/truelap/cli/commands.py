@@ -15,7 +15,6 @@ from truelap.measure.cold.record import Request
 from truelap.report.summary import worth_showing
 from truelap.results.base import Result
 from truelap.results.run import Run
-from truelap.results.store import load
 
 
 def _time(arguments: Namespace, screen: Screen) -> Outcome:
@@ -86,7 +85,7 @@ def _cold(arguments: Namespace, screen: Screen) -> Outcome:
 
 def _report(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
-        results = [result for path in files.paths_in(arguments.files) for result in load(path)]
+        results = files.merged(arguments.files)
         results = (
             with_jobs(results) if arguments.rank is None else _of_rank(results, arguments.rank)
         )

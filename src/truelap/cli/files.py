@@ -3,6 +3,7 @@
 import glob
 import importlib.util
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -41,6 +42,23 @@ def function_in(module: ModuleType, name: str) -> Any:
 
 def results_in(places: Sequence[str]) -> dict[str, list[Any]]:
     return {file: truelap.load(file) for file in paths_in(places)}
+
+
+def merged(places: Sequence[str]) -> list[Any]:
+    """A result that several files hold counts once, as a folder may hold its own merge."""
+    results: list[Any] = []
+    earlier: defaultdict[object, list[Any]] = defaultdict(list)
+    for in_file in results_in(places).values():
+        new = [result for result in in_file if result not in earlier[_origin(result)]]
+        for result in new:
+            earlier[_origin(result)].append(result)
+        results += new
+    return results
+
+
+def _origin(result: Any) -> object:
+    """Results cannot be hashed; this keeps the search for an equal one short."""
+    return result.name, result.created, str(result.environment.get("process"))
 
 
 def paths_in(places: Sequence[str]) -> list[str]:

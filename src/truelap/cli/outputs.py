@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from truelap.cli import files
 from truelap.results.base import Result
+from truelap.results.store import load
 from truelap.system.writing import PICTURES, REPORTS, destination
 
 EXPORTS = {
@@ -50,6 +51,18 @@ def _require_no_loss(outputs: Sequence[Output], arguments: Namespace) -> None:
         lost |= {path for path in exports if path in kept or exports.count(path) > 1}
     if lost:
         raise ValueError(f"{min(lost).name} is named twice, and writing it would lose its content")
+    # As after `--perfetto *.json`, where the shell makes the first result the export's name.
+    if taken := next(filter(_holds_results, exports), None):
+        raise ValueError(
+            f"{taken.name} holds saved results, which the export would replace; name another file"
+        )
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        return bool(load(path))
+    except (OSError, ValueError):
+        return False
 
 
 def write(wanted: Iterable[tuple[Output, Sequence[Result]]]) -> None:

@@ -6,7 +6,7 @@ from truelap.report.grid import Grid, Row
 from truelap.results.diff import Change, Diff
 from truelap.results.units import duration, percent, ratio_range
 
-_APART = 0.05
+_APART = 0.01  # more than the rounding of the two times explains
 
 
 def grid(diff: Diff) -> Grid:

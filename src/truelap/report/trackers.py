@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from truelap.analysis.gate import by_name
+from truelap.analysis.gate import by_machine, by_name
 from truelap.results.base import Result
 
 
@@ -41,14 +41,17 @@ def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[flo
     """Nanoseconds: the median over processes, and the ends of all their intervals."""
     if not (named := by_name({"the export": results})):
         raise ValueError(
-            "only the results of bench, compare, sweep, cold and run can be exported so"
+            "only the results of bench, methods, compare, sweep, cold, run and scale can be "
+            "exported so"
         )
     for name, processes in named.items():
-        runs = [
-            run for same_process in processes.values() for run in same_process if not run.broken
-        ]
-        for clock in ("wall", "device"):
-            if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
-                centre = median(time.median for time in times)
-                ends = min(time.low for time in times), max(time.high for time in times)
-                yield name, clock, runs[0].hardware, [1e9 * t for t in (centre, *ends)]
+        # A median over unlike machines is a time that none of them took.
+        machines = by_machine(processes, "wall")
+        for machine, side in machines.items():
+            label = f"{name} on {machine}" if len(machines) > 1 else name
+            runs = [run for same_process in side for run in same_process if not run.broken]
+            for clock in ("wall", "device"):
+                if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
+                    centre = median(time.median for time in times)
+                    ends = min(time.low for time in times), max(time.high for time in times)
+                    yield label, clock, runs[0].hardware, [1e9 * t for t in (centre, *ends)]
