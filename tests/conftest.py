@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 
@@ -12,6 +13,13 @@ from truelap.backends.cuda import driver
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _short_garbage_collections():
+    """With every framework loaded, a full one takes most of a second, more than any margin."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

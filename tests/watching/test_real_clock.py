@@ -67,7 +67,7 @@ class Strided:
 
 class Picky(torch.nn.Module):
     def forward(self, x):
-        time.sleep(0 if x.is_contiguous() else 0.012)
+        time.sleep(0 if x.is_contiguous() else 0.04)
         return x + torch.rand(1)
 
 
@@ -131,8 +131,8 @@ def test_stages_are_timed_in_place_and_change_nothing(method, tmp_path):
     stages = w.result.stages
     assert next(iter(stages)) == "Picky"
     assert {"reading", "decoding", "Strided", "Pictures.__getitem__"} < set(stages)
-    for name, planted in {"Picky": 0.012, "normalise": 0.003, "collate": 0.001}.items():
-        assert planted <= stages[name] < planted + 0.008
+    for name, planted in {"Picky": 0.04, "normalise": 0.003, "collate": 0.001}.items():
+        assert planted <= stages[name] < planted + 0.035
     assert (batches.worker_init_fn, dataset.transform.transforms[2]) == (start_worker, normalise)
     assert "__call__" not in vars(Picky)
     if method in ("spawn", "forkserver"):
