@@ -63,11 +63,13 @@ def spin():
         pass
 idle = threading.Event().wait
 threading.Thread(target=spin if {busy} else idle, daemon=True).start()
+if not {busy}:  # a coarse timer or a stalled host is late too, through no fault of the thread
+    time.sleep = lambda seconds, sleep=time.sleep: sleep(seconds + 4e-3)
 naps = dict(a=lambda: time.sleep(1e-3), b=lambda: time.sleep(2e-3))
 found = truelap.bench(naps["a"], budget=0.05), truelap.compare(naps, budget=0.1)
 print([[f.code for f in result.findings].count("busy-thread") for result in found])
 """
-    assert run_python(script).strip() == str([int(busy)] * 2)
+    assert run_python(script, OPENBLAS_NUM_THREADS="1").strip() == str([int(busy)] * 2)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,14 @@ class ThreadTimes:
             self._file = None
 
 
+def wants_a_core(thread: int) -> bool:
+    """Whether Linux has this thread of ours running, or ready to."""
+    with suppress(OSError):
+        status = Path(f"/proc/self/task/{thread}/stat").read_bytes()
+        return status.rpartition(b") ")[2].startswith(b"R")
+    return False
+
+
 def cores(root: Path = Path("/")) -> float:
     """The least of the affinity and the container's quotas."""
     return min([usable_cores() or 1, *_quotas(root)])
