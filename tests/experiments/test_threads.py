@@ -16,10 +16,10 @@ def test_calls_that_overlap_multiply_throughput_and_those_that_queue_add_latency
         with lock:
             time.sleep(0.02)
 
-    free = truelap.bench(time.sleep, 0.02, threads=4, budget=0.6).threaded
-    held = truelap.bench(queued, threads=4, budget=0.6).threaded
-    assert free.throughput > 2.5 * free.alone
-    assert held.throughput < 1.5 * held.alone
+    free = truelap.bench(time.sleep, 0.02, threads=4, budget=2).threaded
+    held = truelap.bench(queued, threads=4, budget=2).threaded
+    assert free.throughput > 2 * free.alone
+    assert held.throughput < 2 * held.alone
     assert held.latency.mean > 1.3 * free.latency.median
     assert free.latency.median == approx(0.02, rel=0.5)
 

@@ -188,9 +188,9 @@ def test_a_slow_sampler_is_not_blamed_on_a_stage(workers):
     assert "slowest stage" not in words(w.result)
 
 
-@pytest.mark.parametrize(("combined", "sample"), [(zip, 0.06), (chain, 0.03)])
+@pytest.mark.parametrize(("combined", "sample"), [(zip, 0.16), (chain, 0.08)])
 def test_zipped_loaders_add_up_and_chained_ones_do_not(combined, sample):
-    model, loaders = Model(), [loader(6, lambda: time.sleep(0.03)) for _ in range(2)]
+    model, loaders = Model(), [loader(6, lambda: time.sleep(0.08)) for _ in range(2)]
     with truelap.watch() as w:
         for _ in combined(*loaders):
             model(X).backward()
