@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from contextlib import nullcontext
 
 import pytest
@@ -11,6 +12,8 @@ from truelap.backends.cuda import driver
 
 # Tests run side by side, and threads that spin for a busy core make PyTorch many times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# A job that a script starts with `&` ignores Ctrl-C, and so would its child processes.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
