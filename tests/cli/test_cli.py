@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import truelap
-from tests.helpers import DATA, codes
+from tests.helpers import DATA, codes, start_truelap
 from truelap.cli import main
 from truelap.cli.values import count, counts, quantity, seconds, share, tolerance
 from truelap.experiments import demo, doctor
@@ -118,14 +118,7 @@ def test_code_that_exits_is_a_failure():
 
 def test_ctrl_c_exits_130():
     statement = "print(flush=True)\nfor _ in range(600): time.sleep(0.1)"
-    command = [sys.executable, "-m", "truelap", "time", "-s", "import time", statement]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with start_truelap("time", "-s", "import time", statement) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.wait(50), process.stderr.read()) == (130, "truelap: interrupted\n")
