@@ -9,8 +9,8 @@ from pathlib import Path
 
 import truelap
 from benchmarks.common import print_table, print_target
-from truelap.measure.cold.caches import redirect
-from truelap.results.units import duration
+from truelap.core.units import duration
+from truelap.features.cold.caches import redirect
 
 START = "import torch; rand = lambda *shape: torch.randn(shape, device='cuda')\n"
 WORKLOADS = {

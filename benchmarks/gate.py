@@ -13,7 +13,7 @@ from pathlib import Path
 import truelap
 from benchmarks.common import print_table, print_target
 from benchmarks.comparing import peer_on_cpu, peer_on_gpu
-from truelap.analysis.gate import diff
+from truelap.features.regression.analysis import diff
 
 PAIRS = 20
 # The GPU's code goes through the driver alone, which spares each process PyTorch's import.

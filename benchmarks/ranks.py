@@ -9,7 +9,7 @@ from pathlib import Path
 
 import truelap
 from benchmarks.common import print_table, print_target, seconds_for
-from tests.ranks import synthetic
+from tests.features.distributed import synthetic
 
 RUNS = 20
 SCRIPT = """\

@@ -16,7 +16,7 @@ status=0
 for part in "$@"; do
     echo "== $part (at $SECONDS s)"
     if [ "$part" = tests ]; then
-        timeout 900 "$python" -m pytest -q --tb=short tests/gpu tests/loading \
+        timeout 900 "$python" -m pytest -q --tb=short tests/gpu tests/features/loaders \
             tests/watching/test_frameworks.py || status=1
     else
         # Unquoted, as a part may bring an argument.

@@ -19,9 +19,8 @@ from torch.utils.data import DataLoader, Dataset
 import truelap
 from benchmarks.common import print_table, print_target
 from examples import jpeg_training
-from truelap.data import portable, remote, search
-from truelap.experiments import tuner
-from truelap.results.tuning import Settings
+from truelap.features.loaders import portable, remote, search, tuner
+from truelap.features.loaders.result import Settings
 
 BUDGET = 30
 DEVICE = jpeg_training.DEVICE

@@ -72,7 +72,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_finding_is_documented():
-    source = "".join(file.read_text() for file in ROOT.glob("src/truelap/analysis/*.py"))
+    source = "".join(file.read_text() for file in ROOT.glob("src/truelap/features/**/*.py"))
     raised = re.findall(r'Finding\(\s*"([\w-]+)"', source)
     documented = re.findall(r"^## `([\w-]+)`", PAGES["findings"].read_text(), re.M)
     assert sorted(raised) == sorted(documented)

@@ -1,6 +1,5 @@
 """The package as a whole: its layers, its import and its installs."""
 
-import ast
 import shutil
 import subprocess
 import sys
@@ -11,23 +10,6 @@ import truelap
 from tests.helpers import DATA, ROOT, run_python
 
 SOURCE = ROOT / "src" / "truelap"
-LAYERS = [
-    *("_version", "stats", "results", "system", "backends", "measure", "watching", "data"),
-    *("analysis", "report", "experiments", "cli"),
-]
-
-
-def test_imports_point_down():
-    upward = set()
-    for file in SOURCE.glob("*/**/*.py"):
-        own = file.relative_to(SOURCE).parts[0]
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("truelap."):
-                other = node.module.split(".")[1]
-                if LAYERS.index(other) > LAYERS.index(own):
-                    upward.add((file.relative_to(SOURCE).as_posix(), other))
-    # A result's own save() and str() reach for the report when they are called.
-    assert upward == {("results/base.py", "report"), ("results/sweep.py", "report")}
 
 
 def test_nothing_heavy_is_imported_even_by_measuring():

@@ -4,7 +4,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from threading import get_ident
 
-from truelap.backends.base import Activity, Backend, LiveTrace, TracedCall, Unavailable
+from truelap.backends.backend import Activity, Backend, LiveTrace, TracedCall, Unavailable
 from truelap.results.ceilings import Ceilings
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6

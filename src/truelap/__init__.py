@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 from truelap._version import VERSION
 
 if TYPE_CHECKING:
-    from truelap.data.prefetch import prefetch
-    from truelap.experiments.bench import bench
-    from truelap.experiments.cold import cold_start
-    from truelap.experiments.compare import compare
-    from truelap.experiments.do_bench import do_bench
-    from truelap.experiments.methods import methods
-    from truelap.experiments.sweep import sweep
-    from truelap.experiments.tune import tune_loader
-    from truelap.experiments.verify import verify
-    from truelap.experiments.watch import watch
-    from truelap.report.export import save
+    from truelap.catalog import load
+    from truelap.features.cold.api import cold_start
+    from truelap.features.comparison.api import compare
+    from truelap.features.correctness.api import verify
+    from truelap.features.loaders.api import tune_loader
+    from truelap.features.loaders.prefetch import prefetch
+    from truelap.features.sweeps.api import sweep
+    from truelap.features.timers.api import methods
+    from truelap.features.timing.api import bench
+    from truelap.features.timing.do_bench import do_bench
+    from truelap.features.timing.result import Kernel, Timing
+    from truelap.features.training.api import watch
     from truelap.results.base import Estimate, Finding
-    from truelap.results.store import load
-    from truelap.results.timing import Kernel, Timing
+    from truelap.results.export import save
     from truelap.watching.lap import lap
 
 __version__ = VERSION
@@ -45,23 +45,23 @@ __all__ = [
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
 _HOMES = {
-    "bench": "experiments.bench",
-    "do_bench": "experiments.do_bench",
-    "cold_start": "experiments.cold",
-    "methods": "experiments.methods",
-    "compare": "experiments.compare",
-    "sweep": "experiments.sweep",
-    "verify": "experiments.verify",
-    "watch": "experiments.watch",
-    "tune_loader": "experiments.tune",
+    "bench": "features.timing.api",
+    "do_bench": "features.timing.do_bench",
+    "cold_start": "features.cold.api",
+    "methods": "features.timers.api",
+    "compare": "features.comparison.api",
+    "sweep": "features.sweeps.api",
+    "verify": "features.correctness.api",
+    "watch": "features.training.api",
+    "tune_loader": "features.loaders.api",
     "lap": "watching.lap",
-    "prefetch": "data.prefetch",
-    "save": "report.export",
-    "load": "results.store",
+    "prefetch": "features.loaders.prefetch",
+    "save": "results.export",
+    "load": "catalog",
     "Estimate": "results.base",
     "Finding": "results.base",
-    "Kernel": "results.timing",
-    "Timing": "results.timing",
+    "Kernel": "features.timing.result",
+    "Timing": "features.timing.result",
 }
 
 if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name

@@ -7,7 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from truelap.cli.pytest_run import Run
-    from truelap.results.timing import Timing
+    from truelap.features.timing.result import Timing
 
 _RUN = pytest.StashKey["Run"]()
 _OPTIONS = ("truelap_save", "truelap_baseline", "truelap_fail_above")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from truelap.backends import native
-from truelap.backends.base import Unavailable
+from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import buffers
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from truelap.backends.base import Unavailable
+from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import cupti
 
 

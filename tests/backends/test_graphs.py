@@ -1,6 +1,6 @@
 import pytest
 
-from truelap.backends.base import Activity, TracedCall
+from truelap.backends.backend import Activity, TracedCall
 from truelap.backends.cuda.graphs import obstacle
 
 KERNEL = Activity("kernel", "k", "cuda:0", 13, 0, 1)

@@ -5,7 +5,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import truelap
-from truelap.backends.operators import count
+from truelap.backends.pytorch.operators import count
 
 X, TABLE, ROWS = torch.ones(100, 100), torch.ones(10000, 100), torch.arange(100)
 SIZE = X.nbytes

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from truelap.backends import native, quiet
+from truelap.backends import native
+from truelap.backends.cuda import quiet
 
 SOURCE = """
 #include <time.h>

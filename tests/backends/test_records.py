@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from tests.helpers import DATA
-from truelap.backends.base import Unavailable
+from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import records
 from truelap.backends.cuda.kernels import MARK, SPIN
 from truelap.backends.cuda.records import ApiCall, Wait, Work, parse, split_into_calls
-from truelap.stats.spans import union_length
+from truelap.core.stats.spans import union_length
 
 
 def recorded(version="13.0"):

@@ -13,9 +13,10 @@ import truelap
 from tests.helpers import DATA, codes, start_truelap
 from truelap.cli import main
 from truelap.cli.values import count, counts, quantity, seconds, share, tolerance
-from truelap.experiments import demo, doctor
-from truelap.measure import untraced
-from truelap.measure.statement import Program
+from truelap.features.doctor import api as doctor
+from truelap.features.timing import demo_workloads
+from truelap.introspect.statement import Program
+from truelap.measure import host_clock
 
 QUICK = ["time", "--budget", "20ms"]
 
@@ -164,7 +165,7 @@ def test_progress_is_drawn_between_passes_and_then_cleared(monkeypatch):
 
 @pytest.mark.parametrize("with_torch", [True, False])
 def test_demo(monkeypatch, with_torch):
-    monkeypatch.setattr(demo, "find_spec", lambda _: with_torch)
+    monkeypatch.setattr(demo_workloads, "find_spec", lambda _: with_torch)
     assert main(["demo", "-o", "demo.json"]) == 0
     assert ["NumPy" not in r.name for r in truelap.load("demo.json")] == [with_torch] * 3
 
@@ -172,7 +173,7 @@ def test_demo(monkeypatch, with_torch):
 @pytest.mark.parametrize(("stretch", "exit_code"), [(1, 0), (2, 1)])
 def test_doctor_exits_1_on_a_wrong_reading(cpu, monkeypatch, stretch, exit_code):
     monkeypatch.setattr(doctor.driver, "start", lambda: 0)
-    monkeypatch.setattr(untraced, "_LARGEST_BATCH", 1)  # an empty function takes no virtual time
+    monkeypatch.setattr(host_clock, "_LARGEST_BATCH", 1)  # an empty function takes no virtual time
     monkeypatch.setattr(doctor, "_busy_wait", lambda seconds: cpu.work(stretch * seconds))
     assert main(["doctor", "-o", "doctor.json"]) == exit_code
     assert truelap.load("doctor.json")[0].ok == (exit_code == 0)

@@ -11,7 +11,7 @@ import pytest
 import truelap
 from tests.helpers import codes, run_truelap, start_truelap, survivors, words
 from truelap.cli import main
-from truelap.experiments import run
+from truelap.features.training import script as launching
 
 TRAINING = """\
 import sys, time, torch
@@ -85,7 +85,7 @@ def test_steps_ends_a_module_cleanly_and_not_during_a_check_before_training():
 
 
 def test_a_script_that_catches_the_exit_is_ended_anyway(monkeypatch, capfd):
-    monkeypatch.setattr(run, "_TO_CLEAN_UP", 0.3)
+    monkeypatch.setattr(launching, "_TO_CLEAN_UP", 0.3)
     name = script("try: train()\n    except BaseException: time.sleep(500)")
     assert main(["run", "--steps", "3", name]) == 0
     assert "by --steps 3" in capfd.readouterr().err

@@ -11,7 +11,7 @@ from benchmarks.workloads import host
 from tests.gpu.test_clocks import warnings_of
 from tests.helpers import run_python
 from truelap.backends.cuda import graphs
-from truelap.experiments.doctor import doctor
+from truelap.features.doctor.api import doctor
 
 
 def explain(fn, *args, **options):

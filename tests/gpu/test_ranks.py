@@ -62,7 +62,7 @@ dist.destroy_process_group()
 def test_bench_and_compare_keep_in_step(tmp_path):
     body = f"""
 import truelap
-from tests.ranks.in_step import check
+from tests.features.distributed.in_step import check
 with truelap.lap("all"):
     check("cuda", {str(tmp_path)!r})
 """

@@ -1,4 +1,4 @@
-"""Watching and prefetching on a real GPU. tests/watching and tests/loading also run here."""
+"""Watching and prefetching on a real GPU."""
 
 import time
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.virtual import VirtualGpu, VirtualProbe
-from truelap.watching import gpu as following
 from truelap.watching import recorder, session
+from truelap.watching.gpu import follower as following
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def clock(monkeypatch):
     virtual = VirtualGpu()
     monkeypatch.setattr(session, "Recorder", partial(recorder.Recorder, now=virtual.now))
     monkeypatch.setattr(session.probe, "find", lambda index: None)
-    monkeypatch.setattr(session.hooks, "has_accelerator", lambda: True)
+    monkeypatch.setattr(session.training_loop, "has_accelerator", lambda: True)
     monkeypatch.setattr(session.Sampler, "_sample", lambda self, seconds: None)
     return virtual
 
@@ -23,7 +23,7 @@ def clock(monkeypatch):
 def probe(clock, monkeypatch):
     virtual = VirtualProbe(clock)
     monkeypatch.setattr(session.probe, "find", lambda index: virtual)
-    monkeypatch.setattr(recorder.torch, "devices_of", lambda *_: [torch.device("cuda:0")])
+    monkeypatch.setattr(recorder.pytorch, "devices_of", lambda *_: [torch.device("cuda:0")])
     catch_up = following.Follower.catch_up
     monkeypatch.setattr(following.Follower, "catch_up", lambda self: clock.wait() or catch_up(self))
     return virtual

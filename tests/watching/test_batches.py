@@ -5,7 +5,7 @@ from torch.utils.data import BatchSampler, DataLoader
 
 import truelap
 from tests.watching.planted import Model, Optimizer, Samples, apart, loader, train
-from truelap.data.prefetch import _Reader
+from truelap.features.loaders.prefetch import _Reader
 
 
 def watched(batches, epochs, forward=bool):

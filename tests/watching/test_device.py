@@ -9,7 +9,7 @@ import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.backends.cuda import cupti
-from truelap.watching import gpu
+from truelap.watching.gpu import follower
 
 
 def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
@@ -41,8 +41,8 @@ def test_gpu_time_goes_to_the_phase_that_queued_it(clock, probe):
 
 
 def test_short_steps_are_read_together_and_none_is_lost(clock, probe, monkeypatch):
-    rounds, book = [], gpu.Follower.book_finished
-    monkeypatch.setattr(gpu.Follower, "book_finished", lambda self: rounds.append(book(self)))
+    rounds, book = [], follower.Follower.book_finished
+    monkeypatch.setattr(follower.Follower, "book_finished", lambda self: rounds.append(book(self)))
     run = watched(clock, 1e-3, after=clock.synchronize, steps=200)
     assert (run.steps, run.step.mean) == (200, pytest.approx(2e-3, rel=0.02))
     assert len(rounds) < 20

@@ -86,7 +86,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_compiled_code_is_compiled_as_it_would_be(form, monkeypatch):
-    monkeypatch.setattr("truelap.watching.hooks.has_accelerator", lambda: True)
+    monkeypatch.setattr("truelap.watching.hooks.training_loop.has_accelerator", lambda: True)
 
     def train(watch, warm=0):
         torch._dynamo.reset()

@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, apart, loader, split, train
-from truelap.analysis.run import summarise
-from truelap.watching import ledger, session, timeline
+from truelap.features.training.analysis import summarise
+from truelap.watching import journal_writer, session, step_clock
 
 X = torch.ones(3, 2)
 
@@ -331,7 +331,7 @@ def test_laps(ms):
 
 
 @pytest.mark.parametrize(
-    ("holder", "name"), [(ledger.Ledger, "book"), (timeline.Timeline, "next_step")]
+    ("holder", "name"), [(journal_writer.Ledger, "book"), (step_clock.Timeline, "next_step")]
 )
 def test_a_fault_in_truelap_never_stops_training(ms, monkeypatch, holder, name):
     model, done, original = Model(ms(1)), [], getattr(holder, name)

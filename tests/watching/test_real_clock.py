@@ -15,8 +15,8 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, Samples, loader
-from truelap.analysis.run_findings import Contention, about_contention
-from truelap.system import scheduler
+from truelap.features.training.diagnosis import Contention, about_contention
+from truelap.system import cpu as scheduler
 
 X = torch.ones(3, 2)
 

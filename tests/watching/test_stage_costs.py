@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import truelap
 from tests.watching.planted import Samples
-from truelap.watching import pipeline, stages
+from truelap.watching.hooks import loader_stages, pipeline
 
 
 def virtual_time(clock):
@@ -19,7 +19,7 @@ def virtual_time(clock):
 @pytest.fixture
 def stage_ms(clock, ms, monkeypatch):
     """Loads a batch of one sample for each delay of `decode`; `crop` always takes 1 ms."""
-    monkeypatch.setattr(stages, "time", virtual_time(clock))
+    monkeypatch.setattr(loader_stages, "time", virtual_time(clock))
     find = pipeline.stages_of
     monkeypatch.setattr(pipeline, "stages_of", lambda dataset: ms(1)() or find(dataset))
 
@@ -61,7 +61,7 @@ def test_slow_first_batches_do_not_set_what_a_sample_costs(stage_ms):
 
 @pytest.mark.parametrize("sizes", [(2, 14), (14, 2)])
 def test_batches_of_other_sizes_than_the_timed_ones_are_no_stalls(clock, ms, monkeypatch, sizes):
-    monkeypatch.setattr(stages, "time", virtual_time(clock))
+    monkeypatch.setattr(loader_stages, "time", virtual_time(clock))
     find = pipeline.stages_of
     monkeypatch.setattr(pipeline, "stages_of", lambda dataset: ms(1)() or find(dataset))
     order = [[0] * size for size in [sizes[0]] * 6 + [sizes[1]] * 40]
@@ -71,7 +71,7 @@ def test_batches_of_other_sizes_than_the_timed_ones_are_no_stalls(clock, ms, mon
 
 
 def test_pinning_is_shared_among_the_samples_of_a_batch(clock, ms, monkeypatch):
-    monkeypatch.setattr(stages, "time", virtual_time(clock))
+    monkeypatch.setattr(loader_stages, "time", virtual_time(clock))
     pinning = torch.utils.data._utils.pin_memory
     monkeypatch.setattr(pinning, "pin_memory", lambda batch: ms(8)())
     with truelap.watch() as w:

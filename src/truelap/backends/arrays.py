@@ -7,8 +7,9 @@ from importlib import import_module
 from itertools import count
 from typing import Any
 
-from truelap.backends import cupy, devices, jax, modes, torch
-from truelap.backends.base import Unavailable
+from truelap.backends import cupy, devices, jax, pytorch
+from truelap.backends.backend import Unavailable
+from truelap.backends.pytorch import modes
 
 REAL_DTYPES = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
 _BLOCKS_TO_SCRUB = 4
@@ -20,7 +21,7 @@ def framework_of(value: object) -> str | None:
     for name in ("numpy", "cupy"):
         if isinstance(value, getattr(sys.modules.get(name), "ndarray", ())):
             return name
-    return "torch" if torch.is_tensor(value) else "jax" if jax.is_array(value) else None
+    return "torch" if pytorch.is_tensor(value) else "jax" if jax.is_array(value) else None
 
 
 def dtype_of(array: Any) -> str:
@@ -31,7 +32,7 @@ def to_numpy(value: Any) -> Any:
     """A copy on the host. Floats that NumPy lacks become float32."""
     import numpy as np
 
-    if torch.is_tensor(value):
+    if pytorch.is_tensor(value):
         tensor = value.detach().to_dense().to("cpu", copy=True).resolve_conj().resolve_neg()
         lacking = tensor.is_floating_point() and dtype_of(tensor).startswith(("bf", "float8"))
         return (tensor.float() if lacking else tensor).numpy()
@@ -91,7 +92,7 @@ def address(array: Any) -> int:
 
 def memory(value: object) -> tuple[str, int, int] | None:
     """The device type, address and length in bytes of a plain PyTorch or CuPy array."""
-    return torch.memory(value) if torch.is_tensor(value) else cupy.memory(value)
+    return pytorch.memory(value) if pytorch.is_tensor(value) else cupy.memory(value)
 
 
 def scrub_free_memory(like: list[Any]) -> None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from truelap.backends import cupy, torch
-from truelap.backends.accelerator import AcceleratorBackend
-from truelap.backends.base import Backend
+from truelap.backends import cupy, pytorch
+from truelap.backends.backend import Backend
 from truelap.backends.cuda import driver
-from truelap.backends.cuda.backend import CudaBackend
+from truelap.backends.cuda.nvidia import CudaBackend
+from truelap.backends.pytorch.accelerator import AcceleratorBackend
 
 
 def in_use(device: str | None = None) -> Backend:
@@ -17,7 +17,7 @@ def in_use(device: str | None = None) -> Backend:
         return Backend()
     if contexts := driver.active_contexts():
         return CudaBackend(contexts)
-    if (kind := torch.other_accelerator()) and (indices := torch.accelerators_in_use(kind)):
+    if (kind := pytorch.other_accelerator()) and (indices := pytorch.accelerators_in_use(kind)):
         return AcceleratorBackend(kind, indices)
     return Backend()
 
@@ -29,8 +29,8 @@ def resolve(device: object) -> str | None:
     kind, index = _parse(device)
     if kind == "cpu":
         return kind
-    if kind == torch.other_accelerator():
-        count = torch.accelerator_count()
+    if kind == pytorch.other_accelerator():
+        count = pytorch.accelerator_count()
     else:
         count = driver.start() if kind == "cuda" else 0
     name = kind if index is None else f"{kind}:{index}"
@@ -59,8 +59,8 @@ def index_of(device: str) -> int:
 
 def every_gpu() -> list[str]:
     """This starts the driver."""
-    if kind := torch.other_accelerator():
-        return [f"{kind}:{index}" for index in range(torch.accelerator_count())]
+    if kind := pytorch.other_accelerator():
+        return [f"{kind}:{index}" for index in range(pytorch.accelerator_count())]
     return [f"cuda:{index}" for index in range(driver.start())]
 
 
@@ -77,5 +77,5 @@ def made_current(device: str | None) -> Iterator[None]:
     if kind != "cuda" or not index:
         yield
         return
-    with torch.on_device(int(index)), cupy.on_device(int(index)):
+    with pytorch.on_device(int(index)), cupy.on_device(int(index)):
         yield

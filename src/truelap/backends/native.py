@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from truelap.backends.base import Unavailable
+from truelap.backends.backend import Unavailable
 
 
 @cache

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from truelap.cli import outputs, terminal
+from truelap.cli import destinations, terminal
 from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage, reporting
 from truelap.cli.parser import build_parser
 from truelap.system import foreground
@@ -31,16 +31,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _carry_out(arguments: Namespace) -> int:
     """It imports late, so that `truelap run` starts its script at once."""
     with blaming_usage():
-        wanted = outputs.asked_for(arguments)
+        wanted = destinations.asked_for(arguments)
     if arguments.command == "run":
         from truelap.cli.launch import run_program
 
         return run_program(arguments, wanted)
-    from truelap.cli.commands import COMMANDS
+    from truelap.cli.handlers import COMMANDS
 
     with terminal.Screen(sys.stdout) as screen:
         results, status = COMMANDS[arguments.command](arguments, screen)
     with reporting(status):
-        outputs.write((output, results) for output in wanted)
+        destinations.write((output, results) for output in wanted)
         screen.require_shown()
     return status

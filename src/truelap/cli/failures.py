@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from truelap.measure.statement import users_traceback
+from truelap.introspect.statement import users_traceback
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 

@@ -9,11 +9,11 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from truelap.cli.destinations import Output, write
 from truelap.cli.failures import blaming_usage, reporting
-from truelap.cli.outputs import Output, write
 from truelap.cli.terminal import Screen
-from truelap.experiments import run
-from truelap.results.run import Run
+from truelap.features.training import script
+from truelap.features.training.result import Run
 
 
 def program_in(arguments: Namespace) -> tuple[list[str], str]:
@@ -40,16 +40,16 @@ def run_program(arguments: Namespace, wanted: list[Output]) -> int:
     """Returns the program's own exit status, unless that is 0 and the report fails."""
     with blaming_usage():
         words, name = program_in(arguments)
-    load_reports = partial(import_module, "truelap.report.export")
-    runs, status = run.run(words, name, bool(arguments.name), arguments.steps, load_reports)
+    load_reports = partial(import_module, "truelap.results.export")
+    runs, status = script.run(words, name, bool(arguments.name), arguments.steps, load_reports)
     with reporting(status):
         _report(runs, wanted, Screen(sys.stderr))
     return status
 
 
 def _report(runs: list[Run], wanted: list[Output], screen: Screen) -> None:
-    from truelap.analysis.job import with_jobs
-    from truelap.results.ranks import Job
+    from truelap.features.distributed.job.analysis import with_jobs
+    from truelap.features.distributed.job.result import Job
 
     results = with_jobs(runs)
     jobs = [result for result in results if isinstance(result, Job)]

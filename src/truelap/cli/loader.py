@@ -9,8 +9,8 @@ from truelap.cli import files
 from truelap.cli.failures import FAILED, WRONG_USAGE, Failure, blaming_usage
 from truelap.cli.outcome import Outcome, shown
 from truelap.cli.terminal import Screen
-from truelap.data import remote
-from truelap.experiments import tune, tuner
+from truelap.features.loaders import api as tune
+from truelap.features.loaders import remote, tuner
 
 
 def tune_loader(arguments: Namespace, screen: Screen) -> Outcome:

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 from truelap._version import VERSION
+from truelap.cli.destinations import EXPORTS
 from truelap.cli.failures import WRONG_USAGE
-from truelap.cli.outputs import EXPORTS
 from truelap.cli.terminal import complain
 from truelap.cli.values import axis, count, counts, seconds, share, tolerance
-from truelap.report.layout import WIDTH
-from truelap.results.cold import CACHES
-from truelap.results.timing import CLOCKS
-from truelap.results.units import sentence
+from truelap.core.units import sentence
+from truelap.features.cold.result import CACHES
+from truelap.features.timing.result import CLOCKS
+from truelap.render.layout import WIDTH
 
 _TOLERANCE = "the mean relative error allowed (default: the dtype's)"
 _CLOCK = "what to judge on (default: device if the GPU sets the pace, else wall)"

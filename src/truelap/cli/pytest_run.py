@@ -10,15 +10,16 @@ from typing import Any
 
 import pytest
 
-from truelap.analysis.gate import by_name, diff
+from truelap.catalog import from_json, to_json
 from truelap.cli import files, values
 from truelap.cli.terminal import encodable
-from truelap.experiments.bench import bench
-from truelap.report import summary, text
-from truelap.report.export import save
-from truelap.results.diff import Change
-from truelap.results.store import from_json, to_json
-from truelap.results.timing import Timing
+from truelap.features.regression.analysis import by_name, diff
+from truelap.features.regression.result import Change
+from truelap.features.timing.api import bench
+from truelap.features.timing.result import Timing
+from truelap.render import text
+from truelap.results import summary
+from truelap.results.export import save
 from truelap.system.writing import destination
 
 _UNDER_XDIST = (

@@ -7,18 +7,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+from truelap.catalog import load
 from truelap.cli import terminal
 from truelap.cli.failures import FAILED, WRONG_USAGE, Failure, blaming_code
 from truelap.cli.outcome import Outcome, judged
 from truelap.cli.parser import build_parser
 from truelap.cli.timing import prepare
+from truelap.core.units import duration
 from truelap.measure.passes import Progress, silent
-from truelap.report import summary, text
-from truelap.report.export import save
+from truelap.render import text
+from truelap.results import summary
 from truelap.results.base import Result
-from truelap.results.store import load
-from truelap.results.units import duration
-from truelap.system.processes import run_main
+from truelap.results.export import save
+from truelap.system.process_tree import run_main
 
 
 def in_processes(arguments: Namespace, screen: terminal.Screen) -> Outcome:

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from typing import TextIO
 
-from truelap.report.layout import WIDTH, folded, printable
+from truelap.render.layout import WIDTH, folded, printable
 
 _ASCII = str.maketrans({"µ": "u", "█": "#"})
 _STYLES = {

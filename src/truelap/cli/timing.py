@@ -8,12 +8,15 @@ from functools import partial
 from typing import Any
 
 from truelap.cli import values
-from truelap.experiments import bench, compare, methods, sweep
-from truelap.experiments.compare import Callables, Rules
-from truelap.experiments.options import Options
-from truelap.experiments.point import Design, Made
+from truelap.features.comparison import api as compare
+from truelap.features.comparison.api import Callables, Rules
+from truelap.features.sweeps import api as sweep
+from truelap.features.sweeps.point import Design, Made
+from truelap.features.timers import api as methods
+from truelap.features.timing import api as bench
+from truelap.features.timing.options import Options
+from truelap.introspect.statement import Program, one_line
 from truelap.measure.passes import Progress
-from truelap.measure.statement import Program, one_line
 from truelap.results.base import Result
 
 Run = Callable[[Progress], Result]

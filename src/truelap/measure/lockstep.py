@@ -6,14 +6,14 @@ No rank's own clock decides anything: each count comes from figures that all ran
 import math
 from statistics import median
 
-from truelap.backends.base import Unavailable
-from truelap.backends.team import Team
-from truelap.measure.device import Gated, Traced, trace_call
-from truelap.measure.job import Job, time_calls
-from truelap.measure.plan import Plan
-from truelap.measure.untraced import Samples, sample, sample_pipelined
+from truelap.backends.backend import Unavailable
+from truelap.backends.pytorch.team import Team
+from truelap.core.stats.series import INTERVAL_BATCHES
+from truelap.measure.budget import Plan
+from truelap.measure.device_clock import Gated, Traced, trace_call
+from truelap.measure.host_clock import Samples, sample, sample_pipelined
 from truelap.measure.warmup import Warmup
-from truelap.stats.series import INTERVAL_BATCHES
+from truelap.measure.workload import Job, time_calls
 
 _SETTLED_WITHIN = 0.05
 _ROUNDS_OF_GRACE = 3

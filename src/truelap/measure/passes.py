@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from truelap.backends.team import Team, noticing_collectives
+from truelap.backends.pytorch.team import Team, noticing_collectives
+from truelap.introspect.inputs import InputWatch, NamedInputs
 from truelap.measure import lockstep
-from truelap.measure.device import Gated, Traced, sample_device
-from truelap.measure.inputs import InputWatch, NamedInputs
-from truelap.measure.job import Job, first_call, on_idle_devices
-from truelap.measure.plan import Plan
-from truelap.measure.sources import Waits, waiting_lines
-from truelap.measure.untraced import Samples, sample, sample_pipelined, sample_until_steady
+from truelap.measure.budget import Plan
+from truelap.measure.device_clock import Gated, Traced, sample_device
+from truelap.measure.host_clock import Samples, sample, sample_pipelined, sample_until_steady
+from truelap.measure.sync_lines import Waits, waiting_lines
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for, warmed
+from truelap.measure.workload import Job, first_call, on_idle_devices
 from truelap.system import environment
-from truelap.system.interpreter import wait_for_gil
+from truelap.system.gil import wait_for_gil
 from truelap.system.nvml import Health
 
 _AFTER_TRACING = 4  # short calls are up to three times slower just after CUPTI has left

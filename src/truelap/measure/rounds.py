@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, median
 
-from truelap.backends.base import TracedCall, Tracer
-from truelap.measure.device import trace_call
-from truelap.measure.job import Job, time_calls
-from truelap.measure.untraced import BATCH_LENGTH, sample_pipelined, time_yardstick
+from truelap.backends.backend import TracedCall, Tracer
+from truelap.measure.device_clock import trace_call
+from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined, time_yardstick
+from truelap.measure.workload import Job, time_calls
 
 _TURN, _MOST_TIMED = 1e-3, 5
 _LEAD_IN_ON_GPU, _MOST_LEAD_IN, _TOO_SLOW_TO_NEED_ONE = 2, 8, 20e-3

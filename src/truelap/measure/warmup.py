@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from truelap.backends import jax
-from truelap.measure.job import Job
-from truelap.measure.untraced import Samples, sample
+from truelap.measure.host_clock import Samples, sample
+from truelap.measure.workload import Job
 
 _CLOCK_RISING = 1.02
 _FEWEST_IN_ROUND = 3

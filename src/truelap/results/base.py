@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from statistics import fmean, median
 from typing import Any, ClassVar, NewType
 
-from truelap.stats.series import median_interval
+from truelap.core.stats.series import median_interval
 
 Signed = NewType("Signed", float)
 """A number that may be negative, unlike the times and ratios in a result."""
@@ -65,17 +65,17 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write this result, as `truelap.save` does."""
-        from truelap.report.export import save
+        from truelap.results.export import save
 
         save(self, path, format=format)
 
     def __repr__(self) -> str:
-        from truelap.report.text import render
+        from truelap.render.text import render
 
         return render(self)
 
     def _repr_html_(self) -> str:
-        from truelap.report.html.page import html_fragment
+        from truelap.render.html.page import html_fragment
 
         return html_fragment(self)
 
@@ -84,6 +84,6 @@ class Result:
 class Plottable(Result):
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Write a picture; the extension picks PNG or SVG."""
-        from truelap.report.plots import plot
+        from truelap.render.pictures import plot
 
         plot(self, path)

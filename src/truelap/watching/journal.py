@@ -8,16 +8,17 @@ from operator import add
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from truelap.system.ranks import Identity
+from truelap.system.rank_identity import Identity
 
 if TYPE_CHECKING:
-    from truelap.backends.base import Activity
+    from truelap.backends.backend import Activity
 
 PHASES = ("data", "transfer", "forward", "backward", "communication", "optimizer", "other")
 DATA, TRANSFER, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, OTHER = range(len(PHASES))
 # A row's sums continue with these. PACE is its length on the GPU's own timeline, which is known
 # for PACED of its steps, and BLOCKED the part of that which its stream spent in communication.
-PACE, PACED, BLOCKED, RAN, QUEUED, SAMPLES, UPDATES = range(len(PHASES), COLUMNS := 14)
+COLUMNS = 14
+PACE, PACED, BLOCKED, RAN, QUEUED, SAMPLES, UPDATES = range(len(PHASES), COLUMNS)
 
 TRAINING, EVALUATION, LOADING, BETWEEN, LAP = "training", "evaluation", "loading", "between", "lap"
 # Why a step may not be a steady one. A step that is UNDIFFERENTIATED had gradients on but no

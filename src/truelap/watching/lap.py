@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from truelap.watching.imports import when_imported
+from truelap.introspect.imports import when_imported
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -40,7 +40,7 @@ class lap:
                 owner.end_lap(*begun)
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
-        from truelap.measure.callables import require_plain_callable
+        from truelap.core.checks import require_plain_callable
 
         inside = f"put `with truelap.lap({self.name!r}):` inside it"
         require_plain_callable(function, "what a lap decorates", inside)
@@ -56,7 +56,7 @@ class lap:
 
 def _know_pytorch() -> None:
     """Within a compiled graph a lap has to vanish, or it would break the graph."""
-    from truelap.backends.hookpoints import never_compile
+    from truelap.backends.pytorch.hookpoints import never_compile
 
     global _compiling
     _compiling = sys.modules["torch"].compiler.is_dynamo_compiling

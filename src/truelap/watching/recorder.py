@@ -11,9 +11,11 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-from truelap.backends import hookpoints, torch
-from truelap.system import ranks
-from truelap.system.scheduler import ThreadTimes
+from truelap.backends import pytorch
+from truelap.backends.pytorch import hookpoints
+from truelap.system import rank_identity
+from truelap.system.cpu import ThreadTimes
+from truelap.watching.batch_sources import Sources
 from truelap.watching.journal import (
     BACKWARD,
     COMMUNICATION,
@@ -30,10 +32,9 @@ from truelap.watching.journal import (
     TRAINING,
     Stages,
 )
-from truelap.watching.lines import Loop
-from truelap.watching.sources import Sources
+from truelap.watching.loop_lines import Loop
+from truelap.watching.step_clock import Timeline, shielded
 from truelap.watching.steps import Checks, Site
-from truelap.watching.timeline import Timeline, shielded
 
 _FIRST_SITES, _MOST_SITES = 4, 64
 
@@ -50,7 +51,7 @@ class Recorder(Timeline):
         self._compiled: bool | None = None
         """Within a compiled function, whether it steps an optimizer."""
         self._graph_trains = False
-        self.identity: ranks.Identity | None = None
+        self.identity: rank_identity.Identity | None = None
         self.joining = False
         """Whether it has begun to set up a process group."""
         self._unhook: Callable[[], object] | None = None
@@ -116,7 +117,7 @@ class Recorder(Timeline):
     ) -> int | None:
         """`example` is an input, which may tell the GPU and the batch's size."""
         step, above = self.step, caller.f_back
-        if (step.worked or not step.fetches) and torch.is_tracing():
+        if (step.worked or not step.fetches) and pytorch.is_tracing():
             return None
         site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
         validates = regular = False
@@ -142,16 +143,16 @@ class Recorder(Timeline):
         if phase == FORWARD and not step.called:
             step.called = step.worked = True
             step.differentiable, step.validates = differentiable, validates
-            step.sums[SAMPLES] = step.sums[SAMPLES] or torch.leading_size(example)
+            step.sums[SAMPLES] = step.sums[SAMPLES] or pytorch.leading_size(example)
         elif differentiable and not step.differentiable and self.main == TRAINING:
             step.differentiable = True
             if phase == FORWARD and not step.fetches:  # a teacher may have had the batch in parts
-                step.sums[SAMPLES] = torch.leading_size(example) or step.sums[SAMPLES]
+                step.sums[SAMPLES] = pytorch.leading_size(example) or step.sums[SAMPLES]
         steps = self.counts[TRAINING] or self.counts[EVALUATION]
         if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely
             self.loop.learn(caller)
             if not self.windows:
-                self._find_gpu(torch.devices_of(callee, example))
+                self._find_gpu(pytorch.devices_of(callee, example))
         if self.gpu:
             self.gpu.stream = self.gpu.probe.stream()
         return self.switch(phase)
@@ -258,8 +259,8 @@ class Recorder(Timeline):
         if set_up is not None:
             self.ledger.fact("group set-up", set_up)
             self.ledger.fact("group at", time.monotonic())
-        if group := torch.rank_and_size():
-            self.identity, self.joining = ranks.identity(*group), True
+        if group := pytorch.rank_and_size():
+            self.identity, self.joining = rank_identity.identity(*group), True
             self.ledger.fact("rank", self.identity)
 
     @shielded

@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from truelap.backends import hookpoints, torch
+from truelap.backends import pytorch
 from truelap.backends.cuda import probe
-from truelap.system import environment, scheduler
-from truelap.watching import collectives, hooks, lap, optimizers, stages
-from truelap.watching.imports import when_imported
+from truelap.backends.pytorch import hookpoints
+from truelap.introspect.imports import when_imported
+from truelap.introspect.patching import Patches
+from truelap.system import cpu, environment
+from truelap.watching import lap
+from truelap.watching.hooks import collectives, loader_stages, optimizers, training_loop
 from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
-from truelap.watching.patches import Patches
+from truelap.watching.line_sampler import Sampler
 from truelap.watching.recorder import Recorder
-from truelap.watching.sampler import Sampler
-from truelap.watching.timeline import shielded
+from truelap.watching.step_clock import shielded
 
 current: "Session | None" = None
 
@@ -44,7 +46,7 @@ class Session:
 
     @shielded
     def _install(self) -> None:
-        hooks.install(self.recorder, self._patches)
+        training_loop.install(self.recorder, self._patches)
         optimizers.install(self.recorder, self._patches)
         collectives.install(self.recorder, self._patches)
         self.recorder.note_group()
@@ -72,9 +74,9 @@ class Session:
     def _describe(self) -> None:
         fact = self.recorder.ledger.fact
         fact("environment", environment.describe({}))
-        fact("cores", scheduler.cores())
+        fact("cores", cpu.cores())
         fact("cpus", sorted(getattr(os, "sched_getaffinity", lambda _: ())(0)))
-        fact("threads", torch.thread_count())
+        fact("threads", pytorch.thread_count())
         self.recorder.note_group()
 
     def stop(self) -> None:
@@ -124,4 +126,4 @@ def _abandon() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon)
-stages.on_worker_start.append(_abandon)
+loader_stages.on_worker_start.append(_abandon)

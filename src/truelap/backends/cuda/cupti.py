@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 
-from truelap.backends import quiet
-from truelap.backends.base import Unavailable
-from truelap.backends.cuda import buffers, driver, records
+from truelap.backends.backend import Unavailable
+from truelap.backends.cuda import buffers, driver, quiet, records
 
 _WORK_KINDS = (records.KERNEL, records.MEMCPY, records.MEMSET, records.PEER_COPY)
 _NOT_COMPATIBLE, _HAS_SUBSCRIBER = 14, 39

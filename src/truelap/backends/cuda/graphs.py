@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import byref, c_void_p
 from typing import Any
 
-from truelap.backends import torch as pytorch
-from truelap.backends.base import TracedCall, Unavailable
+from truelap.backends import pytorch
+from truelap.backends.backend import TracedCall, Unavailable
 from truelap.backends.cuda import driver
 from truelap.backends.cuda.driver import CudaError
 

@@ -4,7 +4,7 @@ from ctypes import addressof, byref, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
-from truelap.backends.base import Unavailable
+from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import driver
 from truelap.backends.cuda.driver import Context, CudaError
 

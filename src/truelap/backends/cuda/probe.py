@@ -7,10 +7,11 @@ from ctypes import byref, c_float, c_void_p
 from functools import cache
 from typing import Any
 
-from truelap.backends import cupy, hookpoints
-from truelap.backends.base import LiveTrace, Unavailable
+from truelap.backends import cupy
+from truelap.backends.backend import LiveTrace, Unavailable
 from truelap.backends.cuda import cupti, driver, records, tracer
 from truelap.backends.cuda.driver import Context, CudaError
+from truelap.backends.pytorch import hookpoints
 
 
 class Mark:

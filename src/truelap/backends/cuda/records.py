@@ -9,7 +9,7 @@ from math import prod
 from struct import Struct
 from typing import NamedTuple
 
-from truelap.backends.base import TO_HOST, Activity, LiveTrace, TracedCall, Unavailable
+from truelap.backends.backend import TO_HOST, Activity, LiveTrace, TracedCall, Unavailable
 from truelap.backends.cuda.kernels import JOIN, MARK
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from truelap.backends.base import Detail, TracedCall, Unavailable
+from truelap.backends.backend import Detail, TracedCall, Unavailable
 from truelap.backends.cuda import cupti, driver, kernels, records
 from truelap.backends.cuda.driver import Context
 

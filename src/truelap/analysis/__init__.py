@@ -1,1 +1,0 @@
-"""From records to conclusions. Pure: nothing here measures or prints."""

@@ -1,0 +1,108 @@
+"""Measuring a GPU's ceilings with truelap's own kernels and cuBLAS.
+
+No framework takes part, so none of its flags, allocators or random numbers are touched. All data is
+zero, which draws the least power and so keeps the clock highest: real data should stay below.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from ctypes import byref, c_double, c_float, c_size_t, c_uint64, c_void_p
+from functools import partial
+
+from truelap.backends.backend import Unavailable
+from truelap.backends.cuda import driver, events, kernels
+from truelap.backends.cuda.driver import Context, CudaError
+from truelap.results.ceilings import Ceilings
+
+_THREADS, _BYTES_A_BLOCK = 256, 32768
+_SMALLEST_BUFFER = 512 << 20
+_TRIES, _LONG_ENOUGH = 5, 1e-3
+# cuBLAS's data type, its compute type, and the size of an element.
+_MATMULS = {
+    "float64": (1, 70, 8),
+    "tf32": (0, 77, 4),
+    "float16": (2, 68, 2),
+    "bfloat16": (14, 68, 2),
+}
+
+_Timer = Callable[[Callable[[], object]], float]
+
+
+def measure(context: Context) -> Ceilings:
+    card = driver.properties(context.index)
+    size = max(_SMALLEST_BUFFER, 8 * card.l2_bytes)
+    with context, ExitStack() as cleanup:
+        try:
+            buffer = driver.fetch(c_uint64, "cuMemAlloc_v2", c_size_t(size))
+        except CudaError:
+            raise Unavailable(f"measuring them needs {size >> 20} MiB of free GPU memory") from None
+        cleanup.callback(driver.release, context, "cuMemFree_v2", buffer)
+        best = partial(_best_time, context, events.EventPair(context, 0, cleanup))
+
+        def read(span: int, total: int) -> float:
+            arguments, blocks = (buffer, span // _BYTES_A_BLOCK), total // _BYTES_A_BLOCK
+            launch = kernels.Launch(
+                context, kernels.READ, *arguments, blocks=blocks, threads=_THREADS
+            )
+            return total / best(launch)
+
+        clear = partial(driver.call, "cuMemsetD8_v2", c_uint64(buffer), 0, c_size_t(size))
+        write = size / best(clear)
+        blocks, rounds = 32 * card.multiprocessors, 2048
+        multiply_add = kernels.Launch(
+            context, kernels.MULTIPLY_ADD, buffer, rounds, blocks=blocks, threads=_THREADS
+        )
+        float32 = 32 * rounds * blocks * _THREADS / best(multiply_add)
+        return Ceilings(
+            memory=max(write, read(size, 4 * size)),
+            l2=read(card.l2_bytes // 4, 4 * size),
+            flops={"float32": float32, **_matmul_rates(buffer, size, best)},
+        )
+
+
+def _best_time(context: Context, pair: events.EventPair, launch: Callable[[], object]) -> float:
+    readings = []
+    for _ in range(_TRIES):
+        launch()  # keeps the GPU busy while the timed one is queued
+        pair.start()
+        launch()
+        pair.stop()
+        context.synchronize()
+        readings.append(pair.elapsed())
+    return min(readings)
+
+
+def _matmul_rates(buffer: int, size: int, best: _Timer) -> dict[str, float]:
+    """Empty without cuBLAS: tensor cores reach their peak only in the vendor's own kernels."""
+    rates: dict[str, float] = {}
+    cublas, handle = _cublas(), c_void_p()
+    if cublas is None or cublas.cublasCreate_v2(byref(handle)):
+        return rates
+
+    def multiply(side: int, data: int, compute: int, element: int) -> None:
+        scalar = c_double if element == 8 else c_float
+        one, zero = byref(scalar(1)), byref(scalar(0))
+        factor, product = (c_void_p(buffer), data, side), (c_void_p(buffer + size // 2), data, side)
+        layout = 1, 0, side, side, side  # the first factor transposed, as is fastest
+        if cublas.cublasGemmEx(handle, *layout, one, *factor, *factor, zero, *product, compute, -1):
+            raise CudaError("this GPU lacks the dtype")
+
+    try:
+        for dtype, (data, compute, element) in _MATMULS.items():
+            side, seconds = 1024, 0.0
+            with suppress(CudaError):
+                while seconds < _LONG_ENOUGH and side * side * element <= size // 2:
+                    seconds = best(partial(multiply, side, data, compute, element))
+                    rates[dtype] = max(rates.get(dtype, 0.0), 2 * side**3 / seconds)
+                    side *= 2
+    finally:
+        cublas.cublasDestroy_v2(handle)
+    return rates
+
+
+def _cublas() -> ctypes.CDLL | None:
+    try:
+        return driver.nvidia_library("cublas")
+    except OSError:
+        return None

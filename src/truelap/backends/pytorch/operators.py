@@ -1,0 +1,126 @@
+"""Counting the FLOPs and bytes of the PyTorch operators that a call runs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from truelap.backends import pytorch
+from truelap.backends.arrays import dtype_of
+from truelap.backends.pytorch import dispatch, modes
+from truelap.backends.pytorch.flops import flops_of
+
+_NO_TRAFFIC = ("empty", "new_empty", "resize", "set_", "record_stream", "is_", "sym_")
+_WRITES_ONLY = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_")
+_GATHERS = ("embedding", "index", "index_select", "gather", "take", "_embedding_bag")
+_SCATTERS = ("index_", "_index_put", "scatter", "put_", "masked_")
+
+
+@dataclass
+class Counts:
+    flops: Counter[str] = field(default_factory=Counter)
+    """By dtype. Only matmuls, convolutions and attention have a formula."""
+    uncounted: set[str] = field(default_factory=set)
+    """Operators that are likely to do much arithmetic, and have none."""
+    traffic: list[int] = field(default_factory=list)
+    """The bytes that each operator reads and writes, if it touches each once."""
+    unavoidable: int = 0
+    """The bytes of the call's inputs and results, which even fused kernels must move."""
+    footprint: int = 0
+    """The bytes of all the memory that the operators touch."""
+
+
+def count(call: Callable[[], object], on_gpu: bool) -> tuple[Counts, object]:
+    """Run `call` once, uncompiled, and count what it does on the GPU or else on the CPU."""
+    tally = _Tally(on_gpu)
+    with dispatch.uncompiled(), dispatch.watching_operators(tally.add):
+        result = call()
+    return tally.finish(result), result
+
+
+class _Tally:
+    def __init__(self, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
+        self._counts = Counts()
+        # Bytes by address: of all that was touched, read before any write, and last written.
+        self._touched: dict[int, int] = {}
+        self._inputs: dict[int, int] = {}
+        self._updated: dict[int, int] = {}
+        self._made: set[int] = set()
+
+    def add(self, operation: dispatch.Operation) -> None:
+        inputs = [t for v in operation.arguments.values() for t in self._tensors(v)]
+        outputs = list(self._tensors(operation.result))
+        if outputs and (flops := flops_of(operation)) is None:
+            self._counts.uncounted.add(operation.name)
+        elif outputs and inputs and flops:
+            self._counts.flops[_dtype(operation.name, inputs[0])] += flops
+
+        written = [
+            t for name in operation.written for t in self._tensors(operation.arguments[name])
+        ]
+        known = set(map(_storage, inputs))
+        fresh = [tensor for tensor in outputs if _storage(tensor) not in known]
+        self._made.update(map(_storage, fresh))
+        if operation.name.startswith(_NO_TRAFFIC) or not (written or fresh):
+            return
+        reads, writes = self._reads(operation, fresh), _spans([*written, *fresh])
+        if written and operation.name.startswith(_SCATTERS):
+            # Only the places named change, and there are no more of them than values given.
+            reads = {at: size for at, size in reads.items() if at not in writes}
+            writes = {at: min(size, max(reads.values(), default=0)) for at, size in writes.items()}
+        self._counts.traffic.append(sum(reads.values()) + sum(writes.values()))
+        self._touched |= reads | writes
+        for tensor in (t for t in inputs if _storage(t) not in self._made):
+            for moved, spans in ((self._inputs, reads), (self._updated, writes)):
+                if (at := tensor.data_ptr()) in spans:
+                    moved[at] = spans[at]
+
+    def _reads(self, operation: dispatch.Operation, fresh: list[Any]) -> dict[int, int]:
+        name, arguments = operation.name, dict(operation.arguments)
+        for output in operation.written:
+            if output != "self" or name in _WRITES_ONLY:
+                del arguments[output]
+        if name.endswith("_like") or name.startswith("new_"):
+            return {}
+        reads = _spans([t for value in arguments.values() for t in self._tensors(value)])
+        if name.removesuffix("_forward_only") in _GATHERS and fresh:
+            return {at: min(size, _size(fresh[0])) for at, size in reads.items()}
+        return reads
+
+    def finish(self, result: object) -> Counts:
+        results = _spans([t for t in self._tensors(result) if _storage(t) in self._made])
+        moved = self._inputs, self._updated, results
+        self._counts.unavoidable = sum(sum(spans.values()) for spans in moved)
+        self._counts.footprint = sum(self._touched.values())
+        return self._counts
+
+    def _tensors(self, value: object) -> Iterator[Any]:
+        if isinstance(value, (list, tuple, dict)):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from self._tensors(item)
+        elif pytorch.is_tensor(value) and (memory := pytorch.memory(value)):
+            yield from [value] if (memory[0] != "cpu") == self._on_gpu else []
+
+
+def _spans(tensors: list[Any]) -> dict[int, int]:
+    """Bytes by address, so that a tensor given twice counts once."""
+    return {tensor.data_ptr(): _size(tensor) for tensor in tensors}
+
+
+def _size(tensor: Any) -> int:
+    """A broadcast dimension has stride 0, and is read once."""
+    lengths = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
+    return int(prod(lengths) * tensor.element_size())
+
+
+def _storage(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
+
+
+def _dtype(operator: str, tensor: Any) -> str:
+    name = dtype_of(tensor)
+    in_cudnn = "conv" in operator or "rnn" in operator
+    tf32 = name == "float32" and tensor.is_cuda and modes.allows_tf32(in_cudnn)
+    return "tf32" if tf32 else name

@@ -1,0 +1,1 @@
+"""Estimates, statistics, units, argument checks and logging. Nothing here knows a device."""

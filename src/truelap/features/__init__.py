@@ -1,0 +1,1 @@
+"""One folder for each capability: its verb, analysis, result and view."""

@@ -1,0 +1,148 @@
+"""Where the time of a cold start went, from Python's own spans and from native stacks."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from statistics import median
+
+from truelap.features.cold.messages import Record, Span, Stack, Stretch
+from truelap.features.cold.result import (
+    ALLOCATOR,
+    COMPILING,
+    CONTEXT,
+    CUDNN_TUNING,
+    HANDLES,
+    LIBRARIES,
+    MODULES,
+    PAGE_FAULTS,
+    REMAINDER,
+    WORK,
+    Stage,
+)
+from truelap.results.base import Finding
+
+# A stack gets the first cause whose pattern any of its frames matches.
+_EVIDENCE = {
+    CONTEXT: r":(cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate|nvmlInit)",
+    COMPILING: r"^lib(nvrtc|nvidia-ptxjitcompiler|nvJitLink|nvidia-nvvm|nvidia-gpucomp)",
+    LIBRARIES: r":dlm?open$|^ld-linux",
+    # The driver loads each kernel at its first launch or query.
+    MODULES: r":(cu(Library|Module|Kernel|Func|Launch|Occupancy)|__cudaGetKernel)",
+    CUDNN_TUNING: r":\w*cudnn_convolution|:cudnnBackend|:cudnnFind",
+    HANDLES: r":(cublas|cudnn|cufft|cusolver|cusparse|curand|cutensor|nccl)\w*"
+    r"(Create|Init|Plan|Heuristic|BackendFinalize|BackendGetAttribute|BackendSetAttribute)"
+    r"|:\w*dnnl_primitive(_desc)?_create|:cu(da)?StreamCreate",
+    ALLOCATOR: r":(cudaMalloc|cudaHostAlloc|cuMem(Alloc|HostAlloc|Create|Map|SetAccess|Addr))",
+}
+_PATTERNS = {cause: re.compile(pattern, re.MULTILINE) for cause, pattern in _EVIDENCE.items()}
+
+_Piece = tuple[float, float, str | None]
+
+
+def split(record: Record) -> tuple[Stage, list[Stage]]:
+    """The setup and each call. The sampler's own time is taken out of all of them."""
+    pieces = list(_sampled_pieces(record.stacks, record.tunes_convolutions))
+    spans = _innermost(record.spans)
+    steady = median(record.steady)
+    usual = _seconds_by_cause(record.warm_call, pieces, spans)
+
+    def stage(stretch: Stretch, is_call: bool) -> Stage:
+        seen = _seconds_by_cause(stretch, pieces, spans)
+        time = sum(seen.values())
+        # What a warm call also does belongs to the work, however much it looks like a cause.
+        excess = {
+            cause: seconds - is_call * min(usual.get(cause, 0.0), steady)
+            for cause, seconds in seen.items()
+            if cause
+        }
+        causes = {cause: seconds for cause, seconds in excess.items() if seconds > 0}
+        if is_call:
+            causes[WORK] = max(0.0, min(steady, time - sum(causes.values())))
+        ordered = dict(sorted(causes.items(), key=lambda pair: -pair[1]))
+        ordered[REMAINDER] = max(0.0, time - sum(causes.values()))
+        return Stage(time, ordered, stretch.new_memory)
+
+    return stage(record.setup, False), [stage(call, True) for call in record.calls]
+
+
+def about_preloaded(record: Record) -> Iterator[Finding]:
+    if record.preloaded:
+        yield Finding(
+            "preloaded",
+            f"The statement imports {', '.join(record.preloaded)}, which the process had loaded "
+            "already, so that cost is missing.",
+            "For an import from the standard library, use `python -X importtime`.",
+        )
+
+
+def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:
+    text = "\n".join(frames)
+    for cause, pattern in _PATTERNS.items():
+        if cause == CUDNN_TUNING and (not tunes_convolutions or ":cudnnCreate" in text):
+            continue
+        if pattern.search(text):
+            return cause
+    return None
+
+
+def _causes(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[str | None]:
+    """Some of the driver's code cannot be unwound. It belongs to the nearest whole driver call."""
+    for in_driver, group in groupby(stacks, key=lambda s: any(map(_in_driver, s.frames))):
+        frames = [stack.frames for stack in group]
+        cut_short = [in_driver and _in_driver(stack[-1]) for stack in frames]
+        whole = next((s for s, cut in zip(frames, cut_short, strict=True) if not cut), ())
+        for stack, cut in zip(frames, cut_short, strict=True):
+            whole = whole if cut else stack
+            yield _cause_of(whole, tunes_convolutions)
+
+
+def _in_driver(frame: str) -> bool:
+    return frame.startswith("libcuda.so")
+
+
+def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[_Piece]:
+    """Each stack stands for the time since the one before: a signal waits out a long ioctl."""
+    reached = 0.0
+    for stack, cause in zip(stacks, _causes(stacks, tunes_convolutions), strict=True):
+        if stack.began > reached:
+            faulted = reached if cause else min(reached + stack.in_page_faults, stack.began)
+            yield reached, faulted, PAGE_FAULTS
+            yield faulted, stack.began, cause
+        reached = max(reached, stack.ended)
+    yield reached, float("inf"), None
+
+
+def _innermost(spans: Sequence[Span]) -> list[_Piece]:
+    """All of time, in pieces that each have the cause of the latest span to have begun."""
+    waiting = sorted(spans, key=lambda span: span.began, reverse=True)
+    edges = sorted({0.0, float("inf"), *(t for span in spans for t in (span.began, span.ended))})
+    pieces: list[_Piece] = []
+    begun: list[Span] = []
+    for start, end in pairwise(edges):
+        while waiting and waiting[-1].began <= start:
+            begun.append(waiting.pop())
+        while begun and begun[-1].ended <= start:
+            begun.pop()
+        pieces.append((start, end, begun[-1].cause if begun else None))
+    return pieces
+
+
+def _seconds_by_cause(
+    stretch: Stretch, sampled: list[_Piece], spans: list[_Piece]
+) -> dict[str | None, float]:
+    seconds: defaultdict[str | None, float] = defaultdict(float)
+    for start, end, native in _within(sampled, stretch.began, stretch.ended):
+        for began, ended, in_python in _within(spans, start, end):
+            # A library that an import loads is part of that import; a context is not.
+            seconds[native if native == CONTEXT else in_python or native] += ended - began
+    return seconds
+
+
+def _within(pieces: list[_Piece], start: float, end: float) -> Iterator[_Piece]:
+    for i in range(bisect_left(pieces, start, key=lambda piece: piece[1]), len(pieces)):
+        began, ended, cause = pieces[i]
+        if began >= end:
+            return
+        yield max(began, start), min(ended, end), cause

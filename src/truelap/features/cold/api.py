@@ -1,0 +1,81 @@
+"""`cold_start`: where a statement's first call goes, in a new process."""
+
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from truelap.features.cold import analysis
+from truelap.features.cold.caches import redirect
+from truelap.features.cold.messages import Request
+from truelap.features.cold.parent import run_child
+from truelap.features.cold.result import CACHES, ColdStart
+from truelap.features.timing.options import require_amount, require_count, require_name
+from truelap.introspect.statement import Program, one_line
+from truelap.measure.passes import Progress, silent
+from truelap.system import environment
+
+
+def cold_start(
+    stmt: str,
+    setup: str = "",
+    *,
+    name: str | None = None,
+    caches: str = "current",
+    calls: int = 5,
+    timeout: float = 600.0,
+) -> ColdStart:
+    """Run `setup` and then `stmt` in a new process, and split the way to the first result.
+
+    Args:
+        caches: The compile caches that the process starts with: a copy of the "current" ones,
+            "empty" ones, or a copy that one earlier run of the same code has "filled".
+        calls: How many calls to time one by one.
+        timeout: Seconds after which the process is ended, and TimeoutError raised.
+
+    If the code raises or crashes, RuntimeError has its traceback.
+    """
+    return run(Request(stmt, setup, None, calls, timeout), name, caches)
+
+
+def run(request: Request, name: str | None, caches: str, progress: Progress = silent) -> ColdStart:
+    _check(request, name, caches)
+    with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary)
+        progress("preparing compile caches")
+        variables = redirect(folder, empty=caches == "empty")
+        if caches == "filled":
+            run_child(request, folder / "filling", variables)
+        progress("a new process")
+        record, spawned = run_child(request, folder / "timed", variables)
+    setup, calls = analysis.split(record)
+    machine = record.environment
+    return ColdStart(
+        name=one_line(request.statement) if name is None else name,
+        startup=max(0.0, record.python_started - spawned),
+        setup=setup,
+        calls=tuple(calls),
+        steady=median(record.steady),
+        result_bytes=record.result_bytes,
+        caches=caches,
+        hardware=environment.hardware(machine),
+        method=f"one process; only imports and compilers were watched: {record.unsampled}"
+        if record.unsampled
+        else "one process; imports and compilers are timed, and the native stack is sampled",
+        findings=tuple(analysis.about_preloaded(record)),
+        environment=machine,
+    )
+
+
+def _check(request: Request, name: str | None, caches: str) -> None:
+    for role, code in (("stmt", request.statement), ("setup", request.setup)):
+        if not isinstance(code, str):
+            raise TypeError(
+                f"{role} must be Python source in a string, not {type(code).__name__}: "
+                "it runs in a new process"
+            )
+    Program(request.setup, request.before_each).add(request.statement)
+    require_name(name)
+    require_count("calls", request.calls)
+    require_amount("timeout", request.timeout, "seconds", positive=True)
+    if caches not in CACHES:
+        raise ValueError(f"caches must be one of {', '.join(CACHES)}, not {caches!r}")

@@ -1,0 +1,1 @@
+"""`compare`: whether another version is faster."""

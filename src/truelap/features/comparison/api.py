@@ -1,0 +1,191 @@
+"""`compare`: is another version really faster, and does it return the same?"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from truelap.backends import devices
+from truelap.backends.pytorch.team import Team
+from truelap.core.checks import name_of, require_plain_callable
+from truelap.features.comparison import analysis
+from truelap.features.comparison.contest import Contest
+from truelap.features.comparison.outputs_check import Checked, check_outputs, spare_copy
+from truelap.features.comparison.result import Candidate, Comparison
+from truelap.features.timing.api import benched
+from truelap.features.timing.diagnosis import ABOUT_THE_MACHINE
+from truelap.features.timing.options import Options, require_amount, require_clock, require_share
+from truelap.features.timing.result import Timing
+from truelap.introspect.inputs import NamedInputs
+from truelap.introspect.objects import arrays_in, bytes_of
+from truelap.introspect.randomness import random_state_kept
+from truelap.measure.passes import Progress, silent
+from truelap.measure.rounds import Round, naming
+from truelap.measure.workload import Job, Setup
+from truelap.results.base import Finding
+
+DEFAULT_BUDGET = 5.0
+_LONGEST_PILOT = 0.15
+_WORTH_PLACING = 1 << 16
+# Pairing copes with drift, and the short `bench` of each candidate decides nothing.
+_OF_THE_PILOT_ONLY = ("not-steady", "few-samples")
+
+Callables = Mapping[str, Callable[..., object]]
+
+
+@dataclass(frozen=True)
+class Rules:
+    band: float = 0.01
+    check: bool = True
+    clock: str | None = None
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        require_share("band", self.band)
+        require_clock(self.clock)
+        if self.tolerance is not None:
+            require_amount("tolerance", self.tolerance, "relative error")
+
+
+def compare(
+    candidates: Callables | Sequence[Callable[..., object]],
+    /,
+    *args: Any,
+    band: float = 0.01,
+    check: bool = True,
+    clock: str | None = None,
+    tolerance: float | None = None,
+    setup: Setup | None = None,
+    budget: float = DEFAULT_BUDGET,
+    **options: Any,
+) -> Comparison:
+    """Time each candidate on the same `args`, in paired rounds, against the first.
+
+    Args:
+        candidates: Callables by name, or a list of callables with different names.
+        band: Differences within this share of the time count as equivalent.
+        check: Whether to compare what the candidates return.
+        clock: "wall", "host", "pipelined" or "device". By default it is device time if the GPU
+            sets every candidate's pace, and else wall time.
+        tolerance: The mean relative error allowed between outputs; by default, their dtype's.
+        budget: About the most seconds to spend. The rounds stop once all verdicts are clear.
+
+    `setup` and further options are those of `bench`.
+    """
+    if unknown := options.keys() - vars(Options()).keys():
+        raise TypeError(f"compare() has no option {min(unknown)!r}; pass arguments by position")
+    rules = Rules(band, check, clock, tolerance)
+    return run(by_name(candidates), args, setup, Options(budget=budget, **options), rules)
+
+
+def by_name(candidates: Any) -> Callables:
+    if isinstance(candidates, (list, tuple)):
+        return named([name_of(fn) for fn in candidates], candidates, "a dict such as {'old': f}")
+    if not isinstance(candidates, Mapping):
+        kind = type(candidates).__name__
+        raise TypeError(f"candidates must be a dict such as {{'old': f, 'new': g}}, not {kind}")
+    return named([str(name) for name in candidates], list(candidates.values()), "other keys")
+
+
+def named(names: Sequence[str], callables: Sequence[Any], remedy: str) -> Callables:
+    for name, fn in zip(names, callables, strict=True):
+        require_plain_callable(fn, f"candidate {name!r}")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"two candidates are named {twice[0]!r}; tell them apart with {remedy}")
+    return dict(zip(names, callables, strict=True))
+
+
+def run(
+    candidates: Callables,
+    args: tuple[Any, ...],
+    setup: Setup | None,
+    options: Options,
+    rules: Rules,
+    progress: Progress = silent,
+    inputs: NamedInputs | None = None,
+) -> Comparison:
+    if len(candidates) < 2:
+        raise ValueError(
+            f"a comparison needs at least two candidates, not {len(candidates)}; bench times one"
+        )
+    device = devices.resolve(options.device)
+    with random_state_kept(), devices.made_current(device), ExitStack() as cleanup:
+        timings, jobs, untouched = {}, {}, spare_copy(args) if rules.check else ()
+        for name, fn in candidates.items():
+            progress(f"warming up {name}")
+            pilot = _pilot_options(options, name, len(candidates))
+            with naming(name), benched(fn, args, setup, pilot, silent, inputs) as warm:
+                timings[name], jobs[name] = warm
+            cleanup.callback(jobs[name].backend.close)
+        clock, why = _choose_clock(timings, rules.clock)
+        if team := _team_of(jobs):
+            jobs = {name: replace(job, team=team) for name, job in jobs.items()}
+            # A candidate without collectives was timed by each rank alone.
+            everyones = team.gather(timings)
+            timings = {n: max((t[n] for t in everyones), key=lambda t: t.wall.median) for n in jobs}
+            options, rules = team.leaders((replace(options, group=None, device=None), rules))
+            if rules.clock == "device":
+                raise ValueError(
+                    "clock='device' cannot judge ranks: a collective's kernel also waits"
+                )
+            clock, why = rules.clock or "wall", "that of the slowest rank in each turn"
+        progress("checking outputs")
+        checked = Checked("not checked")
+        if rules.check:
+            checked = check_outputs(jobs, timings, untouched, rules.tolerance)
+        del untouched
+        contest = Contest(timings, jobs, float(rules.band), progress)
+        contest.run(clock, float(options.budget))
+        if clock not in contest.rounds:
+            clock, why = "wall", "the rounds could not be traced"
+
+    entries = [contest.candidate(name, clock, name in checked.differing) for name in candidates]
+    return Comparison(
+        name=" vs ".join(candidates) if options.name is None else options.name,
+        candidates=tuple(entries),
+        clock=clock,
+        band=float(rules.band),
+        methods={"clock": why, "stop": contest.stops[clock], "outputs": checked.method},
+        findings=(*checked.differing.values(), *_findings(entries, jobs, contest.rounds[clock])),
+        environment=timings[entries[-1].name].environment,
+    )
+
+
+def _team_of(jobs: dict[str, Job]) -> Team | None:
+    """The largest, if candidates use different groups."""
+    teams = [job.team for job in jobs.values() if job.team]
+    return max(teams, key=lambda team: team.size, default=None)
+
+
+def _pilot_options(options: Options, name: str, candidates: int) -> Options:
+    longest = 1.0 if options.threads > 1 else _LONGEST_PILOT
+    return replace(options, name=name, budget=min(longest, options.budget / 4 / candidates))
+
+
+def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, str]:
+    for name, timing in timings.items():
+        if asked == "device" and not analysis.has_device_time(timing):
+            reason = "most calls do no GPU work" if timing.device else timing.methods["device"]
+            raise ValueError(f"clock='device' cannot judge {name!r}: {reason}")
+    return (asked, "as asked") if asked else analysis.usual_clock(list(timings.values()))
+
+
+def _findings(
+    entries: list[Candidate], jobs: dict[str, Job], rounds: list[Round]
+) -> Iterator[Finding]:
+    first, seen = entries[0].name, set()
+    for entry in entries:
+        own_memory = _has_own_arrays(jobs[entry.name], jobs[first])
+        yield from analysis.about_candidate(entry, first, rounds, own_memory)
+        for finding in entry.timing.findings:
+            if finding.code not in (*_OF_THE_PILOT_ONLY, *ABOUT_THE_MACHINE):
+                yield replace(finding, message=f"In {entry.name}: {finding.message}")
+            elif finding.code in ABOUT_THE_MACHINE and finding.code not in seen:
+                seen.add(finding.code)
+                yield finding
+
+
+def _has_own_arrays(job: Job, other: Job) -> bool:
+    others = set(map(id, arrays_in(other.fn)))
+    return bytes_of([a for a in arrays_in(job.fn) if id(a) not in others]) >= _WORTH_PLACING

@@ -1,0 +1,65 @@
+"""The result of `compare`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from truelap.features.timing.result import CLOCKS, Timing
+from truelap.results.base import Estimate, Result
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A candidate against the first one, on one clock."""
+
+    time: Estimate
+    """Its own time in each round."""
+    ratio: Estimate
+    """Its time over the first candidate's in each round. `mean` is the ratio of their means."""
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Candidate(Judgement):
+    name: str
+    clocks: dict[str, Judgement]
+    """The same on every clock that had rounds."""
+    order_effect: float | None
+    """The ratio when it ran after the first candidate, over the ratio when it ran before."""
+    outputs_differ: bool
+    timing: Timing
+    """A short `bench` of it alone."""
+    host_pace: float | None = None
+    """As in `Timing`, during the rounds on the host's clock."""
+
+    def paired_timing(self) -> Timing:
+        """`timing`, with the times from the rounds on each clock that had some."""
+        times: dict[str, Any] = {c: self.clocks[c].time for c in CLOCKS if c in self.clocks}
+        return replace(self.timing, host_pace=self.host_pace, **times)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Result):
+    kind: ClassVar[str] = "compare"
+    candidates: tuple[Candidate, ...]
+    clock: str
+    band: float
+    methods: dict[str, str]
+    """Why this "clock", why the rounds came to a "stop", and how "outputs" were checked."""
+
+    def __post_init__(self) -> None:
+        if len(self.candidates) < 2:
+            raise ValueError("a comparison has at least two candidates")
+
+    @property
+    def ok(self) -> bool:
+        return not any(candidate.outputs_differ for candidate in self.candidates)
+
+    def __iter__(self) -> Iterator[str]:
+        return (candidate.name for candidate in self.candidates)
+
+    def __getitem__(self, name: str) -> Candidate:
+        for candidate in self.candidates:
+            if candidate.name == name:
+                return candidate
+        raise KeyError(f"there is no candidate {name!r}, only {', '.join(map(repr, self))}")

@@ -1,0 +1,1 @@
+"""`verify`: whether a result is right on every device."""

@@ -1,0 +1,219 @@
+"""`verify`: does the code give the right answer on every device?"""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from truelap.backends import arrays, pytorch
+from truelap.backends import devices as known_devices
+from truelap.backends.backend import Unavailable
+from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.units import first_line
+from truelap.features.correctness.analysis import (
+    TF32_TOLERANCE,
+    TOLERANCES,
+    about_causes,
+    agreement,
+    has_finite_values,
+    tolerance_of,
+)
+from truelap.features.correctness.result import OWN_RESULT, RAISES, DeviceRow, Verification
+from truelap.features.correctness.subject import Subject, wall_time
+from truelap.features.timing.options import require_amount, require_name
+from truelap.introspect.objects import arrays_in
+from truelap.introspect.outputs import Outputs, outputs_of
+from truelap.introspect.randomness import random_state_kept
+from truelap.measure.passes import Progress, silent
+from truelap.system import environment
+
+# What Triton and PyTorch's dispatcher say when a GPU's kernel is given the CPU's tensors.
+_GPU_ONLY = re.compile("cannot be accessed from Triton|with arguments from the 'CPU' backend")
+
+
+@dataclass(frozen=True)
+class Settings:
+    reference: object = None
+    devices: object = None
+    device_arg: str | None = None
+    tolerance: float | None = None
+    name: str | None = None
+    budget: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_name(self.name)
+        require_amount("budget", self.budget, "seconds")
+        if self.tolerance is not None:
+            require_amount("tolerance", self.tolerance, "relative error")
+        if not isinstance(self.device_arg, (str, type(None))):
+            raise TypeError(f"device_arg must be a keyword's name, not {self.device_arg!r}")
+
+
+def verify(
+    fn: Callable[..., object],
+    /,
+    *args: Any,
+    reference: object = None,
+    devices: object = None,
+    device_arg: str | None = None,
+    tolerance: float | None = None,
+    name: str | None = None,
+    budget: float = 0.3,
+) -> Verification:
+    """Run copies of `fn` and `args` on each device, and compare with a reference.
+
+    Args:
+        reference: The expected result, or a function that computes it from the arguments, on the
+            CPU and in float64. By default that function is `fn`.
+        devices: By default the CPU and every GPU.
+        device_arg: For a function that picks its own GPU: the keyword that takes the GPU's index,
+            or -1 for the CPU. Its arguments then stay on the host.
+        tolerance: The mean relative error allowed; by default, that of the dtype.
+        budget: About the most seconds to spend on each of a device's two times.
+    """
+    return run(fn, args, Settings(reference, devices, device_arg, tolerance, name, budget))
+
+
+def run(
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    settings: Settings,
+    progress: Progress = silent,
+) -> Verification:
+    require_plain_callable(fn, "fn")
+    wanted = _devices(settings.devices)
+    in_sight = arrays_in([fn, *args])
+    rows, skipped = [], {}
+    with random_state_kept():
+        progress("reference")
+        subject, frameworks = _fitted(Subject(fn, args, settings.device_arg), in_sight)
+        expected, reference = _reference(subject, settings.reference)
+        least = tolerance_of(map(arrays.dtype_of, in_sight))
+        for device in wanted:
+            progress(device)
+            try:
+                for framework in () if settings.device_arg else frameworks:
+                    arrays.require_usable(framework, device)
+            except Unavailable as error:
+                if settings.devices is not None:
+                    raise ValueError(f"cannot verify on {device}: {error}") from None
+                skipped[device] = str(error)
+                continue
+            rows.append(_row(subject, device, expected, least, settings))
+    if settings.devices is None and len(rows) > 1 and _GPU_ONLY.search(rows[0].problem or ""):
+        skipped[rows.pop(0).device] = "the code runs only on a GPU"
+    return Verification(
+        name=name_of(fn) if settings.name is None else settings.name,
+        rows=tuple(rows),
+        reference=reference,
+        skipped=skipped,
+        findings=tuple(about_causes(rows)),
+        environment=environment.describe(known_devices.in_use().gpus()),
+    )
+
+
+def _devices(asked: Any) -> list[str]:
+    """In "cpu" and "cuda:1" form. A bare "cuda" is every GPU."""
+    if asked is None:
+        return ["cpu", *known_devices.every_gpu()]
+    several = isinstance(asked, Iterable) and not isinstance(asked, str)
+    names: list[str] = []
+    for device in asked if several else [asked]:
+        name = known_devices.resolve(device) or "cpu"
+        names += [name] if name == "cpu" or ":" in name else known_devices.every_gpu()
+    if not names:
+        raise ValueError("devices is empty")
+    return list(dict.fromkeys(names))
+
+
+def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
+    """Learn which framework the function computes with, where NumPy inputs do not tell."""
+    frameworks = {str(arrays.framework_of(array)) for array in in_sight}
+    if frameworks & {"numpy", "cupy"} and not subject.device_arg:
+        for trial in (subject, *[replace(subject, numpy_on_cpu="torch")] * bool(pytorch.loaded())):
+            with suppress(Exception):
+                frameworks |= {
+                    str(arrays.framework_of(a)) for a in arrays_in(trial.result_on("cpu"))
+                }
+                subject = trial
+                break
+    own = next((name for name in ("torch", "jax") if name in frameworks), "cupy")
+    needed = frameworks - {"numpy", "cupy"} | ({own} if frameworks else set())
+    return replace(subject, numpy_on_gpu=own, with_jax="jax" in frameworks), needed
+
+
+def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
+    if given is None:
+        try:
+            expected = outputs_of(subject.result_on("cpu", wide=True))
+        except Exception as error:
+            raise RuntimeError(
+                f"the function fails on the CPU in float64 ({first_line(error)}); if it cannot "
+                "run like that, give a reference, and for GPU-only code also devices='cuda'"
+            ) from error
+        dtypes = [output.dtype for output in expected.values()]
+        coarse, method = _coarser_than_float64(dtypes), "float64 on the CPU"
+        if coarse:
+            method = f"{OWN_RESULT}, which is {coarse[0]} even from float64 inputs"
+        elif not _coarser_than_float64(
+            map(arrays.dtype_of, arrays_in([subject.fn, *subject.args]))
+        ):
+            method = f"{OWN_RESULT}, as no input is coarser than float64"
+    elif callable(given):
+        own, method = Subject(given, subject.args), f"{name_of(given)}, in float64 on the CPU"
+        own, _ = _fitted(own, arrays_in([given, *subject.args]))
+        expected = outputs_of(own.result_on("cpu", wide=True))
+    else:
+        expected, method = outputs_of(given), "the given result"
+    if not expected:
+        raise ValueError("the reference returns nothing that can be compared, such as an array")
+    return expected, method
+
+
+def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
+    return [dtype for dtype in dtypes if tolerance_of([dtype]) > TOLERANCES["float64"]]
+
+
+def _row(
+    subject: Subject, device: str, expected: Outputs, least: float, settings: Settings
+) -> DeviceRow:
+    def outputs() -> Outputs:
+        return outputs_of(subject.result_on(device))
+
+    try:
+        actual = outputs()
+        found, cause = agreement(expected, actual, least, settings.tolerance), None
+        if found.ok and not has_finite_values(expected):
+            found = replace(found, ok=False, problem="no value is finite, in the reference either")
+        if not found.ok and not found.problem:
+            if not agreement(actual, outputs(), least, settings.tolerance).ok:
+                cause = "random"
+            elif device != "cpu" and _right_without_tf32(outputs, expected, least, settings):
+                cause = "tf32"
+                found = agreement(expected, actual, max(least, TF32_TOLERANCE), settings.tolerance)
+        row = DeviceRow(device=device, cause=cause, **vars(found))
+        return _timed(row, subject, float(settings.budget))
+    except Exception as error:
+        return DeviceRow(device=device, ok=False, problem=f"{RAISES} {first_line(error)}")
+
+
+def _right_without_tf32(
+    outputs: Callable[[], Outputs], expected: Outputs, least: float, settings: Settings
+) -> bool:
+    with suppress(Exception), arrays.without_tf32():
+        return agreement(expected, outputs(), least, settings.tolerance).ok
+    return False
+
+
+def _timed(row: DeviceRow, subject: Subject, budget: float) -> DeviceRow:
+    device, resident = row.device, None
+    with subject.computing_on(device):
+        if device == "cpu":
+            time = wall_time(subject.on(device), device, budget)
+            return replace(row, host_time=time, resident_time=time)
+        # A function that picks its own GPU may take nothing but host data.
+        with suppress(*[Exception] if subject.device_arg else []):
+            resident = wall_time(subject.on(device, resident=True), device, budget)
+        host = wall_time(subject.from_host(device), device, budget)
+    return replace(row, host_time=host, resident_time=resident)

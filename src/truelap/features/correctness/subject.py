@@ -1,0 +1,77 @@
+"""A function with its arguments, of which `verify` makes a copy for each device."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from truelap.backends import arrays, devices
+from truelap.core.checks import reject_unstarted
+from truelap.introspect.copies import with_arrays_replaced, with_data_replaced
+from truelap.measure.budget import Plan
+from truelap.measure.host_clock import sample
+from truelap.measure.warmup import warm_up, warmed
+from truelap.measure.workload import Job, first_call, on_idle_devices
+from truelap.results.base import Estimate, estimate
+
+
+@dataclass(frozen=True)
+class Subject:
+    fn: Callable[..., object]
+    args: tuple[Any, ...]
+    device_arg: str | None = None
+    """The keyword by which a function that picks its own GPU is told which."""
+    numpy_on_cpu: str = "numpy"
+    numpy_on_gpu: str = "cupy"
+    """The frameworks whose arrays stand in for NumPy's and CuPy's."""
+    with_jax: bool = False
+
+    def computing_on(self, device: str, wide: bool = False) -> AbstractContextManager[None]:
+        return arrays.computing_on(device, wide, self.with_jax)
+
+    def on(self, device: str, wide: bool = False, resident: bool = False) -> Callable[[], object]:
+        """The call on fresh copies. One that picks its own GPU gets host data unless `resident`."""
+        home = device if resident or not self.device_arg else "cpu"
+        fn, args = self._copy((self.fn, self.args), home, wide)
+        return partial(self._told(fn, device), *args)
+
+    def result_on(self, device: str, wide: bool = False) -> object:
+        with self.computing_on(device, wide):
+            result = self.on(device, wide)()
+        reject_unstarted(result)
+        devices.in_use().wait()  # for side streams, and so that a fault is this call's
+        return result
+
+    def from_host(self, device: str) -> Callable[[], object]:
+        """The call with its arguments' way to the device, and its results' way back."""
+        home = "cpu" if self.device_arg else device
+        fn = self._told(self._copy(self.fn, home), device)
+        args = self._copy(self.args, "cpu")
+
+        def call() -> object:
+            result = fn(*(args if home == "cpu" else self._copy(args, device)))
+            return with_data_replaced(result, arrays.fetch)
+
+        return call
+
+    def _copy(self, value: Any, device: str, wide: bool = False) -> Any:
+        numpy_as = self.numpy_on_cpu if device == "cpu" else self.numpy_on_gpu
+        place = partial(arrays.placed, device=device, numpy_as=numpy_as, wide=wide)
+        return with_arrays_replaced(value, place)
+
+    def _told(self, fn: Callable[..., object], device: str) -> Callable[..., object]:
+        index = -1 if device == "cpu" else devices.index_of(device)
+        return partial(fn, **{self.device_arg: index}) if self.device_arg else fn
+
+
+def wall_time(call: Callable[[], object], device: str, budget: float) -> Estimate:
+    job, first = first_call(on_idle_devices(Job(call)))
+    job = on_idle_devices(job)
+    if device == "cpu":
+        job = replace(job, backend=job.backend.host())
+    plan = Plan(budget, job.backend.asynchronous)
+    job, warmup = warmed(
+        job, lambda job: warm_up(job, first, plan.shortest_pass, plan.warmup_limit)
+    )
+    return estimate(sample(job, plan.sample_count(warmup.pilot), budget - plan.warmup_limit).wall)

@@ -1,0 +1,216 @@
+"""Merging the ranks of a job."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, median
+from typing import NamedTuple
+
+from truelap.features.distributed.job import diagnosis
+from truelap.features.distributed.job.result import Job, Member
+from truelap.features.training.rank import STEPS
+from truelap.features.training.result import TRAINING_STEP, Rank, Run, Timed
+from truelap.features.training.steady import EPOCH_STARTS, RECURRING, SLOW_STEPS
+from truelap.results.base import Estimate, Result, estimate
+
+_STRAGGLES, _CLEARLY = 0.05, 0.025  # of a step: on average, and in nearly all stretches of the run
+_SHORTEST_EXCESS = 2e-4
+_FEWEST_STEPS, _SAME_PACE, _WORTH_NAMING = 5, 1.25, 0.15
+_MOST_RANKS = 1 << 20
+
+
+class _Part(NamedTuple):
+    run: Run
+    rank: Rank
+    timed: Timed
+
+
+def with_jobs(results: Sequence[Result]) -> list[Result]:
+    """The results, after a `Job` for each set of ranks among them."""
+    groups: defaultdict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
+    for result in results:
+        if isinstance(result, Run) and result.rank and result.rank.size > 1:
+            own = groups[result.rank.job, result.rank.size]
+            if own.setdefault(result.rank.number, result) != result:
+                raise ValueError(
+                    f"rank {result.rank.number} is there twice, from two runs; report one at a time"
+                )
+    rest = [r for r in results if not (isinstance(r, Job) and (r.token, r.ranks) in groups)]
+    return [*(merge(list(own.values()), size) for (_, size), own in groups.items()), *rest]
+
+
+def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
+    """Training steps are what is timed, or else the longest lap, or else any steps."""
+    if size > _MOST_RANKS:
+        raise ValueError(f"a job cannot have {size:,} ranks")
+    present = sorted(((run, run.rank) for run in runs if run.rank), key=lambda p: p[1].number)
+    key = _usual_key(present) if lap is None else lap
+    parts = [_Part(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
+    nodes = {node: i for i, node in enumerate(dict.fromkeys(rank.node for _, rank in present))}
+    ranks = [rank for _, rank in present]
+    step, ended = max((p.timed.mean for p in parts), default=0.0), _ended(runs)
+    failed, failure = diagnosis.failure(ranks, step, cut_short=bool(ended))
+    missing = tuple(sorted(set(range(size)) - {rank.number for rank in ranks}))
+    job = Job(
+        name=runs[0].name if runs else "",
+        environment=runs[0].environment if runs else {},
+        hardware=", ".join(dict.fromkeys(part.run.hardware for part in parts)),
+        token=ranks[0].job if ranks else "",
+        ranks=size,
+        members=tuple(_member(part, nodes[part.rank.node], key) for part in parts),
+        missing=missing,
+        failed=failed,
+        lap=key or None,
+        ended=ended,
+        findings=(
+            *failure,
+            *diagnosis.about_missing(missing, size),
+            *diagnosis.about_sharing(ranks),
+        ),
+    )
+    if parts:
+        return _with_times(job, parts, key)
+    unseen = [f for run in runs[:1] for f in run.findings if f.code == "no-steps"]
+    unseen = [] if failed or lap else unseen
+    return replace(job, findings=(*job.findings, *unseen))
+
+
+def _ended(runs: Sequence[Run]) -> str | None:
+    return next((run.ended for run in runs if run.ended and "--steps" not in run.ended), None)
+
+
+def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
+    totals: defaultdict[str, float] = defaultdict(float)
+    for run, rank in present:
+        if STEPS in rank.timed and run.unit == TRAINING_STEP:
+            return STEPS
+        for name, timed in rank.timed.items():
+            # A lap that runs once is set-up, if any other repeats.
+            totals[name] += timed.mean * timed.count * (1 if timed.count > 1 else 1e-9)
+    return max((name for name in totals if name), key=totals.__getitem__, default=STEPS)
+
+
+def _member(part: _Part, node: int, key: str) -> Member:
+    run, rank, timed = part
+    steps = run.lap_counts.get(key, 0) if key else run.steps
+    phases, verdict = ({}, "unknown") if key else (run.phases, run.verdict)
+    return Member(rank.number, node, steps, timed.mean, timed.blocked, phases, verdict)
+
+
+def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
+    slowest = max(parts, key=lambda part: part.timed.mean)
+    step = slowest.timed.mean
+    compute = fmean(max(0.0, part.timed.mean - part.timed.blocked) for part in parts)
+    communication = min(_least_blocked(parts), max(0.0, step - compute))
+    sizes = [part.run.samples for part in parts if part.run.samples and not key]
+    job = replace(
+        job,
+        latency=replace(_samples_of(slowest, key), mean=step),
+        compute=compute,
+        communication=communication,
+        waiting=max(0.0, step - compute - communication),
+        samples=fmean(sizes) * job.ranks if len(sizes) == len(parts) else None,
+        steps_per_update=slowest.run.steps / slowest.run.updates if slowest.run.updates else None,
+        process_start=_longest(part.rank.process_start for part in parts),
+        group_setup=_longest(part.rank.group_setup for part in parts),
+        first_step=_longest(part.timed.first for part in parts),
+    )
+    means = [part.timed.mean for part in parts]
+    in_step = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
+    if in_step and not job.failed and max(means) > _SAME_PACE * min(means):
+        return replace(job, findings=(*job.findings, diagnosis.about_paces(min(means), step)))
+    if found := _straggler(parts, step):
+        part, excess = found
+        others = [other.run for other in parts if other is not part]
+        phase = None if key else _slow_phase(part.run, others)
+        line = _slow_line(part.run, others, phase, excess)
+        finding = diagnosis.about_straggler(part.rank.number, phase, line, excess, step)
+    elif found := _busy_elsewhere(parts, step):
+        part, share = found
+        phase = max(part.run.apart, key=lambda name: _extra(part.run, name, step), default=None)
+        line = part.run.apart[phase].line if phase else None
+        finding = diagnosis.about_duties(part.rank.number, phase, line, share)
+    else:
+        return job
+    return replace(
+        job, straggler=part.rank.number, straggler_phase=phase, findings=(*job.findings, finding)
+    )
+
+
+def _least_blocked(parts: Sequence[_Part]) -> float:
+    """Step by step where that is known, since the last to arrive need not always be the same."""
+    least, each = (
+        min(part.timed.blocked for part in parts),
+        [p.timed.blocked_by_step for p in parts],
+    )
+    if len(common := set(each[0]).intersection(*each[1:])) < _FEWEST_STEPS:
+        return least
+    return min(least, fmean(min(times[step] for times in each) for step in common))
+
+
+def _busy_elsewhere(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+    """A rank that checkpoints or validates alone, with the share of the run that this takes."""
+    last = max(parts, key=lambda part: part.timed.duties)
+    if not (others := [part.timed for part in parts if part is not last]):
+        return None
+    excess = last.timed.duties - median(timed.duties for timed in others)
+    excess = min(excess, median(timed.held_up for timed in others))
+    share = excess / (step * last.run.steps + last.timed.duties) if excess > 0 else 0
+    return (last, share) if share >= _WORTH_NAMING else None
+
+
+def _extra(run: Run, name: str, step: float) -> float:
+    steps = run.apart[name].count if name in (EPOCH_STARTS, SLOW_STEPS) else 0
+    return run.apart[name].time - steps * step if name in RECURRING else -math.inf
+
+
+def _slow_line(run: Run, others: Sequence[Run], phase: str | None, excess: float) -> str | None:
+    """One that costs this rank most of the excess more than it costs the others."""
+
+    def cost(of: Run, place: str) -> float:
+        return sum(line.time for line in of.lines if line.place == place)
+
+    places = (line.place for line in run.lines if line.phase == phase and not line.waits)
+    more = {place: cost(run, place) - median(cost(o, place) for o in others) for place in places}
+    return next((place for place in more if more[place] > excess / 2), None)
+
+
+def _samples_of(part: _Part, key: str) -> Estimate:
+    lap = part.run.whole_laps().get(key) if key else None
+    if lap and len(lap.samples) > 1:
+        return estimate(lap.samples[1:])
+    return lap or part.run.step or estimate([part.timed.mean])
+
+
+def _longest(times: Iterable[float | None]) -> float | None:
+    return max((time for time in times if time is not None), default=None)
+
+
+def _straggler(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+    """Ranks that wait for each other take equally long. The straggler waits least."""
+    last = max(parts, key=lambda part: part.timed.own.median)
+    others = [part.timed.own for part in parts if part is not last]
+    if not others or last.timed.count < _FEWEST_STEPS:
+        return None
+    excess = last.timed.own.median - median(own.median for own in others)
+    at_least = last.timed.own.low - median(own.median for own in others)
+    at_least = min(at_least, last.timed.own.median - median(own.high for own in others))
+    named = excess >= max(_STRAGGLES * step, _SHORTEST_EXCESS) and at_least >= _CLEARLY * step
+    return (last, excess) if named else None
+
+
+def _slow_phase(run: Run, others: Sequence[Run]) -> str | None:
+    def own(of: Run, phase: str, on_gpu: bool) -> float:
+        device = of.device
+        if on_gpu:
+            return device.phases.get(phase, 0.0) if device else 0.0
+        return of.phases.get(phase, 0.0) - (device.waits.get(phase, 0.0) if device else 0.0)
+
+    excess = {
+        (phase, on_gpu): own(run, phase, on_gpu) - median(own(o, phase, on_gpu) for o in others)
+        for phase in run.phases
+        for on_gpu in (False, True)
+        if phase != "communication"
+    }
+    return max(excess, key=excess.__getitem__)[0] if excess else None

@@ -1,0 +1,1 @@
+"""`truelap scale`: one script at several numbers of ranks."""

@@ -1,0 +1,74 @@
+"""`tune_loader`: find the DataLoader settings that give the most steps a second."""
+
+import multiprocessing
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from truelap.core.checks import require_plain_callable
+from truelap.features.loaders import portable, remote
+from truelap.features.loaders.result import Tuning
+from truelap.features.loaders.tuner import MOST_WORKERS, run
+from truelap.features.timing.options import require_amount, require_name
+from truelap.introspect.objects import arrays_in
+
+
+def tune_loader(
+    loader: Any,
+    step: Callable[[Any], object] | None = None,
+    budget: float = 60,
+    *,
+    workers: Iterable[int] | None = None,
+    name: str | None = None,
+) -> Tuning:
+    """Try settings of `loader` with `step(batch)` as the consumer, for up to `budget` seconds.
+
+    With `workers`, only those counts are tried, and nothing else changes. Trials run in another
+    process, so the loader, the model and the random state stay as they are.
+    """
+    require_subject(loader, step)
+    require_name(name)
+    counts = checked(budget, workers)
+    name = name or type(loader.dataset).__name__
+    try:
+        if _can_fork(loader, step):
+            return run(remote.forked(lambda: (loader, step)), budget, counts, name)
+        with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
+            portable.pack(loader, step, file := Path(folder, "subject"))
+            return run(remote.fresh(remote.__name__, [str(file)]), budget, counts, name)
+    except remote.Raised as error:
+        evidence = f"\n{error.traceback}" if error.traceback else ""
+        raise RuntimeError(f"the loader or its step failed: {error}{evidence}") from None
+
+
+def require_subject(loader: object, step: object) -> None:
+    data = sys.modules.get("torch.utils.data")
+    if not (data and isinstance(loader, data.DataLoader)):
+        raise TypeError(f"loader must be a torch DataLoader, not {type(loader).__name__}")
+    if step is not None:
+        require_plain_callable(step, "step")
+
+
+def checked(budget: float, workers: Iterable[int] | None) -> list[int] | None:
+    require_amount("budget", budget, "seconds", positive=True)
+    if workers is None:
+        return None
+    counts = list(workers) if isinstance(workers, Iterable) else [workers]
+    whole = all(isinstance(n, Integral) and not isinstance(n, bool) for n in counts)
+    if not counts or not whole or not all(0 <= n <= MOST_WORKERS for n in counts):
+        raise ValueError(f"workers must list counts from 0 to {MOST_WORKERS}, not {workers!r}")
+    return list(dict.fromkeys(map(int, counts)))
+
+
+def _can_fork(loader: Any, step: object) -> bool:
+    """A fork needs no pickling, but cannot use a GPU, and shares what is in shared memory."""
+    torch = sys.modules["torch"]
+    context = loader.multiprocessing_context
+    method = context.get_start_method() if context else multiprocessing.get_start_method(True)
+    shared = any(isinstance(a, torch.Tensor) and a.is_shared() for a in arrays_in(step))
+    forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+    forks = forks and not multiprocessing.current_process().daemon
+    return forks and not shared and not torch.accelerator.is_available()

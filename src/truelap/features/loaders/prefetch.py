@@ -1,0 +1,161 @@
+"""`prefetch`: batches read ahead on a thread, and copied to a GPU while it computes."""
+
+import queue
+import sys
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from numbers import Integral
+from typing import Any, Generic, TypeVar
+
+from truelap.backends.pytorch import modes
+from truelap.features.loaders.batch_copier import Copier
+from truelap.watching import lap
+from truelap.watching.journal import DATA
+
+_Batch = TypeVar("_Batch")
+_END = object()
+_POLL = 2e-4
+_PATIENCE = 1.0  # for a source that is still busy when the loop has been left
+
+
+class prefetch(Generic[_Batch]):
+    """`source`'s batches on `device`, with up to `depth` read and copied ahead."""
+
+    def __init__(self, source: Iterable[_Batch], device: object, depth: int = 2) -> None:
+        if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+            raise TypeError(f"source must be iterable, not {type(source).__name__}")
+        if isinstance(depth, bool) or not isinstance(depth, Integral):
+            raise TypeError(f"depth must be a whole number, not {depth!r}")
+        if depth < 1:
+            raise ValueError(f"depth must be 1 or more, not {depth}")
+        self._source: Any = source
+        self._depth: int = int(depth)
+        self._copier: Copier = Copier(device, source)
+        self._last: _Reader | None = None
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __bool__(self) -> bool:
+        return bool(len(self)) if hasattr(self._source, "__len__") else True
+
+    def __iter__(self) -> Iterator[_Batch]:
+        if self._last and self._last.stopped:
+            self._last.wait(None)  # it may still be within an iterator that the source reuses
+        self._last = _Reader(iter(self._source), self._copier, self._depth)
+        return _Batches(self._last)
+
+    def __getattr__(self, name: str) -> Any:
+        """So that `loader.dataset` and `loader.sampler.set_epoch` still work."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._source, name)
+
+
+class _Batches(Iterator[Any]):
+    """The loop's end. The reader does not refer to it, so dropping it stops the reader."""
+
+    def __init__(self, reader: "_Reader") -> None:
+        self._reader, self.batches = reader, reader.batches
+        self._finalizer = weakref.finalize(self, reader.stop)
+        self._num_yielded = 0  # watching reads this, as it does a DataLoader's
+
+    def close(self) -> None:
+        self.batches = None
+        self._finalizer()
+
+    def __next__(self) -> Any:
+        recorder, outer, exhausted = lap.recorder, None, False
+        if recorder and recorder.thread == threading.get_ident() and recorder.phase != DATA:
+            outer = recorder.begin_fetch(self, sys._getframe(1))
+        self._num_yielded += 1
+        try:
+            return self._reader.take()
+        except StopIteration:
+            exhausted = True
+            raise
+        finally:
+            if outer is not None:
+                recorder.end_fetch(self, outer, exhausted)
+            if self._reader.stopped:
+                self.close()
+
+
+class _Reader:
+    def __init__(self, batches: Iterator[Any], copier: Copier, depth: int) -> None:
+        self.batches: Iterator[Any] | None = batches
+        self.stopped = False
+        self._copier, self._depth = copier, depth
+        self._ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+        self._room: queue.SimpleQueue[Callable[[], bool] | None] = queue.SimpleQueue()
+        self._in_use: deque[Callable[[], bool]] = deque()
+        self._thread: threading.Thread | None = None
+
+    def take(self) -> Any:
+        if self.stopped:
+            raise StopIteration
+        if self._thread is None:
+            self._start()
+        copied, error = self._ready.get()
+        if copied is _END:
+            self.stop()
+            try:
+                raise error or StopIteration
+            finally:
+                del error  # or a cycle keeps GPU objects, whose freeing aborts a forked worker
+        self._room.put(self._copier.hand_over(copied))
+        return copied.batch
+
+    def _start(self) -> None:
+        # A DataLoader draws its order at the first fetch, so that one happens here, in turn.
+        more = self._read_one()
+        for _ in range(self._depth - 1):
+            self._room.put(None)
+        context = modes.of_this_thread(), self._copier.callers_stream()
+        self._thread = threading.Thread(
+            target=self._read if more else bool,
+            args=context if more else (),
+            name="truelap-prefetch",
+            daemon=True,
+        )
+        self._thread.start()
+
+    def _read(self, callers_modes: Callable[[], Any], stream: Any) -> None:
+        with callers_modes(), stream or nullcontext():
+            while self._wait_for_room() and self._read_one():
+                pass
+
+    def _wait_for_room(self) -> bool:
+        """The host can run far ahead of the GPU, and each batch that it has passed holds memory."""
+        if done := self._room.get():
+            self._in_use.append(done)
+        if len(self._in_use) > 1:
+            done = self._in_use.popleft()
+            while not self.stopped and not done():
+                time.sleep(_POLL)
+        return not self.stopped
+
+    def _read_one(self) -> bool:
+        try:
+            self._ready.put(
+                (self._copier.copy(next(iter(()) if self.batches is None else self.batches)), None)
+            )
+        except BaseException as error:
+            self._ready.put((_END, None if isinstance(error, StopIteration) else error))
+            return False
+        return True
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._room.put(None)
+        self.wait(_PATIENCE)
+        self.batches, self._ready = None, queue.SimpleQueue()
+        self._in_use.clear()
+
+    def wait(self, patience: float | None) -> None:
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(patience)

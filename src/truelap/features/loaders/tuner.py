@@ -1,0 +1,219 @@
+"""The course of a loader's tuning: which trials run within the budget, and what they show."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+
+from truelap.core.units import duration, plural
+from truelap.features.loaders import remote, search
+from truelap.features.loaders.result import Settings, Trial, Tuning
+from truelap.features.loaders.trial import Measured
+from truelap.features.training import diagnosis, stage_costs
+from truelap.measure.passes import Progress, silent
+from truelap.results.base import Finding
+from truelap.system import cpu, environment
+from truelap.watching.hooks.loader_stages import PINNED, PINNING
+
+MOST_WORKERS = 1024
+_TRIALS_IN_BUDGET, _SHORTEST_TRIAL, _LONGEST_TRIAL = 100, 0.25, 5.0
+_SEARCH_SHARE = 0.75
+_LEAST_PATIENCE = 3.0
+_MOSTLY_WAITING = 0.6  # of a fetch, spent on a core
+
+
+def run(
+    start: remote.Start,
+    budget: float,
+    counts: Sequence[int] | None,
+    name: str,
+    progress: Progress = silent,
+) -> Tuning:
+    with closing(remote.Remote(start, _patience(budget))) as process:
+        try:
+            return _Tuner(process, budget, progress).tune(counts, name)
+        except remote.Lost as error:
+            raise remote.Raised(f"no trial could start: {error}", None) from None
+
+
+def _patience(budget: float) -> float:
+    """For one batch or one step."""
+    return max(_LEAST_PATIENCE, budget / 4)
+
+
+def trial_length(budget: float) -> float:
+    return min(max(budget / _TRIALS_IN_BUDGET, _SHORTEST_TRIAL), _LONGEST_TRIAL)
+
+
+class _Tuner:
+    def __init__(self, process: remote.Remote, budget: float, progress: Progress) -> None:
+        self._process, self._budget, self._progress = process, budget, progress
+        self._began, self._seconds = time.monotonic(), trial_length(budget)
+        self._measured: list[Measured] = []
+        self._cut_short = False
+        progress("starting")
+        self._own, self._has_step, self._has_gpu, self._iterable = process.ask("own_settings")
+
+    def tune(self, counts: Sequence[int] | None, name: str) -> Tuning:
+        own = self._own
+        first = self._measure(search.with_workers(own, counts[0]) if counts else own)
+        several = max(counts) > 1 if counts else True
+        repeats = self._duplicates() if self._iterable and several else None
+        floor = self._floor(first)
+        described, on_gpu = environment.describe({}), False
+        with suppress(remote.Lost):
+            described, on_gpu = self._process.ask("hardware")
+        if counts:
+            for count in counts[1:]:
+                self._attempt(search.with_workers(own, count), until=1.0)
+        else:
+            space = self._space(floor, on_gpu, 1 if repeats else None)
+            search.explore(space, first, self._attempt)
+        winner = self._confirm(1 if repeats else MOST_WORKERS)
+        if winner and (winner.threads, winner.pin_memory) != (first.threads, first.pin_memory):
+            floor = min(filter(None, (floor, self._floor(winner))), default=None)
+        found = (*(diagnosis.about_duplicates(repeats) if repeats else ()), *self._contention())
+        return Tuning(
+            name=name,
+            trials=tuple(self._trials()),
+            own=own,
+            winner=winner,
+            floor=floor,
+            hardware=environment.hardware(described),
+            stages=self._stages(),
+            batch=next((costs.batch for costs in self._known_costs()), None),
+            methods=dict(self._methods(winner)),
+            findings=found,
+            environment=described,
+        )
+
+    def _trials(self) -> list[Trial]:
+        return [measured.trial for measured in self._measured]
+
+    def _spent(self) -> float:
+        return time.monotonic() - self._began - self._process.paused
+
+    def _attempt(self, settings: Settings, until: float = _SEARCH_SHARE) -> Trial | None:
+        if len(self._measured) > 1 and self._spent() > until * self._budget:
+            self._cut_short = True
+            return None
+        return self._measure(settings)
+
+    def _measure(self, settings: Settings, repeat: bool = False) -> Trial:
+        self._progress(f"trial {len(self._measured) + 1}: {plural(settings.num_workers, 'worker')}")
+        untimed = not any(measured.stages for measured in self._measured)
+        try:
+            measured = self._process.ask("measure", settings, self._seconds, untimed)
+        except (remote.Lost, remote.Raised) as error:
+            died = isinstance(error, remote.Lost) or "DataLoader worker (pid" in str(error)
+            if not died and not self._measured and settings == self._own:
+                raise  # the user's own loop would fail in the same way
+            measured = Measured(Trial(**asdict(settings), error=str(error)))
+        self._measured.append(measured._replace(trial=replace(measured.trial, repeat=repeat)))
+        return self._measured[-1].trial
+
+    def _floor(self, trial: Trial) -> float | None:
+        with suppress(remote.Lost, remote.Raised):
+            if self._has_step and trial.step is not None:
+                return float(self._process.ask("floor", trial.settings, self._seconds / 2))
+        return None
+
+    def _duplicates(self) -> str | None:
+        self._progress("looking for duplicate samples")
+        with suppress(remote.Lost, remote.Raised):  # trials with workers will show the failure
+            evidence: str | None = self._process.ask("duplicates", bool(self._epoch()))
+            return evidence
+        return None
+
+    def _epoch(self) -> int | None:
+        return next((measured.epoch for measured in self._measured if measured.epoch), None)
+
+    def _costs(self, measured: Measured) -> stage_costs.Costs | None:
+        return stage_costs.costs(measured.stages, {e.dataset for e in measured.stages} - {PINNED})
+
+    def _space(self, floor: float | None, on_gpu: bool, most: int | None) -> search.Space:
+        cores, costs = math.ceil(cpu.cores()), self._costs(self._measured[0])
+        # Workers that mostly wait for storage can share a core.
+        waits = costs is not None and costs.cpu < _MOSTLY_WAITING * costs.batch
+        return search.Space(
+            own=self._own,
+            workers=search.ladder(most or cores * (2 if waits else 1)),
+            cores=cores,
+            may_pin=self._has_step and self._has_gpu and on_gpu,
+            tunes_threads=self._has_step,
+            floor=floor or 0.0,
+            needed=costs.batch / floor if costs and floor else math.inf if costs else 1,
+            epoch=self._epoch(),
+            splits_cores=bool(floor and costs) and not (on_gpu or waits),
+        )
+
+    def _confirm(self, most_workers: int) -> Trial | None:
+        """The best of many noisy trials is partly luck, so the finalists run again."""
+
+        def times() -> dict[Settings, float]:
+            failed = {trial.settings for trial in self._trials() if trial.error}
+            allowed = (t for t in self._trials() if t.num_workers <= most_workers)
+            return search.means(trial for trial in allowed if trial.settings not in failed)
+
+        again = set()
+        for settings in search.finalists(times(), self._own):
+            if self._spent() < self._budget:
+                self._measure(settings, repeat=True)
+                again.add(settings)
+        best = search.choose(times(), self._own)
+        if best and best not in again and self._spent() < self._budget:
+            self._measure(best, repeat=True)  # the finalists were slower than they had seemed
+            again.add(best)
+        confirmed = {settings: time for settings, time in times().items() if settings in again}
+        chosen = search.choose(confirmed or times(), self._own)
+        self._cut_short |= bool(chosen) and chosen not in again
+        return next((trial for trial in self._trials()[::-1] if trial.settings == chosen), None)
+
+    def _known_costs(self) -> list[stage_costs.Costs]:
+        """First from the trial in which the fewest workers got in each other's way."""
+        ordered = sorted(self._measured, key=lambda measured: measured.trial.num_workers)
+        return list(filter(None, map(self._costs, ordered)))
+
+    def _stages(self) -> dict[str, float]:
+        known = [costs.stages for costs in self._known_costs()]
+        pinning = next(({PINNING: found[PINNING]} for found in known if PINNING in found), {})
+        merged = (pinning | known[0]) if known else {}
+        return dict(sorted(merged.items(), key=lambda stage: -stage[1]))
+
+    def _contention(self) -> Iterator[Finding]:
+        """For the loader's own settings, or else the trial that it hurt most."""
+
+        def order(measured: Measured) -> tuple[bool, float]:
+            return measured.trial.settings != self._own, -(measured.trial.queued or 0)
+
+        for measured in sorted(self._measured, key=order):
+            trial, costs = measured.trial, self._costs(measured)
+            if trial.num_workers and trial.step and trial.compute and trial.queued and costs:
+                seen = diagnosis.Contention(
+                    compute=trial.compute,
+                    ran=measured.ran,
+                    queued=trial.queued,
+                    workers=trial.num_workers,
+                    worker_cores=costs.cpu / trial.step,
+                    threads=trial.threads,
+                    cores=cpu.cores(),
+                )
+                if found := list(diagnosis.about_contention(seen)):
+                    yield from found
+                    return
+
+    def _methods(self, winner: Trial | None) -> Iterator[tuple[str, str]]:
+        epoch = self._epoch()
+        start = f"its share of the start of {epoch:,} batches" if epoch else "no share of start-up"
+        yield "step", f"trials of {duration(self._seconds)} or more; a step includes {start}"
+        if self._cut_short:
+            yield "budget", "the budget ran out"
+        changed = winner and (
+            winner.num_workers != self._own.num_workers
+            or winner.persistent_workers != self._own.persistent_workers
+        )
+        if changed:
+            yield "random", "with other workers, random transforms draw other numbers"
+        if winner and winner.persistent_workers and not self._own.persistent_workers:
+            yield "persistent", "persistent workers do not see changes made to the dataset later"

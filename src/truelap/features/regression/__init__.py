@@ -1,0 +1,1 @@
+"""`truelap diff`: the regression gate."""

@@ -1,0 +1,1 @@
+"""`sweep`: times over a range of sizes or settings."""

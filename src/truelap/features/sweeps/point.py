@@ -1,0 +1,139 @@
+"""One point of a sweep."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from truelap.backends import devices
+from truelap.core.checks import require_plain_callable
+from truelap.core.units import first_line
+from truelap.features.comparison import api as compare
+from truelap.features.comparison.api import Callables, Rules
+from truelap.features.comparison.contest import fewest_rounds
+from truelap.features.sweeps.result import Point
+from truelap.features.timing import api as bench
+from truelap.features.timing.options import Options
+from truelap.features.timing.result import Timing
+from truelap.introspect.inputs import NamedInputs
+from truelap.introspect.randomness import random_state_kept
+from truelap.measure.passes import silent
+from truelap.measure.workload import Setup
+from truelap.results.base import Estimate, Finding
+
+
+@dataclass(frozen=True)
+class Made:
+    """What there is to time at one point."""
+
+    code: Callable[..., object] | Callables
+    setup: Setup | None = None
+    inputs: NamedInputs | None = None
+
+
+@dataclass(frozen=True)
+class Design:
+    make: Callable[[dict[str, Any]], Made]
+    axes: Mapping[str, list[Any]]
+    options: Options
+    rules: Rules
+    amounts: Mapping[str, Callable[[dict[str, Any]], float]] = field(default_factory=dict)
+    """For each key of UNITS that was given, a call's amount at a point."""
+
+    @property
+    def clock(self) -> str:
+        """One for the whole sweep, so that its points can be compared."""
+        return self.rules.clock or "wall"
+
+
+@dataclass
+class Outcome:
+    """Of one point. It keeps nothing that `make` made, so the next point has all the memory."""
+
+    design: Design
+    blank: Point
+    amounts: dict[str, float]
+    rows: list[Point] = field(default_factory=list)
+    findings: tuple[Finding, ...] = ()
+    environment: dict[str, Any] = field(default_factory=dict)
+
+    def measure(self, point: dict[str, Any]) -> None:
+        names: list[str | None] = [None]
+        try:
+            with devices.made_current(devices.resolve(self.design.options.device)):
+                made = self.design.make(point)
+                if not isinstance(made.code, Mapping):
+                    require_plain_callable(made.code, "what make returns")
+                    return self._bench(None, made.code, made)
+                candidates = compare.by_name(made.code)
+                if not candidates:
+                    raise ValueError("make returned no candidates")
+                names = list(candidates)
+                working = dict(self._working(candidates, made))
+            if len(working) > 1:
+                self._compare(working, made)
+            elif working:
+                self._bench(*working.popitem(), made)
+        except Exception as error:
+            done = {row.candidate for row in self.rows}
+            self.rows += [self._failed(name, error) for name in names if name not in done]
+        self.rows.sort(key=lambda row: names.index(row.candidate))
+        return None
+
+    def _working(self, candidates: Callables, made: Made) -> Iterator[tuple[str, Any]]:
+        """One that fails, as a naive version does when memory runs out, must not stop the rest."""
+        for name, fn in candidates.items():
+            try:
+                with random_state_kept():
+                    if made.setup:
+                        made.setup()
+                    fn()
+            except Exception as error:
+                self.rows.append(self._failed(name, error))
+            else:
+                yield name, fn
+
+    def _failed(self, name: str | None, error: Exception) -> Point:
+        return replace(self.blank, candidate=name, error=first_line(error))
+
+    def _bench(self, name: str | None, fn: Callable[..., object], made: Made) -> None:
+        timing = bench.run(fn, (), made.setup, self.design.options, inputs=made.inputs)
+        if (time := getattr(timing, self.design.clock)) is None:
+            raise ValueError(f"there is no device time: {timing.methods['device']}")
+        codes = tuple(finding.code for finding in timing.findings)
+        self.rows.append(
+            replace(self._row(name, time, timing), verdict=timing.verdict, codes=codes)
+        )
+        self.findings, self.environment = timing.findings, timing.environment
+
+    def _compare(self, candidates: Callables, made: Made) -> None:
+        rules = replace(self.design.rules, clock=self.design.clock)
+        result = compare.run(
+            candidates, (), made.setup, self.design.options, rules, silent, made.inputs
+        )
+        if result.clock != rules.clock:
+            raise ValueError(f"there is no device time: {result.methods['clock']}")
+        shown = {finding.code for finding in result.findings}
+        for entry in result.candidates:
+            row = self._row(entry.name, entry.time, entry.paired_timing())
+            codes = [finding.code for finding in entry.timing.findings if finding.code in shown]
+            codes += ["outputs-differ"] * entry.outputs_differ
+            # Too few rounds give no interval, and so no evidence of a crossover.
+            ratio = (
+                entry.ratio if len(entry.ratio.samples) >= fewest_rounds(len(candidates)) else None
+            )
+            verdict = "baseline" if entry is result.candidates[0] else entry.verdict
+            self.rows.append(replace(row, ratio=ratio, verdict=verdict, codes=tuple(codes)))
+        self.findings, self.environment = result.findings, result.environment
+
+    def _row(self, name: str | None, time: Estimate, timing: Timing) -> Point:
+        amounts = self.amounts or {"calls/s": 1.0}
+        rates = {unit: amount / time.median for unit, amount in amounts.items() if time.median}
+        clocks = time, timing.wall, timing.device
+        return Point(
+            self.blank.params,
+            name,
+            *clocks,
+            rates,
+            hardware=timing.hardware,
+            host_pace=timing.host_pace,
+        )

@@ -1,0 +1,1 @@
+"""`methods`: what each common way of timing reads."""

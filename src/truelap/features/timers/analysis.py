@@ -1,0 +1,63 @@
+"""What each way of timing really measured."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from truelap.core.stats.fit import fit_line
+from truelap.core.stats.series import INTERVAL_BATCHES, median_interval
+from truelap.features.timers.result import Reading
+from truelap.features.timers.timers import Variant
+from truelap.features.timing.result import Timing
+
+HOST, EVENTS, TORCH, TRUELAP = "host timer", "CUDA events", "torch.utils.benchmark", "truelap"
+_CLOCKS = {
+    "wall": "latency: one call, until its work is done",
+    "host": "until the call returns",
+    "pipelined": "throughput: a call's share of a long loop",
+    "device": "the GPU's work, without the gaps",
+}
+_NEAR = 1.25
+
+
+def own_clocks(timing: Timing) -> Iterator[Reading]:
+    for clock, meaning in _CLOCKS.items():
+        time = getattr(timing, clock)
+        yield Reading(TRUELAP, clock, time, meaning if time else timing.methods[clock])
+
+
+def describe(timer: str, variant: Variant, seconds: float, timing: Timing) -> str:
+    """By how the timer works, and by where its reading lies among truelap's clocks."""
+    if timing.host == timing.wall:
+        return "the whole call" if variant.whole_loop else "the whole call, and reading the clock"
+    work = timing.device.median if timing.device else None
+    after_return = timing.wall.median - timing.host.median
+    if timer == EVENTS:
+        if seconds < (work or after_return) / (1 + _NEAR):
+            return "one stream, which misses the work"
+        if work is None:
+            return "one stream's work, and its gaps"
+        if seconds < _NEAR * work:
+            return "the GPU's work, and the gaps in it"
+        idle = 1 - work / seconds
+        return f"{idle:.0%} gaps, in which the GPU waits for the host"
+    if not variant.synchronised:
+        if seconds < timing.pipelined.median / _NEAR:
+            return "launching only; the work ran on after it"
+        if seconds > _NEAR * timing.host.median and timing.host.median < (work or 0) / _NEAR:
+            return "launching, held up by a full queue"
+        return "the host only, which here sets the pace"
+    if timer == TORCH and timing.device is None and seconds < after_return / (1 + _NEAR):
+        return "launching only; it waits just for PyTorch"
+    if variant.whole_loop:
+        return "throughput, and a share of the last wait"
+    return "latency: launch, work and wake-up"
+
+
+def fixed_cost(loops: dict[int, list[float]]) -> tuple[float | None, float | None]:
+    """The intercept and slope of a loop's time over its length, fitted to each round by itself."""
+    rounds = [times for times in zip(*loops.values(), strict=True) if min(times) > 0]
+    if len(loops) < 2 or not rounds:
+        return None, None
+    intercepts, slopes = zip(*(fit_line(list(loops), times) for times in rounds), strict=True)
+    shown = len(rounds) >= INTERVAL_BATCHES and median_interval(intercepts)[0] > 0
+    return median(intercepts) if shown else None, median(slopes) if median(slopes) > 0 else None

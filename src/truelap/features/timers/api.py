@@ -1,0 +1,103 @@
+"""`methods`: one callable under each common way of timing."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import Any
+
+from truelap.backends.backend import Unavailable
+from truelap.core.stats.series import INTERVAL_BATCHES
+from truelap.features.timers import timers
+from truelap.features.timers.analysis import EVENTS, HOST, TORCH, describe, fixed_cost, own_clocks
+from truelap.features.timers.result import Methods, Reading
+from truelap.features.timers.timers import Timer, Variant
+from truelap.features.timing.api import benched
+from truelap.features.timing.explain import gpu_of
+from truelap.features.timing.options import Options
+from truelap.features.timing.result import Timing
+from truelap.introspect.inputs import NamedInputs
+from truelap.measure.passes import Progress, silent
+from truelap.measure.workload import Job, turns
+from truelap.results.base import estimate
+
+_VARIANTS = [
+    Variant(loop, synchronised) for loop in (True, False) for synchronised in (False, True)
+]
+_FEWEST_CALLS, _MOST_CALLS = 3, 100
+_LOOP_ROUNDS, _LONGEST_LOOP = 30, 64
+
+
+def methods(
+    fn: Callable[..., object],
+    /,
+    *args: Any,
+    name: str | None = None,
+    device: object = None,
+    budget: float = 1.0,
+) -> Methods:
+    """Time `fn(*args)` with a host timer, CUDA events and torch.utils.benchmark, and with `bench`.
+
+    The options are those of `bench`. It spends about four times `budget` at most.
+    """
+    return run(fn, args, Options(name, device, budget=budget))
+
+
+def run(
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    options: Options,
+    progress: Progress = silent,
+    inputs: NamedInputs | None = None,
+) -> Methods:
+    with benched(fn, args, None, options, progress, inputs) as (timing, job):
+        if job.team:
+            raise ValueError("methods cannot keep ranks in step; time collectives with bench")
+        budget, wall = float(options.budget), timing.wall.median
+        progress("other timers")
+        rows = _readings(job, timing, 2 * budget)
+        progress("growing loops")
+        longest = int(min(max(budget / INTERVAL_BATCHES / 2 / wall, 2), _LONGEST_LOOP))
+        loops = timers.growing_loops(job, longest, _LOOP_ROUNDS, budget)
+    cost, per_call = fixed_cost(loops)
+    return Methods(
+        name=timing.name,
+        rows=(*rows, *own_clocks(timing)),
+        timing=timing,
+        loops={str(length): median(times) for length, times in loops.items()},
+        fixed_cost=cost,
+        per_call=per_call,
+        findings=timing.findings,
+        environment=timing.environment,
+    )
+
+
+def _readings(job: Job, timing: Timing, limit: float) -> list[Reading]:
+    known: dict[str, Timer] = {
+        HOST: timers.host_timer,
+        EVENTS: partial(timers.cuda_events, device=gpu_of(timing, job)),
+        TORCH: timers.torch_timer,
+    }
+    samples = {(name, variant): list[float]() for name in known for variant in _VARIANTS}
+    impossible = {}
+    for name, variant in samples:  # the first use of each is no sample
+        try:
+            known[name](job, 1, variant)
+        except Unavailable as error:
+            impossible[name, variant] = str(error)
+    cells = [cell for cell in samples if cell not in impossible]
+    affordable = limit / INTERVAL_BATCHES / len(cells) / timing.wall.median
+    calls = int(min(max(affordable, _FEWEST_CALLS), _MOST_CALLS))
+    # The timers take turns, so that a change in the machine's speed favours none.
+    for _ in turns(job.backend, INTERVAL_BATCHES, limit):
+        for name, variant in cells:
+            samples[name, variant].append(known[name](job, calls, variant))
+    return [
+        Reading(
+            name,
+            f"{'whole loop' if variant.whole_loop else 'each call'}, "
+            f"{'sync' if variant.synchronised else 'no sync'}",
+            estimate(times) if times else None,
+            describe(name, variant, median(times), timing) if times else impossible[name, variant],
+        )
+        for (name, variant), times in samples.items()
+    ]

@@ -1,0 +1,35 @@
+"""The result of `methods`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from truelap.features.timing.result import Timing
+from truelap.results.base import Estimate, Result
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one way of timing gives for a call."""
+
+    timer: str
+    variant: str
+    time: Estimate | None
+    note: str
+    """What it really measured or, if `time` is None, why it cannot be done."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.timer}, {self.variant}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Methods(Result):
+    kind: ClassVar[str] = "methods"
+    rows: tuple[Reading, ...]
+    timing: Timing
+    loops: dict[str, float]
+    """Seconds for a synchronised loop, by its number of calls."""
+    fixed_cost: float | None
+    """What such a loop takes beyond its calls' shares; None if noise hides it."""
+    per_call: float | None
+    """The slope of the same fit; None if there was time for only one loop length."""

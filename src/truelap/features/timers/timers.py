@@ -1,0 +1,96 @@
+"""The common ways of timing a call, each as people write it. All give seconds a call."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from statistics import fmean
+from typing import Any
+
+from truelap.backends import pytorch
+from truelap.backends.backend import Unavailable
+from truelap.measure.workload import Job, time_calls, turns
+
+
+@dataclass(frozen=True)
+class Variant:
+    whole_loop: bool
+    synchronised: bool
+
+
+def host_timer(job: Job, calls: int, variant: Variant) -> float:
+    if variant.whole_loop:
+        returned, finished = time_calls(job, calls)
+        return (finished if variant.synchronised else returned) / calls
+    now, readings = job.backend.now, []
+    with _drained(job) as last:
+        for _ in range(calls):
+            began = now()
+            last[0] = job.fn(*job.args)
+            returned = now()
+            readings.append(
+                (job.finish(last[0], returned) if variant.synchronised else returned) - began
+            )
+    return fmean(readings)
+
+
+def cuda_events(job: Job, calls: int, variant: Variant, device: str | None) -> float:
+    """Unsynchronised events around each call are read after one wait at the very end."""
+    if device is None:
+        raise Unavailable("the call does no work on an NVIDIA GPU")
+    if variant.whole_loop and not variant.synchronised:
+        raise Unavailable("an event has no time until the GPU has reached it")
+    pairs, calls_in_pair = (1, calls) if variant.whole_loop else (calls, 1)
+    with job.backend.stopwatches(device, pairs) as watches:
+        with _drained(job) as last:
+            for watch in watches:
+                watch.start()
+                for _ in range(calls_in_pair):
+                    last[0] = job.fn(*job.args)
+                watch.stop()
+                if variant.synchronised:
+                    job.finish(last[0], 0.0)
+        return sum(watch.elapsed() for watch in watches) / calls
+
+
+def torch_timer(job: Job, calls: int, variant: Variant) -> float:
+    if not pytorch.loaded():
+        raise Unavailable("the program has not imported PyTorch")
+    if not variant.synchronised:
+        raise Unavailable("it always synchronises")
+    options: dict[str, Any] = {
+        "globals": {"call": partial(job.fn, *job.args)},
+        "num_threads": import_module("torch").get_num_threads(),  # its default is one
+    }
+    if not job.backend.asynchronous:  # its own clock would start CUDA
+        options["timer"] = time.perf_counter
+    timer = import_module("torch.utils.benchmark").Timer("call()", **options)
+    with _drained(job):
+        if variant.whole_loop:
+            return float(timer.timeit(calls).mean)
+        # Each reading makes two more calls, to warm up.
+        return fmean(timer.timeit(1).mean for _ in range(max(1, calls // 3)))
+
+
+def growing_loops(job: Job, longest: int, rounds: int, limit: float) -> dict[int, list[float]]:
+    """Times of synchronised loops by their length. Lengths take turns, so that drift hits all."""
+    lengths = [1 << power for power in range(longest.bit_length())]
+    loops: dict[int, list[float]] = {length: [] for length in lengths}
+    for _ in turns(job.backend, rounds, limit):
+        time_calls(job)  # or the shortest loop would pay for the longest one's aftermath
+        for length in lengths:
+            loops[length].append(time_calls(job, length)[1])
+    return loops
+
+
+@contextmanager
+def _drained(job: Job) -> Iterator[list[object]]:
+    """Yields a place for the latest result, and waits for all work at the end."""
+    last: list[object] = [None]
+    yield last
+    job.finish(last[0], 0.0)
+
+
+Timer = Callable[[Job, int, Variant], float]

@@ -1,0 +1,99 @@
+"""How many FLOPs and bytes a call needs: counted, or given by the user."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from truelap.backends import pytorch
+from truelap.backends.arrays import REAL_DTYPES, dtype_of
+from truelap.backends.pytorch.operators import Counts, count
+from truelap.core.units import first_line
+from truelap.features.timing.result import Timing, are_uneven, launches_in
+from truelap.introspect.objects import arrays_in, bytes_of
+from truelap.measure.workload import Job
+
+UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
+_WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
+_FUSED_KERNELS = ("triton_poi", "triton_red", "triton_per", "triton_tem", "triton_for")
+_FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "complex128")
+
+
+@dataclass(frozen=True)
+class Demand:
+    covers: str
+    """Where the figures come from, or why there are none."""
+    flops: dict[str, float] = field(default_factory=dict)
+    """By dtype."""
+    traffic: tuple[float, ...] = ()
+    """Bytes for each operator or launch."""
+    footprint: int | None = None
+    """Bytes of all the memory that the call touches, if that is known."""
+
+
+def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | None) -> Demand:
+    """What the user gave stands. PyTorch's operators supply the rest, and the dtypes."""
+    args = job.prepare()
+    counts, result, failure = _count(job, args, timing)
+    job.finish(result, 0.0)
+
+    demand, notes = Demand("", dict(counts.flops), footprint=counts.footprint or None), []
+    arrays = arrays_in([job.fn, *args, result])
+    if flops is not None:
+        total = sum(demand.flops.values())
+        shares = {dtype: n / total for dtype, n in demand.flops.items()}
+        shares = shares or {_dtype(set(map(dtype_of, arrays)), timing): 1.0}
+        demand = replace(demand, flops={dtype: flops * share for dtype, share in shares.items()})
+        notes.append("FLOPs as given")
+    elif demand.flops:
+        notes.append("FLOPs of PyTorch's matmuls, convolutions and attention")
+    if flops is None and counts.uncounted:
+        notes.append(f"FLOPs leave out {', '.join(sorted(counts.uncounted)[:4])}")
+    if nbytes is not None:
+        launches = max(1, round(launches_in(timing.kernels)))
+        footprint = max(bytes_of(arrays), counts.footprint) or None
+        demand = replace(demand, traffic=(nbytes / launches,) * launches, footprint=footprint)
+        notes.append("bytes as given")
+    elif counts.traffic and _may_be_fused(timing):
+        demand = replace(demand, traffic=(counts.unavoidable,))
+        notes.append("bytes of the compiled code's inputs and results only")
+    elif counts.traffic:
+        demand = replace(demand, traffic=tuple(counts.traffic))
+        notes.append("bytes of each PyTorch operator's inputs and outputs")
+    return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
+
+
+def _count(job: Job, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
+    """With the call's result, and what to say if there are no counts."""
+    if are_uneven(timing.kernels):
+        return Counts(), job.fn(*args), "the calls do not all launch the same work"
+    if not pytorch.loaded():
+        return Counts(), job.fn(*args), "only PyTorch's operators can be counted"
+    try:
+        counts, result = count(partial(job.fn, *args), job.backend.asynchronous)
+    except Exception as error:  # the code is fine; it only cannot be watched like this
+        return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
+    launches = launches_in(timing.kernels)
+    if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:
+        counts = Counts()  # such as the two with which a graph's replay sets its random state
+    return counts, result, "the work does not come from PyTorch's operators"
+
+
+def _may_be_fused(timing: Timing) -> bool:
+    if timing.kernels:
+        return any(kernel.name.startswith(_FUSED_KERNELS) for kernel in timing.kernels)
+    return pytorch.compiled_graphs() > 0
+
+
+def _dtype(names: set[str], timing: Timing) -> str:
+    """The fastest dtype in sight, since too low a ceiling would call the code compute-bound."""
+    if narrow := next((name for name in sorted(names) if name.startswith("float8")), None):
+        return narrow
+    dtype = next((name for name in _FASTEST_FIRST if name in names), UNKNOWN_DTYPE)
+    if dtype != "float32":
+        return REAL_DTYPES.get(dtype, dtype)
+    # Triton and JAX multiply float32 as TF32 unasked. Libraries' kernels say so in their names.
+    kernels = " ".join(kernel.full_name for kernel in timing.kernels)
+    if "tf32" in kernels:
+        return "tf32"
+    return dtype if _WITHOUT_TENSOR_CORES.search(kernels) else PERHAPS_TF32

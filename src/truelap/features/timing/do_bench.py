@@ -1,0 +1,116 @@
+"""`do_bench`: a stand-in for `triton.testing.do_bench`."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, median
+from typing import Any
+
+from truelap.core.checks import require_plain_callable
+from truelap.core.stats.series import drift, quantile, samples_needed
+from truelap.features.timing.options import require_amount
+from truelap.introspect.randomness import random_state_kept
+from truelap.measure.device_clock import sample_device
+from truelap.measure.gpu_work import NO_GPU_WORK, summarise
+from truelap.measure.host_clock import Samples, sample
+from truelap.measure.warmup import warm_up, warmed
+from truelap.measure.workload import Job, Setup, first_call, on_idle_devices
+
+_SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
+    "min": min,
+    "max": max,
+    "mean": fmean,
+    "median": median,
+    "all": list,
+}
+# Device times vary so little that a small share of `rep` is enough; noisy ones get a larger one.
+_SHARE_OF_REP, _SHARE_FOR_NOISE = 0.02, 0.065
+_PRECISION = 0.002
+_FEWEST, _MOST = 12, 1000
+_STILL_FALLING = 0.05
+
+
+def do_bench(
+    fn: Callable[[], object],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """The time in milliseconds that the GPU is busy with `fn()`, from a cold L2 cache.
+
+    Args:
+        warmup: The most to spend on warming up, in milliseconds.
+        rep: The most to spend on sampling, in milliseconds.
+        grad_to_none: Tensors whose `.grad` is set to None before every call.
+        quantiles: Return these quantiles: a list, or a number if there is just one.
+        return_mode: Otherwise return this: "min", "max", "mean", "median" or "all".
+    """
+    require_plain_callable(fn, "fn")
+    require_amount("warmup", warmup, "milliseconds")
+    require_amount("rep", rep, "milliseconds")
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
+    if quantiles is not None and not all(0 <= q <= 1 for q in quantiles):
+        raise ValueError(f"quantiles must lie between 0 and 1, not {quantiles!r}")
+
+    job = Job(fn, setup=None if grad_to_none is None else _gradient_reset(list(grad_to_none)))
+    with random_state_kept():
+        times = [1e3 * seconds for seconds in _measure(job, warmup / 1e3, rep / 1e3)]
+    if quantiles is None:
+        return _SUMMARIES[return_mode](times)
+    values = [quantile(times, q) for q in quantiles]
+    return values[0] if len(values) == 1 else values
+
+
+def _gradient_reset(tensors: list[Any]) -> Setup:
+    def reset() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    return reset
+
+
+def _measure(job: Job, warmup: float, rep: float) -> list[float]:
+    job, first = first_call(on_idle_devices(job))
+    answer_by = job.backend.now() + _SHARE_FOR_NOISE * rep
+    job = on_idle_devices(job)
+    job = replace(job, cold=job.backend.flushes_l2)
+    try:
+        # Wall time goes on falling a little as the host warms up, which device time ignores.
+        job, warm = warmed(job, lambda job: warm_up(job, first, 0.0, warmup, tolerance=0.5))
+        pilot = warm.pilot
+        count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
+        if not job.backend.asynchronous:
+            return sample(job, count, rep).wall
+        busy, method = _device_times(job, pilot, count, rep, answer_by)
+        if method == NO_GPU_WORK:
+            return sample(replace(job, backend=job.backend.host(), cold=False), count, rep).wall
+        if busy is None:
+            warnings.warn(f"do_bench returns wall time: {method}", RuntimeWarning, stacklevel=3)
+        return busy or sample(job, count, rep).wall
+    finally:
+        job.backend.close()
+
+
+def _device_times(
+    job: Job, pilot: Samples, count: int, rep: float, answer_by: float
+) -> tuple[list[float] | None, str]:
+    """CUPTI stays attached afterwards: attaching takes longer than all the rest."""
+    now, host = job.backend.now, median(pilot.host)
+
+    def take(count: int, until: float) -> tuple[list[float] | None, str]:
+        measured = sample_device(job, count, until - now(), host, detail="work")
+        return summarise(measured, median(pilot.wall) - host).pick(None)
+
+    deadline = now() + rep
+    busy, method = take(count, deadline)
+    # Start afresh, for twice as long, while times still fall, as they do when a clock rises.
+    while busy and drift(busy) < -_STILL_FALLING and now() + 2 * count * pilot.cost < deadline:
+        count *= 2
+        busy, method = take(count, deadline)
+    if busy and (more := samples_needed(busy, _PRECISION) - len(busy)) > 0 and now() < answer_by:
+        busy += take(min(more, _MOST), answer_by)[0] or []
+    return busy, method

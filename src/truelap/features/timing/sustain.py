@@ -1,0 +1,67 @@
+"""Calls back to back, for a moment and for a long time."""
+
+from collections import Counter
+from statistics import fmean, median_low
+
+from truelap.features.timing.result_parts import Load
+from truelap.measure.workload import Job, time_calls
+from truelap.results.base import Estimate, estimate
+from truelap.system.nvml import Health
+
+_BLOCK = 10e-3
+_BURSTS, _REST = 3, 0.3
+_BETWEEN_READINGS = 0.1
+# NVML's power trails the load by up to this, so an earlier reading would be too low.
+POWER_SETTLES = 1.0
+
+
+def burst_and_sustained(
+    job: Job, share: float, seconds: float, device: str | None
+) -> tuple[Load, Load]:
+    """Both use blocks of the same length, so that only the GPU's state differs.
+
+    `share` is about what a call takes in a block. The second half of `seconds` counts as sustained.
+    """
+    backend = job.backend
+    calls = max(1, round(_BLOCK / max(share, 1e-8))) if job.back_to_back else 1
+
+    def block() -> float:
+        return time_calls(job, calls)[1] / calls
+
+    def health() -> list[Health]:
+        return [backend.health()[device]] if device else []
+
+    times, states = [], []
+    for _ in range(_BURSTS):
+        backend.sleep(_REST)
+        times.append(block())
+        states += health()
+    burst = _load(estimate(times), states)
+
+    times, states, powers = [], [], []
+    began = last_reading = backend.now()
+    while (elapsed := backend.now() - began) < seconds or not times:
+        time = block()
+        if elapsed + time * calls < seconds / 2:
+            continue
+        times.append(time)
+        if device and (not states or backend.now() - last_reading > _BETWEEN_READINGS):
+            states += health()
+            if backend.now() - began >= POWER_SETTLES and (watts := backend.watts(device)):
+                powers.append(watts)
+            last_reading = backend.now()
+    # What the GPU draws during setup or a cache flush cannot be told from what the calls draw.
+    power = fmean(powers) if powers and job.back_to_back else None
+    return burst, _load(estimate(times), states, power)
+
+
+def _load(time: Estimate, states: list[Health], watts: float | None = None) -> Load:
+    clocks = [state.clock_mhz for state in states if state.clock_mhz]
+    seen = Counter(reason for state in states for reason in state.throttle_reasons)
+    return Load(
+        time=time,
+        clock_mhz=median_low(clocks) if clocks else None,
+        throttle_reasons=tuple(reason for reason in seen if seen[reason] >= len(states) / 2),
+        watts=watts,
+        joules=watts * time.mean if watts else None,
+    )

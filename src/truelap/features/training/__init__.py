@@ -1,0 +1,1 @@
+"""`watch` and `truelap run`: where a training step's time goes."""

@@ -1,0 +1,45 @@
+"""`watch`: split the steps of a loop in this process."""
+
+from types import TracebackType
+
+from truelap.features.timing.options import require_name
+from truelap.features.training.analysis import summarise
+from truelap.features.training.result import Run
+from truelap.watching import session
+from truelap.watching.journal import Entry
+
+
+class watch:
+    """Within `with watch() as w:`, training runs as it would. Then `w.result` splits its step."""
+
+    def __init__(self, name: str | None = None) -> None:
+        require_name(name)
+        self._name = name or "watch"
+        self._entries: list[Entry] = []
+        self._result: Run | None = None
+        self._ended: str | None = None
+        self._open: session.Session | None = None
+
+    def __enter__(self) -> "watch":
+        if self._open or (session.current and not session.current.yields):
+            raise RuntimeError("a watch is running already; use truelap.lap for regions within it")
+        self._entries, self._result = [], None
+        self._open = session.Session(self._entries.append)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        running, self._open = self._open, None
+        if running:
+            running.stop()
+        self._ended = "" if error is None else f"by {type(error).__name__}"
+
+    @property
+    def result(self) -> Run:
+        """Also after the block has raised."""
+        if self._open or self._ended is None:
+            raise RuntimeError("the result is ready when the `with` block has ended")
+        if self._result is None:
+            self._result = summarise(self._entries, self._name, self._ended or None)
+        return self._result

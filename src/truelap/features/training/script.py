@@ -1,0 +1,82 @@
+"""`truelap run`: an unchanged program, watched from a parent that outlives it."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from truelap.features.training.result import Run
+from truelap.system import foreground, process_tree, rank_identity
+from truelap.watching import journal
+from truelap.watching.journal import JOURNAL, STOPPED
+from truelap.watching.startup import boot
+
+# After --steps: for the program to clean up, and for what is left once the loops have ended.
+_TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
+
+
+class Outcome(NamedTuple):
+    runs: list[Run]
+    """One for each process that had steps or laps, and at least one."""
+    status: int
+
+
+def run(
+    words: Sequence[str],
+    name: str,
+    named: bool,
+    steps: int | None,
+    meanwhile: Callable[[], object] = bool,
+) -> Outcome:
+    """`words` are Python's arguments. `meanwhile` is called once the program has been started.
+
+    Unless the user has `named` the run, a process that it starts goes by its own script's name.
+    """
+    with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
+        folder = Path(made)
+        limit = StepLimit(folder)
+        with foreground.running([sys.executable, *words], variables(folder, steps)) as program:
+            from truelap.features.training.processes import summarised
+
+            meanwhile()
+            status = foreground.wait(program, limit.enforce)
+        status = 0 if limit.enforced else status
+        stopped = any(folder.glob(f"*{STOPPED}")) and not status
+        ended = f"by --steps {steps}" if stopped else foreground.describe(status)
+        journals = journal.processes(folder, {program.pid: status})
+    for entries in journals if not named else ():
+        facts = journal.facts_in(entries)
+        if facts["pid"] != program.pid and facts.get("script", "").endswith(".py"):
+            entries.append(journal.Fact("name", facts["script"]))
+    if not journals:  # so that a rank which fails at once still says so
+        journals = [
+            [journal.Fact("rank", rank_identity.from_environment()), journal.Fact("status", status)]
+        ]
+    return Outcome(summarised(journals, name, ended), status)
+
+
+def variables(folder: Path, steps: int | None) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, (boot.SITE, os.environ.get("PYTHONPATH"))))
+    return {"PYTHONPATH": path, boot.FOLDER: str(folder), boot.STEPS: str(steps or "")}
+
+
+class StepLimit:
+    """Ends a program that outlasts --steps: it caught SystemExit, or waits for a stopped child."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._written, self._since = folder, -1, 0.0
+        self.enforced = False
+
+    def enforce(self, pid: int) -> None:
+        if not (stopped := [int(path.stem) for path in self._folder.glob(f"*{STOPPED}")]):
+            return
+        written = sum(path.stat().st_size for path in self._folder.glob(f"*{JOURNAL}"))
+        if written != self._written:
+            self._written, self._since = written, time.monotonic()
+        patience = _TO_CLEAN_UP if any(map(process_tree.is_running, stopped)) else _TO_NOTICE
+        if time.monotonic() - self._since > patience:
+            self.enforced = True
+            process_tree.end_tree(pid)

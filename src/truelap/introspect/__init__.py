@@ -1,0 +1,1 @@
+"""Looking into users' objects and source lines, and patching their functions."""

@@ -1,0 +1,118 @@
+"""Noticing that calls change their inputs, without launching a kernel or copying much."""
+
+import ctypes
+import sys
+import zlib
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from operator import length_hint
+from types import BuiltinMethodType, GeneratorType
+from typing import Any
+
+from truelap.backends import arrays, pytorch
+from truelap.backends.cuda import driver
+
+_MOST_ITEMS = 2048
+_MOST_ARRAYS = 16
+_DEEPEST = 6
+_WINDOWS, _WINDOW_BYTES = 4, 4096
+_MOST_ELEMENTS = 1 << 16
+
+NamedInputs = Callable[[], Mapping[str, object]]
+
+
+def inputs_of(fn: object, args: tuple[Any, ...]) -> dict[str, object]:
+    named: dict[str, object] = {}
+    if isinstance(fn, partial):
+        named |= {f"argument {k}": value for k, value in fn.keywords.items() if k != "out"}
+        args = (*fn.args, *args)
+        fn = fn.func
+    if isinstance(fn, BuiltinMethodType):  # such as `data.sort`
+        named[f"the object of {fn.__name__}()"] = fn.__self__
+    return named | {f"argument {i}": value for i, value in enumerate(args, 1)}
+
+
+def require_on_host(inputs: Mapping[str, object]) -> None:
+    for name, value in inputs.items():
+        memory = arrays.memory(value)
+        if memory and memory[0] != "cpu":
+            raise ValueError(f"device='cpu' waits for no GPU, but {name} is on one")
+
+
+class InputWatch:
+    """Compares inputs at each `look` with the look before."""
+
+    def __init__(self, inputs: NamedInputs) -> None:
+        self._inputs = inputs
+        self._last = self._fingerprints()
+        self._first_look = True
+        self.changed: list[str] = []
+
+    def look(self) -> None:
+        earlier, self._last = self._last, self._fingerprints()
+        for name, (on_host, on_gpu) in earlier.items():
+            now_on_host, now_on_gpu = self._last.get(name, (None, None))
+            # GPU memory that only the first call changes is how a kernel's output buffer looks.
+            changed = on_host != now_on_host or (on_gpu != now_on_gpu and not self._first_look)
+            if changed and name not in self.changed:
+                self.changed.append(name)
+        self._first_look = False
+
+    def _fingerprints(self) -> dict[str, tuple[object, list[int]]]:
+        prints = {}
+        for name, value in self._inputs().items():
+            on_gpu: list[int] = []
+            # Reading runs the input's own code, whose failure is no reason to fail the timing.
+            with suppress(Exception):
+                prints[name] = _fingerprint(value, _MOST_ITEMS, _DEEPEST, on_gpu), on_gpu
+        return prints
+
+
+def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> object:
+    """A value that differs when the content does. Large inputs are sampled."""
+    if isinstance(value, (float, complex)):
+        return repr(value)  # NaN would differ from itself
+    if isinstance(value, (int, str, bytes)):
+        return value
+    if isinstance(value, (dict, list, tuple, deque, set)):
+        parts = value.items() if isinstance(value, dict) else value
+        step = len(value) // items + 1
+        share = max(2, items * step // (len(value) + 1))
+        chosen = islice(parts, 0, None if depth else 0, step)
+        return len(value), [_fingerprint(part, share, depth - 1, on_gpu) for part in chosen]
+    if isinstance(value, (bytearray, array)):
+        return len(value), zlib.crc32(value[:: len(value) // _MOST_ELEMENTS + 1])
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
+        elements = numpy.asarray(value).flat[:: value.size // _MOST_ELEMENTS + 1]
+        return value.shape, zlib.crc32(elements.tobytes())
+    if isinstance(value, GeneratorType):
+        return value.gi_frame and value.gi_frame.f_lasti
+    if isinstance(value, Iterator):
+        return length_hint(value)
+    return pytorch.is_tensor(value) and pytorch.version(value), _checksum(
+        arrays.memory(value), on_gpu
+    )
+
+
+def _checksum(memory: tuple[str, int, int] | None, on_gpu: list[int]) -> int | None:
+    """Of host memory. That of GPU memory is added to `on_gpu` instead."""
+    if memory is None:
+        return None
+    kind, address, length = memory
+    if kind == "cpu":
+        return _sample(ctypes.string_at, address, length)
+    if kind == "cuda" and len(on_gpu) < _MOST_ARRAYS and (contexts := driver.active_contexts()):
+        with suppress(driver.CudaError), contexts[0]:
+            on_gpu.append(_sample(driver.read, address, length))
+    return None
+
+
+def _sample(read: Callable[[int, int], bytes], address: int, length: int) -> int:
+    if length <= _WINDOWS * _WINDOW_BYTES:
+        return zlib.crc32(read(address, length))
+    starts = (address + i * (length - _WINDOW_BYTES) // (_WINDOWS - 1) for i in range(_WINDOWS))
+    return zlib.crc32(b"".join(read(start, _WINDOW_BYTES) for start in starts))

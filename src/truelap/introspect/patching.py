@@ -1,0 +1,81 @@
+"""Replacing functions for a while."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, update_wrapper
+from types import CodeType, FunctionType
+from typing import Any
+
+from truelap.backends.pytorch import hookpoints
+
+Function = Callable[..., Any]
+_INHERITED = object()
+
+
+class Patches(ExitStack):
+    """`close` puts back what is still ours. A replacement that others kept must stay harmless."""
+
+    def wrap(self, path: str, make: Callable[[Function], Function]) -> bool:
+        """False if there is nothing at `path`."""
+        if point := hookpoints.find(path):
+            original = getattr(*point)
+            self.attribute(*point, update_wrapper(make(original), original))
+        return bool(point)
+
+    def attribute(self, holder: Any, name: str, replacement: object) -> None:
+        original = vars(holder).get(name, _INHERITED)
+
+        def restore() -> None:
+            if vars(holder).get(name) is not replacement:
+                return
+            if original is _INHERITED:
+                delattr(holder, name)
+            else:
+                setattr(holder, name, original)
+
+        setattr(holder, name, replacement)
+        self.callback(restore)
+
+    def within(self, function: FunctionType, make: Callable[[Function], Function]) -> None:
+        """Wrap a function from the inside, so that it stays the object that the program holds."""
+        code = function.__code__
+        plain = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        plain.__kwdefaults__ = function.__kwdefaults__
+        calling, wrapped = _calling_a_constant(len(code.co_freevars)), make(plain)
+        constants = tuple(wrapped if c is ... else c for c in calling.co_consts)
+        self.callback(setattr, function, "__code__", code)
+        function.__code__ = calling.replace(co_consts=constants, co_name=code.co_name)
+        if not hasattr(function, "__wrapped__"):
+            self.attribute(function, "__wrapped__", plain)  # for inspect.signature
+
+    def item(self, holder: Any, key: object, replacement: object) -> None:
+        original = holder[key]
+
+        def restore() -> None:
+            try:
+                if holder[key] is replacement:
+                    holder[key] = original
+            except LookupError:  # the program has removed it
+                pass
+
+        holder[key] = replacement
+        self.callback(restore)
+
+
+@cache
+def _calling_a_constant(cells: int) -> CodeType:
+    """A function takes only code with as many closure cells as its own."""
+    names = "".join(f"cell{i}, " for i in range(cells))
+    source = f"""
+def outer({names}):
+    def call(*args, **kwargs):
+        target = ...
+        return target(*args, **kwargs)
+        ({names})
+    return call
+"""
+    exec(compile(source, __file__, "exec"), made := dict[str, Any]())
+    code: CodeType = made["outer"](*range(cells)).__code__
+    return code

@@ -1,0 +1,72 @@
+"""Finding the source lines at which a call waits for the GPU."""
+
+import sys
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from truelap.backends.backend import Unavailable
+from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, describe, owner_of
+from truelap.measure.workload import Job
+
+_Line = tuple[tuple[str, int], ...]
+"""A file and a line number, and perhaps those of a library inside it."""
+Waits = Counter[tuple[str, ...]]
+"""How many fall in each line, which may be followed by a library's line inside it."""
+
+
+def waiting_lines(job: Job) -> Waits:
+    """Trace one more call, noting when each line begins, and count the waits that fall in each."""
+    backend = job.backend
+    try:
+        with backend.trace("waits") as tracer:
+            args = job.prepare()
+            with _lines_noted(backend.now) as (moments, lines):
+                tracer.begin_call()
+                began = backend.now()
+                result = job.fn(*args)
+                tracer.call_returned()
+            job.settle(result)
+            backend.wait()
+            tracer.end_call()
+    except Unavailable:
+        return Counter()
+    middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
+    found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
+    return Counter(tuple(describe(*place) for place in line) for line in found if line)
+
+
+@contextmanager
+def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_Line]]]:
+    moments, lines = [now()], list[_Line]([()])
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        return None if owner_of(frame.f_code.co_filename) == PLUMBING else on_line
+
+    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        lines.append(_line_to_blame(frame.f_back if event == "return" else frame))
+        moments.append(now())
+        return on_line
+
+    earlier = sys.gettrace()  # a debugger's, or coverage's
+    sys.settrace(on_call)
+    try:
+        yield moments, lines
+    finally:
+        sys.settrace(earlier)
+
+
+def _line_to_blame(frame: FrameType | None) -> _Line:
+    """The user's innermost line within the call, and that of a library that it runs."""
+    in_library: _Line = ()
+    while frame and frame.f_code is not waiting_lines.__code__:
+        owner, line = owner_of(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
+        if owner == USER:
+            return (line, *in_library)
+        if owner == LIBRARY:
+            in_library = in_library or (line,)
+        frame = frame.f_back
+    return in_library

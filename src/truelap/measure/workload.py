@@ -1,0 +1,160 @@
+"""A callable with all that is needed to call it again and to wait for it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from types import SimpleNamespace
+from typing import Any
+
+from truelap.backends import devices, jax
+from truelap.backends.backend import Backend
+from truelap.backends.pytorch.team import Team
+from truelap.core.checks import reject_unstarted
+from truelap.introspect.lazy import is_lazy, waits_for
+
+Setup = Callable[[], tuple[Any, ...] | None]
+_HELD_UP = 150e-6
+
+
+@dataclass(frozen=True)
+class Job:
+    fn: Callable[..., object]
+    args: tuple[Any, ...] = ()
+    setup: Setup | None = None
+    cold: bool = False
+    device: str | None = None
+    backend: Backend = field(default_factory=Backend)
+    lazy: bool = False
+    """Whether a call can return before its work has even reached a device."""
+    team: Team | None = None
+    """The ranks that make each call together."""
+
+    @property
+    def asynchronous(self) -> bool:
+        return self.backend.asynchronous or self.lazy
+
+    @property
+    def back_to_back(self) -> bool:
+        """Whether calls can follow each other with nothing in between."""
+        return self.setup is None and not self.cold
+
+    @property
+    def can_batch(self) -> bool:
+        """Whether several calls in a row take just the sum of their times."""
+        return self.back_to_back and not self.asynchronous and not self.team
+
+    def prepare(self) -> tuple[Any, ...]:
+        """All that comes before a call, outside the clocks. Returns the call's arguments."""
+        args = self.args
+        if self.setup is not None:
+            args = _arguments(self.setup(), args)
+            _finish_earlier_work(self.backend, args)
+        if self.cold:
+            self.backend.flush_cache()
+        if self.team:
+            self.team.line_up()
+        return args
+
+    def settle(self, result: object) -> None:
+        """Wait for a lazy result, but not for the devices."""
+        if self.lazy:
+            _wait_for(result)
+
+    def finish(self, result: object, returned: float) -> float:
+        """Wait for all of a call's work, and return when it was done."""
+        backend, finished = self.backend, returned
+        if backend.asynchronous:
+            backend.wait()
+            finished = backend.now()
+        if not self.lazy:
+            return finished
+        # If this thread was held up, an empty queue does not show that the work ended earlier.
+        if jax.drain_cpu_queues() or backend.now() - finished > _HELD_UP:
+            finished = backend.now()
+        for wait in waits_for(result):
+            wait()
+            backend.wait()
+            finished = backend.now()
+        return finished
+
+
+def time_calls(job: Job, calls: int = 1) -> tuple[float, float]:
+    """Seconds until `calls` calls in a row have returned, and until their work is done."""
+    fn, now = job.fn, job.backend.now
+    args, earlier = job.prepare(), repeat(None, calls - 1)
+    began = now()
+    if args:
+        for _ in earlier:
+            fn(*args)
+    else:  # unpacking nothing would double what an empty function reads
+        for _ in earlier:
+            fn()
+    result = fn(*args)
+    returned = now()
+    return returned - began, job.finish(result, returned) - began
+
+
+def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
+    """Count up to `count` while another turn fits in `limit` seconds; always at least once."""
+    began = backend.now()
+    for turn in range(count):
+        if turn and (backend.now() - began) * (1 + 1 / turn) > limit:
+            return
+        yield turn
+
+
+def on_idle_devices(job: Job) -> Job:
+    """The job on the devices that are in use by now, with their earlier work finished."""
+    job.backend.close()
+    backend = devices.in_use(job.device)
+    _finish_earlier_work(backend, job.args)
+    return replace(job, backend=backend)
+
+
+def first_call(job: Job) -> tuple[Job, float]:
+    """Time the first call, and learn from it whether results are lazy."""
+    args = job.prepare()
+    backend = devices.in_use(job.device)  # `setup` may have started a GPU
+    backend.wait()
+    jax_platform = jax.platform()
+    began = backend.now()
+    result = job.fn(*args)
+    returned = backend.now()
+    reject_unstarted(result)
+    # Whether JAX's queue had work is learnt only by waiting for it.
+    queued = jax.drain_cpu_queues()
+    job = replace(job, lazy=queued or is_lazy(result))
+    finished = replace(job, backend=backend).finish(result, backend.now() if queued else returned)
+    if (started := devices.in_use(job.device)).gpus().keys() != backend.gpus().keys():
+        started.wait()
+        finished = backend.now()
+    if not job.lazy and jax_platform is None and jax.platform() == "cpu":
+        # Looking at JAX's queue for the first time takes so long that it may have emptied.
+        job, _ = first_call(job)
+    return job, finished - began
+
+
+def _wait_for(value: object) -> None:
+    jax.drain_cpu_queues()
+    for wait in waits_for(value):
+        wait()
+
+
+def _finish_earlier_work(backend: Backend, args: tuple[Any, ...]) -> None:
+    # As attributes, so that a future among them is left for the call itself to wait for.
+    if jax.platform():
+        _wait_for(SimpleNamespace(args=args))
+    backend.wait()
+
+
+def _arguments(prepared: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    if prepared is None:
+        return given
+    if not isinstance(prepared, tuple):
+        raise TypeError(
+            "setup must return the call's arguments as a tuple, such as (x,), or None, "
+            f"not {type(prepared).__name__}"
+        )
+    if given:
+        raise TypeError("the arguments come both from setup and from the call; give them once")
+    return prepared

@@ -1,0 +1,69 @@
+"""A result's plots as one picture. No window opens, and no global state changes."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from truelap.render.axes import scales_of
+from truelap.render.blocks import Plot
+from truelap.render.html.drawing import spaced
+from truelap.render.kinds import blocks_of
+from truelap.render.layout import printable, wrap
+from truelap.results.base import Plottable, Result
+from truelap.system.writing import PICTURES, destination, write_whole
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "line": {"linewidth": 0.8, "marker": "_", "zorder": 3},
+    "marked line": {"marker": "o", "markersize": 4},
+    "guide": {"linewidth": 1, "linestyle": "--"},
+    "dots": {"marker": "o", "markersize": 3, "linestyle": "none"},
+    "rings": {"marker": "o", "markersize": 7, "alpha": 0.6, "linestyle": "", "fillstyle": "none"},
+}
+
+
+def plot(result: Result, path: str | os.PathLike[str]) -> None:
+    target = destination(path, PICTURES)
+    if not isinstance(result, Plottable):
+        raise ValueError("only a sweep or a verification can be plotted; save others as .html")
+    if not (plots := [block for block in blocks_of(result) if isinstance(block, Plot)]):
+        raise ValueError("there is nothing to plot: no numbers were measured or compared")
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context({"axes.grid": True, "grid.alpha": 0.3, "text.usetex": False}):
+        figure = Figure(figsize=(9, 3.3 * len(plots)), layout="constrained")
+        figure.suptitle(_plain(result.name))
+        panels = figure.subplots(len(plots), squeeze=False)[:, 0]
+        for panel, each in zip(panels, plots, strict=True):
+            _draw(each, panel)
+        picture = io.BytesIO()
+        figure.savefig(picture, format=Path(path).suffix[1:].lower(), dpi=130)
+    write_whole(target, picture.getvalue())
+
+
+def _draw(plot: Plot, panel: Any) -> None:
+    for series in plot.series:
+        xs, ys = [dot.x for dot in series.dots], [dot.y for dot in series.dots]
+        panel.plot(xs, ys, label=_plain(series.name), color=series.colour, **_STYLES[series.style])
+        if spans := [(dot.x, *dot.interval) for dot in series.dots if dot.interval]:
+            panel.vlines(*zip(*spans, strict=True), color=series.colour, alpha=0.5)
+    for at in plot.rules:
+        panel.axvline(at, color="grey", linestyle=":")
+    for name, scale in zip("xy", scales_of(plot), strict=True):
+        panel.set(**{f"{name}scale": "log" if scale.log else "linear"})
+        roomy = {tick.label for tick in spaced(scale)} if name == "x" else scale.ticks.values()
+        labels = (_plain(label) * (label in roomy) for label in scale.ticks.values())
+        getattr(panel, f"set_{name}ticks")(list(scale.ticks), labels)
+        panel.set(**{f"{name}lim": (scale.low, scale.high)})
+    panel.minorticks_off()
+    panel.set_title(_plain(plot.title), loc="left", fontsize="medium")
+    panel.set_xlabel("\n".join(map(_plain, [plot.x.label, *wrap("", plot.caption.strip())])))
+    if any(series.name for series in plot.series):
+        panel.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+
+
+def _plain(text: str) -> str:
+    """Dollars would start a formula, and a leading underscore would hide a legend's entry."""
+    plain = printable(text).replace("$", r"\$")
+    return f" {plain}" if plain.startswith("_") else plain

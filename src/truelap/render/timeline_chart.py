@@ -1,0 +1,103 @@
+"""A timeline as lanes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from truelap.core.stats.spans import union_length
+from truelap.core.units import duration
+from truelap.render.blocks import (
+    BLUE,
+    GREEN,
+    GREY,
+    MOST_LANES,
+    OLIVE,
+    ORANGE,
+    PINK,
+    PURPLE,
+    RED,
+    TEAL,
+    Axis,
+    Lane,
+    Lanes,
+    Piece,
+    first_of,
+)
+from truelap.trace.timeline import CALL, LAPS, STEPS, WAITING, Span, Timeline, Track
+
+PHASE_COLOURS = {
+    "data": ORANGE,
+    "transfer": PINK,
+    "forward": BLUE,
+    "backward": TEAL,
+    "communication": RED,
+    "optimizer": PURPLE,
+    "other": GREY,
+}
+_WORK, _COPY, _LAP = "GPU work", "copy to or from the host", "lap"
+_COLOURS = {CALL: BLUE, **PHASE_COLOURS, WAITING: OLIVE, _LAP: GREY, _WORK: GREEN, _COPY: PINK}
+_STEPS_SHOWN = 8
+
+
+def of_call(timeline: Timeline) -> Lanes:
+    end = max((span.end for track in timeline.tracks for span in track), default=0.0)
+    return _lanes("One call on the host and the GPU", timeline, 0.0, end, timeline.method, [])
+
+
+def of_run(timeline: Timeline) -> Lanes:
+    """The traced steps, or else the last few steps or passes through the longest lap."""
+    spans: Mapping[str, list[Span]] = {track.name: list(track) for track in timeline.tracks}
+    work = [span for track in timeline.tracks if track.on_gpu for span in track]
+    laps = _by_name(spans.get(LAPS, [])).values()
+    steps = spans.get(STEPS) or max(laps, key=lambda own: (len(own) > 1, _busy(own)), default=[])
+    if work:
+        began, ended = min(span.start for span in work), max(span.end for span in work)
+        steps = [step for step in steps if step.end > began and step.start < ended]
+    shown = [*(steps if work else steps[-_STEPS_SHOWN:]), *work]
+    began = min((span.start for span in shown), default=0.0)
+    ended = max((span.end for span in shown), default=0.0)
+    caption = f"From {duration(began)} into the loop"
+    caption += ", and lengthened by tracing." if work else "."
+    rules = [step.start - began for step in steps if step.start > began]
+    title = f"A few {STEPS if STEPS in spans else LAPS} on the host" + " and the GPU" * bool(work)
+    return _lanes(title, timeline, began, ended, caption, rules[:MOST_LANES])
+
+
+def _by_name(spans: Iterable[Span]) -> dict[str, list[Span]]:
+    named = defaultdict(list)
+    for span in spans:
+        named[span.name].append(span)
+    return named
+
+
+def _busy(spans: Iterable[Span | Piece]) -> float:
+    return union_length((span.start, span.end) for span in spans)
+
+
+def _lanes(
+    title: str, timeline: Timeline, began: float, ended: float, caption: str, rules: list[float]
+) -> Lanes:
+    lanes, seen = [], set[str]()
+    for track in (track for track in timeline.tracks if track.name != STEPS):
+        inside = [span for span in track if min(span.end, ended) > max(span.start, began)]
+        rows = _by_name(inside) if track.name == LAPS else {track.name: inside}
+        for name, spans in (row for row in rows.items() if row[1]):
+            seen.update(_key(track, span) for span in spans)
+            pieces = [_piece(track, span, began, ended) for span in spans]
+            share = f", {_busy(pieces) / (ended - began):.0%} busy" if track.on_gpu else ""
+            lanes.append(Lane(name, duration(_busy(pieces)) + share, pieces))
+    legend = {key: colour for key, colour in _COLOURS.items() if key in seen}
+    caption += " Where spans are too brief to draw, height shows the share of time that they fill."
+    caption += first_of(len(lanes), MOST_LANES, "rows")
+    return Lanes(title, Axis(), lanes[:MOST_LANES], caption, legend, rules, tall=True)
+
+
+def _key(track: Track, span: Span) -> str:
+    if track.on_gpu:
+        return _COPY if span.name.startswith(("copy host", "copy device to host")) else _WORK
+    return _LAP if track.name == LAPS else span.name
+
+
+def _piece(track: Track, span: Span, began: float, ended: float) -> Piece:
+    name, start, end = span
+    colour, note = _COLOURS.get(_key(track, span), GREY), f"{name}: {duration(end - start)}"
+    return Piece(max(start, began) - began, min(end, ended) - began, colour, note)

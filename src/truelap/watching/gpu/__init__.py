@@ -1,0 +1,1 @@
+"""Following a watched program's GPU."""

@@ -1,0 +1,1 @@
+"""The wrappers around PyTorch that tell the recorder what the program does."""

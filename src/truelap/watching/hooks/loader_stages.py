@@ -1,0 +1,243 @@
+"""Timing the stages of a data pipeline in place, in whichever process runs them.
+
+The stages are wrapped only while a chosen batch is being fetched. A worker's figures ride back with
+the batch, and come off it as the loop's process unpickles it.
+"""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial, update_wrapper
+from typing import Any
+
+from truelap.backends.pytorch import hookpoints
+from truelap.introspect.patching import Function, Patches
+from truelap.watching.hooks import pipeline
+from truelap.watching.journal import Stages
+
+PINNING, COLLATE = "pinning", "collate"
+PINNED = 0
+"""Stands for the dataset in the entries for pinning, whose thread does not know it."""
+# Wrapping takes a few tenths of a millisecond, so after the first batches only some are timed.
+_ALWAYS, _PAUSE_IN_COSTS, _LONGEST_PAUSE = 6, 400, 0.5
+_STALL, _SHORTEST_STALL, _AFTER_A_STALL = 5, 0.03, 100
+_MOST_DATASETS = 64
+
+_sink: Callable[[Stages], object] | None = None
+_worker_of: int | None = None
+"""In a worker, the id that its dataset has in the loop's process."""
+_busy = threading.Lock()
+on_worker_start: list[Callable[[], None]] = []
+"""These take out what a worker has inherited, or has set up by importing the script."""
+
+
+class _Clock:
+    """Exclusive times: a stage within another is taken out of it."""
+
+    def __init__(self, root: str) -> None:
+        self.thread: int | None = threading.get_ident()
+        self.seconds = {root: 0.0}
+        self.root = self.stage = root
+        self._since = time.perf_counter()
+
+    def switch(self, stage: str) -> str:
+        now, old = time.perf_counter(), self.stage
+        self.seconds[old] = self.seconds.get(old, 0.0) + now - self._since
+        self._since, self.stage = now, stage
+        return old
+
+    def timed(self, function: Function, name_of: Callable[[tuple[Any, ...]], str | None]) -> Any:
+        def stage(*args: Any, **kwargs: Any) -> Any:
+            if self.thread != threading.get_ident() or (name := name_of(args)) is None:
+                return function(*args, **kwargs)
+            outer = self.switch(name)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.switch(outer)
+
+        return update_wrapper(stage, function)
+
+
+def install(patches: Patches, sink: Callable[[Stages], object] | None) -> None:
+    global _sink
+    _sink = sink
+    patches.callback(globals().update, _sink=None)
+    for path in hookpoints.FETCHES:
+        patches.wrap(path, _fetch)
+    patches.wrap(hookpoints.PIN, _pin)
+
+
+class _Schedule:
+    """Which of a dataset's batches are timed by stage. The rest are timed only as a whole."""
+
+    def __init__(self) -> None:
+        self.fetched, self.all_until, self.due = 0, _ALWAYS, 0.0
+        self.stall = math.inf
+        self.usual_size = 1
+        self.untimed, self.samples, self.seconds = 0, 0, 0.0
+
+    def report(self, timed: Stages) -> Stages:
+        whole = timed._replace(
+            untimed=self.untimed, untimed_samples=self.samples, untimed_seconds=self.seconds
+        )
+        self.untimed, self.samples, self.seconds = 0, 0, 0.0
+        return whole
+
+
+def _asked_for(fetcher: Any, index: Any) -> int:
+    """The samples in a batch, or 0 if its indices do not tell: an IterableDataset's are None."""
+    listed = fetcher.auto_collation and type(index) is list and index and index[0] is not None
+    return len(index) if listed else 0
+
+
+def _fetch(fetch: Function) -> Function:
+    schedules: dict[int, _Schedule] = {}
+
+    def hook(fetcher: Any, index: Any) -> Any:
+        if (own := schedules.get(key := id(fetcher.dataset))) is None:
+            if len(schedules) > _MOST_DATASETS:
+                schedules.clear()
+            own = schedules[key] = _Schedule()
+        own.fetched, began = own.fetched + 1, time.monotonic()
+        wanted = own.fetched <= own.all_until or began >= own.due
+        if wanted and (_sink or _worker_of) and _busy.acquire(blocking=False):
+            try:
+                batch, timed = _timed_fetch(fetch, fetcher, index, first=own.fetched == 1)
+            finally:
+                _busy.release()
+            now, seconds = time.monotonic(), sum(timed.seconds.values())
+            own.due = now + min(_PAUSE_IN_COSTS * (now - began - seconds), _LONGEST_PAUSE)
+            own.usual_size = timed.samples
+            own.stall = min(own.stall, max(_STALL * seconds, _SHORTEST_STALL))
+        else:
+            batch = fetch(fetcher, index)
+            seconds = time.monotonic() - began
+            own.untimed, own.seconds = own.untimed + 1, own.seconds + seconds
+            own.samples += _asked_for(fetcher, index) or own.usual_size
+            # A short run may end before the next timed batch, which would report these.
+            if seconds < own.stall and own.untimed <= _ALWAYS + own.fetched // 8:
+                return batch
+            timed = Stages(_worker_of or key, False, 0, 0, 0.0, {}, {})
+        if seconds >= own.stall:  # a rare slow sample would slip between the timed batches
+            own.all_until = own.fetched + _AFTER_A_STALL
+        return (_Carried if _worker_of else _deliver)(batch, own.report(timed))
+
+    return hook
+
+
+def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tuple[Any, Stages]:
+    clock, samples = _Clock(pipeline.root_name(fetcher.dataset)), 1
+
+    def count(args: tuple[Any, ...]) -> str:
+        nonlocal samples
+        if fetcher.auto_collation and isinstance(args[0], list):
+            samples = len(args[0])
+        return COLLATE
+
+    with Patches() as patches:
+        with suppress(Exception):  # an odd dataset is still timed as a whole
+            patches.attribute(fetcher, "collate_fn", clock.timed(fetcher.collate_fn, count))
+            _wrap_stages(fetcher.dataset, clock, patches)
+        clock.switch(clock.root)
+        clock.seconds[clock.root], cpu = 0.0, time.thread_time()
+        try:
+            batch = fetch(fetcher, index)
+        finally:
+            clock.switch(clock.root)
+            clock.thread, cpu = None, time.thread_time() - cpu
+    dataset, samples = _worker_of or id(fetcher.dataset), _asked_for(fetcher, index) or samples
+    return batch, Stages(dataset, first, 1, samples, cpu, clock.seconds, clock.seconds)
+
+
+def _wrap_stages(dataset: object, clock: _Clock, patches: Patches) -> None:
+    found = pipeline.stages_of(dataset)
+    namers: dict[Any, Any] = {f: partial(_at_top, clock, name) for f, name in found.helpers.items()}
+    namers |= {function: partial(_always, name) for function, name in found.functions.items()}
+    for paths, name in ((hookpoints.READERS, "reading"), (hookpoints.DECODERS, "decoding")):
+        for path, point in zip(paths, map(hookpoints.find, paths), strict=True):
+            if point and pipeline.is_plain_function(function := getattr(*point)):
+                namers[function] = partial(_always, name)
+            elif point:
+                patches.wrap(path, partial(clock.timed, name_of=partial(_always, name)))
+    for function, name_of in namers.items():
+        patches.within(function, partial(clock.timed, name_of=name_of))
+    for kind, names in found.objects.items():
+        patches.attribute(kind, "__call__", clock.timed(kind.__call__, partial(_by_id, names)))
+
+
+def _always(name: str, args: object) -> str:
+    return name
+
+
+def _by_id(names: dict[int, str], args: tuple[Any, ...]) -> str | None:
+    return names.get(id(args[0]))
+
+
+def _at_top(clock: _Clock, name: str, args: object) -> str | None:
+    """When a transform calls the same helper, the time is the transform's."""
+    return name if clock.stage == clock.root or clock.stage.endswith(".__getitem__") else None
+
+
+def _pin(pin: Function) -> Function:
+    inside = threading.local()
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        if getattr(inside, "active", False):  # it calls itself for each part of a batch
+            return pin(*args, **kwargs)
+        inside.active, began = True, time.perf_counter()
+        inside.batches = getattr(inside, "batches", 0) + 1
+        try:
+            batch = pin(*args, **kwargs)
+        finally:
+            inside.active = False
+        seconds = {PINNING: time.perf_counter() - began}
+        return _deliver(batch, Stages(PINNED, inside.batches <= 2, 1, 0, 0.0, seconds, seconds))
+
+    return hook
+
+
+class _Carried:
+    def __init__(self, batch: object, timed: Stages) -> None:
+        self._parts = batch, timed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _deliver, self._parts
+
+
+def _deliver(batch: Any, timed: Stages) -> Any:
+    if sink := _sink:
+        sink(timed)
+    return batch
+
+
+class _WorkerStart:
+    """A worker's first act. An object, since spawn and forkserver have to pickle it."""
+
+    def __init__(self, users: Function | None, dataset: int) -> None:
+        self._users, self._dataset, self._parent = users, dataset, os.getpid()
+
+    def __call__(self, worker: int) -> None:
+        global _worker_of, _busy
+        if os.getpid() != self._parent:
+            with suppress(Exception):
+                for action in on_worker_start:
+                    action()
+                install(Patches(), None)
+                _worker_of, _busy = self._dataset, threading.Lock()
+        if self._users:
+            self._users(worker)
+
+
+@contextmanager
+def in_workers_of(loader: Any, wanted: bool = True) -> Iterator[None]:
+    """Workers that start within this block time their stages."""
+    settings = vars(loader)
+    with Patches() as patches:
+        if wanted and settings.get("num_workers") and "worker_init_fn" in settings:
+            start = _WorkerStart(settings["worker_init_fn"], id(settings.get("dataset")))
+            patches.item(settings, "worker_init_fn", start)
+        yield

@@ -1,0 +1,122 @@
+"""Telling the recorder when an optimizer or a gradient scaler works.
+
+An optimizer names its work for PyTorch's profiler, and that is what is hooked. Its own global hooks
+would have Dynamo compile it anew, and are not told when a step raises.
+"""
+
+import sys
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from truelap.backends.pytorch import hookpoints
+from truelap.introspect.patching import Function, Patches
+from truelap.watching.hooks.training_loop import claims, passing, uncompiled
+from truelap.watching.journal import DATA, OPTIMIZER, OTHER
+from truelap.watching.recorder import Recorder
+from truelap.watching.step_clock import shielded
+
+_SURELY_PLAIN = 8
+
+
+def install(recorder: Recorder, patches: Patches) -> None:
+    regions = _Regions(recorder)
+    hookpoints.never_compile(_Closure.__call__, nor_its_callees=False)
+    hookpoints.never_compile(_Regions._wrap_closure, nor_its_callees=True)
+    patches.wrap(hookpoints.REGION_ENTER, uncompiled(regions.entering, recorder))
+    patches.wrap(hookpoints.REGION_EXIT, uncompiled(regions.leaving, recorder))
+    for path in hookpoints.SCALER:
+        patches.wrap(path, uncompiled(_scaler, recorder))
+
+
+class _Regions:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self.fail = recorder, recorder.fail
+        self._outer: dict[int, int] = {}
+        self._hooks: dict[int, Any] = {}
+        self._plain_steps: dict[str, int] = {}
+        """By the region's name, how many steps in a row had no closure."""
+
+    def entering(self, recorder: Recorder, enter: Function) -> Function:
+        def hook(region: Any) -> Any:
+            name = region.name if recorder.phase != DATA else None
+            if type(name) is str and name.startswith(hookpoints.OPTIMIZER_REGIONS):
+                if name.startswith(hookpoints.STEP_REGION):
+                    self._begin_step(region, sys._getframe(1))
+                elif recorder.phase == OTHER and recorder.thread == get_ident():
+                    self._outer[id(region)] = recorder.switch(OPTIMIZER)
+            return enter(region)
+
+        return hook
+
+    def leaving(self, recorder: Recorder, leave: Function) -> Function:
+        def hook(region: Any, *error: Any) -> Any:
+            result = leave(region, *error)
+            if id(region) in self._outer:
+                recorder.switch(self._outer.pop(id(region)))
+                if id(region) in self._hooks:
+                    self._hooks.pop(id(region)).remove()
+            return result
+
+        return hook
+
+    @shielded
+    def _begin_step(self, region: Any, frame: FrameType) -> None:
+        recorder, plain = self._recorder, self._plain_steps.get(region.name, 0)
+        if recorder.thread != get_ident() and not claims(recorder, trains=True):
+            return
+        optimizer, has_closure = None, False
+        if plain < _SURELY_PLAIN or not recorder.step.backward:  # reading a frame's names is slow
+            optimizer, has_closure = hookpoints.optimizer_call(frame)
+            self._plain_steps[region.name] = 0 if has_closure else plain + 1
+        if (outer := recorder.begin_update(frame, optimizer, has_closure)) is not None:
+            self._outer[id(region)] = outer
+            if has_closure and optimizer:
+                self._hooks[id(region)] = optimizer.register_step_pre_hook(self._wrap_closure)
+
+    def _wrap_closure(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if isinstance(closure, _Closure) or not callable(closure):
+            return None
+        inside = _Closure(self._recorder, closure)
+        if len(args) > 1:
+            return (args[0], inside, *args[2:]), kwargs
+        return args, {**kwargs, "closure": inside}
+
+
+class _Closure:
+    """What an optimizer's closure does, which in Lightning is the whole step, is not its own."""
+
+    def __init__(self, recorder: Recorder, closure: Function) -> None:
+        self.__wrapped__, self._recorder = closure, recorder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recorder = self._recorder
+        outer = recorder.switch(OTHER)
+        recorder.closures += 1
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        except BaseException as error:
+            passing(recorder, error)
+            raise
+        finally:
+            recorder.closures -= 1
+            recorder.switch(OTHER if outer is None else outer)
+
+
+def _scaler(recorder: Recorder, method: Function) -> Function:
+    compiling = sys.modules["torch"].compiler.is_dynamo_compiling
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        if compiling() or recorder.phase != OTHER or recorder.thread != get_ident():
+            return method(*args, **kwargs)
+        recorder.switch(OPTIMIZER)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            recorder.switch(OTHER)
+
+    return hook

@@ -1,0 +1,250 @@
+"""Telling the recorder when PyTorch fetches, copies, runs a model or steps an optimizer.
+
+Dynamo traces through these hooks, so each first asks whether it is being compiled.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from threading import get_ident
+from types import FrameType
+from typing import Any
+
+from truelap.backends.cuda import cupti
+from truelap.backends.pytorch import has_accelerator, hookpoints
+from truelap.backends.pytorch.hookpoints import never_compile
+from truelap.introspect.imports import when_imported
+from truelap.introspect.patching import Function, Patches
+from truelap.watching.hooks import loader_stages
+from truelap.watching.journal import DATA, FORWARD, OTHER, TRANSFER
+from truelap.watching.recorder import Recorder
+
+_COPYING = ("to", "cuda", "cpu", "copy_", "pin_memory")
+_fetching = threading.local()
+
+
+def install(recorder: Recorder, patches: Patches) -> None:
+    torch = sys.modules["torch"]
+    # All methods that are shielded share their code with `claim`.
+    for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
+        never_compile(method, nor_its_callees=True)
+    wanted: dict[str, Callable[[Recorder, Function], Function]] = {
+        hookpoints.MODULE_CALL: _module_call,
+        hookpoints.BACKWARD: _backward,
+        hookpoints.LOADER_START: _loader_start,
+        hookpoints.LOADER_NEXT: _loader_next,
+        hookpoints.CAPTURE: _capture,
+        hookpoints.REPLAY: _replay,
+        hookpoints.PROFILER_START: _profiler_start,
+    }
+    patches.callback(_tell_dynamo, torch.nn.Module.__call__)
+    for path, hook in wanted.items():
+        if not patches.wrap(path, uncompiled(hook, recorder)):
+            recorder.ledger.fact(f"missing {path}", True)
+    for name in _COPYING if has_accelerator() else ():
+        patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
+    patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
+    loader_stages.install(patches, recorder.add_stages)
+
+
+def uncompiled(
+    hook: Callable[[Recorder, Function], Function], recorder: Recorder
+) -> Callable[[Function], Function]:
+    def make(original: Function) -> Function:
+        never_compile(made := hook(recorder, original), nor_its_callees=False)
+        return made
+
+    return make
+
+
+def passing(recorder: Recorder, error: BaseException) -> None:
+    """Call in a hook's own `except`, so that the traceback is what it would be without it."""
+    if recorder.joining and isinstance(error, RuntimeError):
+        recorder.note_error(error)
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def _module_call(recorder: Recorder, call: Function) -> Function:
+    torch = sys.modules["torch"]
+    compiling, differentiable = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+
+    def hook(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return call(module, *args, **kwargs)
+        outer = None
+        if recorder.phase == OTHER and (recorder.thread == get_ident() or claims(recorder)):
+            example = args[0] if args else next(iter(kwargs.values()), None)
+            outer = recorder.begin_work(
+                FORWARD, sys._getframe(1), module, example, differentiable()
+            )
+        try:
+            return call(module, *args, **kwargs)
+        except BaseException as error:
+            passing(recorder, error)
+            raise
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    for helper in (claims, passing):
+        never_compile(helper, nor_its_callees=True)
+    return hook
+
+
+def claims(recorder: Recorder, trains: bool = False) -> bool:
+    """A module that runs as a transform, in a thread that loads data, is no model."""
+    return not getattr(_fetching, "active", False) and bool(recorder.claim(trains))
+
+
+def _backward(recorder: Recorder, run: Function) -> Function:
+    def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        outer = None
+        if recorder.thread == get_ident() or claims(recorder, trains=True):
+            accumulates = kwargs.get("accumulate_grad", True)
+            outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
+        try:
+            return run(outputs, *args, **kwargs)
+        except BaseException as error:
+            passing(recorder, error)
+            raise
+        finally:
+            if outer is not None:
+                recorder.end_backward(outer)
+
+    return hook
+
+
+def _loader_start(recorder: Recorder, start: Function) -> Function:
+    def hook(loader: Any) -> Any:
+        outer = None
+        if recorder.thread == get_ident() and recorder.phase != DATA:
+            outer = recorder.begin_fetch(None, sys._getframe(1))
+        try:
+            with loader_stages.in_workers_of(loader, recorder.thread is not None):
+                return start(loader)
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    return hook
+
+
+def _loader_next(recorder: Recorder, fetch: Function) -> Function:
+    def hook(iterator: Any) -> Any:
+        outer, exhausted = None, False
+        if recorder.thread == get_ident() and recorder.phase != DATA:
+            outer = recorder.begin_fetch(iterator, sys._getframe(1))
+        _fetching.active = True
+        try:
+            return fetch(iterator)
+        except BaseException as error:
+            exhausted = isinstance(error, StopIteration)
+            passing(recorder, error)
+            raise
+        finally:
+            _fetching.active = False
+            if outer is not None:
+                recorder.end_fetch(iterator, outer, exhausted)
+
+    return hook
+
+
+def _capture(recorder: Recorder, begin: Function) -> Function:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        cupti.note_graphs()
+        return begin(*args, **kwargs)
+
+    return hook
+
+
+def _replay(recorder: Recorder, replay: Function) -> Function:
+    def hook(graph: Any) -> Any:
+        cupti.note_graphs()
+        outer = None
+        if recorder.phase == OTHER and recorder.thread == get_ident():
+            outer = recorder.begin_replay(sys._getframe(1), graph)
+        try:
+            return replay(graph)
+        finally:
+            if outer is not None:
+                recorder.switch(outer)
+
+    return hook
+
+
+def _profiler_start(recorder: Recorder, prepare: Function) -> Function:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        recorder.give_way()
+        return prepare(*args, **kwargs)
+
+    return hook
+
+
+class _Copying:
+    """Stands in for a tensor's method, but `Tensor.to` itself stays what it was.
+
+    Lazy modules and tensor subclasses know the method by its identity.
+    """
+
+    def __init__(self, recorder: Recorder, method: Any) -> None:
+        self._recorder, self._method = recorder, method
+        torch = sys.modules["torch"]
+        self._compiling, self._device = torch.compiler.is_dynamo_compiling, torch.device
+        never_compile(_Copying.__get__, nor_its_callees=True)
+        never_compile(_Copying._timed, nor_its_callees=True)
+
+    def __get__(self, tensor: Any, owner: type | None = None) -> Any:
+        if tensor is None:
+            return self._method
+        bound = self._method.__get__(tensor, owner)
+        if self._compiling() or self._recorder.phase != OTHER:
+            return bound
+        return partial(self._timed, tensor, bound)
+
+    def _timed(self, tensor: Any, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
+        recorder, result = self._recorder, None
+        # Clipping gradients asks this of each one, and nothing moves.
+        stays = args and type(args[0]) is self._device and args[0] == tensor.device
+        timed = not stays and recorder.phase == OTHER and recorder.thread == get_ident()
+        if timed:
+            recorder.switch(TRANSFER)
+        try:
+            return (result := bound(*args, **kwargs))
+        except BaseException as error:
+            passing(recorder, error)
+            raise
+        finally:
+            if timed:
+                name = self._method.__name__
+                other = args[0] if name == "copy_" and args else result
+                recorder.end_copy(tensor, other, name == "pin_memory")
+
+
+def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
+    """A compiled function calls no module that could be seen, so it counts as forward itself."""
+    torch = sys.modules["torch"]
+    running: list[FrameType] = []
+
+    def around(recorder: Recorder, original: Function) -> Function:
+        def hook(value: bool) -> Any:
+            frame = sys._getframe(1)
+            if running and running[-1] is frame:
+                running.pop()
+                recorder.end_compiled()
+            elif recorder.phase == OTHER and recorder.thread == get_ident():
+                function = hookpoints.compiled_function(frame)
+                if function and recorder.begin_compiled(frame, function, torch.is_grad_enabled()):
+                    running.append(frame)
+            return original(value)
+
+        return hook
+
+    patches.wrap(hookpoints.AROUND_COMPILED, uncompiled(around, recorder))
+    _tell_dynamo(torch.nn.Module.__call__)
+
+
+def _tell_dynamo(module_call: Function) -> None:
+    for point in filter(None, map(hookpoints.find, hookpoints.KNOWN_MODULE_CALLS)):
+        setattr(*point, module_call)

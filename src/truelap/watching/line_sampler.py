@@ -1,0 +1,93 @@
+"""Sampling the line at which the loop's thread is, from a thread beside it."""
+
+import _thread
+import sys
+import time
+
+from truelap.watching.journal import OTHER, Place
+from truelap.watching.recorder import Recorder
+from truelap.watching.step_clock import shielded
+
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 2e-3, 25e-3
+_PERIOD_AT_REST = 0.05
+_SAMPLES_TO_DOUBLE = 200
+_GOLDEN = 0.6180339887  # its multiples never fall into step with a loop
+_QUICK_SWITCH = 2e-4
+_LATE = 1e-3
+
+
+class Sampler:
+    """Ever more rarely, but for GPU windows. Its thread is unknown to `threading`."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self.fail = recorder, recorder.fail
+        self._usual_switch: float | None = None
+        self._last_step: object = None
+        self._running, self._finished = _thread.allocate_lock(), _thread.allocate_lock()
+        self._running.acquire()
+        self._finished.acquire()
+        _thread.start_new_thread(self._run, ())
+
+    def stop(self) -> None:
+        self._running.release()
+        self._finished.acquire(timeout=1)
+
+    def _run(self) -> None:
+        began = last = time.perf_counter()
+        jitter = 0.0
+        try:
+            while True:
+                period = self._period(last - began)
+                jitter = (jitter + _GOLDEN) % 1
+                pause = period * (0.5 + jitter)
+                if self._running.acquire(timeout=pause):
+                    return
+                now = time.perf_counter()
+                self._sample(now - last)
+                self._set_switching(late=now - last > pause + _LATE)
+                last = now
+        finally:
+            self.restore_switching()
+            self._finished.release()
+
+    def _period(self, age: float) -> float:
+        """Each sample takes the GIL from the loop, so they are rare with little to find."""
+        if (windows := self._recorder.windows) and windows.wants_samples:
+            return _SHORTEST_PERIOD
+        if not self._recorder.ledger.other_is_large():
+            return _PERIOD_AT_REST
+        return min(max(age / _SAMPLES_TO_DOUBLE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+
+    def _window(self) -> list[tuple[float, Place]] | None:
+        windows = self._recorder.windows
+        return windows.samples if windows else None
+
+    @shielded
+    def _sample(self, seconds: float) -> None:
+        recorder, window = self._recorder, self._window()
+        step, phase, now = recorder.step, recorder.phase, recorder.now()
+        if step is self._last_step:  # the loop may have ended, with short steps still to book
+            recorder.ledger.catch_up()
+        self._last_step = step
+        if phase != OTHER and window is None:
+            return
+        frame = sys._current_frames().get(recorder.thread or 0)
+        if frame is None or (place := recorder.loop.place_of(frame)) is None:
+            return
+        if phase == OTHER:  # into a new dict, because the loop's thread may be reading the old one
+            step.places = {**step.places, place: step.places.get(place, 0.0) + seconds}
+        if window is not None:
+            window.append((now, place))
+
+    def _set_switching(self, late: bool) -> None:
+        """Pure Python keeps the GIL for 5 ms, so its shorter lines would never be seen."""
+        if not self._recorder.ledger.other_is_large():
+            self.restore_switching()
+        elif late and self._usual_switch is None:
+            self._usual_switch = sys.getswitchinterval()
+            sys.setswitchinterval(_QUICK_SWITCH)
+
+    def restore_switching(self) -> None:
+        usual, self._usual_switch = self._usual_switch, None
+        if usual is not None and abs(sys.getswitchinterval() - _QUICK_SWITCH) < 2e-6:
+            sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds

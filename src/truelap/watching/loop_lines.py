@@ -1,0 +1,67 @@
+"""Naming the line of the user's loop that a stack is in."""
+
+import dis
+from collections.abc import Iterator
+from itertools import pairwise
+from types import CodeType, FrameType
+
+from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, owner_of
+from truelap.watching.journal import Line, Place
+
+
+class Loop:
+    """The frames from which the model is called."""
+
+    def __init__(self) -> None:
+        self._for_offsets: dict[CodeType, set[int]] = {}
+        self._known: set[tuple[int, int]] = set()
+        self._starts_a_library: set[tuple[int, int]] = set()
+
+    def learn(self, frame: FrameType | None) -> None:
+        beneath = PLUMBING
+        for outer in _frames(frame):
+            site, owner = (id(outer.f_code), outer.f_lasti), owner_of(outer.f_code.co_filename)
+            if owner == USER and site not in self._known:
+                self._known.add(site)
+                feeding = _enclosing_for(outer.f_code, outer.f_lasti)
+                self._for_offsets.setdefault(outer.f_code, set()).update(feeding)
+                if beneath == LIBRARY and not feeding:
+                    self._starts_a_library.add(site)
+            beneath = beneath if owner == PLUMBING else owner
+
+    def place_of(self, frame: FrameType) -> Place | None:
+        inner: Line | None = None
+        in_library: Line | None = None
+        outermost: Line | None = None
+        callee = ""
+        for outer in _frames(frame):
+            code = outer.f_code
+            owner, line = owner_of(code.co_filename), (code.co_filename, outer.f_lineno or 0)
+            if owner == USER and code in self._for_offsets:
+                if (id(code), outer.f_lasti) in self._starts_a_library and (inner or in_library):
+                    break  # all of `trainer.fit()` is one line, so those beneath it are named
+                return Place(
+                    line, callee, inner or in_library, outer.f_lasti in self._for_offsets[code]
+                )
+            if owner == USER:
+                inner, outermost, callee = inner or line, line, code.co_name
+            elif owner == LIBRARY:
+                in_library = in_library or line
+        known = outermost or in_library
+        return known and Place(known, "", inner if inner != known else None, False)
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _enclosing_for(code: CodeType, offset: int) -> range:
+    """The bytes of the instruction that feeds the innermost `for` around another, if any."""
+    loops = [
+        range(instruction.offset, following.offset)
+        for instruction, following in pairwise(dis.get_instructions(code))
+        if instruction.opname == "FOR_ITER" and instruction.offset <= offset < instruction.argval
+    ]
+    return loops[-1] if loops else range(0)

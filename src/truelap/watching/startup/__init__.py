@@ -1,0 +1,1 @@
+"""How `truelap run` gets into each Python process of a script."""

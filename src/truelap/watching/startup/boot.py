@@ -1,0 +1,38 @@
+"""What `truelap run` has each Python of the program do at its start. It imports little."""
+
+import os
+import sys
+import time
+
+from truelap.introspect.imports import when_imported
+
+FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
+SHARED = "TRUELAP_SHARED_GPUS"
+SITE = os.path.join(os.path.dirname(__file__), "site")
+
+
+def arm() -> None:
+    """Watching begins when the program imports PyTorch, or first makes a lap."""
+    folder, began = os.environ.get(FOLDER, ""), time.monotonic()
+    waiting = [True]
+    _share_gpus(int(os.environ.get(SHARED) or 0))
+
+    def begin() -> None:
+        if waiting and waiting.pop() and os.path.isdir(folder):
+            try:
+                from truelap.watching.startup import launched
+
+                launched.begin(folder, int(os.environ.get(STEPS) or 0), began)
+            except Exception as error:
+                print(f"truelap: cannot watch this process: {error!r}", file=sys.stderr)
+
+    when_imported("torch", begin)
+    when_imported("truelap.watching.lap", begin)
+
+
+def _share_gpus(gpus: int) -> None:
+    """NCCL refuses two ranks on one GPU, unless it takes them for different hosts."""
+    if gpus and "LOCAL_RANK" in os.environ:
+        os.environ["LOCAL_RANK"] = str(int(os.environ["LOCAL_RANK"]) % gpus)
+        os.environ["NCCL_HOSTID"] = f"rank-{os.environ.get('RANK')}"
+        os.environ["NCCL_IB_DISABLE"] = "1"

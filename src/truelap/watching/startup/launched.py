@@ -1,0 +1,97 @@
+"""Watching a process that `truelap run` or `truelap scale` started, directly or not."""
+
+import atexit
+import os
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from truelap.introspect.imports import when_imported
+from truelap.introspect.patching import Function, Patches
+from truelap.system import rank_identity
+from truelap.watching import session
+from truelap.watching.journal import BEAT, DATA, STATUS, STOPPED, Entry, Fact, JournalFile
+from truelap.watching.startup.heartbeat import Heartbeat
+
+# Where torchrun and torch.multiprocessing learn how a rank has ended.
+_REAPERS = {
+    "torch.distributed.elastic.multiprocessing": "subprocess:Popen.poll",
+    "multiprocessing.popen_fork": "multiprocessing.popen_fork:Popen.poll",
+}
+
+
+def begin(folder: str, limit: int, began: float) -> None:
+    _Process(folder, limit).watch(began)
+    for module, path in _REAPERS.items():
+        when_imported(module, partial(Patches().wrap, path, partial(_noting_status, folder)))
+
+
+def _noting_status(folder: str, poll: Function) -> Function:
+    def hook(child: Any, *args: Any, **kwargs: Any) -> Any:
+        known = child.returncode is not None
+        status = poll(child, *args, **kwargs)
+        if status is not None and not known and Path(folder, f"{child.pid}{BEAT}").exists():
+            with suppress(OSError):
+                Path(folder, f"{child.pid}{STATUS}").write_text(str(status))
+        return status
+
+    return hook
+
+
+class _Process:
+    def __init__(self, folder: str, limit: int) -> None:
+        self._folder, self._limit = folder, limit
+        self._forks_a_worker = False
+        self._finalizer: Any = None
+        self._heartbeat: Heartbeat | None = None
+        atexit.register(self._finish)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
+
+    def watch(self, began: float) -> None:
+        self._journal, self._began, self._written = JournalFile(self._folder), began, False
+        self._session = session.Session(self._write, self._limit, self._stop_program)
+        if rank_identity.from_environment():
+            self._keep_beating()
+
+    def _keep_beating(self) -> None:
+        if self._heartbeat is None:
+            self._heartbeat = Heartbeat(self._folder, self._session.recorder, self._began)
+
+    def _write(self, entry: Entry) -> None:
+        if not self._written:
+            self._written = True
+            self._journal.write(Fact("started at", self._began))
+            self._journal.write(Fact("script", os.path.basename(next(iter(sys.argv), ""))))
+        # A child of multiprocessing ends without `atexit`, and begins by dropping its finalizers.
+        tools = sys.modules.get("multiprocessing.util")
+        if tools and session.current and not (self._finalizer and self._finalizer.still_active()):
+            self._finalizer = tools.Finalize(None, self._finish, exitpriority=100)
+        self._journal.write(entry)
+        if isinstance(entry, Fact) and entry.name == "rank":
+            self._keep_beating()
+
+    def _stop_program(self) -> None:
+        with suppress(OSError):
+            Path(self._folder, f"{os.getpid()}{STOPPED}").touch()
+        raise SystemExit(0)
+
+    def _finish(self) -> None:
+        with suppress(Exception):
+            if self._heartbeat:
+                self._heartbeat.stop()
+            self._session.stop()
+
+    def _before_fork(self) -> None:
+        watching = session.current is self._session
+        self._forks_a_worker = not watching or self._session.recorder.phase == DATA
+
+    def _after_fork(self) -> None:
+        """The session has let go by now. A child that is no loader's worker may be a rank."""
+        self._heartbeat = None
+        if not self._forks_a_worker:
+            with suppress(Exception):
+                self.watch(time.monotonic())

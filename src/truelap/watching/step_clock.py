@@ -1,0 +1,236 @@
+"""The state of a watched program: which step and which phase its loop is in."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from threading import get_ident
+from typing import Any, ParamSpec, TypeVar
+
+from truelap.backends.backend import Probe
+from truelap.watching import first_steps
+from truelap.watching.gpu.follower import Follower
+from truelap.watching.gpu.windows import Windows
+from truelap.watching.journal import (
+    BETWEEN,
+    COMMUNICATION,
+    CUT_SHORT,
+    EVALUATION,
+    LAP,
+    LOADING,
+    OTHER,
+    TRAINING,
+    UNDIFFERENTIATED,
+    Fact,
+    Write,
+)
+from truelap.watching.journal_writer import Ledger
+from truelap.watching.steps import Step, Stretch
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def shielded(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
+    """A fault ends the watching, and never the program. The first argument has `fail`."""
+
+    @wraps(method)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            owner: Any = args[0]
+            owner.fail(error)
+            return None
+
+    return guarded
+
+
+class Timeline:
+    def __init__(
+        self,
+        write: Write,
+        find_probe: Callable[[int | None], Probe | None],
+        on_step: Callable[[int], float],
+        now: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        """`on_step` gets the number of steps that have ended, and says at which to call again."""
+        self.ledger, self.now = Ledger(write), now
+        self._find_probe, self._on_step = find_probe, on_step
+        self.thread: int | None = get_ident()
+        """The loop's; None once watching has ended."""
+        self.phase, self.step = OTHER, Step()
+        self.began = False
+        self.counts = dict.fromkeys((TRAINING, EVALUATION, LOADING, BETWEEN, LAP), 0)
+        self.main = LOADING
+        """The kind of step that the report will be about."""
+        self.gpu: Follower | None = None
+        self.windows: Windows | None = None
+        """Set once the steps, and not only laps, are known to use the GPU."""
+        self.may_wait = True
+        """False where even a short wait could deadlock, as with a receive that is still open."""
+        self._profiled = False
+        self._due = 0.0
+        self._since = now()
+        self._communication = 0.0
+        self._sketch: first_steps.Sketch | None = first_steps.Sketch(self._since)
+
+    def fail(self, error: Exception) -> None:
+        gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
+        with suppress(Exception):  # the journal itself may be the fault
+            self.ledger.fact("fault", f"{type(error).__name__}: {error}")
+        with suppress(Exception):
+            if gpu:
+                gpu.book_the_rest()
+                gpu.probe.abandon_trace()
+
+    def switch(self, phase: int) -> int:
+        """Returns the phase that this ends. It runs ten times a step, so it is its own shield."""
+        now, old = self.now(), self.phase
+        self.step.sums[old] += now - self._since
+        if old == COMMUNICATION:
+            self._communication += now - self._since
+        self._since, self.phase = now, phase
+        if self._sketch:
+            self._sketch.note(now, self.step, phase)
+        if self.gpu:
+            try:
+                if COMMUNICATION in (old, phase):
+                    self.gpu.change_phase(old, phase)
+                if self.windows and self.windows.attentive:
+                    self.windows.change_phase(now, self.step, old, phase)
+            except Exception as error:
+                self.fail(error)
+        return old
+
+    def relabel(self, phase: int) -> None:
+        """The phase that is running turns out to be another."""
+        self.phase = phase
+        if self._sketch:
+            self._sketch.relabel(phase)
+        if self.windows:
+            self.windows.relabel(phase)
+
+    def next_step(self, batches_ahead: int = 0) -> None:
+        now, ended = self.now(), self.step
+        ended.sums[self.phase] += now - self._since
+        self._since, self.step = now, Step()
+        self.step.batches_ahead = batches_ahead
+        mark = self._end(ended) if self.began else None
+        if self.gpu and self.windows:
+            self.gpu.begin(self.step, mark)
+            self.windows.change_step(now, ended, self.step, self.phase, self.main)
+        self.began = True
+        if self._sketch or not ended.number:
+            self._continue_sketch(now, ended)
+        if self.counts[self.main] >= self._due:
+            self._due = self._on_step(self.counts[self.main])
+
+    def _continue_sketch(self, now: float, ended: Step) -> None:
+        if not self._sketch and ended.kind == self.main:  # as when training follows validation
+            self._sketch = first_steps.Sketch(now)
+        if self._sketch:
+            self._sketch.note(now, self.step, self.phase)
+            if self.counts[self.main] >= first_steps.STEPS:
+                self._end_sketch()
+
+    def _end_sketch(self) -> None:
+        sketch, self._sketch = self._sketch, None
+        if sketch and any(self.counts.values()):
+            self.ledger.write(Fact("opening", sketch.finished()))
+
+    def _end(self, step: Step) -> Any:
+        """Returns the GPU's mark, if there is one."""
+        if step.trains:
+            step.kind = self.main = TRAINING
+        elif step.called:
+            step.kind = EVALUATION
+            if self.main != TRAINING:
+                self.main = EVALUATION
+                step.label = step.label or (UNDIFFERENTIATED if step.differentiable else "")
+        else:
+            step.kind = LOADING if self._only_loads(step) else BETWEEN
+        step.number = self.counts[step.kind]
+        self.counts[step.kind] += 1
+        if not (self.gpu and self.windows):
+            self.ledger.book(step)
+            return None
+        self.gpu.end(step, mark := self.gpu.mark(self.gpu.stream))
+        return mark
+
+    def _only_loads(self, step: Step) -> bool:
+        return self.main == LOADING and bool(step.fetches) and step.exhausted is None
+
+    def follow_gpu(self, index: int | None, for_steps: bool) -> bool:
+        """False if the program has not started such a GPU."""
+        if not (probe := self._find_probe(index)):
+            return False
+        if probe.capturing():
+            return True
+        if not self.gpu or self.gpu.probe is not probe:
+            if self.gpu:
+                self.gpu.book_the_rest()
+            self.gpu = Follower(probe, self.ledger.book, self.now)
+            self.ledger.fact("gpus", {probe.device: probe.describe()})
+            self.ledger.fact("card", probe.identity())
+        if for_steps:
+            self.switch(self.phase)
+            self.windows = Windows(self.gpu, self.ledger, self.now, lambda: self.may_wait)
+            # The model has queued nothing yet that attaching could wait for.
+            (self.windows.give_way if self._profiled else self.windows.attach)()
+            self._since = self.now()
+        return True
+
+    @shielded
+    def give_way(self) -> None:
+        self._profiled = True
+        if self.windows:
+            self.windows.give_way()
+
+    @shielded
+    def begin_lap(self, name: str) -> tuple[Stretch, float, float] | None:
+        lap = Stretch()
+        lap.kind, lap.label = LAP, name
+        if get_ident() == self.thread:
+            self.counts[LAP] += 1
+            if self.counts[LAP] == 1:
+                self.ledger.fact("first lap at", time.monotonic())
+            if not self.gpu and self.counts[LAP].bit_count() <= 2:
+                self.follow_gpu(None, for_steps=False)
+            if self.gpu:
+                self.gpu.begin(lap, self.gpu.mark())
+        return None if self.thread is None else (lap, self._communication, self.now())
+
+    @shielded
+    def end_lap(self, lap: Stretch, communication: float, began: float) -> None:
+        spent, own = self.now() - began, get_ident() == self.thread
+        lap.sums[COMMUNICATION] = min(spent, self._communication - communication) if own else 0.0
+        lap.sums[OTHER] = spent - lap.sums[COMMUNICATION]
+        if self._sketch and own:
+            self._sketch.note_lap(lap.label, began, began + spent)
+        if self.gpu and own:
+            self.gpu.end(lap, self.gpu.mark())
+        elif self.thread is not None:
+            self.ledger.book(lap)
+
+    @shielded
+    def finish(self) -> None:
+        """The last step ends with its last work: what follows a loop is no part of it."""
+        faulty, self.thread, step = self.thread is None, None, self.step
+        try:
+            fetching = step.fetches and step.exhausted is None
+            if self.began and not faulty and (step.worked or fetching):
+                if self.phase != OTHER:
+                    step.sums[self.phase] += self.now() - self._since
+                step.label, step.places, step.start = CUT_SHORT, {}, None
+                self._end(step)
+            self._end_sketch()
+            if self.gpu:
+                caught_up = not self.gpu.probe.capturing() and self.gpu.catch_up()
+                if self.windows:
+                    self.windows.finish(caught_up)
+        finally:
+            if self.gpu:
+                self.gpu.book_the_rest()
+            self.gpu = self.windows = None
+            self.ledger.flush()
