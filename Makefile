@@ -7,7 +7,7 @@ JOBS ?= $(if $(shell command -v nvidia-smi),0,2)
 unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
 
-.PHONY: demo install test lint
+.PHONY: demo install test quick lint
 
 demo: $(VENV)/.demo
 	$(BIN)/truelap demo
@@ -17,10 +17,14 @@ install: $(VENV)/.dev
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
 
+quick: $(VENV)/.dev
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal -m "not slow" --ignore tests/gpu
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 $(VENV)/.demo: pyproject.toml $(shell find src -name "*.c")
 	$(PYTHON) -m venv $(VENV)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -19,8 +20,10 @@ from torch.utils.data import DataLoader, Dataset
 import truelap
 from benchmarks.common import print_table, print_target
 from examples import jpeg_training
-from truelap.features.loaders import portable, remote, search, tuner
+from truelap.features.loaders import portable, search, tuner
 from truelap.features.loaders.result import Settings
+from truelap.features.loaders.trial import Rig
+from truelap.features.loaders.trial_process import TrialProcess
 
 BUDGET = 30
 DEVICE = jpeg_training.DEVICE
@@ -117,9 +120,9 @@ def compare(make: object) -> list:
     print(tuning, flush=True)
     with tempfile.TemporaryDirectory() as folder:
         portable.pack(loader, step, file := Path(folder, "subject"))
-        with closing(remote.Remote(remote.fresh(remote.__name__, [str(file)]), 60)) as process:
+        with closing(TrialProcess(partial(portable.unpack, file), 60)) as process:
             for settings in grid(tuning.own, tuning.environment["cores"]):
-                measured = process.ask("measure", settings, tuner.trial_length(BUDGET), False)
+                measured = process.ask(Rig.measure, settings, tuner.trial_length(BUDGET), False)
                 times[settings] = measured.trial.step
                 if len(times) % 10 == 0:
                     share = tuned / (time.perf_counter() - began)

@@ -13,7 +13,10 @@ import truelap
 from tests.helpers import ROOT, run_python, run_truelap, words
 from truelap.cli import main
 from truelap.cli.parser import build_parser
+from truelap.results import findings
 from truelap.system.environment import cpu_name
+
+pytestmark = pytest.mark.slow
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 EXAMPLES = ROOT / "examples"
@@ -72,10 +75,8 @@ def test_links_lead_somewhere():
 
 
 def test_every_finding_is_documented():
-    source = "".join(file.read_text() for file in ROOT.glob("src/truelap/features/**/*.py"))
-    raised = re.findall(r'Finding\(\s*"([\w-]+)"', source)
     documented = re.findall(r"^## `([\w-]+)`", PAGES["findings"].read_text(), re.M)
-    assert sorted(raised) == sorted(documented)
+    assert sorted(findings.CODES) == sorted(documented)
 
 
 def test_every_example_is_in_a_test():

@@ -9,6 +9,8 @@ import pytest
 import truelap
 from tests.helpers import DATA, ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 SOURCE = ROOT / "src" / "truelap"
 
 

@@ -4,8 +4,10 @@ from collections import defaultdict
 from contextlib import contextmanager
 from threading import get_ident
 
-from truelap.backends.backend import Activity, Backend, LiveTrace, TracedCall, Unavailable
+from truelap.backends.backend import Backend
+from truelap.core.errors import Unavailable
 from truelap.results.ceilings import Ceilings
+from truelap.trace.model import Activity, HostCall, Trace
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
 L2_BYTES = 40_000_000
@@ -53,7 +55,8 @@ class VirtualGpu(VirtualHost):
             return
         start = max(self.clock[0], self.free_at[device, stream])
         self.free_at[device, stream] = start + seconds
-        self.log.append(Activity(kind, name, device, stream, start, start + seconds, blocks, 256))
+        span = start, start + seconds
+        self.log.append(Activity(kind, name, device, stream, *span, blocks=blocks, threads=256))
 
     def join(self, stream):
         self.free_at[CALLER] = max(self.free_at[CALLER], self.free_at["cuda:0", stream])
@@ -64,7 +67,10 @@ class VirtualGpu(VirtualHost):
         if self.held is not None:
             self.release(at=self.expiry)
         self.wait()
-        self.waits.append((began, self.clock[0]))
+        self.note_wait(began)
+
+    def note_wait(self, began):
+        self.waits.append(HostCall("wait", began, self.clock[0], 0, get_ident() & 0xFFFFFFFF))
 
     def release(self, at):
         self.free_at[CALLER] = at + sum(self.held)
@@ -129,8 +135,7 @@ class _Tracer:
         self.began, self.unjoined = self.gpu.clock[0], 0.0
 
     def call_returned(self):
-        self.host = self.gpu.clock[0] - self.began
-        self.waits = tuple((a - self.began, b - self.began) for a, b in self.gpu.waits)
+        self.returned, self.waits = self.gpu.clock[0], tuple(self.gpu.waits)
 
     def result_ready(self):
         free_at, now = self.gpu.free_at, self.gpu.clock[0]
@@ -138,8 +143,8 @@ class _Tracer:
         self.unjoined = max([0.0, *overruns])
 
     def end_call(self):
-        log, api_calls = tuple(self.gpu.log), tuple(self.gpu.api_calls)
-        call = TracedCall(log, self.host, self.waits, self.unjoined, api_calls, self.began)
+        log, api_calls = tuple(self.gpu.log), tuple(HostCall(n, 0, 0) for n in self.gpu.api_calls)
+        call = Trace(log, self.began, self.returned, self.waits, api_calls, self.unjoined)
         self.calls.append(call)
 
 
@@ -230,11 +235,11 @@ class VirtualProbe:
     def stop_trace(self):
         ends = [*(first for _, first in self.notes[1:]), len(self.gpu.log)]
         work = [
-            (time, activity)
+            activity._replace(launched=time)
             for (time, first), end in zip(self.notes, ends, strict=True)
             for activity in self.gpu.log[first:end]
         ]
-        return LiveTrace(work, [(*span, get_ident() & 0xFFFFFFFF) for span in self.gpu.waits])
+        return Trace(tuple(work), self.notes[0][0], self.gpu.clock[0], tuple(self.gpu.waits))
 
     def abandon_trace(self):
         self.notes = None

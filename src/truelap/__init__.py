@@ -1,4 +1,4 @@
-"""How long GPU code really takes."""
+"""How long GPU code really takes, why, and whether another version is really faster."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,42 +6,23 @@ from typing import TYPE_CHECKING
 from truelap._version import VERSION
 
 if TYPE_CHECKING:
-    from truelap.catalog import load
-    from truelap.features.cold.api import cold_start
-    from truelap.features.comparison.api import compare
-    from truelap.features.correctness.api import verify
-    from truelap.features.loaders.api import tune_loader
-    from truelap.features.loaders.prefetch import prefetch
-    from truelap.features.sweeps.api import sweep
-    from truelap.features.timers.api import methods
-    from truelap.features.timing.api import bench
-    from truelap.features.timing.do_bench import do_bench
-    from truelap.features.timing.result import Kernel, Timing
-    from truelap.features.training.api import watch
-    from truelap.results.base import Estimate, Finding
-    from truelap.results.export import save
-    from truelap.watching.lap import lap
-
-__version__ = VERSION
-__all__ = [
-    "Estimate",
-    "Finding",
-    "Kernel",
-    "Timing",
-    "bench",
-    "cold_start",
-    "compare",
-    "do_bench",
-    "lap",
-    "load",
-    "methods",
-    "prefetch",
-    "save",
-    "sweep",
-    "tune_loader",
-    "verify",
-    "watch",
-]
+    from truelap.catalog import load as load
+    from truelap.core.estimate import Estimate as Estimate
+    from truelap.features.cold.api import cold_start as cold_start
+    from truelap.features.comparison.api import compare as compare
+    from truelap.features.correctness.api import verify as verify
+    from truelap.features.loaders.api import tune_loader as tune_loader
+    from truelap.features.loaders.prefetch import prefetch as prefetch
+    from truelap.features.sweeps.api import sweep as sweep
+    from truelap.features.timers.api import methods as methods
+    from truelap.features.timing.api import bench as bench
+    from truelap.features.timing.do_bench import do_bench as do_bench
+    from truelap.features.timing.result import Timing as Timing
+    from truelap.features.training.api import watch as watch
+    from truelap.results.export import save as save
+    from truelap.results.findings import Finding as Finding
+    from truelap.trace.kernel_table import Kernel as Kernel
+    from truelap.watching.lap import lap as lap
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
 _HOMES = {
@@ -58,13 +39,15 @@ _HOMES = {
     "prefetch": "features.loaders.prefetch",
     "save": "results.export",
     "load": "catalog",
-    "Estimate": "results.base",
-    "Finding": "results.base",
-    "Kernel": "features.timing.result",
+    "Estimate": "core.estimate",
+    "Finding": "results.findings",
+    "Kernel": "trace.kernel_table",
     "Timing": "features.timing.result",
 }
+__version__ = VERSION
 
 if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -74,7 +57,7 @@ if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]
 
 
 def load_ipython_extension(shell: object) -> None:

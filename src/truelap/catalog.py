@@ -1,28 +1,32 @@
-"""The saved file: one JSON object with a schema version, the environment and the results."""
+"""The only registry of the kinds of result, and loading them from a saved file."""
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from truelap.features.cold.result import ColdStart
-from truelap.features.comparison.result import Comparison
-from truelap.features.correctness.result import Verification
-from truelap.features.distributed.job.result import Job, Scaling
-from truelap.features.doctor.result import Checkup
-from truelap.features.loaders.result import Tuning
-from truelap.features.regression.result import Diff
-from truelap.features.sweeps.result import Sweep
-from truelap.features.timers.result import Methods
-from truelap.features.timing.result import Timing
-from truelap.features.training.result import Run
 from truelap.results.base import Result
 from truelap.results.codec import TOO_DEEP, decode
+from truelap.results.export import SCHEMA_VERSION
 
-SCHEMA_VERSION = 1
-LARGEST_FILE, _PART = 1 << 30, 1 << 20
+# Each kind's folder in features/, and the class in that folder's result.py.
+KINDS = {
+    "bench": "timing:Timing",
+    "methods": "timers:Methods",
+    "cold": "cold:ColdStart",
+    "compare": "comparison:Comparison",
+    "verify": "correctness:Verification",
+    "sweep": "sweeps:Sweep",
+    "diff": "regression:Diff",
+    "run": "training:Run",
+    "loader": "loaders:Tuning",
+    "job": "distributed.job:Job",
+    "scale": "distributed.scaling:Scaling",
+    "doctor": "doctor:Checkup",
+}
+LARGEST_FILE = 1 << 30  # bytes; some ten thousand results, and parsing takes several times as much
+_PART = 1 << 20  # bytes read at a time
 # Keys by which other tools' files are known.
 _OTHER_TOOLS = {
     "machine_info": "pytest-benchmark's",
@@ -30,29 +34,13 @@ _OTHER_TOOLS = {
     "devices": "NVBench's",
     "context": "Google Benchmark's",
 }
-_KINDS = {
-    kind.kind: kind
-    for kind in (
-        *(Timing, Checkup, ColdStart, Methods, Comparison, Verification, Sweep, Diff),
-        *(Run, Tuning, Job, Scaling),
-    )
-}
 
 
-def to_json(results: Sequence[Result]) -> str:
-    shared = results[0].environment if results else {}
-    entries = [{"kind": result.kind, **_fields(result)} for result in results]
-    for entry in entries:
-        # A result from another machine, as in a merged file, keeps its own.
-        if entry["environment"] == shared:
-            del entry["environment"]
-    document = {"schema_version": SCHEMA_VERSION, "environment": shared, "results": entries}
-    return json.dumps(document, allow_nan=False, default=_fields) + "\n"
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    """Unlike `asdict`, this does not copy every sample."""
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+def class_of(kind: str) -> type[Result]:
+    """A feature is imported only when a file holds its kind of result."""
+    folder, name = KINDS[kind].split(":")
+    found: type[Result] = getattr(import_module(f"truelap.features.{folder}.result"), name)
+    return found
 
 
 def load(path: str | os.PathLike[str]) -> list[Any]:
@@ -96,9 +84,9 @@ def from_json(content: bytes) -> list[Result]:
 def _result(entry: Any, environment: dict[str, Any], where: str) -> Result:
     entry = {"environment": environment, **decode(dict, entry, where)}
     kind = decode(str, entry.get("kind"), f"{where}.kind")
-    if kind not in _KINDS:
+    if kind not in KINDS:
         raise ValueError(f"{where} is of kind {kind!r}, which needs a newer truelap")
-    result: Result = decode(_KINDS[kind], entry, where)
+    result: Result = decode(class_of(kind), entry, where)
     return result
 
 

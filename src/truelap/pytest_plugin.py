@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from truelap.cli.pytest_run import Run
+    from truelap.cli.pytest_run import PytestSession
     from truelap.features.timing.result import Timing
 
-_RUN = pytest.StashKey["Run"]()
+_RUN = pytest.StashKey["PytestSession"]()
 _OPTIONS = ("truelap_save", "truelap_baseline", "truelap_fail_above")
 
 
@@ -39,11 +39,11 @@ def bench(request: pytest.FixtureRequest) -> Callable[..., "Timing"]:
     return _run(request.config).bench_for(request.node)
 
 
-def _run(config: pytest.Config) -> "Run":
+def _run(config: pytest.Config) -> "PytestSession":
     if _RUN not in config.stash:
-        from truelap.cli.pytest_run import Run
+        from truelap.cli.pytest_run import PytestSession
 
-        config.stash[_RUN] = Run(config)
+        config.stash[_RUN] = PytestSession(config)
         config.pluginmanager.register(config.stash[_RUN])
     return config.stash[_RUN]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from truelap.backends import native
-from truelap.backends.backend import Unavailable
-from truelap.backends.cuda import buffers
+from truelap.backends.cuda import cupti
+from truelap.core.errors import Unavailable
 
 
 @pytest.fixture
 def helper():
-    return buffers.library()
+    return cupti.buffer_lender()
 
 
 def request(helper):
@@ -46,7 +46,7 @@ def test_buffers_in_use_or_from_another_profiler_are_left_alone(helper):
 
 
 def test_a_bare_checkout_builds_the_helper_and_it_declines_beyond_its_limit():
-    fresh = native._build(Path(buffers.__file__).with_suffix(".c"))
+    fresh = native._build(Path(cupti.__file__).with_name("buffers.c"))
     c_size_t.in_dll(fresh, "truelap_buffer_limit").value = 1
     assert [bool(request(fresh)[1].value) for _ in range(2)] == [True, False]
 

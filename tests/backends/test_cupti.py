@@ -2,8 +2,9 @@
 
 import pytest
 
-from truelap.backends.backend import Unavailable
-from truelap.backends.cuda import cupti
+from truelap.backends.cuda import cupti, quiet
+from truelap.backends.cuda.cupti_session import CuptiSession
+from truelap.core.errors import Unavailable
 
 
 class StandIn:
@@ -37,24 +38,26 @@ def library(monkeypatch):
         statuses = ((call, call.function(*call.arguments)) for call in calls)
         return next((status for call, status in statuses if call.checked and status), 0)
 
-    monkeypatch.setattr(cupti.quiet, "run", run)
-    for name, value in (("_enabled", False), ("_attached", False), ("_times_detached", 0)):
-        monkeypatch.setattr(cupti, name, value)
+    monkeypatch.setattr(quiet, "run", run)
     return stand_in
 
 
-def trace_and_detach(gpu_memory=80 << 30):
-    cupti.enable([])
-    cupti.disable()
-    return cupti.detach(gpu_memory)
+@pytest.fixture
+def session():
+    return CuptiSession()
 
 
-def test_a_running_profiler_is_left_untouched(library):
+def trace_and_detach(session, gpu_memory=80 << 30):
+    session.start("a test", [])
+    session.release("a test")
+    return session.detach((), gpu_memory)
+
+
+def test_a_running_profiler_is_left_untouched(library, session):
     library.kinds = {10, 1}
     with pytest.raises(Unavailable, match="another profiler"):
-        cupti.enable([])
-    cupti.disable()
-    assert cupti.detach(80 << 30) == "another profiler has used it"
+        session.start("a test", [])
+    assert session.detach((), 80 << 30) == "another profiler has used it"
     assert library.kinds == {10, 1}
     assert not {"cuptiActivityRegisterCallbacks", "cuptiFinalize"} & set(library.calls)
 
@@ -63,36 +66,48 @@ def test_a_running_profiler_is_left_untouched(library):
     "variable",
     ["NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR", "TRUELAP_NO_CUPTI"],
 )
-def test_under_nsight_or_on_request_cupti_is_never_called(library, monkeypatch, variable):
+def test_under_nsight_or_on_request_cupti_is_never_called(library, session, monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
     with pytest.raises(Unavailable):
-        cupti.enable([])
-    assert (cupti.detach(80 << 30), library.calls, library.kinds) == (None, [], set())
+        session.start("a test", [])
+    assert (session.detach((), 80 << 30), library.calls, library.kinds) == (None, [], set())
 
 
-def test_an_interrupted_trace_is_not_taken_for_another_profilers(library):
-    cupti.enable([])
-    assert trace_and_detach() is None
+def test_an_interrupted_trace_is_not_taken_for_another_profilers(library, session):
+    session._enable([])  # as if Ctrl-C had come before it was disabled
+    assert trace_and_detach(session) is None
     assert library.kinds == set()
 
 
-def test_other_threads_are_held_for_attaching_and_detaching_and_no_more(library):
+def test_other_threads_are_held_for_attaching_and_detaching_and_no_more(library, session):
     for cycle in range(2):
-        cupti.enable([])
-        cupti.enable([])
+        for _ in range(2):
+            session.start("a test", [])
+            session.release("a test")
         assert library.calls.count("quiet") == 2 * cycle + 1
-        trace_and_detach()
+        trace_and_detach(session)
         assert library.calls[-3:] == ["quiet", "cuptiUnsubscribe", "cuptiFinalize"]
 
 
-def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, monkeypatch):
+def test_it_stays_attached_for_a_subscriber_or_an_old_cuda(library, session, monkeypatch):
     library.subscribed = True
-    assert "another profiler" in trace_and_detach()
+    assert "another profiler" in trace_and_detach(session)
     monkeypatch.setattr(cupti, "version", lambda: 22)
-    assert "12.6" in trace_and_detach()
+    assert "12.6" in trace_and_detach(session)
     assert "cuptiFinalize" not in library.calls
 
 
-def test_detaching_stops_at_a_hundredth_of_the_gpus_memory(library):
-    reasons = [trace_and_detach(gpu_memory=590_000_000) for _ in range(20)]
+def test_detaching_stops_at_a_hundredth_of_the_gpus_memory(library, session):
+    reasons = [trace_and_detach(session, gpu_memory=590_000_000) for _ in range(20)]
     assert library.calls.count("cuptiFinalize") == reasons.count(None) == 10
+
+
+def test_two_measurements_take_turns(library, session):
+    session.start("first", [])
+    with pytest.raises(Unavailable, match="another measurement"):
+        session.start("second", [])
+    session.release("second")
+    assert library.kinds
+    assert "another measurement" in session.detach((), 80 << 30)
+    session.release("first")
+    assert (library.kinds, trace_and_detach(session)) == (set(), None)

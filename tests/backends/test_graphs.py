@@ -1,25 +1,29 @@
 import pytest
 
-from truelap.backends.backend import Activity, TracedCall
 from truelap.backends.cuda.graphs import obstacle
+from truelap.trace.model import Activity, HostCall, Trace
 
 KERNEL = Activity("kernel", "k", "cuda:0", 13, 0, 1)
 HARMLESS = ("cudaLaunchKernel", "cudaMemcpyAsync", "cudaStreamIsCapturing", "cudaMallocAsync")
 
 
+def calls(*names):
+    return tuple(HostCall(name, 0, 1) for name in names)
+
+
 def test_plain_launches_can_be_captured():
-    assert obstacle([TracedCall((KERNEL,), 1, api_calls=HARMLESS)], {7}) is None
+    assert obstacle([Trace((KERNEL,), 0, 1, api_calls=calls(*HARMLESS))], {7}) is None
 
 
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
-        (TracedCall((KERNEL,), 1, waits=((0, 1),)), "waits"),
-        (TracedCall((KERNEL._replace(kind="transfer"),), 1), "host"),
-        (TracedCall((KERNEL._replace(stream=7),), 1), "outside"),
-        (TracedCall((KERNEL, KERNEL._replace(stream=14)), 1), "outside"),
+        (Trace((KERNEL,), 0, 1, waits=(HostCall("wait", 0, 1),)), "waits"),
+        (Trace((KERNEL._replace(kind="transfer"),), 0, 1), "host"),
+        (Trace((KERNEL._replace(stream=7),), 0, 1), "outside"),
+        (Trace((KERNEL, KERNEL._replace(stream=14)), 0, 1), "outside"),
         *(
-            (TracedCall((KERNEL,), 1, api_calls=(*HARMLESS, name)), name)
+            (Trace((KERNEL,), 0, 1, api_calls=calls(*HARMLESS, name)), name)
             for name in ("cudaEventQuery", "cudaMalloc", "cuMemFree", "cudaGraphLaunch")
         ),
     ],

@@ -36,6 +36,7 @@ def test_fused_code_must_still_move_its_inputs_and_results():
     assert (sum(counts.traffic), counts.unavoidable) == (6 * SIZE, 2 * SIZE)
 
 
+@pytest.mark.slow
 def test_flops_agree_with_pytorchs_counter_through_backward():
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Linear(14, 5))
 
@@ -88,6 +89,7 @@ def test_dtypes_are_kept_apart_under_inference_mode_and_autocast():
     assert not count(call, on_gpu=True)[0].traffic
 
 
+@pytest.mark.slow
 def test_compiled_code_is_counted_and_stays_compiled():
     graphs, runs = [], []
 

@@ -65,21 +65,26 @@ def two_threads_calling(library, function):
 def test_other_threads_end_their_calls_and_begin_no_more(library):
     with two_threads_calling(library, library.launch):
         assert library.attach(200) > 0
-        assert quiet.run(*[quiet.Call(library.attach, (20,), checked=True)] * 3, patience=2) == 0
+        assert (
+            quiet.run(*[quiet.NativeCall(library.attach, (20,), checked=True)] * 3, patience=2) == 0
+        )
 
 
 def test_a_thread_that_never_rests_only_delays_the_call(library):
     with two_threads_calling(library, library.never_rest):
         began = time.monotonic()
-        assert quiet.run(quiet.Call(ctypes.CDLL(None).abs, (-7,), checked=True), patience=0.05) == 7
+        assert (
+            quiet.run(quiet.NativeCall(ctypes.CDLL(None).abs, (-7,), checked=True), patience=0.05)
+            == 7
+        )
         assert time.monotonic() - began >= 0.05
 
 
 def test_a_call_sees_what_the_last_one_wrote_and_a_checked_failure_ends_the_run(library):
     handle = ctypes.c_void_p()
     status = quiet.run(
-        quiet.Call(library.subscribe, (ctypes.byref(handle), library.launch, None)),
-        quiet.Call(library.unsubscribe, (handle,), checked=True),
-        quiet.Call(library.launch),
+        quiet.NativeCall(library.subscribe, (ctypes.byref(handle), library.launch, None)),
+        quiet.NativeCall(library.unsubscribe, (handle,), checked=True),
+        quiet.NativeCall(library.launch),
     )
     assert (status, ctypes.c_int.in_dll(library, "entered").value) == (6, 0)

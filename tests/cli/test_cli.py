@@ -164,6 +164,7 @@ def test_progress_is_drawn_between_passes_and_then_cleared(monkeypatch):
 
 
 @pytest.mark.parametrize("with_torch", [True, False])
+@pytest.mark.slow
 def test_demo(monkeypatch, with_torch):
     monkeypatch.setattr(demo_workloads, "find_spec", lambda _: with_torch)
     assert main(["demo", "-o", "demo.json"]) == 0
@@ -171,6 +172,7 @@ def test_demo(monkeypatch, with_torch):
 
 
 @pytest.mark.parametrize(("stretch", "exit_code"), [(1, 0), (2, 1)])
+@pytest.mark.slow
 def test_doctor_exits_1_on_a_wrong_reading(cpu, monkeypatch, stretch, exit_code):
     monkeypatch.setattr(doctor.driver, "start", lambda: 0)
     monkeypatch.setattr(host_clock, "_LARGEST_BATCH", 1)  # an empty function takes no virtual time
@@ -225,6 +227,7 @@ def test_time_explains_unless_told_not_to(flags, counted, capsys):
     assert ("2 kFLOP" in capsys.readouterr().out) == counted
 
 
+@pytest.mark.slow
 def test_time_with_the_further_passes():
     words = ["--threads", "2", "--sustain", "20ms", "--nbytes", "1k", "-o", "t.json", "-o", "t.csv"]
     assert main([*QUICK, "pass", *words]) == 0
@@ -240,6 +243,7 @@ def test_methods(capsys):
     assert "cannot be combined with --cache cold" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_cold(capsys):
     words = ["cold", "x.pop()", "--before-each", "x = [1]", "--calls", "2"]
     assert main([*words, "-o", "c.json", "-o", "c.csv"]) == 0

@@ -28,6 +28,7 @@ def test_a_statement_that_raises_is_named(capsys):
     assert "ZeroDivisionError: candidate '1 / 0'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_the_setup_at_each_point():
     words = ["-P", "n=0, 2", "-P", "kind=a", "-s", "x = [kind] * (4 // n)", "len(x)"]
     assert main([*QUICK, *words, "--items", "3*n", "--plot", "s.svg", "-o", "s.json"]) == 0
@@ -81,6 +82,7 @@ def test_verify(capsys):
     assert "must return (fn, args)" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_gate_from_processes_to_exports(capsys):
     def save(delay, *words):
         code = ["-s", "import time", f"time.sleep({delay})", "--name", "nap"]
@@ -114,6 +116,7 @@ def test_the_gate_from_processes_to_exports(capsys):
         ("while 1: pass", "not finished"),
     ],
 )
+@pytest.mark.slow
 def test_a_process_that_fails(code, shows, capfd):
     limit = "2s" if "while" in code else "60s"
     assert main([*QUICK, code, "--processes", "2", "--timeout", limit]) == 1

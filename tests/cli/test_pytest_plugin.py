@@ -7,6 +7,8 @@ import pytest
 
 import truelap
 
+pytestmark = pytest.mark.slow
+
 TESTS = """
 import os, time, pytest
 

@@ -13,6 +13,8 @@ from tests.helpers import codes, run_truelap, start_truelap, survivors, words
 from truelap.cli import main
 from truelap.features.training import script as launching
 
+pytestmark = pytest.mark.slow
+
 TRAINING = """\
 import sys, time, torch
 class Numbers(torch.utils.data.Dataset):

@@ -13,7 +13,7 @@ import pytest
 import truelap
 from tests.helpers import DATA, words
 from truelap.cli import main
-from truelap.cli.parser import _COMMANDS, build_parser
+from truelap.cli.parser import build_parser, command_names
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def console(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("command", ["", *_COMMANDS])
+@pytest.mark.parametrize("command", ["", *command_names()])
 def test_help_has_an_example_that_parses(console, command):
     status, text = console(*command.split(), "--help")
     example = shlex.split(text.partition("example:")[2].replace("\\\n", ""))

@@ -39,6 +39,7 @@ groups = st.lists(st.integers(-100, 100).map(float), min_size=2, max_size=12)
 
 
 @given(groups, groups)
+@pytest.mark.slow
 def test_welch(old, new):
     assume(len(set(old)) > 1 and len(set(new)) > 1)
     found = difference(old, new)

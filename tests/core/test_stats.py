@@ -9,9 +9,15 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truelap.core.stats.fit import fit_line
-from truelap.core.stats.series import drift, median_interval, quantile, samples_needed
-from truelap.core.stats.spans import merged, union_length
+from truelap.core.stats.groups import fit_line
+from truelap.core.stats.series import (
+    drift,
+    median_interval,
+    merged,
+    quantile,
+    samples_needed,
+    union_length,
+)
 
 times = st.lists(st.floats(1e-9, 1e3), min_size=1, max_size=80)
 

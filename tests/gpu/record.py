@@ -12,7 +12,7 @@ from ctypes import c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from unittest.mock import patch
 
-from truelap.backends.cuda import cupti, driver, kernels, records, tracer
+from truelap.backends.cuda import cupti, driver, kernels, tracer
 
 
 def record(path):
@@ -46,7 +46,6 @@ def record(path):
     with (
         patch.object(cupti, "completed_buffers", keep_buffers),
         patch.object(cupti, "name_at", lambda at: names.setdefault(at, name_at(at))),
-        patch.object(records, "split_into_calls", wraps=records.split_into_calls) as split,
         tracer.trace({context: [0]}, "waits") as traced,
     ):
         for call in calls:
@@ -58,7 +57,8 @@ def record(path):
             traced.result_ready()
             context.synchronize()
             traced.end_call()
-    _, on_host, tick, _ = split.call_args.args
+    on_host, first = traced.on_host, traced.calls[0]
+    tick = first.host / (on_host[0][1] - on_host[0][0])
     recorded = {"gpu": driver.properties(0).name, "cupti": cupti.version(), "tick": tick}
     recorded |= {"on_host": on_host, "names": names, "buffers": buffers}
     Path(path).write_text(json.dumps(recorded) + "\n")

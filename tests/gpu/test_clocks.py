@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ from pytest import approx
 import truelap
 from benchmarks.workloads import host, known_workloads
 from tests.helpers import codes
-from truelap.backends.cuda import buffers
+from truelap.backends.cuda import cupti
+from truelap.measure.device_clock import trace_calls
+from truelap.measure.workload import Workload, on_idle_devices
 
 
 def warnings_of(timing):
@@ -159,7 +162,7 @@ def test_ctrl_c_at_any_moment_leaves_the_next_bench_working(spin):
 
 
 def test_dropped_records_are_noticed(spin):
-    limit = ctypes.c_size_t.in_dll(buffers.library(), "truelap_buffer_limit")
+    limit = ctypes.c_size_t.in_dll(cupti.buffer_lender(), "truelap_buffer_limit")
     usual, limit.value = limit.value, 1
     try:
         timing = truelap.bench(lambda: [spin(5) for _ in range(300)])
@@ -226,3 +229,32 @@ def test_a_kernel_that_tracing_slows_is_flagged():
     if timing.device.low < 1.15 * timing.pipelined.high:
         pytest.skip("tracing does not clearly slow this kernel on this GPU")
     assert "slower-when-traced" in codes(timing)
+
+
+def test_a_trace_keeps_launch_ids_registers_and_memory():
+    cupy = pytest.importorskip("cupy")
+    source = """extern "C" __global__ void uses_memory(float *out, int n) {
+        __shared__ float fixed[256];
+        extern __shared__ float given[];
+        float own[512];
+        for (int i = 0; i < n; i++) own[i * 7 % 512] = out[i];
+        fixed[threadIdx.x] = given[threadIdx.x] = own[n % 512];
+        __syncthreads();
+        out[threadIdx.x] = fixed[n % 256] + given[n % 64];
+    }"""
+    kernel, out = cupy.RawKernel(source, "uses_memory"), cupy.zeros(512, "float32")
+    workload = Workload(partial(kernel, (3,), (64,), (out, 9), shared_mem=2048))
+    workload.fn()
+    workload = on_idle_devices(workload)
+    (trace,) = trace_calls(workload, 1, 10, "api").calls
+    workload.backend.detach()
+    (work,) = trace.activities
+    assert (work.blocks, work.threads, work.shared_bytes) == (3, 64, 1024 + 2048)
+    assert kernel.num_regs <= work.registers < kernel.num_regs + 16  # they are given in groups
+    card = cupy.cuda.Device().attributes
+    resident = card["MultiProcessorCount"] * card["MaxThreadsPerMultiProcessor"]
+    assert 0 <= work.local_reserved_bytes / resident - kernel.local_size_bytes < 1024
+    assert kernel.local_size_bytes >= 2048
+    assert [call.name for call in trace.api_calls if call.launch == work.launch] == [
+        "cuLaunchKernel"
+    ]

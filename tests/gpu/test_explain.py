@@ -28,8 +28,8 @@ def test_ceilings_are_plausible_and_measured_once():
     assert ceilings.flops["float16"] > ceilings.flops["float32"] > 1e11
     printed = run_python("""
         import torch, truelap
-        from truelap.backends.cuda import ceilings
-        ceilings.measure = None
+        from truelap.backends.cuda import peak_rates
+        peak_rates.measure = None
         x = torch.ones(1 << 27, device="cuda")
         print(truelap.bench(torch.neg, x, nbytes=1e9).roofline.memory.ceiling)
     """)

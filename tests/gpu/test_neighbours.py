@@ -66,7 +66,7 @@ def test_under_nsight_systems(tmp_path):
         """,
         launcher=[NSYS, "profile", *options],
     )
-    assert "CUPTI belongs to Nsight" in printed
+    assert "Nsight is using CUPTI" in printed
     assert any(b"truelap_spin" in file.read_bytes() for file in tmp_path.iterdir())
 
 

@@ -9,7 +9,7 @@ from torch import nn
 import truelap
 from tests.helpers import codes, run_python
 from tests.watching.planted import Model, Optimizer, loader
-from truelap.backends.cuda import cupti
+from truelap.backends.cuda.cupti_session import SESSION
 
 
 def watched(model, after=bool, steps=25, batches=None):
@@ -30,7 +30,7 @@ def test_work_is_billed_where_it_was_queued_and_the_reading_line_waits(spin, rea
     assert run.device.phases["forward"] == pytest.approx(20e-3, rel=0.02), run
     assert run.device.phases["backward"] == pytest.approx(5e-3, rel=0.05), run
     assert (run.lines[0].waits, "after(loss)" in run.lines[0].place) == (True, True), run
-    assert (run.verdict, cupti._attached) == ("device-bound", False), run
+    assert (run.verdict, SESSION.attached) == ("device-bound", False), run
     steps, *_, stream = run.timeline.tracks
     long = [span for span in stream if span.end - span.start > 0.019]
     assert [sum(s.start < span.start < s.end for span in long) for s in steps].count(1) == 3
@@ -50,7 +50,7 @@ def test_an_idle_gpu(spin):
     assert starved.device.busy == pytest.approx(5e-3, rel=0.05), starved
     small = watched(Model(lambda: [spin(1) for _ in range(1000)]))
     assert (small.verdict, 1000 < small.device.launches < 1030) == ("launch-bound", True), small
-    assert not cupti._attached
+    assert not SESSION.attached
 
 
 def test_a_wait_within_the_model_is_named(spin):
@@ -97,7 +97,7 @@ def test_amp_and_data_parallel():
 
 @pytest.mark.parametrize("warm_up", [2, 4])
 def test_a_graph_can_be_captured_and_its_replays_are_steps(warm_up, monkeypatch):
-    monkeypatch.setattr(cupti, "_has_graphs", False)  # so that later tests can detach again
+    monkeypatch.setattr(SESSION, "has_graphs", False)  # so that later tests can detach again
     model, x, side = nn.Linear(2, 2).cuda(), torch.ones(2, device="cuda"), torch.cuda.Stream()
     optimizer, graph = torch.optim.SGD(model.parameters(), 1e-3), torch.cuda.CUDAGraph()
 

@@ -116,8 +116,10 @@ def test_exports_for_other_programs_are_as_released(path):
         return [row | {"method": ""} for row in csv.DictReader(file.read_text().splitlines())]
 
     def events(file):
-        drawn = [e for e in json.loads(file.read_text())["traceEvents"] if e["ph"] == "X"]
-        return [len(drawn), round(sum(event["ts"] + event["dur"] for event in drawn))]
+        every = json.loads(file.read_text())["traceEvents"]
+        ends = [event["ts"] + event["dur"] for event in every if event["ph"] == "X"]
+        tracks = [e["args"]["name"] for e in every if e["ph"] == "M" and "name" in e["args"]]
+        return [len(ends), round(sum(ends)), tracks]
 
     results, exported = truelap.load(path), {}
     truelap.save(results, "table.csv")

@@ -8,10 +8,10 @@ import pytest
 import truelap
 from tests.helpers import DATA, words
 from truelap.catalog import from_json
-from truelap.render.text import conclusion
+from truelap.results.base import report_of
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")]
 FILES = sorted(DATA.glob("v*.json"))
 
 FAULTS = """() => {
@@ -65,7 +65,7 @@ def opened(browser, tmp_path):
 def test_the_verdict_comes_first_and_all_is_legible_on_a_phone(opened, path):
     page = opened(result := truelap.load(path)[0])
     verdict, picture = (page.locator(part).first for part in (".verdict", "svg"))
-    assert words(verdict.inner_text()) == words(conclusion(result))
+    assert words(verdict.inner_text()) == words(report_of(result).verdict)
     assert verdict.bounding_box()["y"] < min(150, picture.bounding_box()["y"])
     for width in (1000, 800, 360):
         page.set_viewport_size({"width": width, "height": 700})

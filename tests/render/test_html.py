@@ -12,27 +12,32 @@ from hypothesis import strategies as st
 import truelap
 from tests.features.distributed import synthetic
 from tests.helpers import DATA, words
+from truelap.core.estimate import estimate
 from truelap.features.distributed.job.analysis import with_jobs
 from truelap.render.axes import fitted, scales_of
-from truelap.render.blocks import Axis, Piece
-from truelap.render.calls import extremes
+from truelap.render.blocks import Charts, Piece
 from truelap.render.html import drawing
-from truelap.render.html.page import to_html
-from truelap.render.kinds import blocks_of
-from truelap.results.base import Finding, estimate
+from truelap.render.plots import Axis, extremes
+from truelap.results.base import report_of
+from truelap.results.export import to_html
+from truelap.results.findings import Finding
 
 CONVNEXT, TRITON, OVERLAP = truelap.load(DATA / "v1-bench-timeline.json")
 
 
 def figures(result):
-    return {getattr(block, "title", ""): block for block in blocks_of(result)}
+    blocks = report_of(result).blocks
+    drawn = (
+        c for block in blocks for c in (block.charts if isinstance(block, Charts) else [block])
+    )
+    return {getattr(chart, "title", ""): chart for chart in drawn}
 
 
 @pytest.mark.parametrize(
     ("file", "titles"),
     [
         ("bench-timeline", ["host and the GPU", "Roofline", "order taken", "distribution"]),
-        ("cold", ["Where the first call goes"]),
+        ("cold", ["The first call"]),
         ("compare", ["Time over that of"]),
         ("diff", ["New time over old"]),
         ("doctor-ceilings", ["Self-check", "Bandwidth"]),
@@ -92,9 +97,10 @@ def test_the_roofline_puts_the_call_under_its_ceiling():
     assert dot.y / (dot.x * roof[0].y / roof[0].x) == pytest.approx(memory.share)
 
 
+@pytest.mark.slow
 def test_the_heat_map_marks_one_straggler_among_a_thousand_ranks():
     job = with_jobs(synthetic.job(1000, slow=617, delay=5, steps=8))[0]
-    lanes = {lane.name: lane.pieces for lane in figures(job)["The ranks"].lanes}
+    lanes = {lane.name: lane.pieces for lane in figures(job)["The ranks"].rows}
     assert [cell.note for cell in lanes["data"] if cell.strength > 0.5] == ["rank 617: 5.00 ms"]
     assert not [cell for cell in lanes["forward"] if cell.strength > 0.5]
 
@@ -136,7 +142,7 @@ def test_laps_alone_get_a_row_each_and_a_verdict():
                 pass
         with truelap.lap("once"):
             pass
-    lanes = figures(w.result)["A few laps on the host"].lanes
+    lanes = figures(w.result)["A few laps on the host"].rows
     assert {lane.name: len(lane.pieces) for lane in lanes} == {"outer": 8, "inner": 8}
     assert "the lap '" in words(w.result)
 
@@ -148,5 +154,5 @@ def test_a_page_shows_how_a_run_ended_and_what_was_not_measured():
     (run,) = truelap.load(DATA / "v1-run-timeline.json")
     stopped = replace(run, step=None, apart={}, ended="the script raised KeyError")
     assert "the script raised KeyError" in in_view(stopped)
-    unseen = replace(run, phases=run.phases | {"data": 0.0}, methods={"data": "no DataLoader"})
+    unseen = replace(run, phases=run.phases | {"data": 0.0}, has_loader=False)
     assert ["not measured" in in_view(each) for each in (run, unseen)] == [False, True]

@@ -8,7 +8,7 @@ import pytest
 import truelap
 from tests.helpers import DATA
 from truelap.features.training.result import Rank
-from truelap.render.perfetto import to_perfetto
+from truelap.results.export import to_perfetto
 from truelap.trace.timeline import Timeline, Track
 
 *_, OVERLAP = truelap.load(DATA / "v1-bench-timeline.json")

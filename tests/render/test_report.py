@@ -13,10 +13,8 @@ import truelap
 from tests.helpers import DATA, words
 from truelap.core.units import duration
 from truelap.features.regression.result import Change, Diff
-from truelap.render.html.page import to_html
-from truelap.render.layout import printable
-from truelap.render.markdown import to_markdown
-from truelap.render.spreadsheet import to_csv
+from truelap.render.text import printable
+from truelap.results.export import to_csv, to_html, to_markdown
 
 MATMUL, _, SMALL_LAYERS = truelap.load(DATA / "v1-bench.json")
 (CHECKUP,) = truelap.load(DATA / "v1-doctor.json")
@@ -57,7 +55,8 @@ def test_markup_stays_text():
     result = replace(MATMUL, name="<script>```\n# [b]x")
     assert "<script>" not in to_html([result]) + result._repr_html_()
     assert "&lt;script&gt;" in result._repr_html_()
-    assert to_markdown([result]).startswith("````text\n<script>```\\n# [b]x")
+    page = MarkdownIt().render(to_markdown([result]))
+    assert page.startswith("<p><strong>&lt;script&gt;```\\n# [b]x</strong>")
 
 
 def test_csv_has_seconds_no_formulas_and_no_false_zeros():
@@ -111,7 +110,7 @@ def test_a_stage_is_blamed_only_if_loading_explains_the_wait():
 
 def test_a_script_with_a_space_in_its_name_is_named_whole():
     (run,) = truelap.load(DATA / "v1-run-timeline.json")
-    line = replace(run.lines[0], place="my train.py:14 `log()`", time=1.0)
+    line = replace(run.lines[0], location="my train.py:14", time=1.0)
     assert "most in my train.py:14;" in words(replace(run, verdict="host-bound", lines=(line,)))
 
 

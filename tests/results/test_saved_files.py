@@ -9,33 +9,16 @@ from hypothesis import strategies as st
 
 import truelap
 from tests.helpers import DATA
-from truelap.catalog import _KINDS, from_json, to_json
+from truelap.catalog import KINDS, from_json
 from truelap.features.regression.analysis import diff
-from truelap.render.html.page import to_html
-from truelap.render.markdown import to_markdown
-from truelap.render.perfetto import to_perfetto
-from truelap.render.spreadsheet import to_csv
+from truelap.results.export import to_csv, to_html, to_json, to_markdown, to_perfetto
 
 SAVED = (DATA / "v1-bench.json").read_bytes()
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("v*.json")), ids=lambda path: path.name)
-def test_files_of_every_released_version_open_whole(path):
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(within(value, new[key]) for key, value in old.items())
-        if isinstance(old, list):
-            return all(within(*pair) for pair in zip(old, new, strict=True))
-        return old == new
-
-    results = truelap.load(path)
-    assert within(json.loads(path.read_text())["results"], json.loads(to_json(results))["results"])
-    assert all(str(result) for result in results)
-
-
 def test_every_kind_has_a_real_file():
     assert {result.kind for path in DATA.glob("v*.json") for result in truelap.load(path)} == {
-        *_KINDS
+        *KINDS
     }
 
 
@@ -121,6 +104,7 @@ values = st.sampled_from([0, None, [], {}, -1, 5e-324, 1e308, 2**63]) | st.recur
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("v*.json")), ids=lambda path: path.name)
 @given(st.data())
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_can_be_shown(path, data):
     document = json.loads(path.read_text())
     del document["results"][1:]

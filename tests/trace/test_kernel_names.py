@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truelap.trace.kernel_names import demangle, shorten
+from truelap.trace.kernel_table import demangle, shorten
 
 
 @pytest.mark.parametrize(

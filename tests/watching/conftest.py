@@ -15,7 +15,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(session, "Recorder", partial(recorder.Recorder, now=virtual.now))
     monkeypatch.setattr(session.probe, "find", lambda index: None)
     monkeypatch.setattr(session.training_loop, "has_accelerator", lambda: True)
-    monkeypatch.setattr(session.Sampler, "_sample", lambda self, seconds: None)
+    monkeypatch.setattr(session.LineSampler, "_sample", lambda self, seconds: None)
     return virtual
 
 

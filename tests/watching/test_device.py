@@ -8,7 +8,7 @@ import torch
 import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, loader
-from truelap.backends.cuda import cupti
+from truelap.backends.cuda.cupti_session import SESSION
 from truelap.watching.gpu import follower
 
 
@@ -116,11 +116,11 @@ def test_a_run_too_short_to_trace_says_so(clock, probe):
 @pytest.mark.parametrize("method", ["capture_begin", "replay"])
 def test_cupti_is_never_detached_once_a_graph_has_been_seen(method, monkeypatch):
     monkeypatch.setattr(torch.cuda.CUDAGraph, method, lambda graph: None)
-    monkeypatch.setattr(cupti, "_has_graphs", False)
-    monkeypatch.setattr(cupti, "_attached", True)
+    monkeypatch.setattr(SESSION, "has_graphs", False)
+    monkeypatch.setattr(SESSION, "attached", True)
     with truelap.watch():
         Model(lambda: getattr(torch.cuda.CUDAGraph, method)(None))(torch.ones(2))
-    assert "CUDA graphs" in cupti.detach(1 << 40)
+    assert "CUDA graphs" in SESSION.detach((), 1 << 40)
 
 
 def test_a_lap_shows_the_work_that_it_queued(clock, probe):

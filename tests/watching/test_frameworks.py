@@ -13,7 +13,7 @@ from tests.helpers import codes
 from tests.watching.planted import Model, loader
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 class Block(nn.Module):

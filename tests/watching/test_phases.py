@@ -14,6 +14,7 @@ from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, apart, loader, split, train
 from truelap.features.training.analysis import summarise
 from truelap.watching import journal_writer, session, step_clock
+from truelap.watching.journal import Journal
 
 X = torch.ones(3, 2)
 
@@ -300,7 +301,10 @@ def test_a_long_run_takes_little_room_and_keeps_its_sums(ms):
         line.step.note_backward()
         ms(900 if i == 50_000 else 1 + i % 2)()
     line.finish()
-    run = summarise(entries, "long")
+    journal = Journal()
+    for entry in entries:
+        journal.add(entry)
+    run = summarise(journal, "long")
     assert len(entries) < 3500
     assert (run.steps, apart(run)["slow steps"]) == (steps, 1)
     assert (run.step.mean, run.step.median) == pytest.approx((1.5e-3, 1.5e-3), rel=0.01)
@@ -331,7 +335,8 @@ def test_laps(ms):
 
 
 @pytest.mark.parametrize(
-    ("holder", "name"), [(journal_writer.Ledger, "book"), (step_clock.Timeline, "next_step")]
+    ("holder", "name"),
+    [(journal_writer.JournalWriter, "book"), (step_clock.StepClock, "next_step")],
 )
 def test_a_fault_in_truelap_never_stops_training(ms, monkeypatch, holder, name):
     model, done, original = Model(ms(1)), [], getattr(holder, name)

@@ -15,8 +15,10 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset
 import truelap
 from tests.helpers import codes, words
 from tests.watching.planted import Model, Optimizer, Samples, loader
-from truelap.features.training.diagnosis import Contention, about_contention
+from truelap.features.training.stage_costs import about_contention
 from truelap.system import cpu as scheduler
+
+pytestmark = pytest.mark.slow
 
 X = torch.ones(3, 2)
 
@@ -248,10 +250,10 @@ def test_workers_that_take_the_training_threads_core():
 
 
 def test_contention_is_not_blamed_on_idle_workers_or_with_cores_to_spare():
-    seen = Contention(0.05, 0.03, 0.02, workers=2, worker_cores=1.5, threads=2, cores=2)
-    assert list(about_contention(seen))
+    seen = {"queued": 0.02, "workers": 2, "worker_cores": 1.5, "threads": 2, "cores": 2}
+    assert list(about_contention(0.05, 0.03, **seen))
     for change in ({"worker_cores": 0.1}, {"cores": 16}, {"queued": 0.001}):
-        assert not list(about_contention(seen._replace(**change)))
+        assert not list(about_contention(0.05, 0.03, **seen | change))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from itertools import count
 from typing import Any
 
 from truelap.backends import cupy, devices, jax, pytorch
-from truelap.backends.backend import Unavailable
 from truelap.backends.pytorch import modes
+from truelap.core.errors import Unavailable
 
 REAL_DTYPES = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
 _BLOCKS_TO_SCRUB = 4

@@ -8,7 +8,7 @@ from typing import Any
 
 from truelap.backends.cuda import driver
 
-COMPILERS = {"cupy.cuda.compiler": ("_compile_module_with_cache",)}
+COMPILERS = ("cupy.cuda.compiler:_compile_module_with_cache",)
 
 
 def current_stream(index: int) -> int | None:

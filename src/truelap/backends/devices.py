@@ -3,12 +3,31 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from truelap.backends import cupy, pytorch
 from truelap.backends.backend import Backend
 from truelap.backends.cuda import driver
 from truelap.backends.cuda.nvidia import CudaBackend
-from truelap.backends.pytorch.accelerator import AcceleratorBackend
+
+
+class AcceleratorBackend(Backend):
+    """PyTorch's other accelerators (ROCm, XPU, MPS): they can be waited for, but not traced."""
+
+    asynchronous = True
+
+    def __init__(self, kind: str, indices: list[int]) -> None:
+        self._kind, self._indices = kind, indices
+
+    def gpus(self) -> dict[str, dict[str, Any]]:
+        return {f"{self._kind}:{i}": {"name": f"{self._kind}:{i}"} for i in self._indices}
+
+    def wait(self) -> None:
+        for index in self._indices:
+            pytorch.synchronize(index)
+
+    def flush_cache(self) -> None:
+        raise ValueError(f'cache="cold" needs an NVIDIA GPU or the CPU, not {self._kind}')
 
 
 def in_use(device: str | None = None) -> Backend:

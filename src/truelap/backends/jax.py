@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-STARTERS = {"jax._src.xla_bridge": ("_init_backend",)}
+STARTERS = ("jax._src.xla_bridge:_init_backend",)
 
 
 def report_compiling(report: Callable[[float], None]) -> None:

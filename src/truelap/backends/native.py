@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
 
 
 @cache

@@ -1,46 +1,49 @@
 """The `truelap` command: parse, call, show."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
 
+from truelap._version import VERSION
 from truelap.cli import destinations, terminal
 from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage, reporting
-from truelap.cli.parser import build_parser
+from truelap.cli.parser import build_parser, command_named
+from truelap.core.log import VERBOSE, is_logging, log
 from truelap.system import foreground
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    arguments = parser.parse_args(argv)
-    arguments.words = list(sys.argv[1:] if argv is None else argv)
+    parser = build_parser(words := sys.argv[1:] if argv is None else argv)
+    arguments = parser.parse_args(words)
     if arguments.command is None:
         parser.print_help()
         return WRONG_USAGE
-    try:
-        status = _carry_out(arguments)
-    except Failure as failure:
-        terminal.complain(str(failure), failure.traceback)
-        status = failure.exit_code
-    except KeyboardInterrupt:
-        terminal.complain("interrupted")
-        status = INTERRUPTED
+    with ExitStack() as cleanup:
+        if arguments.verbose and not is_logging():
+            os.environ[VERBOSE] = "1"
+            cleanup.callback(os.environ.pop, VERBOSE, None)
+        try:
+            status = _carry_out(arguments)
+        except Failure as failure:
+            log("the command failed", failure.__context__)
+            terminal.complain(str(failure), failure.traceback)
+            status = failure.exit_code
+        except KeyboardInterrupt:
+            terminal.complain("interrupted")
+            status = INTERRUPTED
     return foreground.die_of(-status) if status < 0 else status
 
 
 def _carry_out(arguments: Namespace) -> int:
-    """It imports late, so that `truelap run` starts its script at once."""
+    log(f"truelap {VERSION} {arguments.command}, on Python {sys.version.split()[0]}")
     with blaming_usage():
-        wanted = destinations.asked_for(arguments)
-    if arguments.command == "run":
-        from truelap.cli.launch import run_program
-
-        return run_program(arguments, wanted)
-    from truelap.cli.handlers import COMMANDS
-
-    with terminal.Screen(sys.stdout) as screen:
-        results, status = COMMANDS[arguments.command](arguments, screen)
+        wanted = arguments.destinations = destinations.asked_for(arguments)
+    command = command_named(arguments.command)
+    with terminal.Screen(sys.stderr if command.reports_on_stderr else sys.stdout) as screen:
+        results, status, files = command.handle(arguments, screen)
     with reporting(status):
-        destinations.write((output, results) for output in wanted)
+        destinations.write([(each, results) for each in wanted] if files is None else files)
         screen.require_shown()
     return status

@@ -18,26 +18,26 @@ EXPORTS = {
 _PLOT = "plot"
 
 
-class Output(NamedTuple):
+class Destination(NamedTuple):
     path: Path
     """Absolute, since the code being timed may change the folder."""
     format: str | None = None
 
-    def of_rank(self, number: int | str) -> "Output":
+    def of_rank(self, number: int | str) -> "Destination":
         return self._replace(path=self.path.with_suffix(f".rank{number}{self.path.suffix}"))
 
 
-def asked_for(arguments: Namespace) -> list[Output]:
+def asked_for(arguments: Namespace) -> list[Destination]:
     named: list[tuple[str, str | None]] = [(path, None) for path in arguments.output]
     named += [(path, key) for key in (*EXPORTS, _PLOT) if (path := getattr(arguments, key, None))]
     for path, key in named:
         destination(path, PICTURES if key == _PLOT else [".json"] if key else REPORTS)
-    outputs = [Output(Path(path).expanduser().absolute(), key) for path, key in named]
+    outputs = [Destination(Path(path).expanduser().absolute(), key) for path, key in named]
     _require_no_loss(outputs, arguments)
     return outputs
 
 
-def _require_no_loss(outputs: Sequence[Output], arguments: Namespace) -> None:
+def _require_no_loss(outputs: Sequence[Destination], arguments: Namespace) -> None:
     """A diff or an export must not replace results. A merge may replace one of its own parts."""
 
     def read(*options: str) -> set[Path]:
@@ -65,20 +65,17 @@ def _holds_results(path: Path) -> bool:
         return False
 
 
-def write(wanted: Iterable[tuple[Output, Sequence[Result]]]) -> None:
+def write(wanted: Iterable[tuple[Destination, Sequence[Result]]]) -> None:
     """One that fails does not keep the rest from being written."""
+    from truelap.results.export import plot, save
+
     errors = []
     for (path, key), results in wanted:
         try:
-            if key == _PLOT:
-                from truelap.render.pictures import plot
-
-                for first in results[:1]:
-                    plot(first, path)
-            else:
-                from truelap.results.export import save
-
+            if key != _PLOT:
                 save(results, path, format=key)
+            elif results:
+                plot(results[0], path)
         except (OSError, ValueError) as error:
             errors.append(error)
     if errors:

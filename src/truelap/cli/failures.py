@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from truelap.introspect.statement import users_traceback
+from truelap.core.errors import users_traceback
+from truelap.system.children import ChildError, ChildRaised
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -47,3 +48,16 @@ def reporting(status: int) -> Iterator[None]:
             yield
     except Failure as failure:
         raise Failure(str(failure), status or failure.exit_code) from None
+
+
+@contextmanager
+def blaming_child(name: str = "") -> Iterator[None]:
+    """As `blaming_code`, for code that ran in a child process, which a message calls `name`."""
+    try:
+        yield
+    except ChildError as error:
+        if error.evidence:
+            raise Failure(f"{name or 'the code'} failed", FAILED, error.evidence) from None
+        if refusal := isinstance(error, ChildRaised) and error.refusal:
+            raise Failure(refusal, WRONG_USAGE) from None
+        raise Failure(f"{name} {error.problem}".strip(), FAILED) from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import truelap
+from truelap.catalog import load
 
 
 def split_target(target: str) -> tuple[Path, str]:
@@ -41,7 +41,7 @@ def function_in(module: ModuleType, name: str) -> Any:
 
 
 def results_in(places: Sequence[str]) -> dict[str, list[Any]]:
-    return {file: truelap.load(file) for file in paths_in(places)}
+    return {file: load(file) for file in paths_in(places)}
 
 
 def merged(places: Sequence[str]) -> list[Any]:

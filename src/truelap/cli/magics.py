@@ -8,16 +8,15 @@ from typing import Any, NoReturn
 from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from truelap.cli import timing
-from truelap.cli.parser import add_timing_options
-from truelap.measure.passes import silent
+from truelap.cli.statements import add_timing_options, prepare
+from truelap.core.log import log
 from truelap.results.base import Result
 
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")
 _BETWEEN_CANDIDATES = re.compile(r"^[ \t]*#[ \t]*vs\b.*$", re.MULTILINE | re.IGNORECASE)
 
 
-class _Parser(argparse.ArgumentParser):
+class _MagicParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 
@@ -28,7 +27,7 @@ def register(shell: Any) -> None:
 
         The options are those of `truelap time`. In a cell, a line `# vs` separates candidates.
         """
-        parser = _Parser(prog="%truelap", add_help=False, allow_abbrev=False)
+        parser = _MagicParser(prog="%truelap", add_help=False, allow_abbrev=False)
         actions = add_timing_options(parser)
         if line.strip() in ("-h", "--help"):
             parser.print_help()
@@ -38,10 +37,10 @@ def register(shell: Any) -> None:
         arguments.statements = [code] if cell is None else _BETWEEN_CANDIDATES.split(cell)
         arguments.setup += [] if cell is None else [code]
         try:
-            run = timing.prepare(arguments, {**shell.user_ns, **(local_ns or {})})
+            run = prepare(arguments, {**shell.user_ns, **(local_ns or {})})
         except (ValueError, TypeError) as error:
             raise UsageError(str(error)) from None
-        return run(silent)
+        return run(log)
 
     shell.register_magic_function(no_var_expand(needs_local_scope(truelap)), "line_cell")
 

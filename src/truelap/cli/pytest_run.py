@@ -10,16 +10,19 @@ from typing import Any
 
 import pytest
 
-from truelap.catalog import from_json, to_json
+from truelap.catalog import from_json
 from truelap.cli import files, values
 from truelap.cli.terminal import encodable
-from truelap.features.regression.analysis import by_name, diff
-from truelap.features.regression.result import Change
+from truelap.core.estimate import median_text
+from truelap.core.units import duration
+from truelap.features.regression.analysis import diff
+from truelap.features.regression.result import Change, Status
 from truelap.features.timing.api import bench
 from truelap.features.timing.result import Timing
-from truelap.render import text
-from truelap.results import summary
-from truelap.results.export import save
+from truelap.render.blocks import Report, Row, Table
+from truelap.render.text import to_text
+from truelap.results.benchmarks import grouped
+from truelap.results.export import save, to_json
 from truelap.system.writing import destination
 
 _UNDER_XDIST = (
@@ -28,7 +31,7 @@ _UNDER_XDIST = (
 )
 
 
-class Run:
+class PytestSession:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._is_worker = config, hasattr(config, "workerinput")
         self._unreported: list[Timing] = []
@@ -40,7 +43,7 @@ class Run:
             self._outputs = [destination(path) for path in option.truelap_save or ()]
             # Read now, as the same file may be saved to.
             self._baseline = files.results_in(option.truelap_baseline or ())
-            by_name(self._baseline)
+            grouped(self._baseline)
             self._fail_above = values.share(option.truelap_fail_above or "5%")
         except (OSError, ValueError, ArgumentTypeError) as error:
             raise pytest.UsageError(f"truelap: {error}") from None
@@ -99,7 +102,7 @@ class Run:
         distributed = self._config.pluginmanager.has_plugin("dsession")
         if distributed:
             timings.sort(key=lambda timing: timing.name)
-        self._lines += [*text.table(summary.of_timings(timings)), *[_UNDER_XDIST] * distributed]
+        self._lines += [to_text(_medians(timings)), *([_UNDER_XDIST] if distributed else [])]
         try:
             self._gate_and_save(timings)
             status = pytest.ExitCode.TESTS_FAILED if self._regressed else pytest.ExitCode.OK
@@ -115,7 +118,7 @@ class Run:
         if self._baseline:
             changes = diff(self._baseline, {"this run": timings}, self._fail_above)
             self._lines += ["", str(changes)]
-            self._regressed = [row for row in changes.rows if row.status == "regressed"]
+            self._regressed = [row for row in changes.rows if row.status == Status.REGRESSED]
         for path in baselines.intersection(self._outputs):
             if self._regressed:  # or running again would pass
                 self._lines.append(f"{path.name} is the baseline, so it was not replaced.")
@@ -128,3 +131,12 @@ class Run:
         if self._lines:
             terminalreporter.section("truelap")
             terminalreporter.write_line(encodable("\n".join(self._lines), sys.stdout))
+
+
+def _medians(timings: list[Timing]) -> Report:
+    rows = []
+    for timing in timings:
+        cells = duration(timing.wall.median), median_text(timing.device), timing.verdict
+        rows.append(Row(timing.name, cells, ", ".join(f"! {f.code}" for f in timing.findings)))
+    hardware = ", ".join(dict.fromkeys(timing.hardware for timing in timings))
+    return Report("medians", hardware, "", [Table("", rows, ["wall", "device", "verdict"])])

@@ -5,7 +5,8 @@ import sys
 import textwrap
 from typing import TextIO
 
-from truelap.render.layout import WIDTH, folded, printable
+from truelap.core.log import is_logging, log
+from truelap.render.text import WIDTH, folded, printable
 
 _ASCII = str.maketrans({"µ": "u", "█": "#"})
 _STYLES = {
@@ -31,7 +32,8 @@ class Screen:
         self._draw("")
 
     def progress(self, stage: str) -> None:
-        if sys.stderr:
+        log(stage)
+        if sys.stderr and not is_logging():
             status = folded(encodable(printable(stage), sys.stderr)).partition("\n")[0]
             self._draw(f"{status[: WIDTH - 5]}... ")
 

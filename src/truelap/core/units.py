@@ -1,7 +1,15 @@
-"""Numbers in words, for findings and reports."""
+"""Numbers and names as they appear in findings and reports."""
+
+from enum import Enum
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+
+
+class Word(str, Enum):
+    """A member equals its text, and prints, formats and is saved as that text."""
+
+    __str__, __repr__ = str.__str__, str.__repr__
 
 
 def duration(seconds: float) -> str:
@@ -43,10 +51,6 @@ def times(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio < 9.95 else f"{ratio:,.0f}x"
 
 
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(": ")
-
-
 def percent(share: float) -> str:
     return f"{100 * share:.3g}%" if share >= 0.1 else f"{100 * share:.2g}%"
 
@@ -64,3 +68,7 @@ def _ratio(ratio: float) -> str:
     if 0.8 < ratio < 1.25:
         return f"{ratio:.3f}"
     return f"{ratio:,.0f}" if 99.95 <= ratio < 1e9 else f"{ratio:#.3g}"
+
+
+def duration_or_dash(seconds: float | None) -> str:
+    return "-" if seconds is None else duration(seconds)

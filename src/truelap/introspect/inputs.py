@@ -4,17 +4,17 @@ import ctypes
 import sys
 import zlib
 from array import array
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from operator import length_hint
 from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
 from truelap.backends import arrays, pytorch
 from truelap.backends.cuda import driver
+from truelap.core.log import tolerating
+from truelap.introspect.objects import CONTAINERS, nothing_else, parts
 
 _MOST_ITEMS = 2048
 _MOST_ARRAYS = 16
@@ -67,7 +67,7 @@ class InputWatch:
         for name, value in self._inputs().items():
             on_gpu: list[int] = []
             # Reading runs the input's own code, whose failure is no reason to fail the timing.
-            with suppress(Exception):
+            with tolerating(f"checking whether {name} changes"):
                 prints[name] = _fingerprint(value, _MOST_ITEMS, _DEEPEST, on_gpu), on_gpu
         return prints
 
@@ -78,12 +78,12 @@ def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> objec
         return repr(value)  # NaN would differ from itself
     if isinstance(value, (int, str, bytes)):
         return value
-    if isinstance(value, (dict, list, tuple, deque, set)):
-        parts = value.items() if isinstance(value, dict) else value
+    if isinstance(value, CONTAINERS):
         step = len(value) // items + 1
         share = max(2, items * step // (len(value) + 1))
-        chosen = islice(parts, 0, None if depth else 0, step)
-        return len(value), [_fingerprint(part, share, depth - 1, on_gpu) for part in chosen]
+        inner = partial(_fingerprint, items=share, depth=depth - 1, on_gpu=on_gpu)
+        chosen = parts(value, nothing_else, step) if depth else ()
+        return len(value), [(inner(key), inner(part)) for key, part in chosen]
     if isinstance(value, (bytearray, array)):
         return len(value), zlib.crc32(value[:: len(value) // _MOST_ELEMENTS + 1])
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):

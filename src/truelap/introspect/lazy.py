@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from itertools import islice
-from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from truelap.backends import jax, pytorch
+from truelap.introspect.objects import CONTAINERS, PLAIN, is_instance, nothing_else, parts
 
 _MOST_PARTS = 5000
 _MOST_FIELDS = 100  # anything longer that starts with a plain value is data, not a record
-_PLAIN = (int, float, bool, str, bytes, type(None))
 
 
 def is_lazy(value: object) -> bool:
@@ -35,12 +34,12 @@ def waits_for(value: object) -> Iterator[Callable[[], object]]:
 
 def _lazy_parts(value: object) -> Iterator[Any]:
     """JAX's own search would skip plain objects, and breaks on cycles and on mixed keys."""
-    with_jax = jax.platform() is not None
+    opens = is_instance if jax.platform() else nothing_else
     queue, seen = deque([(value, False)]), set[int]()
     while queue and len(seen) < _MOST_PARTS:
         part, in_object = queue.popleft()
         kind = type(part)
-        if kind in _PLAIN or id(part) in seen:
+        if kind in PLAIN or id(part) in seen:
             continue
         seen.add(id(part))
         if issubclass(kind, Future):
@@ -49,20 +48,10 @@ def _lazy_parts(value: object) -> Iterator[Any]:
                 yield part
         elif jax.is_array(part) or (not in_object and pytorch.is_collective(part)):
             yield part
-        elif len(queue) > _MOST_PARTS:
-            continue
-        elif issubclass(kind, (dict, list, tuple, set, deque)):
-            queue.extend((item, in_object) for item in _items(part))
-        elif with_jax and not issubclass(kind, (type, ModuleType, FunctionType)):
-            queue.extend((item, True) for item in _attributes(part))
-
-
-def _items(container: Any) -> list[object]:
-    items = container.values() if isinstance(container, dict) else container
-    numbers = len(container) > _MOST_FIELDS and type(next(iter(items))) in _PLAIN
-    return list(islice(items, _MOST_FIELDS if numbers else _MOST_PARTS))
-
-
-def _attributes(holder: object) -> list[object]:
-    slots = (name for name, v in vars(type(holder)).items() if isinstance(v, MemberDescriptorType))
-    return [*_items(getattr(holder, "__dict__", {})), *(getattr(holder, s, None) for s in slots)]
+        elif len(queue) <= _MOST_PARTS:
+            inner = (item for _, item in parts(part, opens))
+            items = list(islice(inner, _MOST_FIELDS))
+            if items and type(items[0]) not in PLAIN:
+                items += islice(inner, _MOST_PARTS)
+            in_object = in_object or not issubclass(kind, CONTAINERS)
+            queue.extend((item, in_object) for item in items)

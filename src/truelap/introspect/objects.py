@@ -1,30 +1,173 @@
-"""The arrays that a call can be seen to use, whichever framework they belong to."""
+"""The one way in which truelap looks into users' objects, and rebuilds them with other parts.
 
+Built-in containers are always opened. For anything else the caller gives a policy: one of the
+predicates here, from the narrowest, `nothing_else`, to the widest, `is_instance`.
+"""
+
+import copy
 import dataclasses
-import inspect
+import itertools
+import operator
 import sys
-from collections.abc import Iterator, Mapping
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from truelap.backends import pytorch
 from truelap.backends.arrays import framework_of
-from truelap.introspect.source_lines import FRAMEWORKS
+from truelap.introspect.source_lines import FRAMEWORKS, USER, owner_of
 
-_DEEPEST, _MOST_ITEMS = 6, 1000
+CONTAINERS = (dict, UserDict, list, tuple, deque, set, frozenset)
+PLAIN = (int, float, bool, str, bytes, type(None))
+_CODE = (partial, FunctionType, MethodType, BuiltinMethodType)
+_DEEPEST = 6  # levels that `arrays_in` searches; a model in a closure in a partial needs four
+_MOST_ITEMS = 1000  # of one container, so that a list of a million numbers costs little
+
+Policy = Callable[[Any], bool]
+Parts = Iterable[tuple[Any, Any]]
+"""Pairs of a key and a part. A key is an index, a mapping's key or an `Attribute`."""
+
+
+class Attribute(str):
+    """The key of a part that is an attribute, and not an item."""
+
+
+def nothing_else(value: object) -> bool:
+    return False
+
+
+def is_record(value: object) -> bool:
+    """A mapping, a dataclass or a SimpleNamespace."""
+    has_fields = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return has_fields or isinstance(value, (Mapping, SimpleNamespace))
+
+
+def is_record_or_users(value: object) -> bool:
+    """Also an object of a class that the user wrote, unless it is a PyTorch module."""
+    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
+    users = owner_of(file) == USER if file else type(value).__module__ == "__main__"
+    return is_record(value) or (users and is_instance(value) and not pytorch.is_module(value))
+
+
+def can_hold_arrays(value: object) -> bool:
+    """Also functions, modules, optimizers, and any object but Python's own and a framework's."""
+    package = str(type(value).__module__).partition(".")[0]
+    other = package not in sys.stdlib_module_names and package not in FRAMEWORKS
+    known = isinstance(value, _CODE) or pytorch.is_module(value) or pytorch.is_optimizer(value)
+    return known or is_record(value) or (other and is_instance(value))
+
+
+def is_instance(value: object) -> bool:
+    """Any object but a class, a Python module or a function."""
+    return not isinstance(value, (type, ModuleType, FunctionType))
+
+
+def parts(value: Any, opens: Policy, step: int = 1) -> Parts:
+    """What `value` holds directly; of a container, only every `step`th item."""
+    if not (isinstance(value, CONTAINERS) or opens(value)):
+        return ()
+    if isinstance(value, Mapping):
+        return islice(value.items(), 0, None, step)
+    if isinstance(value, CONTAINERS):
+        return zip(itertools.count(0, step), islice(value, 0, None, step))
+    if isinstance(value, partial):
+        return [(None, value.func), *enumerate(value.args), *value.keywords.items()]
+    if isinstance(value, FunctionType):
+        return _named_from_outside(value)
+    if isinstance(value, (MethodType, BuiltinMethodType)):
+        return [(None, value.__self__)]
+    return enumerate(value.parameters()) if pytorch.is_module(value) else attributes(value)
+
+
+def attributes(value: object) -> Iterator[tuple[Attribute, Any]]:
+    """Those in an object's `__dict__` and in its slots."""
+    yield from ((Attribute(name), part) for name, part in getattr(value, "__dict__", {}).items())
+    for kind in (kind for kind in type(value).__mro__ if "__slots__" in vars(kind)):
+        for name, member in vars(kind).items():
+            if isinstance(member, MemberDescriptorType) and hasattr(value, name):
+                yield Attribute(name), getattr(value, name)
+
+
+def _named_from_outside(function: FunctionType) -> Iterator[tuple[tuple[str, Any], Any]]:
+    def names(code: CodeType) -> set[str]:
+        nested = (names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+        return set(code.co_names).union(*nested)
+
+    for name in sorted(names(function.__code__) & function.__globals__.keys()):
+        yield ("global", name), function.__globals__[name]
+    for index, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):  # the cell is not filled yet
+            yield ("cell", index), cell.cell_contents
+    yield ("defaults", "positional"), function.__defaults__
+    yield ("defaults", "keyword"), function.__kwdefaults__
+
+
+def rebuilt(value: Any, new: Parts) -> Any:
+    """A shallow copy of `value` with `new` in place of its parts. Not for a PyTorch module."""
+    pairs = dict(new)
+    items = list(pairs.values())
+    if isinstance(value, (tuple, frozenset)):
+        same = all(map(operator.is_, items, value))
+        return value if same else getattr(value, "_make", type(value))(items)
+    if isinstance(value, partial):
+        keywords = {name: pairs[name] for name in value.keywords}
+        return type(value)(items[0], *items[1 : 1 + len(value.args)], **keywords)
+    if isinstance(value, FunctionType):
+        return _rebuilt_function(value, pairs)
+    if isinstance(value, MethodType):
+        return MethodType(value.__func__, items[0])
+    if isinstance(value, BuiltinMethodType):
+        return getattr(items[0], value.__name__)
+    by_attribute = any(isinstance(key, Attribute) for key in pairs)
+    if isinstance(value, Mapping) and not (by_attribute or isinstance(value, MutableMapping)):
+        return pairs
+    made = copy.copy(value)
+    if isinstance(value, (list, deque, set)):
+        made.clear()
+        (made.update if isinstance(value, set) else made.extend)(items)
+    else:
+        for key, part in pairs.items():
+            (object.__setattr__ if by_attribute else operator.setitem)(made, key, part)
+    return made
+
+
+def _rebuilt_function(function: FunctionType, new: Mapping[tuple[str, Any], Any]) -> FunctionType:
+    named = {name: part for (place, name), part in new.items() if place == "global"}
+    # A cell that keeps its content stays shared, so that `nonlocal` still reaches the original.
+    cells = tuple(
+        CellType(new["cell", i])
+        if ("cell", i) in new and new["cell", i] is not cell.cell_contents
+        else cell
+        for i, cell in enumerate(function.__closure__ or ())
+    )
+    defaults = new["defaults", "positional"]
+    made = FunctionType(function.__code__, function.__globals__ | named, None, defaults, cells)
+    made.__kwdefaults__ = new["defaults", "keyword"]
+    return made
 
 
 def arrays_in(value: object) -> list[Any]:
-    """Also those that a function names from outside, and a PyTorch module's parameters."""
+    """The arrays of any framework that `value` holds, or as a function names from outside."""
     found, seen, level = list[Any](), set[int](), [value]
     for _ in range(_DEEPEST):
         level = list({id(part): part for part in level if id(part) not in seen}.values())
         seen.update(map(id, level))
         found += filter(framework_of, level)
-        level = [inner for part in level for inner in islice(_parts(part), _MOST_ITEMS)]
+        inside = (islice(parts(holder, can_hold_arrays), _MOST_ITEMS) for holder in level)
+        level = [part for pairs in inside for _, part in pairs]
     return found
 
 
@@ -34,31 +177,3 @@ def bytes_of(arrays: list[Any]) -> int:
         with suppress(RuntimeError, AttributeError):  # sparse and nested tensors have no one size
             total += int(array.nbytes)
     return total
-
-
-def holds_state(value: object) -> bool:
-    """An optimizer, or an object of a class that is neither Python's nor a framework's."""
-    package = str(type(value).__module__).partition(".")[0]
-    foreign = package in sys.stdlib_module_names or package in FRAMEWORKS
-    own = not (foreign or isinstance(value, type))
-    return pytorch.is_optimizer(value) or (own and hasattr(value, "__dict__"))
-
-
-def _parts(value: Any) -> Iterator[object]:
-    if isinstance(value, (list, tuple, Mapping)):
-        yield from value.values() if isinstance(value, Mapping) else value
-    elif dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace):
-        yield from getattr(value, "__dict__", {}).values()
-    elif isinstance(value, partial):
-        yield from (value.func, *value.args, *value.keywords.values())
-    elif inspect.isfunction(value):
-        yield from value.__defaults__ or ()
-        with suppress(ValueError):  # a cell that is not filled yet
-            outside = inspect.getclosurevars(value)
-            yield from (*outside.nonlocals.values(), *outside.globals.values())
-    elif inspect.ismethod(value) or inspect.isbuiltin(value):
-        yield value.__self__
-    elif pytorch.is_module(value):
-        yield from value.parameters()
-    elif holds_state(value):
-        yield from vars(value).values()

@@ -1,17 +1,17 @@
 """What a call returned, copied to the host and laid flat, so that results can be compared."""
 
-import dataclasses
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future
 from numbers import Number
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from truelap.backends import arrays
+from truelap.introspect.objects import CONTAINERS, Attribute, is_record, is_record_or_users, parts
 
-_DEEPEST = 20
+_DEEPEST = 20  # levels of containers; it ends the search in one that holds itself
+_LEVELS_FOR_AN_OBJECT = 7  # so objects, which often refer to each other, nest three deep at most
 
 
 class Output(NamedTuple):
@@ -26,19 +26,29 @@ Outputs = dict[str, Output]
 
 
 def outputs_of(result: object, name: str = "result") -> Outputs:
-    return dict(_flatten(result, name, _DEEPEST))
+    return {place: output for place, output in _flatten(result, name, _DEEPEST) if output}
 
 
-def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output]]:
+def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output | None]]:
+    """Each output with its place. None stands for a part that cannot be compared."""
     if isinstance(value, Future):
         value = value.result()
+    is_data = isinstance(value, CONTAINERS) or is_record(value)
     if arrays.framework_of(value) or _is_number(value) or _all_numbers(value):
         yield name, _array(value)
     elif isinstance(value, (str, bytes, bytearray, set, frozenset, range, Number)):
         yield name, Output(value.copy() if hasattr(value, "copy") else value, "object", False)
-    elif depth:
-        for suffix, part in _parts(value):
-            yield from _flatten(part, name + suffix, depth - 1)
+    elif not is_data and hasattr(type(value), "__array__"):  # such as a data frame
+        yield name, _array(value.__array__())
+    elif depth > 0 and (is_data or is_record_or_users(value)):
+        found: list[tuple[str, Output | None]] = []
+        for key, part in parts(value, is_record_or_users):
+            place = f"{name}.{key}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
+            found += _flatten(part, place, depth - (1 if is_data else _LEVELS_FOR_AN_OBJECT))
+        # The part that cannot be compared may be an object's real content, so it is all or nothing.
+        yield from found if is_data or all(output for _, output in found) else [(name, None)]
+    elif value is not None:
+        yield name, None
 
 
 def _is_number(value: object) -> bool:
@@ -57,16 +67,3 @@ def _array(value: Any) -> Output:
     if values.dtype.kind in "biufc":
         return Output(values, arrays.dtype_of(value if hasattr(value, "dtype") else values))
     return Output(values.tolist(), "object", False)
-
-
-def _parts(value: Any) -> Iterator[tuple[str, object]]:
-    if isinstance(value, Mapping):
-        yield from ((f"[{key!r}]", part) for key, part in value.items())
-    elif isinstance(value, (list, tuple, deque)):
-        yield from ((f"[{i}]", part) for i, part in enumerate(value))
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from ((f".{f.name}", getattr(value, f.name)) for f in dataclasses.fields(value))
-    elif isinstance(value, SimpleNamespace):
-        yield from ((f".{key}", part) for key, part in vars(value).items())
-    elif hasattr(type(value), "__array__"):  # such as a data frame
-        yield "", value.__array__()

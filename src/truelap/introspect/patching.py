@@ -1,15 +1,22 @@
 """Replacing functions for a while."""
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, update_wrapper
+from functools import cache, reduce, update_wrapper
 from types import CodeType, FunctionType
 from typing import Any
 
-from truelap.backends.pytorch import hookpoints
-
 Function = Callable[..., Any]
 _INHERITED = object()
+
+
+def find(path: str) -> tuple[Any, str] | None:
+    """The holder and name of `module:outer.name`; None unless the module is loaded and has it."""
+    module, _, inside = path.partition(":")
+    *outer, name = inside.split(".")
+    holder = reduce(lambda part, step: getattr(part, step, None), outer, sys.modules.get(module))
+    return (holder, name) if holder is not None and hasattr(holder, name) else None
 
 
 class Patches(ExitStack):
@@ -17,7 +24,7 @@ class Patches(ExitStack):
 
     def wrap(self, path: str, make: Callable[[Function], Function]) -> bool:
         """False if there is nothing at `path`."""
-        if point := hookpoints.find(path):
+        if point := find(path):
             original = getattr(*point)
             self.attribute(*point, update_wrapper(make(original), original))
         return bool(point)

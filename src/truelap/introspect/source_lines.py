@@ -7,6 +7,8 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
+from truelap.core.errors import PACKAGE
+
 FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
 PLUMBING, LIBRARY, USER = range(3)
 _LONGEST_TEXT = 60
@@ -15,7 +17,7 @@ _LONGEST_TEXT = 60
 @cache
 def owner_of(filename: str) -> int:
     path = Path(filename)
-    if path.is_relative_to(Path(__file__).parents[1]) or filename.startswith("<frozen"):
+    if path.is_relative_to(PACKAGE) or filename.startswith("<frozen"):
         return PLUMBING
     for folder in (*site.getsitepackages(), site.getusersitepackages()):
         if path.is_relative_to(folder):
@@ -23,8 +25,13 @@ def owner_of(filename: str) -> int:
     return PLUMBING if path.is_relative_to(sysconfig.get_path("stdlib")) else USER
 
 
+def location(filename: str, number: int) -> str:
+    """As in `train.py:14`. It leaves the folder out, since saved results hold no paths."""
+    return f"{os.path.basename(filename)}:{number}"
+
+
 def describe(filename: str, number: int) -> str:
-    """Without the folder, since saved results hold no paths."""
+    """A line's location, and the start of its text."""
     text = linecache.getline(filename, number).strip()
     text = text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
-    return f"{os.path.basename(filename)}:{number}" + (f" `{text}`" if text else "")
+    return location(filename, number) + (f" `{text}`" if text else "")

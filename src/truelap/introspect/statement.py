@@ -5,10 +5,7 @@ import linecache
 import os
 import sys
 import textwrap
-import traceback
 from collections.abc import Callable
-from contextlib import contextmanager
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -79,14 +76,6 @@ def modules_named(code: str) -> set[str]:
 
 def one_line(code: str) -> str:
     return " ".join(code.split())
-
-
-def users_traceback(error: BaseException) -> str | None:
-    """Without truelap's own frames; None if it has no others."""
-    report = traceback.TracebackException.from_exception(error)
-    ours = (str(Path(__file__).parents[1]), contextmanager.__code__.co_filename)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
-    return "".join(report.format()) if report.stack else None
 
 
 def _inputs(tree: ast.Module) -> set[str]:

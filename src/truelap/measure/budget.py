@@ -20,34 +20,34 @@ _LONGEST_BLOCK = 200
 
 
 @dataclass(frozen=True)
-class Plan:
-    budget: float
+class Budget:
+    seconds: float
     on_gpu: bool
 
     @property
     def shortest_pass(self) -> float:
-        return self.budget * (_SHORTEST_ON_GPU if self.on_gpu else _SHORTEST_ON_CPU)
+        return self.seconds * (_SHORTEST_ON_GPU if self.on_gpu else _SHORTEST_ON_CPU)
 
     @property
     def warmup_limit(self) -> float:
-        return 0.25 * self.budget
+        return 0.25 * self.seconds
 
     @property
     def device_limit(self) -> float:
-        return min(0.2 * self.budget, _LONGEST_TRACE)
+        return min(0.2 * self.seconds, _LONGEST_TRACE)
 
     @property
     def pipelined_limit(self) -> float:
-        return 0.2 * self.budget
+        return 0.2 * self.seconds
 
     def wall_limit(self, spent: float, pipelined: bool) -> float:
         """What is left of the budget. Earlier passes that overran do not eat into it."""
         earlier = min(spent, self.warmup_limit + self.on_gpu * self.device_limit)
-        return self.budget - earlier - pipelined * self.pipelined_limit
+        return self.seconds - earlier - pipelined * self.pipelined_limit
 
     def sample_count(self, pilot: Samples) -> int:
         """Fixed beforehand: stopping once an interval looks narrow would make it too narrow."""
-        seconds = max(1.0, self.budget)
+        seconds = max(1.0, self.seconds)
         for_noise = min(samples_needed(pilot.wall, _PRECISION), _SAMPLES_FOR_NOISE * seconds)
         for_length = min(self.shortest_pass / pilot.cost, _MOST_SAMPLES * seconds)
         return math.ceil(max(_FEWEST_SAMPLES, for_noise, for_length))
@@ -55,7 +55,7 @@ class Plan:
     @property
     def traced_calls(self) -> int:
         """Device time leaves out the host, and with it most of the noise."""
-        return math.ceil(_TRACED_SAMPLES * max(1.0, self.budget))
+        return math.ceil(_TRACED_SAMPLES * max(1.0, self.seconds))
 
     def block_length(self, wall: float) -> int:
         """Calls in a pipelined block."""

@@ -3,8 +3,13 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from truelap.backends.backend import Backend, Detail, Gate, TracedCall, Tracer, Unavailable
-from truelap.measure.workload import Job, turns
+from truelap.backends.backend import Backend
+from truelap.backends.cuda.events import StreamGate
+from truelap.backends.cuda.tracer import Detail, Tracer
+from truelap.core.errors import Unavailable
+from truelap.core.log import log
+from truelap.measure.workload import Workload, turns
+from truelap.trace.model import Trace
 
 _CALLS_IF_UNEVEN = 200
 _EMPTY_READINGS = 3
@@ -12,8 +17,8 @@ _EXPIRIES_TO_GIVE_UP = 3
 
 
 @dataclass(frozen=True)
-class Traced:
-    calls: list[TracedCall]
+class TracedCalls:
+    calls: list[Trace]
 
     @property
     def waits(self) -> int:
@@ -26,7 +31,7 @@ class Traced:
 
 
 @dataclass(frozen=True)
-class Gated:
+class GatedCalls:
     untraceable: Unavailable
     readings: list[dict[str, float]] = field(default_factory=list)
     """For each call that fitted behind the gate, seconds on each GPU."""
@@ -38,68 +43,73 @@ class Gated:
 
 
 def sample_device(
-    job: Job, count: int, limit: float, host: float, detail: Detail = "waits"
-) -> Traced | Gated:
+    workload: Workload, count: int, limit: float, host: float, detail: Detail = "waits"
+) -> TracedCalls | GatedCalls:
     """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes."""
     try:
-        deadline = job.backend.now() + limit
-        traced = trace_calls(job, count, limit, detail)
+        deadline = workload.backend.now() + limit
+        traced = trace_calls(workload, count, limit, detail)
         alike = traced.saw_work and len({len(call.activities) for call in traced.calls}) == 1
-        if not alike and (left := deadline - job.backend.now()) > host:
+        if not alike and (left := deadline - workload.backend.now()) > host:
             # Work that comes only now and then takes many calls to be seen, and to be averaged.
-            return Traced(traced.calls + trace_calls(job, _CALLS_IF_UNEVEN, left, detail).calls)
+            return TracedCalls(
+                traced.calls + trace_calls(workload, _CALLS_IF_UNEVEN, left, detail).calls
+            )
         return traced
     except Unavailable as error:
+        log("GPU work cannot be traced", error)
         untraceable = error.with_traceback(None)
     try:
-        return _gated(job, count, limit, host, untraceable)
+        return _gated(workload, count, limit, host, untraceable)
     except Unavailable as error:
-        return Gated(untraceable, ungateable=error.with_traceback(None))
+        return GatedCalls(untraceable, ungateable=error.with_traceback(None))
 
 
-def trace_calls(job: Job, count: int, limit: float, detail: Detail) -> Traced:
-    backend = job.backend
+def trace_calls(workload: Workload, count: int, limit: float, detail: Detail) -> TracedCalls:
+    backend = workload.backend
     with backend.trace(detail) as tracer:
         for _ in turns(backend, count + 1, limit):
-            trace_call(job, tracer)
+            trace_call(workload, tracer)
     # The first traced call pays for instrumenting its kernels.
-    return Traced(tracer.calls[1:] or tracer.calls)
+    return TracedCalls(tracer.calls[1:] or tracer.calls)
 
 
-def trace_call(job: Job, tracer: Tracer) -> None:
-    args = job.prepare()
+def trace_call(workload: Workload, tracer: Tracer) -> None:
+    args = workload.prepare()
     tracer.begin_call()
-    result = job.fn(*args)
+    result = workload.fn(*args)
     tracer.call_returned()
-    job.settle(result)
+    workload.settle(result)
     tracer.result_ready()
-    job.backend.wait()
+    workload.backend.wait()
     tracer.end_call()
 
 
-def _gated(job: Job, count: int, limit: float, host: float, untraceable: Unavailable) -> Gated:
-    backend = job.backend
+def _gated(
+    workload: Workload, count: int, limit: float, host: float, untraceable: Unavailable
+) -> GatedCalls:
+    backend = workload.backend
     hold = 2 * host + 5e-3
     readings: list[dict[str, float]] = []
     unjoined: list[float] = []
     with backend.gate() as gate:
         empty = median(_empty_reading(backend, gate, hold) for _ in range(_EMPTY_READINGS))
         for turn in turns(backend, count, limit):
-            args = job.prepare()
+            args = workload.prepare()
             gate.close(hold)
-            result = job.fn(*args)
+            result = workload.fn(*args)
             held = gate.open()
-            job.settle(result)
+            workload.settle(result)
             unjoined.append(_wait_in_two_steps(backend))
             del result
             if held:
                 readings.append(gate.elapsed())
             elif not readings and turn + 1 >= _EXPIRIES_TO_GIVE_UP:
                 break
-    return Gated(untraceable, readings, empty, unjoined)
+    return GatedCalls(untraceable, readings, empty, unjoined)
 
 
-def _empty_reading(backend: Backend, gate: Gate, hold: float) -> float:
+def _empty_reading(backend: Backend, gate: StreamGate, hold: float) -> float:
     gate.close(hold)
     gate.open()
     backend.wait()

@@ -2,17 +2,16 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean, median
 
-from truelap.backends.backend import TO_HOST, TracedCall, Unavailable
-from truelap.core.stats.spans import merged, union_length
-from truelap.features.timing.result import Kernel
-from truelap.measure.device_clock import Gated, Traced
-from truelap.trace.kernel_names import demangle, shorten
+from truelap.core.errors import Unavailable
+from truelap.core.stats.series import merged, union_length
+from truelap.measure.device_clock import GatedCalls, TracedCalls
+from truelap.trace.kernel_table import Kernel, kernel_table
+from truelap.trace.model import TO_HOST, Trace
 
 NO_GPU_WORK = "the call did no GPU work"
 # The least overrun that each instrument can tell. Waiting for an idle GPU can take 30 µs.
@@ -25,7 +24,7 @@ _THREADS_TO_OCCUPY = 128  # a warp for each of a multiprocessor's four scheduler
 
 
 @dataclass(frozen=True)
-class Work:
+class GpuWork:
     method: str
     """How `busy` was measured or, if it is empty, why it was not."""
     busy: dict[str, list[float]] = field(default_factory=dict)
@@ -39,6 +38,8 @@ class Work:
     unjoined: float = 0.0
     blocked_by_gate: bool = False
     untraceable: Unavailable | None = None
+    idle: bool = False
+    """Whether a trace showed that the call does no GPU work."""
 
     def pick(self, device: str | None) -> tuple[list[float] | None, str]:
         """The samples of the GPU asked for, or else the busiest, with their method."""
@@ -51,22 +52,22 @@ class Work:
         return max(self.busy.values(), key=fmean), self.method
 
 
-def summarise(measured: Traced | Gated, after_return: float) -> Work:
+def summarise(measured: TracedCalls | GatedCalls, after_return: float) -> GpuWork:
     """`after_return` is how long the GPU was seen to work on after an untraced call returned."""
-    if isinstance(measured, Traced):
+    if isinstance(measured, TracedCalls):
         return _from_trace(measured)
     return _from_events(measured, after_return)
 
 
-def _from_trace(traced: Traced) -> Work:
+def _from_trace(traced: TracedCalls) -> GpuWork:
     calls = traced.calls
     devices = sorted({activity.device for call in calls for activity in call.activities})
     if not devices:
-        return Work(NO_GPU_WORK)
-    return Work(
+        return GpuWork(NO_GPU_WORK, idle=True)
+    return GpuWork(
         method="CUPTI: the union of the call's kernels, copies and memsets",
         busy={device: [call.busy(device) for call in calls] for device in devices},
-        kernels=_kernel_table(calls),
+        kernels=kernel_table(calls),
         waits=traced.waits,
         waiting=median(map(_waiting, calls)) if traced.waits else 0.0,
         stalled=median(map(_stalled, calls)),
@@ -74,7 +75,7 @@ def _from_trace(traced: Traced) -> Work:
     )
 
 
-def _from_events(gated: Gated, after_return: float) -> Work:
+def _from_events(gated: GatedCalls, after_return: float) -> GpuWork:
     unjoined = _unjoined(gated.unjoined, _OVERRUN_ON_HOST)
     seen = {d: [r[d] for r in gated.readings] for d in (gated.readings or [{}])[0]}
     busy = {
@@ -92,8 +93,8 @@ def _from_events(gated: Gated, after_return: float) -> Work:
         failure = "events saw less work than the wall clock did"
     else:
         method = "CUDA events on the caller's stream, behind a gate"
-        return Work(method, busy, untraceable=gated.untraceable)
-    return Work(
+        return GpuWork(method, busy, untraceable=gated.untraceable)
+    return GpuWork(
         method=f"{gated.untraceable}, and {failure}",
         unjoined=unjoined,
         blocked_by_gate=not gated.readings and not gated.ungateable,
@@ -101,23 +102,23 @@ def _from_events(gated: Gated, after_return: float) -> Work:
     )
 
 
-def _waiting(call: TracedCall) -> float:
+def _waiting(call: Trace) -> float:
     # A copy to pageable memory blocks for the work ahead of it, and leaves no record of that.
     spans = [(a.start, a.end) for a in call.activities]
     runs = merged(spans, _QUEUED)
     copies = (a for a in call.activities if a.name == TO_HOST)
     ahead = {max(0, bisect_right(runs, (a.start - _WAKE_UP / 2, math.inf)) - 1) for a in copies}
     blocked = sum(runs[i][1] - runs[i][0] for i in ahead)
-    return max(blocked, union_length(call.waits)) / call.host
+    return max(blocked, union_length((wait.start, wait.end) for wait in call.waits)) / call.host
 
 
-def _stalled(call: TracedCall) -> float:
+def _stalled(call: Trace) -> float:
     stretches = merged(((a.start, a.end) for a in call.activities), _STALL)
     idle = call.host - union_length(stretches)
     return idle / call.host if idle > _STALL else 0.0
 
 
-def grid_fill(traced: Traced, multiprocessors: int) -> float | None:
+def grid_fill(traced: TracedCalls, multiprocessors: int) -> float | None:
     """The share of the GPU that the running kernels' grids could occupy, averaged over time."""
     filled = busy = 0.0
     for call in traced.calls:
@@ -140,21 +141,3 @@ def grid_fill(traced: Traced, multiprocessors: int) -> float | None:
 def _unjoined(samples: Sequence[float], least: float) -> float:
     typical = median(samples) if samples else 0.0
     return typical if typical >= least else 0.0
-
-
-def _kernel_table(calls: Sequence[TracedCall]) -> tuple[Kernel, ...]:
-    counts: Counter[tuple[str, str, str, int]] = Counter()
-    seconds: defaultdict[tuple[str, str, str, int], float] = defaultdict(float)
-    for call in calls:
-        for kind, name, device, stream, start, end, *_ in call.activities:
-            key = kind, name, device, stream
-            counts[key] += 1
-            seconds[key] += end - start
-    rows = []
-    for key in sorted(seconds, key=seconds.__getitem__, reverse=True):
-        kind, symbol, device, stream = key
-        whole, rest = divmod(counts[key], len(calls))
-        count, time = counts[key] / len(calls) if rest else whole, seconds[key] / len(calls)
-        name = demangle(symbol)
-        rows.append(Kernel(shorten(name), count, time, stream, device, kind, full_name=name))
-    return tuple(rows)

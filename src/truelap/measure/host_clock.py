@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from truelap.core.stats.series import INTERVAL_BATCHES, drift
-from truelap.measure.workload import Job, time_calls, turns
+from truelap.measure.workload import Workload, time_calls, turns
 
 STEADY_WITHIN = 0.10
 # Reading the clock takes some 50 ns, a thousandth of this.
@@ -47,18 +47,18 @@ class Samples:
         return 0.0 if explained else change
 
 
-def sample(job: Job, count: int, limit: float) -> Samples:
+def sample(workload: Workload, count: int, limit: float) -> Samples:
     """Time `count` calls one by one, or as many as fit in `limit` seconds; always at least one."""
-    now = job.backend.now
+    now = workload.backend.now
     began = now()
     deadline, cpu_began = began + limit, time.thread_time()
-    can_batch = job.can_batch
+    can_batch = workload.can_batch
     host: list[float] = []
     wall: list[float] = []
     yardstick: list[float] = []
     batch, left_threads, threads = 1, 0, set(threading.enumerate())
     while True:
-        returned, finished = time_calls(job, batch)
+        returned, finished = time_calls(workload, batch)
         too_short = finished < (BATCH_LENGTH / 2 if wall else BATCH_LENGTH)
         if can_batch and too_short and batch < _LARGEST_BATCH:
             # Only double, as the next calls may be slow ones. And start again, or samples would be
@@ -102,26 +102,30 @@ def _time_fixed_loop(now: Callable[[], float]) -> float:
     return now() - began
 
 
-def sample_until_steady(job: Job, count: int, limit: float) -> tuple[Samples, list[float]]:
+def sample_until_steady(
+    workload: Workload, count: int, limit: float
+) -> tuple[Samples, list[float]]:
     """Sample afresh, for twice as long, while times drift. Also returns the times set aside."""
-    deadline = job.backend.now() + limit
+    deadline = workload.backend.now() + limit
     set_aside: list[float] = []
     while True:
-        samples = sample(job, count, deadline - job.backend.now())
+        samples = sample(workload, count, deadline - workload.backend.now())
         count, change = 2 * len(samples.wall), samples.own_drift
         # After a slow start, half as many samples of the fast kind are the better answer.
         needed = count * samples.cost if change > 0 else count * samples.cost * (1 + change) / 4
-        if job.backend.now() + needed > deadline or abs(change) <= STEADY_WITHIN:
+        if workload.backend.now() + needed > deadline or abs(change) <= STEADY_WITHIN:
             return samples, set_aside
         set_aside += samples.wall
 
 
-def sample_pipelined(job: Job, wall: list[float], calls: int, limit: float) -> list[float]:
+def sample_pipelined(
+    workload: Workload, wall: list[float], calls: int, limit: float
+) -> list[float]:
     """A call's share in blocks of `calls` calls that nothing waits between."""
     alone = median(wall)
     shares = []
-    for _ in turns(job.backend, INTERVAL_BATCHES, limit):
-        returned, finished = time_calls(job, calls)
+    for _ in turns(workload.backend, INTERVAL_BATCHES, limit):
+        returned, finished = time_calls(workload, calls)
         # A block takes as long as one call alone plus the others' shares, so filling and draining
         # the queue cancel out. The bounds hold if the machine's speed has changed since `alone`.
         share = (finished - alone) / (calls - 1)

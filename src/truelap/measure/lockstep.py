@@ -6,26 +6,26 @@ No rank's own clock decides anything: each count comes from figures that all ran
 import math
 from statistics import median
 
-from truelap.backends.backend import Unavailable
 from truelap.backends.pytorch.team import Team
+from truelap.core.errors import Unavailable
 from truelap.core.stats.series import INTERVAL_BATCHES
-from truelap.measure.budget import Plan
-from truelap.measure.device_clock import Gated, Traced, trace_call
+from truelap.measure.budget import Budget
+from truelap.measure.device_clock import GatedCalls, TracedCalls, trace_call
 from truelap.measure.host_clock import Samples, sample, sample_pipelined
 from truelap.measure.warmup import Warmup
-from truelap.measure.workload import Job, time_calls
+from truelap.measure.workload import Workload, time_calls
 
 _SETTLED_WITHIN = 0.05
 _ROUNDS_OF_GRACE = 3
 
 
-def warm_up(job: Job, team: Team, plan: Plan, seconds: float | None) -> Warmup:
+def warm_up(workload: Workload, team: Team, plan: Budget, seconds: float | None) -> Warmup:
     """Its pilot is the slowest rank's."""
     times: list[float] = []
     count, spent, previous = 1, 0.0, math.inf
     least, most = (plan.shortest_pass, plan.warmup_limit) if seconds is None else (seconds,) * 2
     while True:
-        own = sample(job, count, math.inf)
+        own = sample(workload, count, math.inf)
         times += own.wall
         pilot = max(team.gather(own), key=lambda samples: samples.cost)
         spent, latest = spent + count * pilot.cost, median(pilot.wall)
@@ -37,35 +37,39 @@ def warm_up(job: Job, team: Team, plan: Plan, seconds: float | None) -> Warmup:
         count, previous = _affordable(max(3, 2 * count), most - spent, pilot), latest
 
 
-def sample_device(job: Job, plan: Plan, pilot: Samples) -> Traced | Gated | None:
+def sample_device(
+    workload: Workload, plan: Budget, pilot: Samples
+) -> TracedCalls | GatedCalls | None:
     """A rank that cannot trace still makes the calls."""
     left, found = 1 + _affordable(plan.traced_calls, plan.device_limit, pilot), None
-    if job.backend.asynchronous:
+    if workload.backend.asynchronous:
         try:
-            with job.backend.trace("waits") as tracer:
+            with workload.backend.trace("waits") as tracer:
                 while left:
                     left -= 1
-                    trace_call(job, tracer)
-            return Traced(tracer.calls[1:])
+                    trace_call(workload, tracer)
+            return TracedCalls(tracer.calls[1:])
         except Unavailable as error:
             reason = Unavailable("events cannot time ranks that wait for each other")
-            found = Gated(error.with_traceback(None), ungateable=reason)
+            found = GatedCalls(error.with_traceback(None), ungateable=reason)
     for _ in range(left):
-        time_calls(job)
+        time_calls(workload)
     return found
 
 
-def sample_wall(job: Job, plan: Plan, pilot: Samples) -> Samples:
-    limit = plan.wall_limit(math.inf, job.back_to_back)
-    return sample(job, _affordable(plan.sample_count(pilot), limit, pilot), math.inf)
+def sample_wall(workload: Workload, plan: Budget, pilot: Samples) -> Samples:
+    limit = plan.wall_limit(math.inf, workload.back_to_back)
+    return sample(workload, _affordable(plan.sample_count(pilot), limit, pilot), math.inf)
 
 
-def sample_back_to_back(job: Job, plan: Plan, pilot: Samples, own: Samples) -> list[float] | None:
-    if not job.back_to_back:
+def sample_back_to_back(
+    workload: Workload, plan: Budget, pilot: Samples, own: Samples
+) -> list[float] | None:
+    if not workload.back_to_back:
         return None
     calls = plan.block_length(median(pilot.wall))
     blocks = _affordable(INTERVAL_BATCHES, plan.pipelined_limit / calls, pilot)
-    return [sample_pipelined(job, own.wall, calls, 0.0)[0] for _ in range(blocks)]
+    return [sample_pipelined(workload, own.wall, calls, 0.0)[0] for _ in range(blocks)]
 
 
 def _affordable(wanted: int, seconds: float, pilot: Samples) -> int:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, median
 
-from truelap.backends.backend import TracedCall, Tracer
+from truelap.backends.cuda.tracer import Tracer
 from truelap.measure.device_clock import trace_call
 from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined, time_yardstick
-from truelap.measure.workload import Job, time_calls
+from truelap.measure.workload import Workload, time_calls
+from truelap.trace.model import Trace
 
 _TURN, _MOST_TIMED = 1e-3, 5
 _LEAD_IN_ON_GPU, _MOST_LEAD_IN, _TOO_SLOW_TO_NEED_ONE = 2, 8, 20e-3
@@ -21,16 +22,20 @@ _FEWEST_IN_BLOCK = 4
 @dataclass(frozen=True)
 class Entrant:
     name: str
-    job: Job
+    workload: Workload
     wall: float
     """About how long a call takes."""
 
     @property
     def lead_in(self) -> int:
         """Untimed calls, in which caches forget the last candidate. A CPU's take several."""
-        if self.job.cold or self.wall > _TOO_SLOW_TO_NEED_ONE:
+        if self.workload.cold or self.wall > _TOO_SLOW_TO_NEED_ONE:
             return 0
-        most = _LEAD_IN_ON_GPU if self.job.backend.asynchronous or self.job.team else _MOST_LEAD_IN
+        most = (
+            _LEAD_IN_ON_GPU
+            if self.workload.backend.asynchronous or self.workload.team
+            else _MOST_LEAD_IN
+        )
         return min(most, math.ceil(_TURN / self.wall))
 
     @property
@@ -40,7 +45,7 @@ class Entrant:
     @property
     def batch(self) -> int:
         """Calls in one reading, for those too short for the clock."""
-        return math.ceil(BATCH_LENGTH / self.wall) if self.job.can_batch else 1
+        return math.ceil(BATCH_LENGTH / self.wall) if self.workload.can_batch else 1
 
 
 @dataclass(frozen=True)
@@ -78,14 +83,14 @@ def rounds_of(
     take_turn: Callable[[Entrant], list[float]], entrants: list[Entrant], each: Iterator[object]
 ) -> list[Round]:
     rounds: list[Round] = []
-    team = entrants[0].job.team
+    team = entrants[0].workload.team
     for _ in each:
         turns = {}
         for entrant in (team.shuffler if team else _shuffler).sample(entrants, len(entrants)):
             with naming(entrant.name):
                 _lead_in(entrant)
                 readings = take_turn(entrant)
-            turns[entrant.name] = _turn(readings, time_yardstick(entrant.job.backend.now))
+            turns[entrant.name] = _turn(readings, time_yardstick(entrant.workload.backend.now))
         rounds.append(turns)
     return list(map(_slowest, zip(*team.gather(rounds), strict=True))) if team else rounds
 
@@ -103,30 +108,30 @@ def traced_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round
 
     def take_turn(tracer: Tracer, entrant: Entrant) -> list[float]:
         for _ in range(entrant.timed):
-            trace_call(entrant.job, tracer)
+            trace_call(entrant.workload, tracer)
         return [0.0]
 
-    with entrants[0].job.backend.trace("work") as tracer:
+    with entrants[0].workload.backend.trace("work") as tracer:
         orders = rounds_of(partial(take_turn, tracer), entrants, each)
     calls, by_name = iter(tracer.calls), {entrant.name: entrant for entrant in entrants}
 
     def read(entrant: Entrant) -> Turn:
-        return _turn([_busy(next(calls), entrant.job.device) for _ in range(entrant.timed)])
+        return _turn([_busy(next(calls), entrant.workload.device) for _ in range(entrant.timed)])
 
     return [{name: read(by_name[name]) for name in order} for order in orders]
 
 
 def _lead_in(entrant: Entrant) -> None:
     for _ in range(entrant.lead_in):
-        time_calls(entrant.job, entrant.batch)
+        time_calls(entrant.workload, entrant.batch)
 
 
 def _host_turn(clock: str, entrant: Entrant) -> list[float]:
-    job, batch = entrant.job, entrant.batch
-    if clock == "pipelined" and (job.asynchronous or job.team) and job.back_to_back:
+    workload, batch = entrant.workload, entrant.batch
+    if clock == "pipelined" and (workload.asynchronous or workload.team) and workload.back_to_back:
         calls = max(_FEWEST_IN_BLOCK, math.ceil(_TURN / entrant.wall))
-        return sample_pipelined(job, [entrant.wall], calls, 0.0)
-    readings = [time_calls(job, batch)[clock != "host"] / batch for _ in range(entrant.timed)]
+        return sample_pipelined(workload, [entrant.wall], calls, 0.0)
+    readings = [time_calls(workload, batch)[clock != "host"] / batch for _ in range(entrant.timed)]
     return [fmean(readings)] if clock == "pipelined" else readings
 
 
@@ -134,7 +139,7 @@ def _turn(readings: list[float], yardstick: float = 0.0) -> Turn:
     return Turn(median(readings), fmean(readings), yardstick)
 
 
-def _busy(call: TracedCall, named: str | None) -> float:
+def _busy(call: Trace, named: str | None) -> float:
     """On the GPU named, or else on the busiest."""
     devices = [named] if named and ":" in named else {a.device for a in call.activities}
     return max(map(call.busy, devices), default=0.0)

@@ -8,40 +8,43 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
+from truelap.core.log import log
 from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, describe, owner_of
-from truelap.measure.workload import Job
+from truelap.measure.workload import Workload
 
-_Line = tuple[tuple[str, int], ...]
+_BlamedLines = tuple[tuple[str, int], ...]
 """A file and a line number, and perhaps those of a library inside it."""
-Waits = Counter[tuple[str, ...]]
+WaitsByLine = Counter[tuple[str, ...]]
 """How many fall in each line, which may be followed by a library's line inside it."""
 
 
-def waiting_lines(job: Job) -> Waits:
+def waiting_lines(workload: Workload) -> WaitsByLine:
     """Trace one more call, noting when each line begins, and count the waits that fall in each."""
-    backend = job.backend
+    backend = workload.backend
     try:
         with backend.trace("waits") as tracer:
-            args = job.prepare()
+            args = workload.prepare()
             with _lines_noted(backend.now) as (moments, lines):
                 tracer.begin_call()
                 began = backend.now()
-                result = job.fn(*args)
+                result = workload.fn(*args)
                 tracer.call_returned()
-            job.settle(result)
+            workload.settle(result)
             backend.wait()
             tracer.end_call()
-    except Unavailable:
+    except Unavailable as error:
+        log("the lines that wait for the GPU cannot be found", error)
         return Counter()
-    middles = (began + (start + end) / 2 for start, end in tracer.calls[0].waits)
+    trace = tracer.calls[0]
+    middles = (began + (wait.start + wait.end) / 2 - trace.start for wait in trace.waits)
     found = (lines[bisect_right(moments, middle) - 1] for middle in middles)
     return Counter(tuple(describe(*place) for place in line) for line in found if line)
 
 
 @contextmanager
-def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_Line]]]:
-    moments, lines = [now()], list[_Line]([()])
+def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_BlamedLines]]]:
+    moments, lines = [now()], list[_BlamedLines]([()])
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         return None if owner_of(frame.f_code.co_filename) == PLUMBING else on_line
@@ -59,9 +62,9 @@ def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_
         sys.settrace(earlier)
 
 
-def _line_to_blame(frame: FrameType | None) -> _Line:
+def _line_to_blame(frame: FrameType | None) -> _BlamedLines:
     """The user's innermost line within the call, and that of a library that it runs."""
-    in_library: _Line = ()
+    in_library: _BlamedLines = ()
     while frame and frame.f_code is not waiting_lines.__code__:
         owner, line = owner_of(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)
         if owner == USER:

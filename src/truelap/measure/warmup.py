@@ -7,7 +7,7 @@ from statistics import median
 
 from truelap.backends import jax
 from truelap.measure.host_clock import Samples, sample
-from truelap.measure.workload import Job
+from truelap.measure.workload import Workload
 
 _CLOCK_RISING = 1.02
 _FEWEST_IN_ROUND = 3
@@ -25,7 +25,7 @@ class Warmup:
 
 
 def warm_up(
-    job: Job,
+    workload: Workload,
     first_call: float,
     least: float,
     most: float,
@@ -36,14 +36,14 @@ def warm_up(
 
     That is: faster by no more than `tolerance`, with counters and the GPU's clock at rest.
     """
-    backend = job.backend
+    backend = workload.backend
     began = backend.now()
     times: list[float] = []
     previous, counters, clock = first_call, backend.counters(), backend.clock_mhz()
     rounds_moving = dict.fromkeys(counters, 0)
     count, grace = 1, _ROUNDS_OF_GRACE
     while True:
-        pilot = sample(job, count, began + most - backend.now())
+        pilot = sample(workload, count, began + most - backend.now())
         after_round()
         times += pilot.wall
         latest = median(pilot.wall)
@@ -75,21 +75,21 @@ def warm_up(
         count, previous = max(_FEWEST_IN_ROUND, math.ceil(length / pilot.cost)), latest
 
 
-def warmed(job: Job, warm: Callable[[Job], Warmup]) -> tuple[Job, Warmup]:
+def warmed(workload: Workload, warm: Callable[[Workload], Warmup]) -> tuple[Workload, Warmup]:
     """The job after `warm`, which also shows whether its calls leave work in JAX's queue.
 
     The first call may not have: its work can end unseen while a busy host holds this thread up.
     """
-    warmup = warm(job)
-    if job.lazy or not jax.drain_cpu_queues():
-        return job, warmup
-    job = replace(job, lazy=True)
-    return job, warm(job)
+    warmup = warm(workload)
+    if workload.lazy or not jax.drain_cpu_queues():
+        return workload, warmup
+    workload = replace(workload, lazy=True)
+    return workload, warm(workload)
 
 
-def warm_up_for(job: Job, first_call: float, seconds: float) -> Warmup:
+def warm_up_for(workload: Workload, first_call: float, seconds: float) -> Warmup:
     """A warm-up whose length the user chose."""
     if seconds == 0:
         return Warmup([], Samples([first_call], [first_call], 1, first_call, False, []))
-    pilot = sample(job, 1 << 62, seconds)
+    pilot = sample(workload, 1 << 62, seconds)
     return Warmup(pilot.wall, pilot)

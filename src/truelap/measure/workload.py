@@ -1,12 +1,15 @@
 """A callable with all that is needed to call it again and to wait for it."""
 
+import random
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from types import SimpleNamespace
 from typing import Any
 
-from truelap.backends import devices, jax
+from truelap.backends import devices, jax, pytorch
 from truelap.backends.backend import Backend
 from truelap.backends.pytorch.team import Team
 from truelap.core.checks import reject_unstarted
@@ -17,7 +20,7 @@ _HELD_UP = 150e-6
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     fn: Callable[..., object]
     args: tuple[Any, ...] = ()
     setup: Setup | None = None
@@ -78,10 +81,10 @@ class Job:
         return finished
 
 
-def time_calls(job: Job, calls: int = 1) -> tuple[float, float]:
+def time_calls(workload: Workload, calls: int = 1) -> tuple[float, float]:
     """Seconds until `calls` calls in a row have returned, and until their work is done."""
-    fn, now = job.fn, job.backend.now
-    args, earlier = job.prepare(), repeat(None, calls - 1)
+    fn, now = workload.fn, workload.backend.now
+    args, earlier = workload.prepare(), repeat(None, calls - 1)
     began = now()
     if args:
         for _ in earlier:
@@ -91,7 +94,7 @@ def time_calls(job: Job, calls: int = 1) -> tuple[float, float]:
             fn()
     result = fn(*args)
     returned = now()
-    return returned - began, job.finish(result, returned) - began
+    return returned - began, workload.finish(result, returned) - began
 
 
 def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
@@ -103,35 +106,37 @@ def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
         yield turn
 
 
-def on_idle_devices(job: Job) -> Job:
+def on_idle_devices(workload: Workload) -> Workload:
     """The job on the devices that are in use by now, with their earlier work finished."""
-    job.backend.close()
-    backend = devices.in_use(job.device)
-    _finish_earlier_work(backend, job.args)
-    return replace(job, backend=backend)
+    workload.backend.close()
+    backend = devices.in_use(workload.device)
+    _finish_earlier_work(backend, workload.args)
+    return replace(workload, backend=backend)
 
 
-def first_call(job: Job) -> tuple[Job, float]:
+def first_call(workload: Workload) -> tuple[Workload, float]:
     """Time the first call, and learn from it whether results are lazy."""
-    args = job.prepare()
-    backend = devices.in_use(job.device)  # `setup` may have started a GPU
+    args = workload.prepare()
+    backend = devices.in_use(workload.device)  # `setup` may have started a GPU
     backend.wait()
     jax_platform = jax.platform()
     began = backend.now()
-    result = job.fn(*args)
+    result = workload.fn(*args)
     returned = backend.now()
     reject_unstarted(result)
     # Whether JAX's queue had work is learnt only by waiting for it.
     queued = jax.drain_cpu_queues()
-    job = replace(job, lazy=queued or is_lazy(result))
-    finished = replace(job, backend=backend).finish(result, backend.now() if queued else returned)
-    if (started := devices.in_use(job.device)).gpus().keys() != backend.gpus().keys():
+    workload = replace(workload, lazy=queued or is_lazy(result))
+    finished = replace(workload, backend=backend).finish(
+        result, backend.now() if queued else returned
+    )
+    if (started := devices.in_use(workload.device)).gpus().keys() != backend.gpus().keys():
         started.wait()
         finished = backend.now()
-    if not job.lazy and jax_platform is None and jax.platform() == "cpu":
+    if not workload.lazy and jax_platform is None and jax.platform() == "cpu":
         # Looking at JAX's queue for the first time takes so long that it may have emptied.
-        job, _ = first_call(job)
-    return job, finished - began
+        workload, _ = first_call(workload)
+    return workload, finished - began
 
 
 def _wait_for(value: object) -> None:
@@ -158,3 +163,14 @@ def _arguments(prepared: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
     if given:
         raise TypeError("the arguments come both from setup and from the call; give them once")
     return prepared
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """The number of calls varies from run to run; the program's random numbers must not."""
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        if numpy := sys.modules.get("numpy.random"):
+            restore.callback(numpy.set_state, numpy.get_state(legacy=False))
+        restore.callback(pytorch.save_random_state())
+        yield

@@ -1,1 +1,1 @@
-"""Showing and exporting results. Nothing here measures."""
+"""Drawing reports as text, Markdown, HTML and pictures. Nothing here knows a kind of result."""

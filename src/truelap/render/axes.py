@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from truelap.core.units import amount, unit_of_time
-from truelap.render.blocks import Axis, Plot
+from truelap.render.plots import Axis, Plot
 
 _FAR_APART = 12
 _MOST_TICKS = 5

@@ -1,80 +1,18 @@
-"""The blocks that a report is made of."""
+"""A report as data. Text, Markdown and HTML all draw the same blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from truelap.core.units import duration
-from truelap.render.grid import Grid
-from truelap.results.base import Estimate
-
-# Middle tones, which show on a light and on a dark ground.
-BLUE, ORANGE, GREEN, RED, PURPLE = "#3b82d6", "#e8862e", "#2fa36b", "#dd5555", "#9470d4"
-TEAL, PINK, OLIVE, GREY = "#22a6b3", "#d666a8", "#a3a12c", "#8b949e"
-_PALETTE = (
-    BLUE,
-    ORANGE,
-    GREEN,
-    PURPLE,
-    PINK,
-    TEAL,
-    OLIVE,
-    RED,
-    "#a9714b",
-    "#e0b400",
-    "#7fc4f0",
-    GREY,
-)
-MOST_SERIES, MOST_LANES = len(_PALETTE), 30
-
-
-def colour_of(number: int) -> str:
-    return _PALETTE[number % len(_PALETTE)]
-
-
-@dataclass(frozen=True)
-class Axis:
-    label: str = ""
-    unit: str = "s"
-    """"s", "x" for ratios, "%" for shares, "" for plain numbers, "#" for counts, or any other."""
-    scale: Literal["linear", "log", "either"] = "linear"
-    """"either" is logarithmic if the values lie far apart."""
-    from_zero: bool = True
-    ticks: Mapping[float, str] = field(default_factory=dict)
-    spans: Sequence[float] = ()
-    """Values that it covers even if nothing is drawn there."""
-
-
-class Dot(NamedTuple):
-    x: float
-    y: float
-    interval: tuple[float, float] | None = None
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    dots: Sequence[Dot]
-    colour: str
-    style: Literal["line", "dots", "rings", "marked line", "guide", "area"] = "marked line"
-    """An area fills each dot's interval."""
-
-
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    x: Axis
-    y: Axis
-    series: Sequence[Series]
-    caption: str = ""
-    rules: Sequence[float] = ()
-    """Places on the x axis."""
-    wide: bool = False
+from truelap.core.estimate import Estimate
+from truelap.core.units import duration, ratio_text
+from truelap.render.plots import Axis, Colour, Plot
 
 
 class Piece(NamedTuple):
+    """A coloured stretch of a row's bar."""
+
     start: float
     end: float
     colour: str
@@ -82,22 +20,27 @@ class Piece(NamedTuple):
     strength: float = 1.0
 
 
-class Lane(NamedTuple):
+class Row(NamedTuple):
     name: str
-    text: str
+    cells: Sequence[str] = ()
+    note: str = ""
+    """Text that is too long for a cell."""
     pieces: Sequence[Piece] = ()
     interval: tuple[float, float] | None = None
     dot: tuple[float, str] | None = None
-    """With its colour."""
+    """A value on the axis, and its colour."""
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """Named rows along one axis: bars, a waterfall, a timeline, intervals or a heat map."""
+class Table:
+    """Named rows of figures. With pieces or dots it is also a bar chart, timeline or heat map."""
 
     title: str
-    axis: Axis
-    lanes: Sequence[Lane]
+    rows: Sequence[Row]
+    header: Sequence[str] = ()
+    """The names of the columns of `cells`."""
+    # The rest belongs to the bars, and is shown where they are drawn as a picture.
+    axis: Axis = field(default_factory=Axis)
     caption: str = ""
     legend: Mapping[str, str] = field(default_factory=dict)
     rules: Sequence[float] = ()
@@ -106,8 +49,11 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class Headlines:
-    figures: Mapping[str, str]
+class Facts:
+    """Lines of a label and a text. A line without text is left out."""
+
+    lines: Sequence[tuple[str, str | None]]
+    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -116,25 +62,60 @@ class Code:
     lines: Sequence[str]
 
 
-Block = Plot | Lanes | Headlines | Code | Grid
+@dataclass(frozen=True)
+class Headlines:
+    """A few large figures, by name, at the top of a page."""
+
+    figures: Mapping[str, str]
 
 
-def bar(name: str, length: float, colour: str, text: str | None = None) -> Lane:
-    return Lane(name, duration(length) if text is None else text, [Piece(0, length, colour)])
+Chart = Plot | Table | Headlines
 
 
-def estimate_bar(name: str, time: Estimate, colour: str) -> Lane:
-    return bar(name, time.median, colour)._replace(interval=(time.low, time.high))
+@dataclass(frozen=True)
+class Charts:
+    """Pictures, which text and Markdown leave out. Give a generator, and they then cost nothing."""
+
+    charts: Iterable[Chart]
+
+
+Block = Table | Facts | Code | Charts
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    setting: str
+    """Where and how it was measured."""
+    verdict: str
+    """The conclusion, in one sentence."""
+    blocks: Iterable[Block]
+    # A view leaves the rest out: they are the same for every kind of result.
+    findings: Sequence[tuple[str, str, str]] = ()
+    """Each as its code, message and remedy."""
+    ok: bool = True
+    footer: str = ""
+
+
+def bar(name: str, length: float, colour: str, *cells: str, note: str = "") -> Row:
+    """A row with a plain bar. Without `cells` it shows `length` as a time."""
+    return Row(name, cells or [duration(length)], note, [Piece(0, length, colour)])
+
+
+def estimate_bar(name: str, time: Estimate, colour: str, note: str = "") -> Row:
+    return bar(name, time.median, colour, note=note)._replace(interval=(time.low, time.high))
 
 
 def stacked(times: Mapping[str, float], colours: Mapping[str, str]) -> list[Piece]:
     return [
-        Piece(end - time, end, colours.get(name, GREY), f"{name}: {duration(time)}")
+        Piece(end - time, end, colours.get(name, Colour.GREY), f"{name}: {duration(time)}")
         for (name, time), end in zip(times.items(), accumulate(times.values()), strict=True)
         if time
     ]
 
 
-def first_of(count: int, shown: int, noun: str) -> str:
-    """For a caption, if some are left out."""
-    return f" Of {count:,} {noun}, {shown:,} are drawn." if count > shown else ""
+def ratio_row(
+    name: str, ratio: float, interval: tuple[float, float], verdict: str, colour: str | None
+) -> Row:
+    dot = ratio, colour or Colour.GREY
+    return Row(name, [f"{ratio_text(ratio)}, {verdict}"], interval=interval, dot=dot)

@@ -1,28 +1,53 @@
-"""Reports as Markdown, where users' text stays text."""
+"""A report as Markdown, in which users' text stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from truelap.render.grid import as_markdown, escaped
-from truelap.render.text import conclusion, grid_of, render
-from truelap.results.base import Result
-from truelap.results.summary import across_processes, worth_showing
+from truelap.render.blocks import Block, Charts, Facts, Report, Table
+from truelap.render.text import bars, printable
 
+_MARKUP = re.compile(r"[\\`*_{}\[\]|~#!$]|(?<=\w):(?=\S)")
 
-def to_markdown(results: Sequence[Result]) -> str:
-    across = across_processes(results, "each is shown below")
-    return "\n".join(
-        [*(as_markdown(across) if across else ()), *map(_markdown, worth_showing(results))]
-    )
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
 
 
-def _markdown(result: Result) -> str:
-    if not (grid := grid_of(result)):
-        return _fenced(render(result))
-    findings = (f"- **{escaped(f.code)}** {escaped(f.message)}" for f in result.findings)
-    return "\n".join([escaped(conclusion(result)), "", *as_markdown(grid), *findings, ""])
+def to_markdown(report: Report) -> str:
+    heading = f"**{_escaped(report.title) or '-'}** {_escaped(report.setting)}"
+    findings = [
+        f"- **{_escaped(code)}** {_escaped(message)} {_escaped(remedy)}"
+        for code, message, remedy in report.findings
+    ]
+    parts = [heading, _escaped(report.verdict), "\n".join(findings), *map(_block, report.blocks)]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}\n"
+def _block(block: Block) -> str:
+    if isinstance(block, Charts):
+        return ""
+    if isinstance(block, Table):
+        return "\n".join(_table(block)) if block.rows else ""
+    if isinstance(block, Facts):
+        lines = (f"- {_escaped(label)}: {_escaped(text)}" for label, text in block.lines if text)
+        body = "\n".join(lines)
+    else:
+        body = "\n".join(f"    {printable(line)}" for line in block.lines)
+    return f"**{_escaped(block.title)}**\n\n{body}" if block.title and body else body
+
+
+def _table(table: Table) -> Iterator[str]:
+    def line(name: str, cells: Sequence[str], *rest: str) -> str:
+        padding = [""] * (width - len(cells))
+        return f"| {' | '.join(map(_escaped, (name, *cells, *padding, *rest)))} |"
+
+    width = max(len(table.header), *(len(row.cells) for row in table.rows))
+    extra = [column for column in (bars(table), [row.note for row in table.rows]) if any(column)]
+    yield line(table.title, table.header, *[""] * len(extra))
+    yield "| --- |" + " ---: |" * width + " --- |" * len(extra)
+    for row, *rest in zip(table.rows, *extra, strict=True):
+        yield line(row.name, row.cells, *rest)
+
+
+def _escaped(text: str) -> str:
+    """The text with no effect in Markdown: no markup, no HTML, and no mention of a user."""
+    marked = _MARKUP.sub(lambda found: rf"\{found[0]}", printable(text).strip())
+    return re.sub("[&<>@]", lambda found: _ENTITIES[found[0]], marked)

@@ -1,55 +1,32 @@
 """Timelines in the Trace Event format, which ui.perfetto.dev and chrome://tracing open."""
 
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from truelap.features.comparison.result import Comparison
-from truelap.features.timers.result import Methods
-from truelap.features.timing.result import Timing
-from truelap.features.training.result import Run
-from truelap.render.layout import printable
-from truelap.results.base import Result
-from truelap.trace.timeline import HOST, Span, Timeline, Track
+from truelap.render.text import printable
+from truelap.trace.timeline import Span, Timeline, Track
 
 _Event = dict[str, Any]
 
 
-def to_perfetto(results: Sequence[Result]) -> str:
-    """A process for each call or rank, and in it a thread for each track."""
-    if not (found := [each for result in results for each in _timelines(result)]):
-        raise ValueError(
-            "there is no timeline to export: only the results of bench, compare and run have one"
-        )
-    origins: dict[object, float] = {}
-    for _, timeline, job in found:
-        origins[job] = min(origins.get(job, timeline.began or 0.0), timeline.began or 0.0)
+class NamedTimeline(NamedTuple):
+    name: str
+    timeline: Timeline
+    clock: Hashable
+    """Timelines with the same key were on one clock, as the ranks of a job are, and are aligned."""
+
+
+def to_perfetto(found: Sequence[NamedTimeline]) -> str:
+    """A process for each timeline, and in it a thread for each track."""
+    origins: dict[Hashable, float] = {}
+    for _, timeline, clock in found:
+        origins[clock] = min(origins.get(clock, math.inf), timeline.began or 0.0)
     events: list[_Event] = []
-    for process, (name, timeline, job) in enumerate(found, 1):
-        events += _process(process, name, timeline, (timeline.began or 0.0) - origins[job])
+    for process, (name, timeline, clock) in enumerate(found, 1):
+        events += _process(process, name, timeline, (timeline.began or 0.0) - origins[clock])
     return json.dumps({"traceEvents": events}, allow_nan=False, separators=(",", ":")) + "\n"
-
-
-def _timelines(result: Result) -> Iterator[tuple[str, Timeline, object]]:
-    """Each with its name, and a key that those on one clock share."""
-    if isinstance(result, Run) and result.timeline:
-        rank = result.rank if result.rank and result.rank.size > 1 else None
-        name = f"{result.name}, rank {rank.number}" if rank else result.name
-        yield name, result.timeline, (rank.job, rank.size) if rank else id(result)
-    elif isinstance(result, Timing):
-        for own in result.ranks or [result]:
-            name = result.name if own.rank is None else f"{result.name}, rank {own.rank}"
-            yield name, own.timeline or _untraced(own), id(own)
-    elif isinstance(result, Methods):
-        yield from _timelines(result.timing)
-    elif isinstance(result, Comparison):
-        for candidate in result.candidates:
-            yield from _timelines(candidate.timing)
-
-
-def _untraced(timing: Timing) -> Timeline:
-    host = Track(HOST, (0.0,), (timing.host.median,), (0,), ("the call, by its median",))
-    return Timeline((host,), f"No GPU work was traced: {timing.methods.get('device')}")
 
 
 def _process(process: int, name: str, timeline: Timeline, offset: float) -> Iterator[_Event]:

@@ -1,17 +1,13 @@
 """A result's plots as one picture. No window opens, and no global state changes."""
 
 import io
-import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from truelap.render.axes import scales_of
-from truelap.render.blocks import Plot
 from truelap.render.html.drawing import spaced
-from truelap.render.kinds import blocks_of
-from truelap.render.layout import printable, wrap
-from truelap.results.base import Plottable, Result
-from truelap.system.writing import PICTURES, destination, write_whole
+from truelap.render.plots import Plot
+from truelap.render.text import printable, wrap
 
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 0.8, "marker": "_", "zorder": 3},
@@ -22,24 +18,19 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def plot(result: Result, path: str | os.PathLike[str]) -> None:
-    target = destination(path, PICTURES)
-    if not isinstance(result, Plottable):
-        raise ValueError("only a sweep or a verification can be plotted; save others as .html")
-    if not (plots := [block for block in blocks_of(result) if isinstance(block, Plot)]):
-        raise ValueError("there is nothing to plot: no numbers were measured or compared")
+def to_picture(title: str, plots: Sequence[Plot], format: str) -> bytes:
+    """The plots one above another, as "png" or "svg"."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     with rc_context({"axes.grid": True, "grid.alpha": 0.3, "text.usetex": False}):
         figure = Figure(figsize=(9, 3.3 * len(plots)), layout="constrained")
-        figure.suptitle(_plain(result.name))
+        figure.suptitle(_plain(title))
         panels = figure.subplots(len(plots), squeeze=False)[:, 0]
         for panel, each in zip(panels, plots, strict=True):
             _draw(each, panel)
-        picture = io.BytesIO()
-        figure.savefig(picture, format=Path(path).suffix[1:].lower(), dpi=130)
-    write_whole(target, picture.getvalue())
+        figure.savefig(picture := io.BytesIO(), format=format, dpi=130)
+    return picture.getvalue()
 
 
 def _draw(plot: Plot, panel: Any) -> None:

@@ -1,68 +1,120 @@
-"""Results as plain text, 80 columns wide: a body, the findings, and a verdict in one sentence."""
+"""A report as plain text, 80 columns wide: its blocks, its findings, and last its verdict."""
 
+import math
+import textwrap
+import unicodedata
 from collections.abc import Iterator
+from itertools import accumulate, zip_longest
 
-from truelap.features.cold import view as cold
-from truelap.features.comparison import view as comparison
-from truelap.features.comparison.result import Comparison
-from truelap.features.correctness import view as verification
-from truelap.features.distributed.job import view as job
-from truelap.features.distributed.scaling import view as scaling
-from truelap.features.doctor import view as checkup
-from truelap.features.loaders import view as tuning
-from truelap.features.regression import view as diff
-from truelap.features.sweeps import view as sweep
-from truelap.features.timers import view as methods
-from truelap.features.timing import view as timing
-from truelap.features.training import view as run
-from truelap.render.grid import Grid, as_text
-from truelap.render.layout import folded, heading, label, wrap
-from truelap.results.base import Result
+from truelap.render.blocks import Code, Facts, Report, Table
 
-# Each module has `conclusion`, and either `title` and `lines` or, if its body is a table, `grid`.
-_REPORTS = {
-    "bench": timing,
-    "doctor": checkup,
-    "cold": cold,
-    "methods": methods,
-    "compare": comparison,
-    "verify": verification,
-    "sweep": sweep,
-    "diff": diff,
-    "run": run,
-    "loader": tuning,
-    "job": job,
-    "scale": scaling,
-}
+_BAR = 16  # characters in the longest bar
+_NAME = 10  # characters of the narrowest column of names, so that most blocks line up
+_ROOM_FOR_A_NOTE = 30  # characters; with less, a note goes beneath its row
+WIDTH = 80
 
 
-def render(result: Result) -> str:
-    grid, own = grid_of(result), _REPORTS[result.kind]
-    lines = list(table(grid)) if grid else [*heading(*own.title(result)), *own.lines(result)]
-    for candidate in result.candidates if isinstance(result, Comparison) else ():
-        lines += timing.further_passes(candidate.timing)
-    for finding in result.findings:
-        lines += wrap("! ", f"{finding.code}: {finding.message} {finding.remedy}")
-    return folded("\n".join([*lines, *wrap("", conclusion(result))]))
+def to_text(report: Report) -> str:
+    title, setting = printable(report.title), printable(report.setting)
+    lines = [f"{title}  {setting}".rstrip()]
+    if len(title) + len(setting) + 2 > WIDTH:
+        lines = [*wrap("", title), *wrap("  ", setting)]
+    for block in report.blocks:
+        if isinstance(block, Table):
+            lines += _table(block)
+        elif isinstance(block, Facts):
+            lines += _facts(block)
+        elif isinstance(block, Code):
+            lines += wrap("  ", block.title)
+            lines += (part for line in block.lines for part in wrap("    ", line, 8))
+    for code, message, remedy in report.findings:
+        lines += wrap("! ", f"{code}: {message} {remedy}")
+    return folded("\n".join([*lines, *wrap("", report.verdict)]))
 
 
-def table(grid: Grid) -> Iterator[str]:
-    yield from heading(grid.title, grid.setting)
-    yield from as_text(grid)
-    for name, text in grid.footer:
-        yield from wrap(label(name), text)
+def bars(table: Table) -> list[str]:
+    """Each row's bar in block characters; none if there are not two to compare."""
+    lengths = [sum(piece.end - piece.start for piece in row.pieces) for row in table.rows]
+    longest = max([0.0, *lengths, *table.axis.spans])
+    if sum(bool(row.pieces) for row in table.rows) < 2 or not 0 < longest < math.inf:
+        return []
+    return ["█" * round(_BAR * max(0.0, length / longest)) for length in lengths]
 
 
-def grid_of(result: Result) -> Grid | None:
-    make = getattr(_REPORTS[result.kind], "grid", None)
-    return make(result) if make else None
+def _facts(facts: Facts) -> Iterator[str]:
+    lines = [(label, text) for label, text in facts.lines if text]
+    yield from wrap("  ", facts.title if lines else "")
+    indent = "    " if facts.title else "  "
+    for label, text in lines:
+        lead = f"{indent}{printable(label):<{_NAME + 1}} "
+        yield from wrap(lead, text, None if len(lead) <= WIDTH - _ROOM_FOR_A_NOTE else 4)
 
 
-def heading_of(result: Result) -> tuple[str, str]:
-    """Its name, and where and how it was measured."""
-    grid = grid_of(result)
-    return (grid.title, grid.setting) if grid else _REPORTS[result.kind].title(result)
+def _table(table: Table) -> Iterator[str]:
+    if not table.rows:
+        return
+    indent = "  " if table.title else ""
+    names = [printable(name) for name in (table.title, *(indent + row.name for row in table.rows))]
+    grid = [list(map(printable, cells)) for cells in (table.header, *(r.cells for r in table.rows))]
+    widths = [max(map(len, column)) for column in zip_longest(*grid, fillvalue="")]
+    room = max(1, WIDTH - 2 - sum(width + 2 for width in widths))
+    fitting = [len(name) for name in names[0 if table.header else 1 :] if len(name) <= room]
+    name_width = min(room, max([_NAME, *fitting]))
+    drawn = bars(table) if name_width + _BAR + 2 <= room else []
+    notes = ["", *(row.note for row in table.rows)]
+    for name, cells, note, bar in zip_longest(names, grid, notes, ["", *drawn], fillvalue=""):
+        if len(name) > name_width:  # names often differ only at their ends, so none is cut
+            yield from wrap("  ", name)
+            name = ""
+        line = f"  {name:<{name_width}}"
+        line += "".join(f"  {cell:>{w}}" for cell, w in zip_longest(cells, widths, fillvalue=""))
+        line += f"  {bar:<{_BAR}}" if drawn else ""
+        if note and WIDTH - len(line) - 2 >= _ROOM_FOR_A_NOTE:
+            yield from wrap(f"{line}  ", note) or [line.rstrip()]
+        else:
+            yield from filter(None, (line.rstrip(), *wrap(f"    {indent}", note)))
 
 
-def conclusion(result: Result) -> str:
-    return str(_REPORTS[result.kind].conclusion(result))
+def printable(text: str) -> str:
+    """Text from users and files, on one line and with terminal escapes spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c
+        for c in text
+    )
+
+
+def shortened(text: str, room: int) -> str:
+    text = printable(text)
+    return text if len(text) <= room else f"{text[: room - 3]}..."
+
+
+def wrap(lead: str, text: str, indent: int | None = None) -> list[str]:
+    hanging = " " * (len(lead) if indent is None else indent)
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=lead,
+        subsequent_indent=hanging,
+        break_on_hyphens=False,
+    )
+
+
+def folded(text: str) -> str:
+    """With a break in any line that is still too long, as those with wide characters can be."""
+    lines = []
+    for line in text.split("\n"):
+        while (fitting := _fitting(line)) < len(line):
+            space = line.rfind(" ", 3 * fitting // 4, fitting + 1)
+            lines.append(line[: fitting if space < 0 else space])
+            line = f"  {line[len(lines[-1]) :].lstrip()}"
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _fitting(line: str) -> int:
+    if line.isascii():
+        return WIDTH
+    columns = accumulate(1 + (unicodedata.east_asian_width(c) in "WF") for c in line[:WIDTH])
+    return sum(used <= WIDTH for used in columns)

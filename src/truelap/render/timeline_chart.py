@@ -1,49 +1,42 @@
-"""A timeline as lanes."""
+"""A timeline as a chart, with a row for the host and one for each of the GPU's streams."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from truelap.core.stats.spans import union_length
+from truelap.core.stats.series import union_length
 from truelap.core.units import duration
-from truelap.render.blocks import (
-    BLUE,
-    GREEN,
-    GREY,
-    MOST_LANES,
-    OLIVE,
-    ORANGE,
-    PINK,
-    PURPLE,
-    RED,
-    TEAL,
-    Axis,
-    Lane,
-    Lanes,
-    Piece,
-    first_of,
-)
+from truelap.render.blocks import Piece, Row, Table
+from truelap.render.plots import MOST_BARS, Colour, only_some
+from truelap.trace.model import TO_DEVICE, TO_HOST
 from truelap.trace.timeline import CALL, LAPS, STEPS, WAITING, Span, Timeline, Track
 
 PHASE_COLOURS = {
-    "data": ORANGE,
-    "transfer": PINK,
-    "forward": BLUE,
-    "backward": TEAL,
-    "communication": RED,
-    "optimizer": PURPLE,
-    "other": GREY,
+    "data": Colour.ORANGE,
+    "transfer": Colour.PINK,
+    "forward": Colour.BLUE,
+    "backward": Colour.TEAL,
+    "communication": Colour.RED,
+    "optimizer": Colour.PURPLE,
+    "other": Colour.GREY,
 }
 _WORK, _COPY, _LAP = "GPU work", "copy to or from the host", "lap"
-_COLOURS = {CALL: BLUE, **PHASE_COLOURS, WAITING: OLIVE, _LAP: GREY, _WORK: GREEN, _COPY: PINK}
+_COLOURS = {
+    CALL: Colour.BLUE,
+    **PHASE_COLOURS,
+    WAITING: Colour.OLIVE,
+    _LAP: Colour.GREY,
+    _WORK: Colour.GREEN,
+    _COPY: Colour.PINK,
+}
 _STEPS_SHOWN = 8
 
 
-def of_call(timeline: Timeline) -> Lanes:
+def of_call(timeline: Timeline) -> Table:
     end = max((span.end for track in timeline.tracks for span in track), default=0.0)
-    return _lanes("One call on the host and the GPU", timeline, 0.0, end, timeline.method, [])
+    return _chart("One call on the host and the GPU", timeline, 0.0, end, timeline.method, [])
 
 
-def of_run(timeline: Timeline) -> Lanes:
+def of_run(timeline: Timeline) -> Table:
     """The traced steps, or else the last few steps or passes through the longest lap."""
     spans: Mapping[str, list[Span]] = {track.name: list(track) for track in timeline.tracks}
     work = [span for track in timeline.tracks if track.on_gpu for span in track]
@@ -58,8 +51,10 @@ def of_run(timeline: Timeline) -> Lanes:
     caption = f"From {duration(began)} into the loop"
     caption += ", and lengthened by tracing." if work else "."
     rules = [step.start - began for step in steps if step.start > began]
-    title = f"A few {STEPS if STEPS in spans else LAPS} on the host" + " and the GPU" * bool(work)
-    return _lanes(title, timeline, began, ended, caption, rules[:MOST_LANES])
+    title = f"A few {STEPS if STEPS in spans else LAPS} on the host" + (
+        " and the GPU" if work else ""
+    )
+    return _chart(title, timeline, began, ended, caption, rules[:MOST_BARS])
 
 
 def _by_name(spans: Iterable[Span]) -> dict[str, list[Span]]:
@@ -73,9 +68,9 @@ def _busy(spans: Iterable[Span | Piece]) -> float:
     return union_length((span.start, span.end) for span in spans)
 
 
-def _lanes(
+def _chart(
     title: str, timeline: Timeline, began: float, ended: float, caption: str, rules: list[float]
-) -> Lanes:
+) -> Table:
     lanes, seen = [], set[str]()
     for track in (track for track in timeline.tracks if track.name != STEPS):
         inside = [span for span in track if min(span.end, ended) > max(span.start, began)]
@@ -84,20 +79,20 @@ def _lanes(
             seen.update(_key(track, span) for span in spans)
             pieces = [_piece(track, span, began, ended) for span in spans]
             share = f", {_busy(pieces) / (ended - began):.0%} busy" if track.on_gpu else ""
-            lanes.append(Lane(name, duration(_busy(pieces)) + share, pieces))
+            lanes.append(Row(name, [duration(_busy(pieces)) + share], pieces=pieces))
     legend = {key: colour for key, colour in _COLOURS.items() if key in seen}
     caption += " Where spans are too brief to draw, height shows the share of time that they fill."
-    caption += first_of(len(lanes), MOST_LANES, "rows")
-    return Lanes(title, Axis(), lanes[:MOST_LANES], caption, legend, rules, tall=True)
+    caption += only_some(len(lanes), MOST_BARS, "rows")
+    return Table(title, lanes[:MOST_BARS], caption=caption, legend=legend, rules=rules, tall=True)
 
 
 def _key(track: Track, span: Span) -> str:
     if track.on_gpu:
-        return _COPY if span.name.startswith(("copy host", "copy device to host")) else _WORK
+        return _COPY if span.name in (TO_DEVICE, TO_HOST) else _WORK
     return _LAP if track.name == LAPS else span.name
 
 
 def _piece(track: Track, span: Span, began: float, ended: float) -> Piece:
     name, start, end = span
-    colour, note = _COLOURS.get(_key(track, span), GREY), f"{name}: {duration(end - start)}"
+    colour, note = _COLOURS.get(_key(track, span), Colour.GREY), f"{name}: {duration(end - start)}"
     return Piece(max(start, began) - began, min(end, ended) - began, colour, note)

@@ -1,1 +1,1 @@
-"""Frozen records of what was measured, and their JSON form."""
+"""What all kinds of result share: their base class, findings, verdicts and exports."""

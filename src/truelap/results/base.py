@@ -1,44 +1,87 @@
-"""What every kind of result is made of."""
+"""The base class of every result, and the view that each kind of result has to supply."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
-from statistics import fmean, median
-from typing import Any, ClassVar, NewType
+from functools import cache
+from importlib import import_module
+from typing import Any, ClassVar, Generic, TypeVar
 
-from truelap.core.stats.series import median_interval
+from truelap.core.estimate import Estimate
+from truelap.render.blocks import Report
+from truelap.render.perfetto import NamedTimeline
+from truelap.render.spreadsheet import Record
+from truelap.render.text import to_text
+from truelap.results.findings import Finding
 
-Signed = NewType("Signed", float)
-"""A number that may be negative, unlike the times and ratios in a result."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A time in seconds.
-
-    `low` to `high` is a 95% interval for the median within this run. With under ten samples it is
-    their range.
-    """
-
-    median: float
-    mean: float
-    low: float
-    high: float
-    samples: tuple[float, ...] = field(repr=False)
-
-
-def estimate(samples: Sequence[float]) -> Estimate:
-    return Estimate(median(samples), fmean(samples), *median_interval(samples), tuple(samples))
+_R = TypeVar("_R", bound="Result")
 
 
 @dataclass(frozen=True)
-class Finding:
-    """Something that bears on the numbers. `code` is stable; the wording is not."""
+class Benchmark:
+    """A named time from any kind of result, for the regression gate and for other tools."""
 
-    code: str
-    message: str
-    remedy: str
+    name: str
+    clocks: dict[str, Estimate]
+    usual_clock: str
+    """The clock that says most about it: device time if the GPU is the limit, else wall time."""
+    hardware: str
+    cpu: str
+    process: str | None
+    host_pace: float | None = None
+    broken: str | None = None
+    """Why its time cannot be used: it failed, or its outputs were wrong."""
+    repeated: bool = True
+    """False for what a process can do only once, such as a first call."""
+
+
+def nothing(result: object) -> tuple[()]:
+    """For the part of a view that a kind of result does not have."""
+    return ()
+
+
+@dataclass(frozen=True)
+class View(Generic[_R]):
+    """How one kind of result is shown and exported. It is `VIEW` in view.py, beside the class."""
+
+    report: Callable[[_R], Report]
+    """For text, Markdown, HTML and pictures."""
+    records: Callable[[_R], Iterable[Record]]
+    """For CSV."""
+    benchmarks: Callable[[_R], Iterable[Benchmark]]
+    """For the regression gate, github-action-benchmark and Bencher."""
+    timelines: Callable[[_R], Iterable[NamedTimeline]] = nothing
+    """For Perfetto."""
+    summary_of: Callable[[_R], Hashable] = nothing
+    part_of: Callable[[_R], Hashable] = nothing
+    """A result that is part of a group is not shown beside the group's summary."""
+
+
+@cache
+def _view(module: str) -> View[Any]:
+    view: View[Any] = import_module(f"{module.rpartition('.')[0]}.view").VIEW
+    return view
+
+
+def view_of(result: _R) -> View[_R]:
+    return _view(type(result).__module__)
+
+
+def report_of(result: "Result") -> Report:
+    packages = result.environment.get("packages")
+    versions = packages if isinstance(packages, dict) else {}
+    versions = versions | {
+        name: result.environment.get(name.lower()) for name in ("Python", "truelap")
+    }
+    machine = [result.environment.get("cpu"), *(f"{n} {v}" for n, v in versions.items() if v)]
+    when = result.created[:16].replace("T", " ")
+    return replace(
+        view_of(result).report(result),
+        findings=[(each.code, each.message, each.remedy) for each in result.findings],
+        ok=result.ok,
+        footer=f"{when} UTC. {', '.join(map(str, filter(None, machine)))}",
+    )
 
 
 def _timestamp() -> str:
@@ -47,10 +90,7 @@ def _timestamp() -> str:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
-    """The part that all results share.
-
-    Rendering lives a layer above, so these methods import it when they are called.
-    """
+    """What every result has. Printing one gives its report."""
 
     kind: ClassVar[str]
     name: str
@@ -58,32 +98,33 @@ class Result:
     environment: dict[str, Any] = field(default_factory=dict)
     created: str = field(default_factory=_timestamp)
 
+    def __post_init__(self) -> None:
+        view_of(self)  # so that a missing view, or a missing part of one, fails at once
+
     @property
     def ok(self) -> bool:
-        """False if a check in it failed."""
+        """False if a check failed, such as that of the outputs."""
         return True
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
-        """Write this result, as `truelap.save` does."""
+        """Write this result to a file, as `truelap.save` does."""
         from truelap.results.export import save
 
         save(self, path, format=format)
 
     def __repr__(self) -> str:
-        from truelap.render.text import render
-
-        return render(self)
+        return to_text(report_of(self))
 
     def _repr_html_(self) -> str:
-        from truelap.render.html.page import html_fragment
+        from truelap.render.html.page import html_fragment  # only now, as Jinja is slow to load
 
-        return html_fragment(self)
+        return html_fragment(report_of(self))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Plottable(Result):
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Write a picture; the extension picks PNG or SVG."""
-        from truelap.render.pictures import plot
+        """Write this result's plots as a picture; the extension picks PNG or SVG."""
+        from truelap.results.export import plot
 
         plot(self, path)

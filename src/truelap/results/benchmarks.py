@@ -1,87 +1,131 @@
-"""Results of any kind as plain named times, for the gate and for other tools."""
+"""Results of any kind as named times, grouped by process and machine, and exported to trackers.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+In an export each clock is a series of its own with a fixed unit, so none changes its meaning.
+"""
 
-from truelap.core.units import plural
-from truelap.features.cold.result import ColdStart
-from truelap.features.comparison.result import Comparison
-from truelap.features.distributed.job.result import Job, Scaling
-from truelap.features.sweeps.result import Sweep
-from truelap.features.timers.result import Methods
-from truelap.features.timing.result import CLOCKS, Timing
-from truelap.features.timing.verdict import GPU_SETS_THE_PACE
-from truelap.features.training.result import Run
-from truelap.results.base import Estimate, Result, estimate
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import Any
 
-_DIFFERS = "its outputs differ from the first candidate's"
+from truelap.core.estimate import Estimate
+from truelap.core.units import duration
+from truelap.render.blocks import Report, Row, Table
+from truelap.results.base import Benchmark, Result, view_of
 
-
-@dataclass(frozen=True)
-class Benchmark:
-    name: str
-    clocks: dict[str, Estimate]
-    usual_clock: str
-    """The one that says most about it: device time if the GPU sets the pace."""
-    hardware: str
-    cpu: str
-    process: str | None
-    host_pace: float | None = None
-    broken: str | None = None
-    """Why it has no time to go by: it failed, or gave another result."""
-    repeated: bool = True
-    """False for what a process can do only once."""
+Files = Mapping[str, Sequence[Result]]
+"""The results in each file, by its name."""
+ByProcess = dict[str, list[Benchmark]]
+"""One benchmark's results, by process."""
+Processes = list[list[Benchmark]]
+"""The same without names, on one kind of hardware."""
 
 
-def benchmarks_in(result: Result) -> Iterator[Benchmark]:
-    if isinstance(result, Timing):
-        yield _of_timing(result, result.name, result)
-    elif isinstance(result, Methods):
-        yield _of_timing(result, result.name, result.timing)
-    elif isinstance(result, Comparison):
-        for candidate in result.candidates:
-            made = _of_timing(result, f"{result.name}: {candidate.name}", candidate.paired_timing())
-            yield replace(made, broken=_DIFFERS if candidate.outputs_differ else None)
-    elif isinstance(result, Sweep):
-        for row in result.rows:
-            clocks = {"wall": row.wall, "device": row.device, result.clock: row.time}
-            name = _with_cache(f"{result.name}: {row.name}", result.cache)
-            broken = row.error or (_DIFFERS if "outputs-differ" in row.codes else None)
-            made = _benchmark(result, name, row.hardware, result.clock, clocks)
-            yield replace(made, host_pace=row.host_pace, broken=broken)
-    elif isinstance(result, (Job, Scaling)):
-        for job in [result] if isinstance(result, Job) else [row.job for row in result.rows]:
-            name = f"{result.name} ({plural(job.ranks, 'rank')})"
-            made = _benchmark(result, name, job.hardware, "wall", {"wall": job.latency})
-            yield replace(made, broken=None if job.latency and job.ok else "the job failed")
-    elif isinstance(result, Run) and not (result.rank and result.rank.size > 1):
-        times = {result.name: result.step} if result.step else {}
-        times |= {f"{result.name}: {lap}": time for lap, time in result.whole_laps().items()}
-        for name, time in times.items():
-            yield _benchmark(result, name, result.hardware, "wall", {"wall": time})
-    elif isinstance(result, ColdStart):
-        name = f"{result.name} (first call, {result.caches} compile caches)"
-        made = _benchmark(
-            result, name, result.hardware, "wall", {"wall": estimate([result.first_call])}
-        )
-        yield replace(made, repeated=False)
+def grouped(files: Files) -> dict[str, ByProcess]:
+    found: defaultdict[str, ByProcess] = defaultdict(dict)
+    for file, results in files.items():
+        seen: dict[tuple[str, str], Benchmark] = {}
+        for benchmark in (
+            each for result in results for each in view_of(result).benchmarks(result)
+        ):
+            # A result that does not name its process shares one with the rest of its file.
+            process = benchmark.process or file
+            if seen.setdefault((benchmark.name, process), benchmark) != benchmark:
+                raise ValueError(
+                    f"{file} has two results named {benchmark.name!r} from one process; "
+                    "give each its own name"
+                )
+            found[benchmark.name].setdefault(process, []).append(benchmark)
+    return dict(found)
 
 
-def _of_timing(result: Result, name: str, timing: Timing) -> Benchmark:
-    clocks = {clock: getattr(timing, clock) for clock in CLOCKS}
-    usual = "device" if timing.verdict in GPU_SETS_THE_PACE else "wall"
-    made = _benchmark(result, _with_cache(name, timing.cache), timing.hardware, usual, clocks)
-    return replace(made, host_pace=timing.host_pace)
+def by_machine(runs: ByProcess, clock: str) -> dict[str, Processes]:
+    """Processes by their hardware. The host's clocks depend on the CPU as well as the GPU."""
+    machines = defaultdict(list)
+    for results in runs.values():
+        first = results[0]
+        parts = [first.hardware] if clock == "device" else [first.hardware, first.cpu]
+        machines[" with ".join(dict.fromkeys(parts))].append(results)
+    return machines
 
 
-def _benchmark(
-    result: Result, name: str, hardware: str, usual: str, clocks: Mapping[str, Estimate | None]
+def benchmark_of(
+    result: Result,
+    name: str,
+    hardware: str,
+    clocks: Mapping[str, Estimate | None],
+    usual: str = "wall",
+    cache: str = "warm",
+    **details: Any,
 ) -> Benchmark:
+    """`details` are further fields of `Benchmark`. Clocks that were not measured are left out."""
     known = {clock: time for clock, time in clocks.items() if time and time.median > 0}
     cpu, process = str(result.environment.get("cpu")), result.environment.get("process")
+    name = name if cache == "warm" else f"{name} ({cache} cache)"
     usual = usual if usual in known else "wall"
-    return Benchmark(name, known, usual, hardware, cpu, str(process) if process else None)
+    return Benchmark(
+        name, known, usual, hardware, cpu, str(process) if process else None, **details
+    )
 
 
-def _with_cache(name: str, cache: str) -> str:
-    return name if cache == "warm" else f"{name} ({cache} cache)"
+def across_processes(results: Sequence[Result], setting: str) -> Report | None:
+    """Each benchmark's spread over the processes that measured it; None if there was only one."""
+    named: defaultdict[str, list[Benchmark]] = defaultdict(list)
+    for benchmark in (each for result in results for each in view_of(result).benchmarks(result)):
+        named[benchmark.name].append(benchmark)
+    processes = max((len({run.process for run in runs}) for runs in named.values()), default=0)
+    if processes < 2:
+        return None
+    rows = []
+    for name, runs in named.items():
+        clock = runs[0].usual_clock
+        if times := [run.clocks[clock].median for run in runs if clock in run.clocks]:
+            rows.append(Row(name, [clock, *(duration(pick(times)) for pick in (median, min, max))]))
+    table = Table("", rows, ["clock", "median", "fastest", "slowest"])
+    return Report(f"Across {processes} processes", setting, "", [table])
+
+
+def to_github(results: Sequence[Result]) -> str:
+    """For github-action-benchmark's customSmallerIsBetter."""
+    entries = [
+        {
+            "name": name if clock == "wall" else f"{name} ({clock} time)",
+            "unit": "ns",
+            "value": value,
+            "range": f"± {(high - low) / 2:.6g}",
+            "extra": f"{clock} time on {hardware}",
+        }
+        for name, clock, hardware, (value, low, high) in _series(results)
+    ]
+    return json.dumps(entries, indent=2) + "\n"
+
+
+def to_bencher(results: Sequence[Result]) -> str:
+    """In Bencher Metric Format, whose built-in latency is nanoseconds."""
+    document: defaultdict[str, dict[str, object]] = defaultdict(dict)
+    for name, clock, _, figures in _series(results):
+        measure = "latency" if clock == "wall" else f"{clock}-time"
+        keys = "value", "lower_value", "upper_value"
+        document[name][measure] = dict(zip(keys, figures, strict=True))
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
+    """Nanoseconds: the median over processes, and the ends of all their intervals."""
+    if not (named := grouped({"the export": results})):
+        raise ValueError(
+            "these results hold no benchmark times to export; those of bench, methods, compare, "
+            "sweep, cold, run and scale do"
+        )
+    for name, processes in named.items():
+        # A median over unlike machines is a time that none of them took.
+        machines = by_machine(processes, "wall")
+        for machine, side in machines.items():
+            label = f"{name} on {machine}" if len(machines) > 1 else name
+            runs = [run for same_process in side for run in same_process if not run.broken]
+            for clock in ("wall", "device"):
+                if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
+                    centre = median(time.median for time in times)
+                    ends = min(time.low for time in times), max(time.high for time in times)
+                    yield label, clock, runs[0].hardware, [1e9 * t for t in (centre, *ends)]

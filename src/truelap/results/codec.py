@@ -2,11 +2,14 @@
 
 import dataclasses
 import sys
+from enum import EnumMeta
 from functools import cache
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from truelap.results.base import Signed
+from truelap.core.estimate import Signed
+from truelap.core.units import Word
+from truelap.results.migration import derived
 
 DEEPEST = 32
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep, which no result is"
@@ -32,8 +35,15 @@ def decode(wanted: Any, value: Any, where: str, depth: int = 0) -> Any:
     if wanted is int and abs(_require(int, value, where)) > _LARGEST_COUNT:
         raise ValueError(f"{where} is too large for a count")
     origin, parameters = _parts(wanted)
-    if origin in (UnionType, Union):  # always `X | None`
-        return None if value is None else decode(parameters[0], value, where, depth)
+    if origin in (UnionType, Union):  # `X | None`, or several Words and None
+        if value is None:
+            return None
+        options = (decode(option, value, where, depth) for option in parameters[:-1])
+        return max(options, key=lambda decoded: isinstance(decoded, Word))
+    if isinstance(wanted, EnumMeta):  # a word from a later release stays plain text
+        return next(
+            (word for word in list[Word](wanted) if word == value), _require(str, value, where)
+        )
     if origin is tuple:
         if _are_plain(parameters[0], _require(list, value, where)):
             return tuple(value)
@@ -60,6 +70,9 @@ def _record(wanted: Any, given: dict[str, Any], where: str, depth: int) -> Any:
             values[field.name] = decode(types[field.name], given[field.name], place, depth)
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{place} is missing")
+    if len(values) < len(dataclasses.fields(wanted)):
+        for name, value in derived(wanted.__name__, values).items():
+            values.setdefault(name, decode(types[name], value, f"{where}.{name}", depth))
     return wanted(**values)
 
 
@@ -81,7 +94,7 @@ def _are_plain(wanted: Any, values: list[Any]) -> bool:
 def _number(value: Any, where: str, signed: bool) -> float:
     largest = sys.float_info.max
     if type(value) not in (int, float) or not -largest * signed <= value <= largest:
-        raise ValueError(f"{where} should be a finite number" + ", zero or more" * (not signed))
+        raise ValueError(f"{where} should be a finite number{'' if signed else ', zero or more'}")
     number: float = value if abs(value) <= _LARGEST_COUNT else float(value)
     return number
 

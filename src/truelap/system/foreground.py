@@ -111,12 +111,3 @@ def die_of(number: int) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
     sys.exit(128 + number)
-
-
-def describe(status: int) -> str | None:
-    """None for a plain success."""
-    if status >= 0:
-        return f"with exit code {status}" if status else None
-    with suppress(ValueError):
-        return f"by {signal.Signals(-status).name}"
-    return f"by signal {-status}"

@@ -3,18 +3,18 @@
 import time
 from itertools import groupby, pairwise
 
-from truelap.trace.timeline import MOST_SPANS
-from truelap.watching.journal import PHASES, Opening
+from truelap.trace.timeline import HOST, LAPS, MOST_SPANS, STEPS, Span
+from truelap.watching.journal import PHASES, FirstSteps
 from truelap.watching.steps import Step
 
-STEPS = 40
+STEPS_KEPT = 40  # enough to take in the first traced steps
 
 
-class Sketch:
+class FirstStepsLog:
     def __init__(self, now: float) -> None:
         self._epoch = time.time() - now
         self._moments: list[tuple[float, Step, int]] = []
-        self._laps: list[tuple[str, float, float]] = []
+        self._laps: list[Span] = []
 
     def note(self, now: float, step: Step, phase: int) -> None:
         moments = self._moments
@@ -27,13 +27,13 @@ class Sketch:
 
     def note_lap(self, name: str, began: float, ended: float) -> None:
         if len(self._laps) < MOST_SPANS:
-            self._laps.append((name, began, ended))
+            self._laps.append(Span(name, began, ended))
 
-    def finished(self) -> Opening:
+    def finished(self) -> FirstSteps:
         steps, phases = [], []
         for step, own in groupby(pairwise(self._moments), key=lambda pair: pair[0][1]):
-            spans = [(PHASES[phase], start, after[0]) for (start, _, phase), after in own]
+            spans = [Span(PHASES[phase], start, after[0]) for (start, _, phase), after in own]
             if step.kind:  # it has ended
-                steps.append((f"{step.kind} {step.number + 1}", spans[0][1], spans[-1][2]))
+                steps.append(Span(f"{step.kind} {step.number + 1}", spans[0].start, spans[-1].end))
                 phases += spans
-        return Opening(steps, phases, self._laps, self._epoch)
+        return FirstSteps({STEPS: steps, HOST: phases, LAPS: self._laps}, self._epoch)

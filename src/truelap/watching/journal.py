@@ -1,17 +1,14 @@
 """What watching records: entries that are only ever appended, so a killed program leaves them."""
 
-import os
-import pickle
+import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
 from operator import add
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from truelap.system.rank_identity import Identity
-
-if TYPE_CHECKING:
-    from truelap.backends.backend import Activity
+from truelap.trace.model import Trace
+from truelap.trace.timeline import Span
 
 PHASES = ("data", "transfer", "forward", "backward", "communication", "optimizer", "other")
 DATA, TRANSFER, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, OTHER = range(len(PHASES))
@@ -27,28 +24,25 @@ EPOCH_START, CUT_SHORT, TRACED, SLOW = "epoch start", "cut short", "traced", "sl
 UNDIFFERENTIATED = "undifferentiated"
 
 SINGLE_ROWS = 1024
-# A run's folder has files named by pid: a journal, a rank's heartbeat, a child's exit status, and
-# a sign that --steps has stopped the process.
-JOURNAL, BEAT, STATUS, STOPPED = ".journal", ".beat", ".status", ".stopped"
 
-Line = tuple[str, int]
+SourceLine = tuple[str, int]
 """A file and a line number."""
 
 
 class Place(NamedTuple):
     """Where the loop's thread was."""
 
-    line: Line
+    line: SourceLine
     """In the loop itself."""
     callee: str
     """The user's function that was running beneath it, if any."""
-    inner: Line | None
+    inner: SourceLine | None
     """The innermost line beneath it that is the user's, or else a library's."""
     iterating: bool
     """Whether the line is the loop's own `for`."""
 
 
-class Row(NamedTuple):
+class StepSums(NamedTuple):
     """The sums over `steps` steps of one kind, or passes through one lap."""
 
     kind: str
@@ -61,7 +55,7 @@ class Row(NamedTuple):
     """Seconds of "other" that samples found at each."""
 
 
-class Traced(NamedTuple):
+class GpuStep(NamedTuple):
     """What the GPU did for one step. Sequences go by phase."""
 
     kind: str
@@ -76,26 +70,34 @@ class Traced(NamedTuple):
     waiting: Sequence[tuple[int, Place, float]] = ()
 
 
-class Opening(NamedTuple):
-    """A run's first steps, as spans with a name, a start and an end."""
+class FirstSteps(NamedTuple):
+    """The host's side of a run's first steps, for the timeline."""
 
-    steps: Sequence[tuple[str, float, float]]
-    phases: Sequence[tuple[str, float, float]]
-    laps: Sequence[tuple[str, float, float]]
+    rows: dict[str, list[Span]]
     epoch: float
-    """What turns their times into seconds since 1970."""
+    """Added to the spans' times, it gives seconds since 1970."""
 
 
-class Window(NamedTuple):
-    """The first traced steps, on the same clock."""
+class TracedSteps(NamedTuple):
+    """The GPU's side of the first traced steps of one kind, for the timeline."""
 
-    work: "Sequence[Activity]"
+    kind: str
+    trace: Trace
     launches: int
-    """Before `work` was cut to its limit."""
-    waits: Sequence[tuple[float, float]]
+    """How many the steps had, before the trace was cut to its limit."""
 
 
-class Stages(NamedTuple):
+class Loaders(NamedTuple):
+    """The DataLoaders that feed one kind of step. A later entry replaces an earlier one."""
+
+    kind: str
+    workers: Mapping[int, int]
+    """Each loader's number of workers, by the id of its dataset."""
+    zipped: int = 0
+    """How many loaders every step reads side by side; 0 until that has been seen."""
+
+
+class StageTimes(NamedTuple):
     """The timed batches of one dataset so far. A later entry replaces an earlier one."""
 
     dataset: int
@@ -124,20 +126,98 @@ class Beat(NamedTuple):
     place: Place | None
 
 
+@dataclass(slots=True)
+class ProcessFacts:
+    """What is known about a watched process beside its steps. Moments are by `time.monotonic`."""
+
+    script: str = ""
+    started_at: float = 0.0
+    first_step_at: float = 0.0
+    first_lap_at: float = 0.0
+    ended_at: float = math.inf
+    first_steps: FirstSteps | None = None
+    # The machine.
+    environment: dict[str, Any] | None = None
+    cores: float | None = None
+    cpus: tuple[int, ...] = ()
+    threads: int | None = None
+    gpus: dict[str, dict[str, Any]] | None = None
+    gpu_uuid: str | None = None
+    other_accelerator: str | None = None
+    # What limits the watching.
+    fault: str | None = None
+    missing_hooks: tuple[str, ...] = ()
+    untraced: tuple[str, str] | None = None  # the reason and the remedy
+    still_attached: str | None = None  # why CUPTI could not be detached
+    reads_ahead: bool = False
+    replays_graphs: bool = False
+    ignored_step_limit: bool = False
+    # The process as a rank of a job.
+    rank: Identity | None = None
+    group_setup: float | None = None  # seconds in init_process_group
+    group_ready_at: float = 0.0
+    lost_peer: str | None = None  # "timeout" or "closed", if a collective failed
+    # What the parent process adds.
+    pid: int = 0
+    beat: Beat | None = None
+    status: int | None = None
+    stopped: bool = False  # by --steps
+
+
 class Fact(NamedTuple):
+    """A change to one field of `ProcessFacts`. Only `JournalledFacts` makes these."""
+
     name: str
     value: Any
 
 
-Entry = Row | Traced | Stages | Fact
+Entry = StepSums | GpuStep | StageTimes | TracedSteps | Loaders | Fact
 Write = Callable[[Entry], None]
 
 
-def facts_in(entries: Sequence[Entry]) -> dict[str, Any]:
-    return {entry.name: entry.value for entry in entries if isinstance(entry, Fact)}
+class JournalledFacts(ProcessFacts):
+    """Facts that write each change to a journal."""
+
+    def __init__(self, write: Write) -> None:
+        self.__dict__["_write"] = None
+        super().__init__()
+        self.__dict__["_write"] = write
+
+    def __setattr__(self, name: str, value: object) -> None:
+        changed = (write := self.__dict__["_write"]) and getattr(self, name) != value
+        super().__setattr__(name, value)
+        if changed:
+            write(Fact(name, value))
 
 
-class Series:
+@dataclass
+class Journal:
+    """The entries of one process, sorted by type."""
+
+    facts: ProcessFacts = field(default_factory=ProcessFacts)
+    rows: list[StepSums] = field(default_factory=list)
+    gpu_steps: list[GpuStep] = field(default_factory=list)
+    stages: list[StageTimes] = field(default_factory=list)
+    traced: dict[str, TracedSteps] = field(default_factory=dict)
+    loaders: dict[str, Loaders] = field(default_factory=dict)
+
+    def add(self, entry: Entry) -> None:
+        match entry:
+            case StepSums():
+                self.rows.append(entry)
+            case GpuStep():
+                self.gpu_steps.append(entry)
+            case StageTimes():
+                self.stages.append(entry)
+            case TracedSteps():
+                self.traced[entry.kind] = entry
+            case Loaders():
+                self.loaders[entry.kind] = entry
+            case Fact():
+                setattr(self.facts, *entry)
+
+
+class SumsWriter:
     """The first steps get a row each. Later rows grow, so a billion steps need 8,000."""
 
     def __init__(self, kind: str, label: str, write: Write) -> None:
@@ -162,46 +242,6 @@ class Series:
     def flush(self) -> None:
         steps, self._steps = self._steps, 0
         if steps:
-            self._write(Row(self._kind, self._label, self._first, steps, self._sums, self._places))
-
-
-class JournalFile:
-    """One process's journal. It is made by the first entry."""
-
-    def __init__(self, folder: str) -> None:
-        self.path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}{JOURNAL}")
-        self._file: int | None = None
-
-    def write(self, entry: Entry) -> None:
-        if self._file is None:
-            self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        os.write(self._file, pickle.dumps(entry, 4))
-
-
-def read(path: Path) -> list[Entry]:
-    """Only for the private folder of a run. The last entry may have been cut off."""
-    entries = []
-    with open(path, "rb") as file, suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            entries.append(pickle.load(file))
-    return entries
-
-
-def beats(folder: Path) -> dict[int, Beat]:
-    return {int(path.stem): pickle.loads(path.read_bytes()) for path in folder.glob(f"*{BEAT}")}
-
-
-def processes(folder: Path, statuses: Mapping[int, int]) -> list[list[Entry]]:
-    """Each one's entries, with what is known of it from outside as further facts."""
-    found: dict[int, list[Entry]] = {}
-    for path in sorted(folder.glob(f"*{JOURNAL}")):
-        found.setdefault(int(path.stem.partition("-")[0]), []).extend(read(path))
-    for pid, beat in beats(folder).items():
-        found.setdefault(pid, []).append(Fact("beat", beat))
-    for pid, entries in found.items():
-        status = statuses.get(pid)
-        with suppress(OSError, ValueError):
-            status = int((folder / f"{pid}{STATUS}").read_text())
-        stopped = (folder / f"{pid}{STOPPED}").exists()
-        entries += [Fact("pid", pid), Fact("status", status), Fact("stopped", stopped)]
-    return list(found.values())
+            self._write(
+                StepSums(self._kind, self._label, self._first, steps, self._sums, self._places)
+            )

@@ -2,8 +2,6 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Mapping
-from typing import Any
 
 from truelap.watching import outliers
 from truelap.watching.journal import (
@@ -13,12 +11,14 @@ from truelap.watching.journal import (
     SLOW,
     TRACED,
     UPDATES,
-    Fact,
-    Series,
-    Stages,
+    JournalledFacts,
+    Loaders,
+    ProcessFacts,
+    StageTimes,
+    SumsWriter,
     Write,
 )
-from truelap.watching.steps import Stretch
+from truelap.watching.steps import Period
 
 _MOST_LAPS, _MOST_DATASETS = 256, 128
 _FURTHER_LAPS = "(further names)"
@@ -28,28 +28,24 @@ _AT_ONCE, _SHORT = 32, 2e-3
 _WORTH_NAMING, _LEAST_OTHER = 0.1, 5e-4
 
 
-class Ledger:
+class JournalWriter:
     def __init__(self, write: Write) -> None:
         self.write = write
+        self.facts: ProcessFacts = JournalledFacts(write)
         self._workers = 0
-        self._series: dict[tuple[str, str], Series] = {}
+        self._series: dict[tuple[str, str], SumsWriter] = {}
         self._recent: dict[str, tuple[float, float]] = {}
-        self._facts: dict[str, object] = {}
-        self._stages: dict[tuple[int, bool], Stages] = {}
+        self._loaders: dict[str, Loaders] = {}
+        self._stages: dict[tuple[int, bool], StageTimes] = {}
         self._stages_written: Counter[tuple[int, bool]] = Counter()
-        self._waiting: deque[Stretch] = deque()
+        self._waiting: deque[Period] = deque()
         self._laps, self._timed, self._at_once = 0, 0, 1
         self._other = self._total = 0.0
         self._lock = threading.RLock()  # laps and stages come from any thread
 
-    def fact(self, name: str, value: object) -> None:
-        if self._facts.get(name) != value:
-            self._facts[name] = value
-            self.write(Fact(name, value))
-
-    def book(self, stretch: Stretch) -> None:
+    def book(self, period: Period) -> None:
         """Very short steps wait for each other, as booking many at once is quicker."""
-        self._waiting.append(stretch)
+        self._waiting.append(period)
         if len(self._waiting) >= self._at_once:
             self.catch_up()
 
@@ -63,35 +59,40 @@ class Ledger:
     def other_is_large(self) -> bool:
         return self._other >= max(_WORTH_NAMING * self._total, _LEAST_OTHER * self._timed)
 
-    def _book(self, stretch: Stretch) -> None:
-        kind, label, sums = stretch.kind, stretch.label, stretch.sums
+    def _book(self, period: Period) -> None:
+        kind, label, sums = period.kind, period.label, period.sums
         if kind != LAP:
-            if stretch.number and label != TRACED:
+            if period.number and label != TRACED:
                 self._timed += 1
                 self._other += sums[OTHER]
                 self._total += outliers.host_time(sums)
-            self._note_loaders(kind, stretch.loaders)
-            if stretch.number.bit_count() == 1 and stretch.loaders:  # ever more rarely
-                self._note_zipped(kind, len(stretch.loaders))
-            label = label or (SLOW if self._is_slow(stretch) else "")
+            if period.loaders:
+                self._note_loaders(period)
+            label = label or (SLOW if self._is_slow(period) else "")
         elif (kind, label) not in self._series:
             self._laps += 1
             label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
         if (series := self._series.get((kind, label))) is None:
-            series = self._series[kind, label] = Series(kind, label, self.write)
-        series.add(series.count if kind == LAP else stretch.number, sums, stretch.places)
+            series = self._series[kind, label] = SumsWriter(kind, label, self.write)
+        series.add(series.count if kind == LAP else period.number, sums, period.places)
 
-    def _note_loaders(self, kind: str, loaders: Mapping[int, int]) -> None:
-        known: Any = self._facts.get(f"{kind} loaders", {})
-        if not loaders.items() <= known.items() and len(known) < _MOST_DATASETS:
-            self._workers = max(self._workers, *loaders.values())
-            self.fact(f"{kind} loaders", {**known, **loaders})
+    def _note_loaders(self, step: Period) -> None:
+        known = loaders = self._loaders.get(step.kind) or Loaders(step.kind, {})
+        if (
+            not step.loaders.items() <= known.workers.items()
+            and len(known.workers) < _MOST_DATASETS
+        ):
+            self._workers = max(self._workers, *step.loaders.values())
+            loaders = loaders._replace(workers={**known.workers, **step.loaders})
+        if step.number.bit_count() == 1:  # at steps 1, 2, 4, 8 and so on
+            loaders = loaders._replace(
+                zipped=min(known.zipped or _MOST_DATASETS, len(step.loaders))
+            )
+        if loaders != known:
+            self._loaders[step.kind] = loaders
+            self.write(loaders)
 
-    def _note_zipped(self, kind: str, loaders: int) -> None:
-        fewest: Any = self._facts.get(f"{kind} zipped", loaders)
-        self.fact(f"{kind} zipped", min(fewest, loaders))
-
-    def _is_slow(self, step: Stretch) -> bool:
+    def _is_slow(self, step: Period) -> bool:
         """Only asked of steps that would vanish into a row of many."""
         length, updated = outliers.length(step.sums), step.sums[UPDATES]
         mean, updating = self._recent.get(step.kind, (length, updated))
@@ -107,7 +108,7 @@ class Ledger:
         steady = self._series.get((step.kind, ""))
         return slow and steady is not None and steady.count >= SINGLE_ROWS
 
-    def add_stages(self, batch: Stages) -> None:
+    def add_stages(self, batch: StageTimes) -> None:
         key = batch.dataset, batch.first_batches
         with self._lock:
             if key not in self._stages and len(self._stages) >= _MOST_DATASETS:
@@ -126,7 +127,7 @@ class Ledger:
                 self.write(total)
 
 
-def added(total: Stages | None, more: Stages) -> Stages:
+def added(total: StageTimes | None, more: StageTimes) -> StageTimes:
     if total is None:
         return more
     names = {**total.seconds, **more.seconds}

@@ -16,7 +16,7 @@ _QUICK_SWITCH = 2e-4
 _LATE = 1e-3
 
 
-class Sampler:
+class LineSampler:
     """Ever more rarely, but for GPU windows. Its thread is unknown to `threading`."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -54,7 +54,7 @@ class Sampler:
         """Each sample takes the GIL from the loop, so they are rare with little to find."""
         if (windows := self._recorder.windows) and windows.wants_samples:
             return _SHORTEST_PERIOD
-        if not self._recorder.ledger.other_is_large():
+        if not self._recorder.journal.other_is_large():
             return _PERIOD_AT_REST
         return min(max(age / _SAMPLES_TO_DOUBLE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
 
@@ -67,7 +67,7 @@ class Sampler:
         recorder, window = self._recorder, self._window()
         step, phase, now = recorder.step, recorder.phase, recorder.now()
         if step is self._last_step:  # the loop may have ended, with short steps still to book
-            recorder.ledger.catch_up()
+            recorder.journal.catch_up()
         self._last_step = step
         if phase != OTHER and window is None:
             return
@@ -81,7 +81,7 @@ class Sampler:
 
     def _set_switching(self, late: bool) -> None:
         """Pure Python keeps the GIL for 5 ms, so its shorter lines would never be seen."""
-        if not self._recorder.ledger.other_is_large():
+        if not self._recorder.journal.other_is_large():
             self.restore_switching()
         elif late and self._usual_switch is None:
             self._usual_switch = sys.getswitchinterval()

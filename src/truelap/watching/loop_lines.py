@@ -6,7 +6,7 @@ from itertools import pairwise
 from types import CodeType, FrameType
 
 from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, owner_of
-from truelap.watching.journal import Line, Place
+from truelap.watching.journal import Place, SourceLine
 
 
 class Loop:
@@ -30,9 +30,9 @@ class Loop:
             beneath = beneath if owner == PLUMBING else owner
 
     def place_of(self, frame: FrameType) -> Place | None:
-        inner: Line | None = None
-        in_library: Line | None = None
-        outermost: Line | None = None
+        inner: SourceLine | None = None
+        in_library: SourceLine | None = None
+        outermost: SourceLine | None = None
         callee = ""
         for outer in _frames(frame):
             code = outer.f_code

@@ -30,19 +30,19 @@ from truelap.watching.journal import (
     RAN,
     SAMPLES,
     TRAINING,
-    Stages,
+    StageTimes,
 )
 from truelap.watching.loop_lines import Loop
-from truelap.watching.step_clock import Timeline, shielded
-from truelap.watching.steps import Checks, Site
+from truelap.watching.step_clock import StepClock, shielded
+from truelap.watching.steps import CallSite, ValidationCalls
 
 _FIRST_SITES, _MOST_SITES = 4, 64
 
 
-class Recorder(Timeline):
+class Recorder(StepClock):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.loop, self._checks, self._sources = Loop(), Checks(), Sources()
+        self.loop, self._checks, self._sources = Loop(), ValidationCalls(), Sources()
         self.closures = 0
         """Within an optimizer's closure no step ends."""
         self.times = ThreadTimes()
@@ -106,7 +106,7 @@ class Recorder(Timeline):
             size = rest
         step.sums[SAMPLES] = step.sums[SAMPLES] or size
         if ahead:
-            self.ledger.fact("reads ahead", True)
+            self.journal.facts.reads_ahead = True
         if workers:
             self._scheduled = self.times.read()
         self.switch(outer)
@@ -157,7 +157,7 @@ class Recorder(Timeline):
             self.gpu.stream = self.gpu.probe.stream()
         return self.switch(phase)
 
-    def _step_without_fetch(self, site: Site) -> None:
+    def _step_without_fetch(self, site: CallSite) -> None:
         ended = self.step
         self.next_step(max(0, ended.batches_ahead - 1))
         self.step.sums[SAMPLES] = ended.sums[SAMPLES] if ended.batches_ahead else 0
@@ -171,7 +171,7 @@ class Recorder(Timeline):
         for device in (device for device in devices if device.type not in ("cpu", "meta")):
             if device.type == "cuda" and self.follow_gpu(device.index, for_steps=True):
                 return
-            self.ledger.fact("accelerator", device.type)
+            self.journal.facts.other_accelerator = device.type
 
     @shielded
     def begin_backward(self, engine: FrameType, outputs: Any, accumulates: bool) -> int | None:
@@ -241,7 +241,7 @@ class Recorder(Timeline):
         outer = self.begin_work(FORWARD, caller, graph, None, False)
         if self._graph_trains:
             self.step.note_backward()
-        self.ledger.fact("replays", True)
+        self.journal.facts.replays_graphs = True
         return outer
 
     @shielded
@@ -251,17 +251,17 @@ class Recorder(Timeline):
         self.switch(OTHER)
 
     @shielded
-    def add_stages(self, batch: Stages) -> None:
-        self.ledger.add_stages(batch)
+    def add_stages(self, batch: StageTimes) -> None:
+        self.journal.add_stages(batch)
 
     @shielded
     def note_group(self, set_up: float | None = None) -> None:
         if set_up is not None:
-            self.ledger.fact("group set-up", set_up)
-            self.ledger.fact("group at", time.monotonic())
+            self.journal.facts.group_setup = set_up
+            self.journal.facts.group_ready_at = time.monotonic()
         if group := pytorch.rank_and_size():
             self.identity, self.joining = rank_identity.identity(*group), True
-            self.ledger.fact("rank", self.identity)
+            self.journal.facts.rank = self.identity
 
     @shielded
     def note_error(self, error: RuntimeError) -> None:
@@ -270,7 +270,7 @@ class Recorder(Timeline):
         if self.phase == COMMUNICATION or re.search(r"gloo|nccl|pair clos|^dist\w*error", text):
             timed_out = re.search("timed out|timeout", text)
             if timed_out or re.search("closed|reset|broken pipe|remote", text):
-                self.ledger.fact("lost peer", "timeout" if timed_out else "closed")
+                self.journal.facts.lost_peer = "timeout" if timed_out else "closed"
 
 
 def _outside_pytorch(frame: FrameType) -> FrameType:

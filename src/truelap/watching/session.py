@@ -4,18 +4,18 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from truelap.backends import pytorch
 from truelap.backends.cuda import probe
 from truelap.backends.pytorch import hookpoints
+from truelap.core.log import tolerating
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Patches
 from truelap.system import cpu, environment
 from truelap.watching import lap
 from truelap.watching.hooks import collectives, loader_stages, optimizers, training_loop
 from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
-from truelap.watching.line_sampler import Sampler
+from truelap.watching.line_sampler import LineSampler
 from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import shielded
 
@@ -33,10 +33,10 @@ class Session:
         if outer := current:
             outer.stop()
             if not outer.recorder.counts[TRAINING]:
-                write = _both(write, outer.recorder.ledger.write)
+                write = _both(write, outer.recorder.journal.write)
         self._limit, self._on_limit = limit, on_limit
         self._patches = Patches()
-        self._sampler: Sampler | None = None
+        self._sampler: LineSampler | None = None
         self.recorder: Recorder = Recorder(write, probe.find, self._on_step)
         current, lap.recorder = self, self.recorder
         self._patches.callback(when_imported("torch", self._install))
@@ -54,8 +54,8 @@ class Session:
     def _on_step(self, steps: int) -> float:
         recorder = self.recorder
         if self._sampler is None:
-            self._sampler = Sampler(recorder)
-            recorder.ledger.fact("first step at", time.monotonic())
+            self._sampler = LineSampler(recorder)
+            recorder.journal.facts.first_step_at = time.monotonic()
         if steps == 1:
             self._describe()
         if self._on_limit and 0 < self._limit <= steps and self._counts_towards_limit():
@@ -67,16 +67,16 @@ class Session:
         """A check of the model before training must not end the run."""
         kind = self.recorder.main
         counts = kind == TRAINING or (kind == EVALUATION and not hookpoints.has_optimizer())
-        self.recorder.ledger.fact("over the limit", not counts)
+        self.recorder.journal.facts.ignored_step_limit = not counts
         return counts
 
     @shielded
     def _describe(self) -> None:
-        fact = self.recorder.ledger.fact
-        fact("environment", environment.describe({}))
-        fact("cores", cpu.cores())
-        fact("cpus", sorted(getattr(os, "sched_getaffinity", lambda _: ())(0)))
-        fact("threads", pytorch.thread_count())
+        facts = self.recorder.journal.facts
+        facts.environment = environment.describe({})
+        facts.cores = cpu.cores()
+        facts.cpus = tuple(sorted(getattr(os, "sched_getaffinity", lambda _: ())(0)))
+        facts.threads = pytorch.thread_count()
         self.recorder.note_group()
 
     def stop(self) -> None:
@@ -98,14 +98,14 @@ class Session:
     @shielded
     def _note_end(self) -> None:
         if any(self.recorder.counts.values()):
-            self.recorder.ledger.fact("ended at", time.monotonic())
+            self.recorder.journal.facts.ended_at = time.monotonic()
 
     def abandon(self) -> None:
         """In a new process, which has no sampler and must not touch its parent's GPU."""
         global current
         current = lap.recorder = self.recorder.thread = None
         self.recorder.gpu = self.recorder.windows = None
-        with suppress(Exception):
+        with tolerating("removing the hooks in a new process"):
             if self._sampler:
                 self._sampler.restore_switching()
             self._patches.close()

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from threading import get_ident
 from typing import Any, ParamSpec, TypeVar
 
-from truelap.backends.backend import Probe
+from truelap.backends.cuda.probe import Probe
+from truelap.core.log import log, tolerating
 from truelap.watching import first_steps
 from truelap.watching.gpu.follower import Follower
 from truelap.watching.gpu.windows import Windows
@@ -21,11 +21,10 @@ from truelap.watching.journal import (
     OTHER,
     TRAINING,
     UNDIFFERENTIATED,
-    Fact,
     Write,
 )
-from truelap.watching.journal_writer import Ledger
-from truelap.watching.steps import Step, Stretch
+from truelap.watching.journal_writer import JournalWriter
+from truelap.watching.steps import Period, Step
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -46,7 +45,7 @@ def shielded(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
     return guarded
 
 
-class Timeline:
+class StepClock:
     def __init__(
         self,
         write: Write,
@@ -55,7 +54,7 @@ class Timeline:
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
         """`on_step` gets the number of steps that have ended, and says at which to call again."""
-        self.ledger, self.now = Ledger(write), now
+        self.journal, self.now = JournalWriter(write), now
         self._find_probe, self._on_step = find_probe, on_step
         self.thread: int | None = get_ident()
         """The loop's; None once watching has ended."""
@@ -73,13 +72,14 @@ class Timeline:
         self._due = 0.0
         self._since = now()
         self._communication = 0.0
-        self._sketch: first_steps.Sketch | None = first_steps.Sketch(self._since)
+        self._first_steps: first_steps.FirstStepsLog | None = first_steps.FirstStepsLog(self._since)
 
     def fail(self, error: Exception) -> None:
         gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
-        with suppress(Exception):  # the journal itself may be the fault
-            self.ledger.fact("fault", f"{type(error).__name__}: {error}")
-        with suppress(Exception):
+        log("watching stopped after an error in truelap", error)
+        with tolerating("writing the error to the journal"):  # which may itself be at fault
+            self.journal.facts.fault = f"{type(error).__name__}: {error}"
+        with tolerating("letting go of the GPU"):
             if gpu:
                 gpu.book_the_rest()
                 gpu.probe.abandon_trace()
@@ -91,8 +91,8 @@ class Timeline:
         if old == COMMUNICATION:
             self._communication += now - self._since
         self._since, self.phase = now, phase
-        if self._sketch:
-            self._sketch.note(now, self.step, phase)
+        if self._first_steps:
+            self._first_steps.note(now, self.step, phase)
         if self.gpu:
             try:
                 if COMMUNICATION in (old, phase):
@@ -106,8 +106,8 @@ class Timeline:
     def relabel(self, phase: int) -> None:
         """The phase that is running turns out to be another."""
         self.phase = phase
-        if self._sketch:
-            self._sketch.relabel(phase)
+        if self._first_steps:
+            self._first_steps.relabel(phase)
         if self.windows:
             self.windows.relabel(phase)
 
@@ -121,23 +121,23 @@ class Timeline:
             self.gpu.begin(self.step, mark)
             self.windows.change_step(now, ended, self.step, self.phase, self.main)
         self.began = True
-        if self._sketch or not ended.number:
-            self._continue_sketch(now, ended)
+        if self._first_steps or not ended.number:
+            self._log_first_steps(now, ended)
         if self.counts[self.main] >= self._due:
             self._due = self._on_step(self.counts[self.main])
 
-    def _continue_sketch(self, now: float, ended: Step) -> None:
-        if not self._sketch and ended.kind == self.main:  # as when training follows validation
-            self._sketch = first_steps.Sketch(now)
-        if self._sketch:
-            self._sketch.note(now, self.step, self.phase)
-            if self.counts[self.main] >= first_steps.STEPS:
-                self._end_sketch()
+    def _log_first_steps(self, now: float, ended: Step) -> None:
+        if not self._first_steps and ended.kind == self.main:  # as when training follows validation
+            self._first_steps = first_steps.FirstStepsLog(now)
+        if self._first_steps:
+            self._first_steps.note(now, self.step, self.phase)
+            if self.counts[self.main] >= first_steps.STEPS_KEPT:
+                self._write_first_steps()
 
-    def _end_sketch(self) -> None:
-        sketch, self._sketch = self._sketch, None
-        if sketch and any(self.counts.values()):
-            self.ledger.write(Fact("opening", sketch.finished()))
+    def _write_first_steps(self) -> None:
+        first, self._first_steps = self._first_steps, None
+        if first and any(self.counts.values()):
+            self.journal.facts.first_steps = first.finished()
 
     def _end(self, step: Step) -> Any:
         """Returns the GPU's mark, if there is one."""
@@ -153,7 +153,7 @@ class Timeline:
         step.number = self.counts[step.kind]
         self.counts[step.kind] += 1
         if not (self.gpu and self.windows):
-            self.ledger.book(step)
+            self.journal.book(step)
             return None
         self.gpu.end(step, mark := self.gpu.mark(self.gpu.stream))
         return mark
@@ -170,12 +170,12 @@ class Timeline:
         if not self.gpu or self.gpu.probe is not probe:
             if self.gpu:
                 self.gpu.book_the_rest()
-            self.gpu = Follower(probe, self.ledger.book, self.now)
-            self.ledger.fact("gpus", {probe.device: probe.describe()})
-            self.ledger.fact("card", probe.identity())
+            self.gpu = Follower(probe, self.journal.book, self.now)
+            self.journal.facts.gpus = {probe.device: probe.describe()}
+            self.journal.facts.gpu_uuid = probe.identity()
         if for_steps:
             self.switch(self.phase)
-            self.windows = Windows(self.gpu, self.ledger, self.now, lambda: self.may_wait)
+            self.windows = Windows(self.gpu, self.journal, self.now, lambda: self.may_wait)
             # The model has queued nothing yet that attaching could wait for.
             (self.windows.give_way if self._profiled else self.windows.attach)()
             self._since = self.now()
@@ -188,13 +188,13 @@ class Timeline:
             self.windows.give_way()
 
     @shielded
-    def begin_lap(self, name: str) -> tuple[Stretch, float, float] | None:
-        lap = Stretch()
+    def begin_lap(self, name: str) -> tuple[Period, float, float] | None:
+        lap = Period()
         lap.kind, lap.label = LAP, name
         if get_ident() == self.thread:
             self.counts[LAP] += 1
             if self.counts[LAP] == 1:
-                self.ledger.fact("first lap at", time.monotonic())
+                self.journal.facts.first_lap_at = time.monotonic()
             if not self.gpu and self.counts[LAP].bit_count() <= 2:
                 self.follow_gpu(None, for_steps=False)
             if self.gpu:
@@ -202,16 +202,16 @@ class Timeline:
         return None if self.thread is None else (lap, self._communication, self.now())
 
     @shielded
-    def end_lap(self, lap: Stretch, communication: float, began: float) -> None:
+    def end_lap(self, lap: Period, communication: float, began: float) -> None:
         spent, own = self.now() - began, get_ident() == self.thread
         lap.sums[COMMUNICATION] = min(spent, self._communication - communication) if own else 0.0
         lap.sums[OTHER] = spent - lap.sums[COMMUNICATION]
-        if self._sketch and own:
-            self._sketch.note_lap(lap.label, began, began + spent)
+        if self._first_steps and own:
+            self._first_steps.note_lap(lap.label, began, began + spent)
         if self.gpu and own:
             self.gpu.end(lap, self.gpu.mark())
         elif self.thread is not None:
-            self.ledger.book(lap)
+            self.journal.book(lap)
 
     @shielded
     def finish(self) -> None:
@@ -224,7 +224,7 @@ class Timeline:
                     step.sums[self.phase] += self.now() - self._since
                 step.label, step.places, step.start = CUT_SHORT, {}, None
                 self._end(step)
-            self._end_sketch()
+            self._write_first_steps()
             if self.gpu:
                 caught_up = not self.gpu.probe.capturing() and self.gpu.catch_up()
                 if self.windows:
@@ -233,4 +233,4 @@ class Timeline:
             if self.gpu:
                 self.gpu.book_the_rest()
             self.gpu = self.windows = None
-            self.ledger.flush()
+            self.journal.flush()

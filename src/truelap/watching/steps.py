@@ -11,13 +11,13 @@ from typing import Any
 
 from truelap.watching.journal import COLUMNS, UPDATES, Place
 
-Site = tuple[object, ...]
+CallSite = tuple[object, ...]
 """What is called, and from where."""
 _MOST_UPDATES_FOR_A_BATCH, _MOST_SEEN = 64, 256
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
 
-class Stretch:
+class Period:
     """A step or a lap, whose GPU events are read once the GPU has passed them.
 
     One is made for every step, so what most steps leave alone has its default on the class.
@@ -36,7 +36,7 @@ class Stretch:
         self.sums = [0.0] * COLUMNS
 
 
-class Step(Stretch):
+class Step(Period):
     called = backward = trains = worked = differentiable = validates = False
     cut_off = False
     """Whether a check, and no fetch since, has parted it from the step that has its batch."""
@@ -45,10 +45,10 @@ class Step(Stretch):
     exhausted: int | None = None
     """The id of an iterator that has ended."""
     source: "weakref.ref[Any] | None" = None
-    sites: tuple[Site, ...] = ()
-    settled: tuple[Site, ...] = ()
+    sites: tuple[CallSite, ...] = ()
+    settled: tuple[CallSite, ...] = ()
     """The sites that a backward pass or an update has followed."""
-    interrupted: tuple[Site, ...] = ()
+    interrupted: tuple[CallSite, ...] = ()
     """In a check, the sites at which training goes on."""
 
     def note_backward(self) -> None:
@@ -65,7 +65,9 @@ class Step(Stretch):
     def paced(self) -> bool:
         return self.source is not None and self.source() is not None
 
-    def ends_at(self, site: Site, awaits_backward: bool, validates: bool, regular: bool) -> bool:
+    def ends_at(
+        self, site: CallSite, awaits_backward: bool, validates: bool, regular: bool
+    ) -> bool:
         """Whether work at this site begins another step."""
         switched = (
             self.trains if validates else self.validates and not self.trains and awaits_backward
@@ -77,17 +79,17 @@ class Step(Stretch):
         return not self.paced or self.batches_ahead > 0 or self.updates >= _MOST_UPDATES_FOR_A_BATCH
 
 
-class Checks:
+class ValidationCalls:
     """Telling calls without gradients apart. Those in every step are its work, as a teacher's are.
 
     Those that come now and then check the model, and interrupt the training.
     """
 
     def __init__(self) -> None:
-        self._seen: dict[Site, tuple[int, bool]] = {}
+        self._seen: dict[CallSite, tuple[int, bool]] = {}
         self._cut_batches = True
 
-    def is_regular(self, site: Site, trained: int) -> bool:
+    def is_regular(self, site: CallSite, trained: int) -> bool:
         """`trained` counts the steps that have trained so far."""
         last, regular = self._seen.get(site, (None, False))
         if last != trained:
@@ -96,7 +98,7 @@ class Checks:
             self._seen[site] = trained, (regular := last == trained - 1)
         return regular
 
-    def interrupt(self, step: Step, site: Site, validates: bool) -> bool:
+    def interrupt(self, step: Step, site: CallSite, validates: bool) -> bool:
         """Not every program calls `eval()`, so a module that the step has trained counts too."""
         if not step.trains or step.batches_ahead or (step.paced and not self._cut_batches):
             return False

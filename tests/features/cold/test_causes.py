@@ -8,7 +8,7 @@ from pytest import approx
 
 from tests.helpers import DATA
 from truelap.features.cold.analysis import split
-from truelap.features.cold.messages import Record, Span, Stack, Stretch
+from truelap.features.cold.messages import CauseSpan, ColdRecord, Stack, TimedPart
 
 PLAN = ("libcufft.so.12:cufftMakePlanMany", "python3:")
 # The setup's and three calls' times, and the stacks, from first calls on an H200.
@@ -16,9 +16,9 @@ RECORDED = json.loads(gzip.decompress((DATA / "first-call-stacks.json.gz").read_
 
 
 def record(edges, stacks, spans=(), tunes=False):
-    setup, *calls, warm = map(Stretch, edges, edges[1:], [0] * len(edges))
+    setup, *calls, warm = map(TimedPart, edges, edges[1:], [0] * len(edges))
     steady = (warm.ended - warm.began,)
-    return Record(0, setup, tuple(calls), warm, steady, spans, stacks, None, tunes, 0, {})
+    return ColdRecord(0, setup, tuple(calls), warm, steady, spans, stacks, None, tunes, 0, {})
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_what_every_call_does_is_work_and_the_samplers_time_is_left_out():
 
 
 def test_the_innermost_span_wins_but_not_over_a_context():
-    spans = Span(1, 9, "compilation"), Span(2, 4, "imports")
+    spans = CauseSpan(1, 9, "compilation"), CauseSpan(2, 4, "imports")
     stacks = [Stack(7, 7, 0, PLAN), Stack(8, 8, 0, ("libcuda.so.1:cuInit", "python3:"))]
     _, (first,) = split(record([0, 1, 9, 9], stacks, spans))
     assert first.causes == approx(
@@ -69,7 +69,7 @@ pairs = st.lists(st.tuples(moments, moments).map(sorted), max_size=8)
 @given(st.lists(moments, min_size=4, max_size=6).map(sorted), pairs, pairs, moments)
 def test_parts_add_up(edges, samples, spans, faults):
     stacks = [Stack(a, b, faults, PLAN * (i % 2)) for i, (a, b) in enumerate(sorted(samples))]
-    setup, calls = split(record(edges, stacks, [Span(*span, "imports") for span in spans]))
+    setup, calls = split(record(edges, stacks, [CauseSpan(*span, "imports") for span in spans]))
     for stage, began, ended in zip((setup, *calls), edges, edges[1:], strict=False):
         assert min(stage.causes.values()) >= 0
         assert sum(stage.causes.values()) == approx(stage.time)

@@ -9,6 +9,8 @@ from pytest import approx
 
 import truelap
 
+pytestmark = pytest.mark.slow
+
 ONCE = "import time; first = [True]"
 LEAVES_A_PROCESS = """
 import os, subprocess, sys

@@ -63,6 +63,7 @@ def test_zeros_do_not_pass_for_tiny_values():
     assert result.rows[0].relative_error > 0.5
 
 
+@pytest.mark.slow
 def test_one_bad_element_among_many_is_found_and_plotted(tmp_path):
     expected = np.ones((3000, 1000), "f4")
     actual = expected.copy()

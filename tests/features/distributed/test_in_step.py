@@ -1,4 +1,8 @@
+import pytest
+
 from tests.helpers import run_python
+
+pytestmark = pytest.mark.slow
 
 
 def test_ranks_agree_on_every_call(tmp_path):

@@ -10,13 +10,13 @@ from tests.features.distributed import synthetic
 from tests.helpers import codes, words
 from truelap.cli import main
 from truelap.features.distributed.job.analysis import merge, with_jobs
-from truelap.features.distributed.job.diagnosis import listed
-from truelap.features.distributed.job.result import Size
 from truelap.features.distributed.scaling import analysis
+from truelap.features.distributed.scaling.result import Size
 from truelap.features.training.processes import summarised
-from truelap.features.training.result import Progress
+from truelap.features.training.result import LastSeen
+from truelap.results.findings import listed
 from truelap.system.rank_identity import Identity
-from truelap.watching.journal import Fact
+from truelap.watching.journal import Journal, ProcessFacts
 
 
 @pytest.mark.parametrize("phase", ["data", "forward", "other"])
@@ -67,9 +67,9 @@ def test_files_of_two_runs_name_no_straggler():
 def test_one_job_after_another_stays_two():
     def journal(number, began):
         identity = Identity(number, 2, "job", "node")
-        return [Fact("rank", identity), Fact("group set-up", 0.1), Fact("started at", began)]
+        return Journal(ProcessFacts(rank=identity, group_setup=0.1, started_at=began))
 
-    runs = summarised([journal(n, began) for began in (5, 1) for n in (0, 1)], "twice", None)
+    runs = summarised([journal(n, began) for began in (5, 1) for n in (0, 1)], lambda _: "twice")
     assert [result.kind for result in with_jobs(runs)] == ["job"] * 2 + ["run"] * 4
 
 
@@ -121,8 +121,8 @@ def test_ranks_that_share_hardware_are_told_so():
 
     assert found(cpus=range(4)) == set()
     assert found(cpus=range(4), threads=2) == found(cpus=range(64), cores=2) == {"shared-cores"}
-    assert found(cpus=range(4), card="GPU-0") == {"shared-device"}
-    pinned = [synthetic.rank(n, 2, {"forward": 1}, cores=1, cpus=[n], threads=1) for n in (0, 1)]
+    assert found(cpus=range(4), gpu_uuid="GPU-0") == {"shared-device"}
+    pinned = [synthetic.rank(n, 2, {"forward": 1}, cores=1, cpus=(n,), threads=1) for n in (0, 1)]
     assert codes(merge(pinned, 2)) == set()
 
 
@@ -143,7 +143,7 @@ def test_ranks_that_share_hardware_are_told_so():
 def test_who_failed(ends, failed, says):
     runs = []
     for run, (status, lost, begun, stalled) in zip(synthetic.job(len(ends)), ends, strict=True):
-        progress = Progress(begun, 5, False, stalled, "here")
+        progress = LastSeen(begun, 5, False, stalled, "here")
         runs.append(
             replace(run, rank=replace(run.rank, status=status, lost_peer=lost, progress=progress))
         )

@@ -14,6 +14,8 @@ from tests.helpers import ROOT, codes, run_truelap, start_truelap, survivors, wo
 from truelap.cli import main
 from truelap.features.distributed import torchrun
 
+pytestmark = pytest.mark.slow
+
 CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 TRAINING = """\
 import datetime, os, sys, time, torch, torch.distributed as dist

@@ -16,7 +16,7 @@ from tests.watching.planted import Model, Optimizer, loader
 from truelap.features.loaders import api as tune
 from truelap.features.loaders import tuner
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 cpu_only = pytest.mark.skipif(
     torch.cuda.is_available(), reason="each trial process is slow to start"
 )
@@ -75,7 +75,7 @@ def test_a_list_of_workers_is_the_plain_sweep():
 
 @cpu_only
 def test_candidates_follow_the_usable_cores(monkeypatch):
-    monkeypatch.setattr(tuner.scheduler, "cores", lambda: 1.0)
+    monkeypatch.setattr(tuner.cpu, "cores", lambda: 1.0)
     tuning = truelap.tune_loader(loader(500, lambda: time.sleep(0.01), num_workers=0))
     assert max(trial.num_workers for trial in tuning.trials) == 2
 

@@ -7,9 +7,9 @@ import pytest
 
 import truelap
 from tests.helpers import DATA
+from truelap.core.estimate import estimate
 from truelap.features.regression.analysis import diff
-from truelap.results.base import estimate
-from truelap.results.trackers import to_bencher
+from truelap.results.benchmarks import to_bencher
 
 MATMUL, _, LAUNCHES = truelap.load(DATA / "v1-bench.json")
 PROCESSES = itertools.count()
@@ -51,7 +51,7 @@ def test_the_limit_holds_for_a_clear_regression_too():
 def test_copies_of_one_process_are_one_process():
     old, new = timing(1), timing(1.1)
     (row,) = diff({f: [old] for f in "abc"}, {f: [new] for f in "abc"}, 0.05).rows
-    assert (row.status, row.old_processes, row.note[:8]) == ("inconclusive", 1, "advisory")
+    assert (row.status, row.old_processes, row.note[:12]) == ("inconclusive", 1, "looks slower")
 
 
 def test_a_host_that_slowed_is_not_the_codes_fault():
@@ -66,6 +66,7 @@ def test_a_host_that_slowed_is_not_the_codes_fault():
     assert status(on([2, 2, 2, 1], 1), on([1, 1, 1, 2], 1.1)) == "regressed"
 
 
+@pytest.mark.slow
 def test_many_benchmarks_raise_no_more_false_alarms():
     noise = random.Random(0)
 

@@ -9,6 +9,7 @@ from pytest import approx
 import truelap
 
 
+@pytest.mark.slow
 def test_every_combination_with_throughput(cpu, tmp_path):
     def make(n, dtype, budget):
         return lambda: cpu.work(n * 1e-4)
@@ -28,6 +29,7 @@ def test_every_combination_with_throughput(cpu, tmp_path):
         assert [row["n"] for row in csv.DictReader(file)] == ["1", "1", "2", "2"]
 
 
+@pytest.mark.slow
 def test_a_crossover_and_its_plot(cpu, tmp_path):
     def make(n, kind):
         rate = 1e-6 if kind == "a" else 1e-9

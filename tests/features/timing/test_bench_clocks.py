@@ -86,6 +86,7 @@ def test_naming_a_gpu_that_the_call_does_not_use(gpu):
     assert timing.wall.median > 1e-3
 
 
+@pytest.mark.slow
 def test_cpu_code_beside_a_gpu_is_not_charged_for_waiting(gpu):
     timing = truelap.bench(gpu.work, 40e-9)
     assert timing.wall.median == approx(40e-9, rel=0.01)

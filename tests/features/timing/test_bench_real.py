@@ -55,6 +55,7 @@ def test_a_thread_left_running_is_reported():
 
 
 @pytest.mark.parametrize("busy", [True, False])
+@pytest.mark.slow
 def test_a_thread_that_keeps_python_busy_is_reported(busy):
     script = f"""
 import threading, time, truelap
@@ -190,6 +191,7 @@ def test_setup_may_only_reset_but_not_compete_with_args():
         quick(int, 5, setup=lambda: (6,))
 
 
+@pytest.mark.slow
 def test_jax_is_waited_for_wherever_its_result_goes():
     pytest.importorskip("jax")
     run_python(

@@ -11,8 +11,8 @@ from pytest import approx
 import truelap
 from tests.helpers import codes
 from tests.virtual import L2_BYTES
-from truelap.backends.backend import TO_HOST
 from truelap.system.nvml import Health
+from truelap.trace.model import TO_HOST
 
 HALF, SINGLE = np.zeros(1, "f2"), np.zeros(1, "f4")
 SMALL, LARGE = np.empty(L2_BYTES // 4, "u1"), np.empty(4 * L2_BYTES, "u1")
@@ -126,7 +126,7 @@ def test_the_waiting_lines_are_named_and_a_tracer_is_put_back(gpu):
 
     # The virtual GPU's own code stands in for a framework's.
     framework = {"gpu": gpu}
-    source = "def wait(): t = gpu.clock[0]; gpu.clock[0] += 1e-4; gpu.waits += [(t, t + 1e-4)]"
+    source = "def wait(): t = gpu.clock[0]; gpu.clock[0] += 1e-4; gpu.note_wait(t)"
     exec(compile(source, np.__file__, "exec"), framework)
     wait, before = framework["wait"], sys.gettrace()
     (finding,) = truelap.bench(fn).findings
@@ -136,7 +136,7 @@ def test_the_waiting_lines_are_named_and_a_tracer_is_put_back(gpu):
 
 
 def test_a_line_of_the_users_is_not_repeated_for_each_wait_in_a_library(gpu):
-    library, wait = {"gpu": gpu}, "; t = gpu.clock[0]; gpu.clock[0] += 1; gpu.waits += [(t, t + 1)]"
+    library, wait = {"gpu": gpu}, "; t = gpu.clock[0]; gpu.clock[0] += 1; gpu.note_wait(t)"
     source = f"def run():\n gpu.launch(1e-4){wait}\n gpu.launch(1e-4){wait}"
     exec(compile(source, pytest.__file__, "exec"), library)
     finding = truelap.bench(lambda: library["run"](), budget=99).findings[-1]

@@ -9,6 +9,7 @@ from pytest import approx
 import truelap
 
 
+@pytest.mark.slow
 def test_calls_that_overlap_multiply_throughput_and_those_that_queue_add_latency():
     lock = threading.Lock()
 

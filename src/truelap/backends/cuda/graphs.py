@@ -13,9 +13,10 @@ from ctypes import byref, c_void_p
 from typing import Any
 
 from truelap.backends import pytorch
-from truelap.backends.backend import TracedCall, Unavailable
 from truelap.backends.cuda import driver
 from truelap.backends.cuda.driver import CudaError
+from truelap.core.errors import Unavailable
+from truelap.trace.model import Trace
 
 _RELAXED = 2
 _FORBIDDEN = re.compile(
@@ -32,7 +33,7 @@ def on_capture_stream(index: int) -> AbstractContextManager[object]:
     return context
 
 
-def obstacle(rehearsal: Sequence[TracedCall], usual_streams: set[int]) -> str | None:
+def obstacle(rehearsal: Sequence[Trace], usual_streams: set[int]) -> str | None:
     """What would break a capture, going by ordinary calls on the capture stream.
 
     A broken capture runs none of its kernels, so tensors that the code keeps would hold garbage.
@@ -45,7 +46,7 @@ def obstacle(rehearsal: Sequence[TracedCall], usual_streams: set[int]) -> str | 
         return "the call copies to or from the host, whose memory a replay might outlive"
     if len(streams) != 1 or streams & usual_streams:
         return "the call launches work outside PyTorch's current stream"
-    names = (name for call in rehearsal for name in call.api_calls)
+    names = (api_call.name for call in rehearsal for api_call in call.api_calls)
     forbidden = next(filter(_FORBIDDEN.search, names), None)
     return f"the call uses {forbidden}, which can break a capture" if forbidden else None
 

@@ -4,9 +4,9 @@ from ctypes import addressof, byref, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
-from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import driver
 from truelap.backends.cuda.driver import Context, CudaError
+from truelap.core.errors import Unavailable
 
 SPIN, GATE, FLUSH = "truelap_spin", "truelap_gate", "truelap_flush"
 MARK, JOIN = "truelap_mark", "truelap_join"

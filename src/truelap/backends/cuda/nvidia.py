@@ -7,17 +7,12 @@ from functools import partial
 from typing import Any
 
 from truelap.backends import cupy, jax, pytorch
-from truelap.backends.backend import Backend, Detail, Gate, Stopwatch, Tracer
-from truelap.backends.cuda import (
-    ceilings_file,
-    driver,
-    events,
-    kernels,
-    peak_rates,
-    stream_gate,
-    tracer,
-)
+from truelap.backends.backend import Backend
+from truelap.backends.cuda import driver, events, kernels, peak_rates, tracer
+from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context, CudaError
+from truelap.backends.cuda.events import Stopwatch, StreamGate
+from truelap.backends.cuda.tracer import Detail, Tracer
 from truelap.results.ceilings import Ceilings
 from truelap.system import nvml
 
@@ -92,8 +87,8 @@ class CudaBackend(Backend):
         streams = {context: [] if only_jax else s for context, s in self._streams.items()}
         return tracer.trace(streams, detail)
 
-    def gate(self) -> AbstractContextManager[Gate]:
-        return stream_gate.gate({context: streams[0] for context, streams in self._streams.items()})
+    def gate(self) -> AbstractContextManager[StreamGate]:
+        return events.gate({context: streams[0] for context, streams in self._streams.items()})
 
     def stopwatches(self, device: str, count: int) -> AbstractContextManager[Sequence[Stopwatch]]:
         context = self._context(device)
@@ -103,7 +98,7 @@ class CudaBackend(Backend):
         card = self._cards[device]
         # The slices of a card under MIG share its UUID.
         key = f"{card.uuid}-{card.multiprocessors}-cuda{driver.cuda_version()}"
-        found = None if afresh else _known_ceilings.get(key) or ceilings_file.read(key)
+        found = None if afresh else _known_ceilings.get(key) or peak_rates.read_saved(key)
         if found is None:
             before = nvml.health(card.uuid)
             if before.throttle_reasons:
@@ -112,7 +107,7 @@ class CudaBackend(Backend):
             found = peak_rates.measure(self._context(device))
             # What other work, heat or a missing cuBLAS held down must not outlast this process.
             if not before.other_processes and not before.throttle_reasons and len(found.flops) > 1:
-                ceilings_file.write(key, found)
+                peak_rates.save(key, found)
         _known_ceilings[key] = found
         return found
 
@@ -123,7 +118,7 @@ class CudaBackend(Backend):
         return nvml.watts(self._cards[device].uuid)
 
     def detach(self) -> str | None:
-        return tracer.detach(self._contexts)
+        return SESSION.detach(self._contexts, min(c.memory_bytes for c in self._cards.values()))
 
     def clock_mhz(self) -> int:
         return sum(nvml.clock_mhz(card.uuid) or 0 for card in self._cards.values())

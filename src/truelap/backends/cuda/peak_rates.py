@@ -1,19 +1,26 @@
-"""Measuring a GPU's ceilings with truelap's own kernels and cuBLAS.
+"""Measuring a GPU's ceilings with truelap's own kernels and cuBLAS, and keeping them on disk.
 
 No framework takes part, so none of its flags, allocators or random numbers are touched. All data is
 zero, which draws the least power and so keeps the clock highest: real data should stay below.
 """
 
 import ctypes
+import json
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from ctypes import byref, c_double, c_float, c_size_t, c_uint64, c_void_p
+from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 
-from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import driver, events, kernels
 from truelap.backends.cuda.driver import Context, CudaError
+from truelap.core.errors import Unavailable
+from truelap.core.log import tolerating
 from truelap.results.ceilings import Ceilings
+from truelap.results.codec import decode
+from truelap.system.writing import write_whole
 
 _THREADS, _BYTES_A_BLOCK = 256, 32768
 _SMALLEST_BUFFER = 512 << 20
@@ -26,7 +33,7 @@ _MATMULS = {
     "bfloat16": (14, 68, 2),
 }
 
-_Timer = Callable[[Callable[[], object]], float]
+_BestTime = Callable[[Callable[[], object]], float]
 
 
 def measure(context: Context) -> Ceilings:
@@ -38,7 +45,7 @@ def measure(context: Context) -> Ceilings:
         except CudaError:
             raise Unavailable(f"measuring them needs {size >> 20} MiB of free GPU memory") from None
         cleanup.callback(driver.release, context, "cuMemFree_v2", buffer)
-        best = partial(_best_time, context, events.EventPair(context, 0, cleanup))
+        best = partial(_best_time, context, events.Stopwatch(context, 0, cleanup))
 
         def read(span: int, total: int) -> float:
             arguments, blocks = (buffer, span // _BYTES_A_BLOCK), total // _BYTES_A_BLOCK
@@ -61,7 +68,7 @@ def measure(context: Context) -> Ceilings:
         )
 
 
-def _best_time(context: Context, pair: events.EventPair, launch: Callable[[], object]) -> float:
+def _best_time(context: Context, pair: events.Stopwatch, launch: Callable[[], object]) -> float:
     readings = []
     for _ in range(_TRIES):
         launch()  # keeps the GPU busy while the timed one is queued
@@ -73,7 +80,7 @@ def _best_time(context: Context, pair: events.EventPair, launch: Callable[[], ob
     return min(readings)
 
 
-def _matmul_rates(buffer: int, size: int, best: _Timer) -> dict[str, float]:
+def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
     """Empty without cuBLAS: tensor cores reach their peak only in the vendor's own kernels."""
     rates: dict[str, float] = {}
     cublas, handle = _cublas(), c_void_p()
@@ -106,3 +113,25 @@ def _cublas() -> ctypes.CDLL | None:
         return driver.nvidia_library("cublas")
     except OSError:
         return None
+
+
+def read_saved(key: str) -> Ceilings | None:
+    """None if there is no usable file: the ceilings are then measured again."""
+    try:
+        found: Ceilings = decode(Ceilings, json.loads(_path(key).read_bytes()), "ceilings")
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return found if all([found.memory, found.l2, found.flops, *found.flops.values()]) else None
+
+
+def save(key: str, ceilings: Ceilings) -> None:
+    with tolerating("saving the ceilings", OSError, RuntimeError):  # a read-only home, or none
+        path = _path(key)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, json.dumps(asdict(ceilings)).encode())
+
+
+def _path(key: str) -> Path:
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "truelap", f"{key}.json"
+    )

@@ -8,10 +8,11 @@ from functools import cache
 from typing import Any
 
 from truelap.backends import cupy
-from truelap.backends.backend import LiveTrace, Unavailable
-from truelap.backends.cuda import cupti, driver, records, tracer
+from truelap.backends.cuda import driver, records
+from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.backends.pytorch import hookpoints
+from truelap.trace.model import Trace
 
 
 class Mark:
@@ -28,11 +29,12 @@ class Mark:
             self._pool.append(self.handle)
 
 
-class CudaProbe:
+class Probe:
+    """One GPU of a running program. Only `attach` and `detach` wait for it."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._pool = context, list[c_void_p]()
         self._torch_stream: Callable[[int], int] | None = None
-        self._opening: tuple[float, int] | None = None
         self.device = context.device
         self._current = c_void_p()
         self._current_place = byref(self._current)
@@ -53,7 +55,7 @@ class CudaProbe:
     def capturing(self) -> bool:
         """While a CUDA graph is being captured, even a query would spoil it."""
         if capturing := bool((stream := self.stream()) and driver.capture_status(stream)):
-            cupti.note_graphs()
+            SESSION.has_graphs = True
         return capturing
 
     def mark(self, stream: int) -> Mark:
@@ -67,6 +69,7 @@ class CudaProbe:
         return driver.is_ready("cuEventQuery", mark.handle)
 
     def between(self, start: Mark, end: Mark) -> float | None:
+        """Seconds from one mark to the other; None until the GPU has passed both."""
         elapsed = c_float()
         known = driver.is_ready("cuEventElapsedTime", byref(elapsed), start.handle, end.handle)
         return max(0.0, elapsed.value / 1e3) if known else None
@@ -86,50 +89,33 @@ class CudaProbe:
         self.abandon_trace()
 
     def detach(self) -> str | None:
-        return tracer.detach((self._context,))
+        return SESSION.detach([self._context], driver.properties(self._context.index).memory_bytes)
 
     def start_trace(self) -> None:
-        if not tracer.in_use.acquire(blocking=False):
-            raise Unavailable("another measurement is using CUPTI", "Run one at a time.")
-        self._opening = (0.0, 0)
-        try:
-            cupti.enable((records.SYNCHRONIZATION, records.RUNTIME))
-        except BaseException:
-            self.abandon_trace()
-            raise
-        self._opening = tracer.read_both_clocks()
+        SESSION.start(self, (records.SYNCHRONIZATION, records.RUNTIME))
 
     def note_time(self) -> None:
         """A poll leaves a record with both the time and the number of the next launch."""
         self.reached(self._unused)
 
-    def stop_trace(self) -> LiveTrace:
-        assert self._opening
-        seconds, ticks = self._opening
+    def stop_trace(self) -> Trace:
         try:
-            tick = tracer.tick_length(self._opening)
-            cupti.disable()
-            parsed = tracer.parsed_records()
+            recorded, start, end, _ = SESSION.read(on_host_clock=True)
         finally:
             self.abandon_trace()
-        return records.live_trace(parsed, lambda at: seconds + (at - ticks) * tick)
+        return records.live_trace(recorded, start, end)
 
     def abandon_trace(self) -> None:
-        if self._opening:
-            self._opening = None
-            try:
-                cupti.disable()
-            finally:
-                tracer.in_use.release()
+        SESSION.release(self)
 
 
 @cache
-def _probe(context: Context) -> CudaProbe:
+def _probe(context: Context) -> Probe:
     """One for each context, so that repeated watches share its events."""
-    return CudaProbe(context)
+    return Probe(context)
 
 
-def find(index: int | None) -> CudaProbe | None:
+def find(index: int | None) -> Probe | None:
     """For a GPU that the program has started; without an index, this thread's current one."""
     with suppress(CudaError):
         if index is None:

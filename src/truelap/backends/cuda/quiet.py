@@ -12,7 +12,7 @@ from truelap.backends import native
 _PATIENCE = 0.2
 
 
-class Call(NamedTuple):
+class NativeCall(NamedTuple):
     function: Any
     arguments: tuple[Any, ...] = ()
     checked: bool = False
@@ -24,13 +24,13 @@ def library() -> Any:
     return native.load(Path(__file__).with_suffix(".c"))
 
 
-def run(*calls: Call, wait: bool = True, patience: float = _PATIENCE) -> int:
+def run(*calls: NativeCall, wait: bool = True, patience: float = _PATIENCE) -> int:
     """Make the calls in order. Returns the status of a checked one that fails, or else 0.
 
     Without `wait`, they do not wait for the other threads' native calls to end.
     """
     if wait and threading.active_count() > 1:
-        calls = (Call(library().truelap_wait_until_quiet, (c_double(patience),)), *calls)
+        calls = (NativeCall(library().truelap_wait_until_quiet, (c_double(patience),)), *calls)
     keeping_the_gil = [
         partial(cast(call.function, PYFUNCTYPE(c_int if call.checked else None)), *call.arguments)
         for call in calls

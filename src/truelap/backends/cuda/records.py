@@ -1,173 +1,165 @@
-"""From CUPTI's activity records to calls. Pure, so recorded buffers test it without a GPU.
+"""From CUPTI's activity records to traces. It calls no CUDA, so recorded buffers can test it.
 
 From CUDA 12.0 to 13.5, new versions of these records have only appended fields.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from math import prod
 from struct import Struct
 from typing import NamedTuple
 
-from truelap.backends.backend import TO_HOST, Activity, LiveTrace, TracedCall, Unavailable
 from truelap.backends.cuda.kernels import JOIN, MARK
+from truelap.core.errors import Unavailable
+from truelap.trace.model import TO_DEVICE, TO_HOST, Activity, HostCall, Trace
 
-MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38
-API_KINDS = DRIVER, RUNTIME = 4, 5
-# The runtime's two plain copies, and its waits for a stream, an event and a device.
-_COPY_CALLS = (31, 41)
-_WAITING_CALLS = (*_COPY_CALLS, 131, 137, 165)
+MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38  # cupti.h
+API_KINDS = DRIVER, RUNTIME = 4, 5  # cupti.h
+_COPY_CALLS = ("cudaMemcpy", "cudaMemcpyAsync")
+_WAITING_CALLS = ("cudaStreamSynchronize", "cudaEventSynchronize", "cudaDeviceSynchronize")
 
 _KIND = Struct("=I")
-_KERNEL = Struct("=16x QQ 8x I 4x I 40x I 8x Q")  # start, end, device, stream, launch, name
-_SHAPE = Struct("=52x 6i")  # a kernel's grid and block
-_MEMORY = Struct("=4x B 11x QQ I 4x I I")  # direction, start, end, device, stream, launch
-_PEER = Struct("=16x QQ I 4x I 16x I")  # start, end, device, stream, launch
-_WAIT = Struct("=4x I QQ I")  # type, start, end, launch
-_API = Struct("=I I QQ 4x I")  # kind, function, start, end, thread
+# Registers, start, end, device, stream, grid and block, two kinds of shared memory, launch id,
+# the name's address and local memory.
+_KERNEL = Struct("=6x H 8x QQ 8x I 4x I 6i 2i 8x I 8x Q 80x Q")
+_MEMORY = Struct("=4x B 11x QQ I 4x I I")  # direction, start, end, device, stream, launch id
+_PEER = Struct("=16x QQ I 4x I 16x I")  # start, end, device, stream, launch id
+_SYNC = Struct("=4x I QQ I")  # type, start, end, launch id
+_API = Struct("=4x I QQ 4x I I")  # function, start, end, thread, launch id
 
-_TO_DEVICE, _TO_HOST = ("transfer", "copy host to device"), ("transfer", TO_HOST)
+_TO_DEVICE, _TO_HOST = ("transfer", TO_DEVICE), ("transfer", TO_HOST)
 _COPIES = {1: _TO_DEVICE, 2: _TO_HOST, 3: _TO_DEVICE, 4: _TO_HOST, 9: ("copy", "copy on host")}
-_EVENT_WAIT, _STREAM_WAIT, _CONTEXT_WAIT = 1, 3, 4
-# Polling an event leaves the same record as waiting for it, but never lasts this long.
-_SHORTEST_EVENT_WAIT = 25e-6
-_SHORTEST_BLOCKING_COPY = 100e-6  # one that is only queued returns sooner
-_RETRY = "Time a smaller piece, and start no other profiler inside the call."
+_EVENT_WAIT, _STREAM_WAIT, _CONTEXT_WAIT = 1, 3, 4  # cupti.h: types of synchronization
+_SHORTEST_EVENT_WAIT = 25e-6  # seconds; a poll leaves the same record as a wait, but is shorter
+_SHORTEST_BLOCKING_COPY = 100e-6  # seconds; a copy that is only queued returns sooner
+_RETRY = "Time a smaller piece of code, and start no other profiler inside the call."
+_device = cache("cuda:{}".format)
 
 
-class Work(NamedTuple):
-    """GPU work, in CUPTI's ticks. Launch numbers rise with each launch, across all threads."""
-
-    kind: str
-    name: str
-    start: int
-    end: int
-    device: int
-    stream: int
-    launch: int
-    blocks: int = 0
-    threads: int = 0
-
-
-class Wait(NamedTuple):
-    """A synchronising call on the host, in CUPTI's ticks."""
+class Synchronization(NamedTuple):
+    """CUPTI's record of a wait or a poll, which it gives also when API calls are not recorded."""
 
     type: int
-    start: int
-    end: int
+    start: float
+    end: float
     launch: int = 0
 
-
-class ApiCall(NamedTuple):
-    """A call of the driver or the runtime, which CUPTI can name from its first two fields."""
-
-    kind: int
-    function: int
-    start: int
-    end: int = 0
-    thread: int = 0
+    def as_call(self) -> HostCall:
+        return HostCall("wait", self.start, self.end, self.launch)
 
 
-Record = Work | Wait | ApiCall
+CuptiRecord = Activity | Synchronization | HostCall
 
 
-def parse(buffer: bytes, offset: int, name_at: Callable[[int], str]) -> Record | None:
-    """The record at `offset`, or None if it is of a kind that truelap does not use."""
-    (kind,) = _KIND.unpack_from(buffer, offset)
-    if kind == KERNEL:
-        start, end, device, stream, launch, name = _KERNEL.unpack_from(buffer, offset)
-        shape = _SHAPE.unpack_from(buffer, offset)
-        blocks, threads = prod(shape[:3]), prod(shape[3:])
-        return Work("kernel", name_at(name), start, end, device, stream, launch, blocks, threads)
-    if kind in API_KINDS:
-        return ApiCall(*_API.unpack_from(buffer, offset))
-    if kind == MEMCPY:
-        direction, *fields = _MEMORY.unpack_from(buffer, offset)
-        return Work(*_COPIES.get(direction, ("copy", "copy on device")), *fields)
-    if kind == MEMSET:
-        return Work("memset", "memset", *_MEMORY.unpack_from(buffer, offset)[1:])
-    if kind == PEER_COPY:
-        return Work("transfer", "copy between devices", *_PEER.unpack_from(buffer, offset))
-    if kind == SYNCHRONIZATION:
-        return Wait(*_WAIT.unpack_from(buffer, offset))
-    return None
+@dataclass(frozen=True)
+class RecordParser:
+    seconds_at: Callable[[int], float]
+    """Turns CUPTI's ticks into seconds."""
+    kernel_name: Callable[[int], str]
+    api_name: Callable[[int, int], str]
+
+    def parse(self, buffer: bytes, offset: int) -> CuptiRecord | None:
+        """The record at `offset`, or None if it is of a kind that truelap does not use."""
+        (kind,), seconds_at = _KIND.unpack_from(buffer, offset), self.seconds_at
+        if kind == KERNEL:
+            registers, start, end, device, stream, *shape, static, dynamic, launch, name, local = (
+                _KERNEL.unpack_from(buffer, offset)
+            )
+            sizes = prod(shape[:3]), prod(shape[3:]), registers, static + dynamic, local
+            name = self.kernel_name(name)
+            return self._activity("kernel", name, start, end, device, stream, launch, *sizes)
+        if kind in API_KINDS:
+            function, start, end, thread, launch = _API.unpack_from(buffer, offset)
+            name = self.api_name(kind, function)
+            return HostCall(name, seconds_at(start), seconds_at(end), launch, thread)
+        if kind == MEMCPY:
+            direction, *fields = _MEMORY.unpack_from(buffer, offset)
+            return self._activity(*_COPIES.get(direction, ("copy", "copy on device")), *fields)
+        if kind == MEMSET:
+            return self._activity("memset", "memset", *_MEMORY.unpack_from(buffer, offset)[1:])
+        if kind == PEER_COPY:
+            fields = list(_PEER.unpack_from(buffer, offset))
+            return self._activity("transfer", "copy between devices", *fields)
+        if kind == SYNCHRONIZATION:
+            wait, start, end, launch = _SYNC.unpack_from(buffer, offset)
+            return Synchronization(wait, seconds_at(start), seconds_at(end), launch)
+        return None
+
+    def _activity(
+        self, kind: str, name: str, start: int, end: int, device: int, stream: int, *rest: int
+    ) -> Activity:
+        span = (self.seconds_at(start), self.seconds_at(end)) if 0 < start <= end else (0.0, 0.0)
+        return Activity(kind, name, _device(device), stream, *span, *rest)
 
 
 def split_into_calls(
-    records: Iterable[Record],
-    on_host: Sequence[tuple[int, int]],
-    tick: float,
-    api_name: Callable[[int, int], str],
-) -> list[TracedCall]:
+    records: Iterable[CuptiRecord], on_host: Sequence[tuple[float, float]]
+) -> list[Trace]:
     """Give each call the work launched between its two marks, and the waits before it returned.
 
-    `on_host` has the ticks at which each call began and returned; `tick` is one tick in seconds.
-    Launch numbers decide, not GPU timestamps, which map only roughly onto the host's clock.
+    `on_host` has the times at which each call began and returned. Launch ids decide which call
+    work belongs to, because the GPU's timestamps map only roughly onto the host's clock.
     """
     marks, work = [], []
-    waits: list[list[tuple[float, float]]] = [[] for _ in on_host]
-    api_calls: list[list[str]] = [[] for _ in on_host]
+    waits: list[list[HostCall]] = [[] for _ in on_host]
+    api_calls: list[list[HostCall]] = [[] for _ in on_host]
     for record in records:
-        if not isinstance(record, Work):
+        if not isinstance(record, Activity):
             call = bisect_right(on_host, record.start, key=lambda span: span[0]) - 1
             if call < 0 or record.start > on_host[call][1]:
                 continue
-            if isinstance(record, ApiCall):
-                api_calls[call].append(api_name(record.kind, record.function))
-            elif _blocks_host(record, tick):
-                began = on_host[call][0]
-                waits[call].append(((record.start - began) * tick, (record.end - began) * tick))
+            if isinstance(record, HostCall):
+                api_calls[call].append(record)
+            elif _blocks_host(record):
+                waits[call].append(record.as_call())
         elif record.name == MARK:
             marks.append(record.launch)
         else:
             work.append(record)
     if len(marks) != 2 * len(on_host):
         raise Unavailable("CUPTI lost records, or gave them to another profiler", _RETRY)
-    marks.sort()
 
-    # Ticks count from 1970, too far back for a float to keep nanoseconds.
-    origin = on_host[0][0] if on_host else 0
+    marks.sort()
     calls: list[list[Activity]] = [[] for _ in on_host]
-    devices = {index: f"cuda:{index}" for index in {record.device for record in work}}
-    for kind, name, start, end, device, stream, launch, *shape in work:
-        call, inside = divmod(bisect_left(marks, launch), 2)
-        if launch == 0 or (inside and not 0 < start <= end):
+    for activity in work:
+        call, inside = divmod(bisect_left(marks, activity.launch), 2)
+        if activity.launch == 0 or (inside and activity.start == activity.end == 0):
             raise Unavailable("CUPTI returned incomplete records", _RETRY)
         if inside:
-            span = (start - origin) * tick, (end - origin) * tick
-            calls[call].append(Activity(kind, name, devices[device], stream, *span, *shape))
+            calls[call].append(activity)
     return [
-        TracedCall(
-            activities=tuple(activity for activity in calls[i] if activity.name != JOIN),
-            host=(returned - began) * tick,
+        Trace(
+            tuple(activity for activity in calls[i] if activity.name != JOIN),
+            *span,
             waits=tuple(sorted(waits[i])),
-            unjoined=_unjoined(calls[i]),
             api_calls=tuple(api_calls[i]),
-            began=(began - origin) * tick,
+            unjoined=_unjoined(calls[i]),
         )
-        for i, (began, returned) in enumerate(on_host)
+        for i, span in enumerate(on_host)
     ]
 
 
-def live_trace(records: Sequence[Record], seconds_at: Callable[[int], float]) -> LiveTrace:
-    """Date each piece of work by the last poll or wait whose launch number comes before its own."""
-    anchors = sorted((r.launch, r.start) for r in records if isinstance(r, Wait))
-    work, waits = [], []
-    for record in records:
-        if isinstance(record, Work) and (after := bisect_left(anchors, (record.launch, 0))):
-            kind, name, start, end, device, stream, *_ = record
-            span = (seconds_at(start), seconds_at(end)) if 0 < start <= end else (0.0, 0.0)
-            activity = Activity(kind, name, f"cuda:{device}", stream, *span)
-            work.append((seconds_at(anchors[after - 1][1]), activity))
-        elif isinstance(record, ApiCall) and record.function in _WAITING_CALLS:
-            began, ended = seconds_at(record.start), seconds_at(record.end)
-            if record.function not in _COPY_CALLS or ended - began >= _SHORTEST_BLOCKING_COPY:
-                waits.append((began, ended, record.thread))
-    threads = frozenset(record.thread for record in records if isinstance(record, ApiCall))
-    if not threads:  # code that uses only the driver
-        blocking = (r for r in records if isinstance(r, Wait) and r.type != _EVENT_WAIT)
-        waits = [(seconds_at(wait.start), seconds_at(wait.end), 0) for wait in blocking]
-    return LiveTrace(work, waits, threads)
+def live_trace(records: Sequence[CuptiRecord], start: float, end: float) -> Trace:
+    """The trace of a running program. Each launch gets the time of the last poll or wait before."""
+    syncs = [record for record in records if isinstance(record, Synchronization)]
+    api_calls = [record for record in records if isinstance(record, HostCall)]
+    anchors = sorted((sync.launch, sync.start) for sync in syncs)
+    activities = [
+        record._replace(launched=anchors[after - 1][1])
+        for record in records
+        if isinstance(record, Activity) and (after := bisect_left(anchors, (record.launch,)))
+    ]
+    waits = [
+        call
+        for call in api_calls
+        if call.name in _WAITING_CALLS
+        or (call.name in _COPY_CALLS and call.end - call.start >= _SHORTEST_BLOCKING_COPY)
+    ]
+    if not api_calls:  # the program uses the driver without the runtime
+        waits = [sync.as_call() for sync in syncs if sync.type != _EVENT_WAIT]
+    return Trace(tuple(activities), start, end, tuple(waits), tuple(api_calls))
 
 
 def _unjoined(activities: list[Activity]) -> float:
@@ -178,7 +170,7 @@ def _unjoined(activities: list[Activity]) -> float:
     return max([0.0, *(a.end - joined[a.device] for a in others)])
 
 
-def _blocks_host(wait: Wait, tick: float) -> bool:
-    if wait.type == _EVENT_WAIT:
-        return (wait.end - wait.start) * tick >= _SHORTEST_EVENT_WAIT
-    return wait.type in (_STREAM_WAIT, _CONTEXT_WAIT)
+def _blocks_host(sync: Synchronization) -> bool:
+    if sync.type == _EVENT_WAIT:
+        return sync.end - sync.start >= _SHORTEST_EVENT_WAIT
+    return sync.type in (_STREAM_WAIT, _CONTEXT_WAIT)

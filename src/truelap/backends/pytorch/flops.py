@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from math import prod
 from typing import Any
 
 from truelap.backends.pytorch.dispatch import Operation
+from truelap.core.log import tolerating
 
 # Operators that are likely to do much arithmetic, so that the lack of a formula is worth saying.
 _HEAVY = re.compile(r"mm_?$|convolution|attention|rnn|lstm|gru|linalg|fft|cdist|linear|matmul")
@@ -17,7 +17,7 @@ def flops_of(operation: Operation) -> int | None:
     name = operation.name
     formula = _attention if _is_attention(name) else _FORMULAS.get(name)
     # A formula refuses what it does not know, such as nested tensors.
-    with suppress(Exception):
+    with tolerating(f"counting the FLOPs of {name}"):
         if formula:
             return formula(operation.arguments)
         if operation.pytorchs_flops:

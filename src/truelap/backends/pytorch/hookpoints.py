@@ -1,11 +1,12 @@
 """Where truelap hooks into a running PyTorch, as `module:attribute`. Absent ones are skipped."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import reduce
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
+
+from truelap.core.log import tolerating
 
 MODULE_CALL = "torch.nn:Module.__call__"
 # Both `backward` and `grad` look this up when they run, however they were imported.
@@ -16,7 +17,9 @@ FETCHES = (
     "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch",
     "torch.utils.data._utils.fetch:_IterableDatasetFetcher.fetch",
 )
+FETCHERS_COLLATE = "collate_fn"  # the attribute that holds it
 PIN = "torch.utils.data._utils.pin_memory:pin_memory"
+WORKER_DIED = "DataLoader worker (pid"  # PyTorch's plain RuntimeError has no other sign of that
 SCALER = tuple(f"torch.amp:GradScaler.{name}" for name in ("step", "update", "unscale_"))
 REGION_ENTER = "torch.autograd.profiler:record_function.__enter__"
 REGION_EXIT = "torch.autograd.profiler:record_function.__exit__"
@@ -63,34 +66,21 @@ DECODERS = (
     "torchvision.io:decode_png",
 )
 
-# Functions, by module, in which PyTorch and Triton compile or tune. Absent ones are skipped.
-COMPILERS = {
-    "torch._dynamo.convert_frame": ("CatchErrorsWrapper.__call__",),
-    "torch._inductor.compile_fx": ("compile_fx_inner",),
-    "triton.runtime.jit": ("JITFunction._do_compile", "JITFunction.create_binder"),
-    "triton.runtime.build": ("compile_module_from_src",),
-    "triton.compiler.compiler": ("compile", "CompiledKernel._init_handles"),
-}
-TUNERS = {
-    "torch._inductor.runtime.triton_heuristics": ("CachingAutotuner.autotune_to_one_config",),
-    "triton.runtime.autotuner": ("Autotuner._bench",),
-}
+# The functions in which PyTorch and Triton compile or tune.
+COMPILERS = (
+    "torch._dynamo.convert_frame:CatchErrorsWrapper.__call__",
+    "torch._inductor.compile_fx:compile_fx_inner",
+    *(f"triton.runtime.jit:JITFunction.{name}" for name in ("_do_compile", "create_binder")),
+    "triton.runtime.build:compile_module_from_src",
+    *(f"triton.compiler.compiler:{name}" for name in ("compile", "CompiledKernel._init_handles")),
+)
+TUNERS = (
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner.autotune_to_one_config",
+    "triton.runtime.autotuner:Autotuner._bench",
+)
 # Inductor keeps these folders in its default cache, wherever the rest has been moved.
-FIXED_CACHE_FOLDERS = {"torch._inductor.codecache": ("_HEADER_DIR", "_HEADER_LOCK_DIR")}
+FIXED_CACHE_FOLDERS = tuple(f"torch._inductor.codecache:_HEADER_{n}" for n in ("DIR", "LOCK_DIR"))
 FIXED_CACHE_ROOT = "precompiled_headers"
-
-
-class Point(NamedTuple):
-    holder: Any
-    name: str
-
-
-def find(path: str) -> Point | None:
-    """None if its module is not loaded, or does not have it."""
-    module, _, inside = path.partition(":")
-    *outer, name = inside.split(".")
-    holder = reduce(lambda part, step: getattr(part, step, None), outer, sys.modules.get(module))
-    return Point(holder, name) if holder is not None and hasattr(holder, name) else None
 
 
 def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> None:
@@ -166,16 +156,30 @@ def samples_in_epoch(iterator: Any) -> int | None:
     batching = getattr(iterator, "_index_sampler", None)
     sampler: Any = getattr(batching, "sampler", None)
     if all(type(part).__module__.startswith("torch.") for part in (batching, sampler)):
-        with suppress(Exception):  # that of an IterableDataset has none
+        with tolerating("asking a sampler for its length"), suppress(TypeError):  # it has none
             return len(sampler)
     return None
 
 
 def batches_given(iterator: Any) -> int:
-    """In this epoch."""
-    return getattr(iterator, "_num_yielded", 0)
+    """How many batches a DataLoader's iterator, or that of `prefetch`, has given in this epoch."""
+    return getattr(iterator, "_num_yielded", 0) or getattr(iterator, "batches_given", 0)
 
 
 def forget_iterator(loader: Any) -> None:
     """Part a DataLoader from its persistent workers."""
     vars(loader)["_iterator"] = None
+
+
+def accumulates_gradients(backward_options: Mapping[str, Any]) -> bool:
+    """Whether `BACKWARD` was called for `backward`, and not for `autograd.grad`."""
+    return bool(backward_options.get("accumulate_grad", True))
+
+
+def is_compiled(function: object) -> bool:
+    return hasattr(function, "get_compiler_config")
+
+
+def fetcher_parts(fetcher: Any) -> tuple[Any, bool]:
+    """The dataset of the object behind `FETCHES`, and whether it collates samples into batches."""
+    return fetcher.dataset, fetcher.auto_collation

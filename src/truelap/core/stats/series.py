@@ -1,10 +1,10 @@
-"""Statistics of samples in the order in which they were taken.
+"""Statistics of samples in the order in which they were taken, and lengths of spans of time.
 
 Neighbouring timings are correlated, so intervals and trends rest on medians of contiguous batches.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
 INTERVAL_BATCHES = 10
@@ -73,3 +73,24 @@ def regrouped(means: Sequence[float], counts: Sequence[int], size: int) -> list[
             count, total, room = count - room, 0.0, size
         total, room = total + mean * count, room - count
     return groups[::-1]
+
+
+def union_length(spans: Iterable[tuple[float, float]]) -> float:
+    """The time that at least one span covers."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        if end > reached:
+            total += end - max(start, reached)
+            reached = end
+    return total
+
+
+def merged(spans: Iterable[tuple[float, float]], gap: float) -> list[tuple[float, float]]:
+    """The spans in order, with those joined that are no more than `gap` apart."""
+    runs: list[tuple[float, float]] = []
+    for start, end in sorted(spans):
+        if runs and start - runs[-1][1] <= gap:
+            runs[-1] = runs[-1][0], max(end, runs[-1][1])
+        else:
+            runs.append((start, end))
+    return runs

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
-from truelap.features.cold.messages import Record, Span, Stack, Stretch
+from truelap.features.cold.messages import CauseSpan, ColdRecord, Stack, TimedPart
 from truelap.features.cold.result import (
     ALLOCATOR,
     COMPILING,
@@ -21,7 +21,8 @@ from truelap.features.cold.result import (
     WORK,
     Stage,
 )
-from truelap.results.base import Finding
+from truelap.results import findings
+from truelap.results.findings import Finding
 
 # A stack gets the first cause whose pattern any of its frames matches.
 _EVIDENCE = {
@@ -38,17 +39,17 @@ _EVIDENCE = {
 }
 _PATTERNS = {cause: re.compile(pattern, re.MULTILINE) for cause, pattern in _EVIDENCE.items()}
 
-_Piece = tuple[float, float, str | None]
+_CausedTime = tuple[float, float, str | None]
 
 
-def split(record: Record) -> tuple[Stage, list[Stage]]:
+def split(record: ColdRecord) -> tuple[Stage, list[Stage]]:
     """The setup and each call. The sampler's own time is taken out of all of them."""
     pieces = list(_sampled_pieces(record.stacks, record.tunes_convolutions))
     spans = _innermost(record.spans)
     steady = median(record.steady)
     usual = _seconds_by_cause(record.warm_call, pieces, spans)
 
-    def stage(stretch: Stretch, is_call: bool) -> Stage:
+    def stage(stretch: TimedPart, is_call: bool) -> Stage:
         seen = _seconds_by_cause(stretch, pieces, spans)
         time = sum(seen.values())
         # What a warm call also does belongs to the work, however much it looks like a cause.
@@ -67,14 +68,9 @@ def split(record: Record) -> tuple[Stage, list[Stage]]:
     return stage(record.setup, False), [stage(call, True) for call in record.calls]
 
 
-def about_preloaded(record: Record) -> Iterator[Finding]:
+def about_preloaded(record: ColdRecord) -> Iterator[Finding]:
     if record.preloaded:
-        yield Finding(
-            "preloaded",
-            f"The statement imports {', '.join(record.preloaded)}, which the process had loaded "
-            "already, so that cost is missing.",
-            "For an import from the standard library, use `python -X importtime`.",
-        )
+        yield findings.preloaded(modules=list(record.preloaded))
 
 
 def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:
@@ -102,7 +98,7 @@ def _in_driver(frame: str) -> bool:
     return frame.startswith("libcuda.so")
 
 
-def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[_Piece]:
+def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[_CausedTime]:
     """Each stack stands for the time since the one before: a signal waits out a long ioctl."""
     reached = 0.0
     for stack, cause in zip(stacks, _causes(stacks, tunes_convolutions), strict=True):
@@ -114,12 +110,12 @@ def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterat
     yield reached, float("inf"), None
 
 
-def _innermost(spans: Sequence[Span]) -> list[_Piece]:
+def _innermost(spans: Sequence[CauseSpan]) -> list[_CausedTime]:
     """All of time, in pieces that each have the cause of the latest span to have begun."""
     waiting = sorted(spans, key=lambda span: span.began, reverse=True)
     edges = sorted({0.0, float("inf"), *(t for span in spans for t in (span.began, span.ended))})
-    pieces: list[_Piece] = []
-    begun: list[Span] = []
+    pieces: list[_CausedTime] = []
+    begun: list[CauseSpan] = []
     for start, end in pairwise(edges):
         while waiting and waiting[-1].began <= start:
             begun.append(waiting.pop())
@@ -130,7 +126,7 @@ def _innermost(spans: Sequence[Span]) -> list[_Piece]:
 
 
 def _seconds_by_cause(
-    stretch: Stretch, sampled: list[_Piece], spans: list[_Piece]
+    stretch: TimedPart, sampled: list[_CausedTime], spans: list[_CausedTime]
 ) -> dict[str | None, float]:
     seconds: defaultdict[str | None, float] = defaultdict(float)
     for start, end, native in _within(sampled, stretch.began, stretch.ended):
@@ -140,7 +136,7 @@ def _seconds_by_cause(
     return seconds
 
 
-def _within(pieces: list[_Piece], start: float, end: float) -> Iterator[_Piece]:
+def _within(pieces: list[_CausedTime], start: float, end: float) -> Iterator[_CausedTime]:
     for i in range(bisect_left(pieces, start, key=lambda piece: piece[1]), len(pieces)):
         began, ended, cause = pieces[i]
         if began >= end:

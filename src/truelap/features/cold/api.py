@@ -1,18 +1,25 @@
 """`cold_start`: where a statement's first call goes, in a new process."""
 
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from truelap.features.cold import analysis
+from truelap.core.checks import require_amount, require_count, require_name
+from truelap.core.errors import PACKAGE
+from truelap.core.log import Progress, log
+from truelap.core.units import duration
+from truelap.features.cold import analysis, child
 from truelap.features.cold.caches import redirect
-from truelap.features.cold.messages import Request
-from truelap.features.cold.parent import run_child
+from truelap.features.cold.messages import ColdRecord, Request
 from truelap.features.cold.result import CACHES, ColdStart
-from truelap.features.timing.options import require_amount, require_count, require_name
 from truelap.introspect.statement import Program, one_line
-from truelap.measure.passes import Progress, silent
 from truelap.system import environment
+from truelap.system.children import ChildError, ChildRaised, ChildTimeout, call_in_child
+
+_GRACE = 0.5  # seconds beyond the timeout, for the child to write where it hangs
+_LAST_OUTPUT = 2000  # characters of the child's output in an error: about a screenful
 
 
 def cold_start(
@@ -37,16 +44,16 @@ def cold_start(
     return run(Request(stmt, setup, None, calls, timeout), name, caches)
 
 
-def run(request: Request, name: str | None, caches: str, progress: Progress = silent) -> ColdStart:
+def run(request: Request, name: str | None, caches: str, progress: Progress = log) -> ColdStart:
     _check(request, name, caches)
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)
         progress("preparing compile caches")
         variables = redirect(folder, empty=caches == "empty")
         if caches == "filled":
-            run_child(request, folder / "filling", variables)
+            _run_child(request, folder / "filling", variables)
         progress("a new process")
-        record, spawned = run_child(request, folder / "timed", variables)
+        record, spawned = _run_child(request, folder / "timed", variables)
     setup, calls = analysis.split(record)
     machine = record.environment
     return ColdStart(
@@ -64,6 +71,33 @@ def run(request: Request, name: str | None, caches: str, progress: Progress = si
         findings=tuple(analysis.about_preloaded(record)),
         environment=machine,
     )
+
+
+def _run_child(
+    request: Request, folder: Path, variables: dict[str, str]
+) -> tuple[ColdRecord, float]:
+    """The child's record, and the moment at which it was started. `folder` must not exist yet."""
+
+    def text(name: str) -> str:
+        return path.read_text("utf-8", "replace") if (path := folder / name).exists() else ""
+
+    folder.mkdir()
+    try:
+        with open(folder / "output.txt", "wb") as output:
+            spawned, main = time.monotonic(), partial(child.main, request, folder)
+            limit = request.timeout + _GRACE
+            return call_in_child(main, limit, variables=variables, output=output), spawned
+    except ChildError as error:
+        problem, evidence = f"the code {error.problem}", text(child.STACK_FILE)
+        if isinstance(error, ChildRaised):
+            problem, evidence = "the code failed", error.evidence or error.problem
+        elif isinstance(error, ChildTimeout):
+            problem = f"the code had not finished after {duration(request.timeout)}"
+        problem += "".join(f", in {stage}" for stage in text(child.STAGE_FILE).splitlines()[-1:])
+        printed = text("output.txt").strip()[-_LAST_OUTPUT:]
+        lines = [f"Its last output:\n{printed}"] if printed else []
+        lines += [line for line in evidence.splitlines() if PACKAGE not in line]
+        raise type(error)(problem, "\n".join(lines)) from None
 
 
 def _check(request: Request, name: str | None, caches: str) -> None:

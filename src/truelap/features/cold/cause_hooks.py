@@ -1,67 +1,66 @@
 """Noting when Python imports, compiles or tunes. For a throwaway process: nothing is undone."""
 
 import os
-import sys
 import time
-from collections.abc import Callable, Mapping
-from functools import reduce, wraps
+from functools import partial
 from typing import Any
 
 from truelap.backends import cupy, jax
 from truelap.backends.pytorch import hookpoints
 from truelap.features.cold.caches import INDUCTOR
-from truelap.features.cold.messages import Span
+from truelap.features.cold.messages import CauseSpan
 from truelap.features.cold.result import COMPILING, CONTEXT, IMPORTS, TRITON_TUNING
+from truelap.introspect import patching
+from truelap.introspect.patching import Function, Patches
 
-_FUNCTIONS: dict[str, Mapping[str, tuple[str, ...]]] = {
-    COMPILING: {**hookpoints.COMPILERS, **cupy.COMPILERS},
-    TRITON_TUNING: hookpoints.TUNERS,
-    CONTEXT: jax.STARTERS,
+_CAUSES = {
+    **dict.fromkeys((*hookpoints.COMPILERS, *cupy.COMPILERS), COMPILING),
+    **dict.fromkeys(hookpoints.TUNERS, TRITON_TUNING),
+    **dict.fromkeys(jax.STARTERS, CONTEXT),
 }
+_IMPORTER = "_frozen_importlib:_find_and_load"  # Python calls it for each module not yet loaded
 
 
-def note_spans() -> list[Span]:
-    """Returns the list that they go into."""
-    spans: list[Span] = []
-    machinery: Any = sys.modules["_frozen_importlib"]
-    # The interpreter calls this for each module that it has not loaded yet.
-    load, seen = _noted(machinery._find_and_load, IMPORTS, spans), set()
+def note_spans() -> list[CauseSpan]:
+    """Install the hooks, and return the list to which they add their spans."""
+    spans, seen = list[CauseSpan](), set[str]()
 
-    def load_and_watch(name: str, *rest: Any) -> Any:
-        module = load(name, *rest)
-        # A circular import returns while the module is still half empty.
-        if name not in seen and not getattr(getattr(module, "__spec__", None), "_initializing", 0):
-            seen.add(name)
-            _watch(name, module, spans)
-        return module
+    def watching_modules(load: Function) -> Function:
+        timed = _noting(IMPORTS, spans, load)
 
-    machinery._find_and_load = load_and_watch
+        def load_and_watch(name: str, *rest: Any) -> Any:
+            spec = getattr(module := timed(name, *rest), "__spec__", None)
+            # A circular import returns while the module is still half empty.
+            if name not in seen and not getattr(spec, "_initializing", False):
+                seen.add(name)
+                _watch(name, spans)
+            return module
+
+        return load_and_watch
+
+    Patches().wrap(_IMPORTER, watching_modules)
     return spans
 
 
-def _watch(name: str, module: Any, spans: list[Span]) -> None:
-    for cause, functions in _FUNCTIONS.items():
-        for path in functions.get(name, ()):
-            *outer, last = path.split(".")
-            holder = reduce(lambda inner, part: getattr(inner, part, None), outer, module)
-            if function := getattr(holder, last, None):
-                setattr(holder, last, _noted(function, cause, spans))
-    for folder in hookpoints.FIXED_CACHE_FOLDERS.get(name, ()):
-        if usual := getattr(module, folder, None):
+def _watch(module: str, spans: list[CauseSpan]) -> None:
+    for path in (path for path in _CAUSES if path.startswith(f"{module}:")):
+        Patches().wrap(path, partial(_noting, _CAUSES[path], spans))
+    for path in hookpoints.FIXED_CACHE_FOLDERS:
+        if path.startswith(f"{module}:") and (target := patching.find(path)):
+            usual = getattr(*target)
             inside = usual[usual.rfind(hookpoints.FIXED_CACHE_ROOT) :]
-            setattr(module, folder, os.path.join(os.environ[INDUCTOR], inside))
-    if name == "jax":
+            Patches().attribute(*target, os.path.join(os.environ[INDUCTOR], inside))
+    if module == "jax":
         now = time.monotonic
-        jax.report_compiling(lambda seconds: spans.append(Span(now() - seconds, now(), COMPILING)))
+        jax.report_compiling(lambda took: spans.append(CauseSpan(now() - took, now(), COMPILING)))
 
 
-def _noted(function: Callable[..., Any], cause: str, spans: list[Span]) -> Callable[..., Any]:
-    @wraps(function)
+def _noting(cause: str, spans: list[CauseSpan], function: Function) -> Function:
     def noted(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
         try:
             return function(*args, **kwargs)
         finally:
-            spans.append(Span(began, time.monotonic(), cause))
+            spans.append(CauseSpan(began, time.monotonic(), cause))
 
     return noted

@@ -1,30 +1,29 @@
-"""The new process. It runs the statement, and leaves a record or a traceback in a folder."""
+"""The new process of a cold start, which runs the statement and records its first calls."""
 
 import faulthandler
 import itertools
-import json
 import mmap
 import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
 from truelap.backends import cupy, devices, pytorch
-from truelap.backends.backend import Unavailable
 from truelap.backends.pytorch import modes
 from truelap.core.checks import reject_unstarted
+from truelap.core.errors import Unavailable
+from truelap.core.log import log
 from truelap.features.cold import stack_sampler
 from truelap.features.cold.cause_hooks import note_spans
-from truelap.features.cold.messages import Record, Request, Stack, Stretch
+from truelap.features.cold.messages import ColdRecord, Request, Stack, TimedPart
 from truelap.introspect.lazy import is_lazy, waits_for
 from truelap.introspect.objects import arrays_in, bytes_of
-from truelap.introspect.statement import Program, modules_named, users_traceback
-from truelap.measure.workload import Job, Setup, time_calls, turns
-from truelap.system import environment
+from truelap.introspect.statement import Program, modules_named
+from truelap.measure.workload import Setup, Workload, time_calls, turns
+from truelap.system import children, environment
 
 # Only a GPU's first call is sampled densely. Samples would swamp a short later call, and hold up
 # CPU code that uses every core.
@@ -32,35 +31,26 @@ _DENSE, _SPARSE = 200e-6, 2e-3
 _STEADY_CALLS, _STEADY_LIMIT = 20, 1.0
 
 
-def main(python_started: float, folder: str) -> None:
-    place = Path(folder)
-    request = Request(**json.loads((place / "request.json").read_bytes()))
-    # The report stays open for the fault handler, which cannot open files.
-    with open(place / "error.txt", "w", encoding="utf-8", errors="backslashreplace") as report:
-        faulthandler.enable(report, all_threads=False)
-        left = python_started + request.timeout - time.monotonic()
-        faulthandler.dump_traceback_later(max(left, 1e-3), file=report)
-        parent = os.getpid()
-        try:
-            record = _run(request, python_started, place / "stage.txt")
-        except BaseException as error:
-            if os.getpid() != parent:  # the code forked, and this is its own child's exit
-                raise
-            report.write(users_traceback(error) or f"{type(error).__name__}: {error}\n")
-            report.flush()
-            os._exit(1)
-        (place / "record.json").write_text(json.dumps(asdict(record)))
-        os._exit(0)  # without waiting for threads that the code left running
+STACK_FILE, STAGE_FILE = "stack.txt", "stage.txt"
+
+
+def main(request: Request, folder: Path) -> ColdRecord:
+    """Run the request. If the code crashes or hangs, its stack is left in `folder`."""
+    stacks = os.open(folder / STACK_FILE, os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(stacks, all_threads=False)
+    left = children.started_at + request.timeout - time.monotonic()
+    faulthandler.dump_traceback_later(max(left, 1e-3), file=stacks)
+    return _run(request, children.started_at, folder / STAGE_FILE)
 
 
 class _Caller:
     """Runs code as `y = f()` in a loop does: a result lives until the next one exists."""
 
-    def __init__(self, stacks: stack_sampler.Sampler | None) -> None:
+    def __init__(self, stacks: stack_sampler.StackSampler | None) -> None:
         self._stacks = stacks
         self.result: object = None
 
-    def time(self, code: Callable[[], object], period: float = _SPARSE) -> Stretch:
+    def time(self, code: Callable[[], object], period: float = _SPARSE) -> TimedPart:
         backend, memory = devices.in_use(), _memory()
         backend.wait()
         if self._stacks:
@@ -79,21 +69,26 @@ class _Caller:
         growth = (after - before for before, after in zip(memory, _memory(), strict=True))
         on_gpu, on_host = growth
         self.result = result
-        return Stretch(began, ended, max(0, on_gpu if started.asynchronous else on_host))
+        return TimedPart(began, ended, max(0, on_gpu if started.asynchronous else on_host))
 
     def steady(self, code: Callable[[], object], prepare: Setup | None) -> tuple[float, ...]:
         """As `bench` times them: the bookkeeping in `time` cools the host's caches."""
-        job = Job(code, setup=prepare, backend=devices.in_use(), lazy=is_lazy(self.result))
-        return tuple(time_calls(job)[1] for _ in turns(job.backend, _STEADY_CALLS, _STEADY_LIMIT))
+        workload = Workload(
+            code, setup=prepare, backend=devices.in_use(), lazy=is_lazy(self.result)
+        )
+        return tuple(
+            time_calls(workload)[1] for _ in turns(workload.backend, _STEADY_CALLS, _STEADY_LIMIT)
+        )
 
 
-def _run(request: Request, python_started: float, stage: Path) -> Record:
+def _run(request: Request, python_started: float, stage: Path) -> ColdRecord:
     program = Program(request.setup, request.before_each)
     statement = program.add(request.statement)
     stacks, unsampled = None, None
     try:
-        stacks = stack_sampler.Sampler()
+        stacks = stack_sampler.StackSampler()
     except Unavailable as error:
+        log("the native stack cannot be sampled", error)
         unsampled = str(error)
     preloaded = modules_named(request.statement) & sys.modules.keys() - modules_named(request.setup)
     spans, caller = note_spans(), _Caller(stacks)
@@ -106,7 +101,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
         for wait in waits_for(SimpleNamespace(**program.inputs())):
             wait()
 
-    def call(period: float = _SPARSE) -> Stretch:
+    def call(period: float = _SPARSE) -> TimedPart:
         os.write(notes, f"call {next(numbers)}\n".encode())
         prepare()
         return caller.time(statement, period)
@@ -120,7 +115,7 @@ def _run(request: Request, python_started: float, stage: Path) -> Record:
     os.write(notes, b"a later call\n")
     steady = caller.steady(statement, prepare if program.before_each else None)
     fault_cost = stack_sampler.page_fault_cost() if stacks else 0.0
-    return Record(
+    return ColdRecord(
         python_started=python_started,
         setup=setup,
         calls=tuple(calls),

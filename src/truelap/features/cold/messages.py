@@ -14,7 +14,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimedPart:
     """The setup, or one call."""
 
     began: float
@@ -33,21 +33,21 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Span:
+class CauseSpan:
     began: float
     ended: float
     cause: str
 
 
 @dataclass(frozen=True)
-class Record:
+class ColdRecord:
     python_started: float
-    setup: Stretch
-    calls: tuple[Stretch, ...]
-    warm_call: Stretch
+    setup: TimedPart
+    calls: tuple[TimedPart, ...]
+    warm_call: TimedPart
     """One more call under the sampler: what it shows is no cost of being first."""
     steady: tuple[float, ...]
-    spans: tuple[Span, ...]
+    spans: tuple[CauseSpan, ...]
     stacks: tuple[Stack, ...]
     unsampled: str | None
     """Why there are no stacks."""

@@ -42,6 +42,7 @@ class ColdStart(Result):
     method: str
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.calls:
             raise ValueError("a cold start has at least one call")
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from truelap.backends import native
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
 
 _HANDLER_FRAMES = 2
 
 
-class Sample(NamedTuple):
+class StackSample(NamedTuple):
     """Times are those of `time.monotonic`."""
 
     began: float
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     """Innermost first; none if the thread was asleep."""
 
 
-class Sampler:
+class StackSampler:
     """Samples from when it is made until `stop`. A process can have one."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Sampler:
     def begin_stage(self, shortest_period: float) -> None:
         self._library.truelap_sampler_begin_stage(round(shortest_period * 1e9))
 
-    def stop(self) -> list[Sample]:
+    def stop(self) -> list[StackSample]:
         self._library.truelap_sampler_stop()
         used = c_size_t.in_dll(self._library, "truelap_words_used").value
         words = POINTER(c_uint64).in_dll(self._library, "truelap_samples")[:used]
@@ -44,7 +44,7 @@ class Sampler:
         while at < used:
             began, ended, faults, depth = words[at : at + 4]
             frames = words[at + 4 + _HANDLER_FRAMES : at + 4 + depth]
-            samples.append(Sample(began / 1e9, ended / 1e9, faults, tuple(frames)))
+            samples.append(StackSample(began / 1e9, ended / 1e9, faults, tuple(frames)))
             at += 4 + depth
         return sorted(samples)
 
@@ -60,14 +60,14 @@ def page_fault_cost() -> float:
     return min(costs)
 
 
-class _Place(ctypes.Structure):
+class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", c_char_p), ("base", c_void_p), ("symbol", c_char_p), ("start", c_void_p))
 
 
 @cache
 def name_at(address: int) -> str:
     """`library:symbol`. A function that its library does not export has no symbol."""
-    place = _Place()
+    place = _SymbolInfo()
     # A return address can lie just past the end of its function.
     _dladdr()(c_void_p(address - 1), byref(place))
     return f"{os.path.basename(os.fsdecode(place.file or b''))}:{os.fsdecode(place.symbol or b'')}"

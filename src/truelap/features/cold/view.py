@@ -1,10 +1,16 @@
-"""The report of `cold_start`."""
+"""The view of `cold_start`."""
 
 from collections.abc import Iterator
 
+from truelap.core.estimate import estimate
 from truelap.core.units import amount, duration, times
 from truelap.features.cold.result import REMAINDER, WORK, ColdStart, Stage
-from truelap.render.layout import bar, label, printable, wrap
+from truelap.render.blocks import Block, Charts, Facts, Headlines, Piece, Report, Row, Table, bar
+from truelap.render.plots import Axis, Colour
+from truelap.render.spreadsheet import Record
+from truelap.results import findings
+from truelap.results.base import Benchmark, View
+from truelap.results.benchmarks import benchmark_of
 
 _SLOWER = 1.25
 _WORTH_NAMING, _NEGLIGIBLE = 0.1, 0.005
@@ -12,31 +18,46 @@ _SMALLEST_GROWTH = 1 << 20
 _COLD_CACHES = 50e-6  # what any code may need the first time, for the CPU's caches alone
 
 
-def title(cold: ColdStart) -> tuple[str, str]:
-    return cold.name, f"{cold.hardware}, new process, {cold.caches} compile caches"
+def report(cold: ColdStart) -> Report:
+    setting = f"{cold.hardware}, new process, {cold.caches} compile caches"
+    return Report(cold.name, setting, conclusion(cold), _blocks(cold))
 
 
-def lines(cold: ColdStart) -> Iterator[str]:
-    yield _row("Python starts", cold.startup)
-    yield from _split("setup", cold.setup)
-    yield from _split("first call", cold.calls[0])
-    yield _row("first result after", cold.total)
-    for number, call in enumerate(cold.calls[1:], 2):
-        row = _row(f"call {number}", call.time)
-        yield from wrap(f"{row}  ", _why_slow(call, cold)) or [row]
-    yield _row("steady", cold.steady)
-    if _second_call_needs_room(cold):
-        yield from wrap(
-            label("call 2"),
-            f"The first result ({amount(cold.result_bytes, 'B')}) was still held, as in "
-            "`y = f()`, so the second needed new memory. Later calls reuse the two.",
-        )
-    yield from wrap(label("method"), cold.method)
+def _blocks(cold: ColdStart) -> Iterator[Block]:
+    times = {"first result after": cold.total, "first call": cold.first_call, "steady": cold.steady}
+    yield Charts([Headlines({name: duration(time) for name, time in times.items()})])
+    way = {"Python starts": cold.startup, "setup": cold.setup.time, "first call": cold.first_call}
+    yield _waterfall("To the first result", way, Colour.BLUE)
+    if list(cold.setup.causes) != [REMAINDER]:
+        yield _waterfall("The setup", _main_causes(cold.setup), Colour.BLUE)
+    yield _waterfall("The first call", _main_causes(cold.calls[0]), Colour.ORANGE)
+    later = [
+        bar(f"call {number}", call.time, Colour.ORANGE, note=_why_slow(call, cold))
+        for number, call in enumerate(cold.calls[1:], 2)
+    ]
+    yield Table("Later calls", [*later, bar("steady", cold.steady, Colour.GREY)])
+    held = (
+        f"The first result ({amount(cold.result_bytes, 'B')}) was still held, as in `y = f()`, so "
+        "the second call needed new memory. Later calls reuse the memory of those two."
+    )
+    yield Facts(
+        [("call 2", held if _second_call_needs_room(cold) else ""), ("method", cold.method)]
+    )
+
+
+def _waterfall(title: str, parts: dict[str, float], colour: str) -> Table:
+    rows, start, total = [], 0.0, sum(parts.values())
+    for name, time in parts.items():
+        own = {WORK: Colour.GREEN, REMAINDER: Colour.GREY}.get(name, colour)
+        cells = duration(time), f"{time / (total or 1):.0%}"
+        rows.append(Row(name, cells, pieces=[Piece(start, start + time, own)]))
+        start += time
+    return Table(title, rows, [duration(total)], Axis(spans=[total]))
 
 
 def conclusion(cold: ColdStart) -> str:
     first = f"The first call takes {duration(cold.first_call)}"
-    if any(finding.code == "preloaded" for finding in cold.findings):
+    if findings.preloaded.among(cold.findings):
         return f"Incomplete: {first[0].lower()}{first[1:]}, but without some of its imports."
     if not cold.steady or cold.first_call < _SLOWER * cold.steady + _COLD_CACHES:
         return f"{first}, and later ones {duration(cold.steady)}: it has little to set up."
@@ -51,11 +72,7 @@ def conclusion(cold: ColdStart) -> str:
     return f"{slower}: {', '.join(parts)}." if parts else f"{slower}."
 
 
-def _row(name: str, seconds: float) -> str:
-    return f"  {printable(name):<28}{duration(seconds):>8}"
-
-
-def main_causes(stage: Stage) -> dict[str, float]:
+def _main_causes(stage: Stage) -> dict[str, float]:
     """With the small ones as one."""
     rows = dict(stage.causes)
     small = [c for c in rows if rows[c] < _NEGLIGIBLE * stage.time and c not in (WORK, REMAINDER)]
@@ -63,15 +80,6 @@ def main_causes(stage: Stage) -> dict[str, float]:
         rows[f"{len(small)} small causes"] = sum(map(rows.pop, small))
         rows[REMAINDER] = rows.pop(REMAINDER, 0.0)
     return rows
-
-
-def _split(name: str, stage: Stage) -> Iterator[str]:
-    yield _row(name, stage.time)
-    if list(stage.causes) == [REMAINDER]:
-        return
-    for cause, seconds in main_causes(stage).items():
-        share = seconds / stage.time if stage.time else 0
-        yield f"{_row(f'  {cause}', seconds)} {share:>5.0%}  {bar(seconds, stage.time, 0)}".rstrip()
 
 
 def _why_slow(call: Stage, cold: ColdStart) -> str:
@@ -94,3 +102,25 @@ def _second_call_needs_room(cold: ColdStart) -> bool:
     second, third = cold.calls[1:3]
     grew = second.new_memory >= cold.result_bytes / 2 > third.new_memory
     return grew and second.time > _SLOWER * cold.steady
+
+
+def records(cold: ColdStart) -> Iterator[Record]:
+    times = {"python start": cold.startup, "setup": cold.setup.time}
+    times |= {f"setup: {cause}": time for cause, time in cold.setup.causes.items()}
+    times["first_call"] = cold.first_call
+    times |= {f"first_call: {cause}": time for cause, time in cold.causes.items()}
+    times |= {f"call {i}": call.time for i, call in enumerate(cold.calls[1:], 2)}
+    shared = {"hardware": cold.hardware, "cache": cold.caches, "method": cold.method}
+    for name, time in (times | {"steady": cold.steady}).items():
+        yield {**shared, "clock": name, "median_s": time}
+
+
+def benchmarks(cold: ColdStart) -> Iterator[Benchmark]:
+    name, time = (
+        f"{cold.name} (first call, {cold.caches} compile caches)",
+        estimate([cold.first_call]),
+    )
+    yield benchmark_of(cold, name, cold.hardware, {"wall": time}, repeated=False)
+
+
+VIEW = View(report, records, benchmarks)

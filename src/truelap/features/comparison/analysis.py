@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 
+from truelap.core.estimate import Estimate, estimate
 from truelap.core.stats.sequential import anytime_interval
-from truelap.core.units import ratio_text
 from truelap.features.comparison.result import Candidate, Judgement
 from truelap.features.timing.result import Timing
-from truelap.features.timing.verdict import GPU_SETS_THE_PACE
 from truelap.measure.rounds import Round
-from truelap.results.base import Estimate, Finding, estimate
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.results.verdicts import LIMITED_BY_GPU, Speed
 
 _SHORTEST = 1e-12  # a clock can read zero, and a ratio must not
 _CLOCKS_APART, _FAR_APART = 1.03, 2
@@ -19,7 +20,7 @@ _SKEWED, _SPIKE, _SEVERAL = 1.25, 1.5, 3
 
 def usual_clock(timings: Sequence[Timing]) -> tuple[str, str]:
     """With the reason. It is chosen before the rounds, so that their outcome cannot sway it."""
-    if all(t.verdict in GPU_SETS_THE_PACE and t.kernels and has_device_time(t) for t in timings):
+    if all(t.verdict in LIMITED_BY_GPU and t.kernels and has_device_time(t) for t in timings):
         return "device", "the GPU sets every candidate's pace"
     if any(timing.device for timing in timings):
         return "wall", "the GPU does not set every candidate's pace"
@@ -34,11 +35,11 @@ def judge(rounds: Sequence[Round], name: str, first: str, band: float, alpha: fl
     ratios = _ratios(rounds, name, first)
     interval = anytime_interval(ratios, alpha)
     low, high = interval or (min(ratios), max(ratios))
-    verdict = "inconclusive"
+    verdict = Speed.INCONCLUSIVE
     if name == first or (interval and 1 / (1 + band) <= low and high <= 1 + band):
-        verdict = "equivalent"
+        verdict = Speed.EQUIVALENT
     elif interval and (low > 1 + band or high < 1 / (1 + band)):
-        verdict = "slower" if low > 1 else "faster"
+        verdict = Speed.SLOWER if low > 1 else Speed.FASTER
     own, firsts = (max(fmean(r[who].mean for r in rounds), _SHORTEST) for who in (name, first))
     ratio = Estimate(median(ratios), own / firsts, low, high, tuple(ratios))
     return Judgement(estimate([turns[name].median for turns in rounds]), ratio, verdict)
@@ -63,30 +64,19 @@ def about_candidate(
         return
     name, ratio = candidate.name, candidate.ratio
     if _clocks_disagree(candidate.clocks):
-        device, wall = (ratio_text(candidate.clocks[c].ratio.median) for c in ("device", "wall"))
-        yield Finding(
-            "clocks-disagree",
-            f"{name} takes {device} the device time of {first}, but {wall} its wall time.",
-            "Wall time is what an eager caller waits for. Device time is what counts inside a CUDA "
-            "graph, or while other work keeps the GPU busy. Choose with clock.",
+        device, wall = (candidate.clocks[c].ratio.median for c in ("device", "wall"))
+        yield findings.clocks_disagree(
+            candidate=name, baseline=first, device_ratio=device, wall_ratio=wall
         )
     spikes = [_spikes(rounds, who) for who in (name, first)]
     skew = ratio.mean / ratio.median
     if max(skew, 1 / skew) > _SKEWED and max(spikes) >= _SEVERAL * max(1, min(spikes)):
-        yield Finding(
-            "mean-differs",
-            f"{name} takes {ratio_text(ratio.median)} the time of {first} as a rule, but "
-            f"{ratio_text(ratio.mean)} on average: one has a cost that comes now and then.",
-            "The verdict is about the usual call. To include that cost, time a loop of many calls.",
+        yield findings.mean_differs(
+            candidate=name, baseline=first, ratio=ratio.median, mean_ratio=ratio.mean
         )
     small = max(ratio.median, 1 / ratio.median) < _PLACEMENT
-    if own_memory and small and candidate.verdict in ("faster", "slower"):
-        yield Finding(
-            "placement",
-            f"{name} and {first} work on different arrays, and where those lie in memory can "
-            "alone make a few percent.",
-            "Give both the same arrays as arguments, or repeat this in several processes.",
-        )
+    if own_memory and small and candidate.verdict in (Speed.FASTER, Speed.SLOWER):
+        yield findings.placement(candidate=name, baseline=first)
 
 
 def _clocks_disagree(clocks: Mapping[str, Judgement]) -> bool:

@@ -8,28 +8,33 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.backends.pytorch.team import Team
-from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.checks import (
+    name_of,
+    require_amount,
+    require_clock,
+    require_plain_callable,
+    require_share,
+)
+from truelap.core.log import Progress, log
 from truelap.features.comparison import analysis
 from truelap.features.comparison.contest import Contest
 from truelap.features.comparison.outputs_check import Checked, check_outputs, spare_copy
 from truelap.features.comparison.result import Candidate, Comparison
 from truelap.features.timing.api import benched
-from truelap.features.timing.diagnosis import ABOUT_THE_MACHINE
-from truelap.features.timing.options import Options, require_amount, require_clock, require_share
+from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
 from truelap.introspect.objects import arrays_in, bytes_of
-from truelap.introspect.randomness import random_state_kept
-from truelap.measure.passes import Progress, silent
 from truelap.measure.rounds import Round, naming
-from truelap.measure.workload import Job, Setup
-from truelap.results.base import Finding
+from truelap.measure.workload import Setup, Workload, random_state_kept
+from truelap.results import findings
+from truelap.results.findings import ABOUT_THE_MACHINE, Finding
 
 DEFAULT_BUDGET = 5.0
 _LONGEST_PILOT = 0.15
 _WORTH_PLACING = 1 << 16
 # Pairing copes with drift, and the short `bench` of each candidate decides nothing.
-_OF_THE_PILOT_ONLY = ("not-steady", "few-samples")
+_OF_THE_PILOT_ONLY = (findings.not_steady.code, findings.few_samples.code)
 
 Callables = Mapping[str, Callable[..., object]]
 
@@ -102,7 +107,7 @@ def run(
     setup: Setup | None,
     options: Options,
     rules: Rules,
-    progress: Progress = silent,
+    progress: Progress = log,
     inputs: NamedInputs | None = None,
 ) -> Comparison:
     if len(candidates) < 2:
@@ -111,19 +116,21 @@ def run(
         )
     device = devices.resolve(options.device)
     with random_state_kept(), devices.made_current(device), ExitStack() as cleanup:
-        timings, jobs, untouched = {}, {}, spare_copy(args) if rules.check else ()
+        timings, workloads, untouched = {}, {}, spare_copy(args) if rules.check else ()
         for name, fn in candidates.items():
             progress(f"warming up {name}")
             pilot = _pilot_options(options, name, len(candidates))
-            with naming(name), benched(fn, args, setup, pilot, silent, inputs) as warm:
-                timings[name], jobs[name] = warm
-            cleanup.callback(jobs[name].backend.close)
+            with naming(name), benched(fn, args, setup, pilot, log, inputs) as warm:
+                timings[name], workloads[name] = warm
+            cleanup.callback(workloads[name].backend.close)
         clock, why = _choose_clock(timings, rules.clock)
-        if team := _team_of(jobs):
-            jobs = {name: replace(job, team=team) for name, job in jobs.items()}
+        if team := _team_of(workloads):
+            workloads = {name: replace(workload, team=team) for name, workload in workloads.items()}
             # A candidate without collectives was timed by each rank alone.
             everyones = team.gather(timings)
-            timings = {n: max((t[n] for t in everyones), key=lambda t: t.wall.median) for n in jobs}
+            timings = {
+                n: max((t[n] for t in everyones), key=lambda t: t.wall.median) for n in workloads
+            }
             options, rules = team.leaders((replace(options, group=None, device=None), rules))
             if rules.clock == "device":
                 raise ValueError(
@@ -131,11 +138,11 @@ def run(
                 )
             clock, why = rules.clock or "wall", "that of the slowest rank in each turn"
         progress("checking outputs")
-        checked = Checked("not checked")
+        checked = Checked()
         if rules.check:
-            checked = check_outputs(jobs, timings, untouched, rules.tolerance)
+            checked = check_outputs(workloads, timings, untouched, rules.tolerance)
         del untouched
-        contest = Contest(timings, jobs, float(rules.band), progress)
+        contest = Contest(timings, workloads, float(rules.band), progress)
         contest.run(clock, float(options.budget))
         if clock not in contest.rounds:
             clock, why = "wall", "the rounds could not be traced"
@@ -147,14 +154,18 @@ def run(
         clock=clock,
         band=float(rules.band),
         methods={"clock": why, "stop": contest.stops[clock], "outputs": checked.method},
-        findings=(*checked.differing.values(), *_findings(entries, jobs, contest.rounds[clock])),
+        outputs=checked.outcome,
+        findings=(
+            *checked.differing.values(),
+            *_findings(entries, workloads, contest.rounds[clock]),
+        ),
         environment=timings[entries[-1].name].environment,
     )
 
 
-def _team_of(jobs: dict[str, Job]) -> Team | None:
+def _team_of(workloads: dict[str, Workload]) -> Team | None:
     """The largest, if candidates use different groups."""
-    teams = [job.team for job in jobs.values() if job.team]
+    teams = [workload.team for workload in workloads.values() if workload.team]
     return max(teams, key=lambda team: team.size, default=None)
 
 
@@ -172,20 +183,20 @@ def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, s
 
 
 def _findings(
-    entries: list[Candidate], jobs: dict[str, Job], rounds: list[Round]
+    entries: list[Candidate], workloads: dict[str, Workload], rounds: list[Round]
 ) -> Iterator[Finding]:
     first, seen = entries[0].name, set()
     for entry in entries:
-        own_memory = _has_own_arrays(jobs[entry.name], jobs[first])
+        own_memory = _has_own_arrays(workloads[entry.name], workloads[first])
         yield from analysis.about_candidate(entry, first, rounds, own_memory)
         for finding in entry.timing.findings:
             if finding.code not in (*_OF_THE_PILOT_ONLY, *ABOUT_THE_MACHINE):
-                yield replace(finding, message=f"In {entry.name}: {finding.message}")
+                yield findings.within(finding, f"In {entry.name}", candidate=entry.name)
             elif finding.code in ABOUT_THE_MACHINE and finding.code not in seen:
                 seen.add(finding.code)
                 yield finding
 
 
-def _has_own_arrays(job: Job, other: Job) -> bool:
+def _has_own_arrays(workload: Workload, other: Workload) -> bool:
     others = set(map(id, arrays_in(other.fn)))
-    return bytes_of([a for a in arrays_in(job.fn) if id(a) not in others]) >= _WORTH_PLACING
+    return bytes_of([a for a in arrays_in(workload.fn) if id(a) not in others]) >= _WORTH_PLACING

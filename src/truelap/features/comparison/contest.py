@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
+from truelap.core.log import Progress, log
 from truelap.core.stats.sequential import fewest_samples
 from truelap.core.units import duration
 from truelap.features.comparison import analysis
@@ -12,9 +13,9 @@ from truelap.features.timing.result import Timing
 from truelap.measure.device_clock import sample_device
 from truelap.measure.gpu_work import summarise
 from truelap.measure.host_clock import matching_pace
-from truelap.measure.passes import Progress
 from truelap.measure.rounds import Entrant, Round, Rounds, on_host_clock, rounds_of, traced_rounds
-from truelap.measure.workload import Job, turns
+from truelap.measure.workload import Workload, turns
+from truelap.results.verdicts import Speed
 
 _ALPHA = 0.05  # for all candidates together
 _OVERRUN = 3
@@ -29,7 +30,7 @@ def fewest_rounds(candidates: int) -> int:
 @dataclass
 class Contest:
     timings: dict[str, Timing]
-    jobs: dict[str, Job]
+    workloads: dict[str, Workload]
     band: float
     progress: Progress
     rounds: dict[str, list[Round]] = field(default_factory=dict)
@@ -37,19 +38,20 @@ class Contest:
 
     @property
     def _first(self) -> str:
-        return next(iter(self.jobs))
+        return next(iter(self.workloads))
 
     def run(self, clock: str, budget: float) -> None:
         """Device and wall time both get rounds, so that a disagreement is seen."""
         traced = all(t.kernels and analysis.has_device_time(t) for t in self.timings.values())
-        if clock == "device" or (traced and not self.jobs[self._first].team):
+        if clock == "device" or (traced and not self.workloads[self._first].team):
             try:
                 self._play("device", traced_rounds if traced else _gated, clock, budget)
-            except Unavailable:
+            except Unavailable as error:
+                log("the rounds cannot be timed on the GPU", error)
                 self.rounds.pop("device", None)
                 clock = "wall" if clock == "device" else clock
             finally:
-                self.jobs[self._first].backend.detach()
+                self.workloads[self._first].backend.detach()
         for each in dict.fromkeys([clock, "wall"] if "device" in self.rounds else [clock]):
             if each != "device":
                 self._play(each, on_host_clock(each), clock, budget)
@@ -57,12 +59,12 @@ class Contest:
     def _play(self, clock: str, play: Rounds, judging: str, budget: float) -> None:
         self.progress(f"rounds of {clock} time")
         entrants = [
-            Entrant(name, job, max(self.timings[name].wall.median, 1e-8))
-            for name, job in self.jobs.items()
+            Entrant(name, workload, max(self.timings[name].wall.median, 1e-8))
+            for name, workload in self.workloads.items()
         ]
-        backend, fewest = entrants[0].job.backend, fewest_rounds(len(entrants))
+        backend, fewest = entrants[0].workload.backend, fewest_rounds(len(entrants))
         limit, most = (0.6 * budget, _MOST_ROUNDS) if clock == judging else (0.15 * budget, fewest)
-        began, team = backend.now(), entrants[0].job.team
+        began, team = backend.now(), entrants[0].workload.team
 
         def elapsed() -> float:
             return team.most(backend.now() - began) if team else backend.now() - began
@@ -85,18 +87,18 @@ class Contest:
             self.stops[clock] = "more rounds would hardly help"
 
     def _judge(self, clock: str, name: str) -> Judgement:
-        alpha = _ALPHA / (len(self.jobs) - 1)
+        alpha = _ALPHA / (len(self.workloads) - 1)
         return analysis.judge(self.rounds[clock], name, self._first, self.band, alpha)
 
     def _is_clear(self, clock: str) -> bool:
-        _, *others = self.jobs
-        return all(self._judge(clock, name).verdict != "inconclusive" for name in others)
+        _, *others = self.workloads
+        return all(self._judge(clock, name).verdict != Speed.INCONCLUSIVE for name in others)
 
     def candidate(self, name: str, clock: str, differs: bool) -> Candidate:
         clocks = {each: self._judge(each, name) for each in self.rounds}
         if differs:  # a wrong answer is not a faster one
             clocks = {
-                each: replace(j, verdict="inconclusive") if j.verdict == "faster" else j
+                each: replace(j, verdict=Speed.INCONCLUSIVE) if j.verdict == Speed.FASTER else j
                 for each, j in clocks.items()
             }
         effect = analysis.order_effect(self.rounds[clock], name, self._first)
@@ -110,8 +112,8 @@ class Contest:
 
 def _gated(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
     def take_turn(entrant: Entrant) -> list[float]:
-        measured = sample_device(entrant.job, entrant.timed, float("inf"), entrant.wall)
-        busy, method = summarise(measured, 0.0).pick(entrant.job.device)
+        measured = sample_device(entrant.workload, entrant.timed, float("inf"), entrant.wall)
+        busy, method = summarise(measured, 0.0).pick(entrant.workload.device)
         if busy is None:
             raise Unavailable(method)
         return busy

@@ -1,11 +1,12 @@
 """Whether the candidates of a comparison return the same."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from truelap.backends import arrays
+from truelap.core.log import tolerating
+from truelap.features.comparison.result import OutputsCheck
 from truelap.features.correctness.analysis import (
     TF32_TOLERANCE,
     about_outputs,
@@ -17,20 +18,24 @@ from truelap.features.timing.result import Timing
 from truelap.introspect.copies import with_data_replaced
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.outputs import Outputs, outputs_of
-from truelap.introspect.randomness import random_state_kept
 from truelap.measure.rounds import naming
-from truelap.measure.workload import Job
-from truelap.results.base import Finding
+from truelap.measure.workload import Workload, random_state_kept
+from truelap.results.findings import Finding
 
 
 @dataclass(frozen=True)
 class Checked:
-    method: str
+    outcome: OutputsCheck = OutputsCheck.NOT_CHECKED
+    why_not: str = ""
     differing: dict[str, Finding] = field(default_factory=dict)
+
+    @property
+    def method(self) -> str:
+        return f"{self.outcome}: {self.why_not}" if self.why_not else str(self.outcome)
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Returned:
     outputs: Outputs
     arrays: list[Any]
     """Those in the result. They are held, so that no later result can take their memory."""
@@ -41,33 +46,37 @@ class _Call:
 
 def spare_copy(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Arguments that no call has changed yet; the originals, if memory is short."""
-    with suppress(RuntimeError, MemoryError):
+    with tolerating("copying the arguments", RuntimeError, MemoryError):
         return tuple(with_data_replaced(args, arrays.duplicate))
     return args
 
 
 def check_outputs(
-    jobs: dict[str, Job], timings: dict[str, Timing], args: tuple[Any, ...], tolerance: float | None
+    workloads: dict[str, Workload],
+    timings: dict[str, Timing],
+    args: tuple[Any, ...],
+    tolerance: float | None,
 ) -> Checked:
     """`args` is a spare copy from before any call."""
-    first = next(iter(jobs))
-    expected = _call(first, jobs[first], args, [])
+    first = next(iter(workloads))
+    expected = _call(first, workloads[first], args, [])
 
-    def call(name: str) -> _Call:
-        return _call(name, jobs[name], args, expected.arrays)
+    def call(name: str) -> _Returned:
+        return _call(name, workloads[name], args, expected.arrays)
 
-    if not (team := jobs[first].team):
+    if not (team := workloads[first].team):
         return _judge(expected, call, timings, tolerance)
-    made = {name: call(name) for name in jobs}  # all, as no rank may make a call by itself
+    made = {name: call(name) for name in workloads}  # all, as no rank may make a call by itself
     everyones = team.gather(_judge(expected, made.__getitem__, timings, tolerance))
     differing = {name: found for own in everyones for name, found in own.differing.items()}
-    method = next((own.method for own in everyones if own.method != "agree"), "agree")
-    return Checked("differ" if differing else method, differing)
+    if differing:
+        return Checked(OutputsCheck.DIFFER, differing=differing)
+    return max(everyones, key=lambda own: own.outcome != OutputsCheck.AGREE)
 
 
 def _judge(
-    expected: _Call,
-    call: Callable[[str], _Call],
+    expected: _Returned,
+    call: Callable[[str], _Returned],
     timings: dict[str, Timing],
     tolerance: float | None,
 ) -> Checked:
@@ -78,35 +87,37 @@ def _judge(
     for name in others:
         actual = call(name)
         if not (expected.did_something or actual.did_something):
-            return Checked("not checked: the calls return nothing that can be compared")
+            return Checked(why_not="the calls return nothing that can be compared")
         found = agreement(expected.outputs, actual.outputs, max(least, actual.least), tolerance)
         if not found.ok:
             again = call(first)
             if not agreement(expected.outputs, again.outputs, least, tolerance).ok:
-                return Checked(f"not checked: {first} returns something else each time")
+                return Checked(why_not=f"{first} returns something else each time")
             differing[name] = about_outputs(name, first, found)
         elif not has_finite_values(expected.outputs):
             doubt = "no value in them is finite"
         elif set(map(arrays.address, expected.arrays)) & set(map(arrays.address, actual.arrays)):
             doubt = f"{name} returns the very array that {first} does; make it an argument"
     if differing:
-        return Checked("differ", differing)
-    return Checked(f"not checked: {doubt}" if doubt else "agree")
+        return Checked(OutputsCheck.DIFFER, differing=differing)
+    return Checked(why_not=doubt) if doubt else Checked(OutputsCheck.AGREE)
 
 
-def _call(name: str, job: Job, args: tuple[Any, ...], like: list[Any]) -> _Call:
+def _call(name: str, workload: Workload, args: tuple[Any, ...], like: list[Any]) -> _Returned:
     """From the same random state for all, and on arguments of its own."""
     with naming(name), random_state_kept():
-        before = job.prepare() if job.setup else args
+        before = workload.prepare() if workload.setup else args
         own = spare_copy(before or args)
         # Or a kernel that skips part of its output would find the right answer already there.
         arrays.scrub_free_memory(like)
-        job.backend.wait()
-        result = job.fn(*own)
-        job.finish(result, 0.0)
-    least = tolerance_of(map(arrays.dtype_of, arrays_in([job.fn, *own])))
+        workload.backend.wait()
+        result = workload.fn(*own)
+        workload.finish(result, 0.0)
+    least = tolerance_of(map(arrays.dtype_of, arrays_in([workload.fn, *own])))
     if outputs := outputs_of(result):
-        return _Call(outputs, arrays_in(result), least, True)
+        return _Returned(outputs, arrays_in(result), least, True)
     # Code that returns nothing may leave its result in its arguments.
     outputs, untouched = outputs_of(own, "arguments"), outputs_of(before or args, "arguments")
-    return _Call(outputs, [], least, bool(outputs) and not agreement(untouched, outputs, 0, 0).ok)
+    return _Returned(
+        outputs, [], least, bool(outputs) and not agreement(untouched, outputs, 0, 0).ok
+    )

@@ -4,8 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from truelap.features.timing.result import CLOCKS, Timing
-from truelap.results.base import Estimate, Result
+from truelap.core.estimate import CLOCKS, Estimate
+from truelap.core.units import Word
+from truelap.features.timing.result import Timing
+from truelap.results.base import Result
+from truelap.results.verdicts import Speed
+
+
+class OutputsCheck(Word):
+    AGREE = "agree"
+    DIFFER = "differ"
+    NOT_CHECKED = "not checked"
 
 
 @dataclass(frozen=True)
@@ -16,7 +25,7 @@ class Judgement:
     """Its own time in each round."""
     ratio: Estimate
     """Its time over the first candidate's in each round. `mean` is the ratio of their means."""
-    verdict: str
+    verdict: Speed
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,10 @@ class Comparison(Result):
     band: float
     methods: dict[str, str]
     """Why this "clock", why the rounds came to a "stop", and how "outputs" were checked."""
+    outputs: OutputsCheck = OutputsCheck.NOT_CHECKED
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.candidates) < 2:
             raise ValueError("a comparison has at least two candidates")
 

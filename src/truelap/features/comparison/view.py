@@ -1,32 +1,67 @@
-"""The report of `compare`."""
+"""The view of `compare`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from truelap.core.units import duration, percent, plural, ratio_range, ratio_text
 from truelap.features.comparison.result import Candidate, Comparison
-from truelap.render.grid import Grid, Row
+from truelap.features.timing import view_parts
+from truelap.features.timing.view import as_benchmark, conclusion, timelines
+from truelap.render.blocks import (
+    Block,
+    Chart,
+    Charts,
+    Facts,
+    Report,
+    Row,
+    Table,
+    estimate_bar,
+    ratio_row,
+)
+from truelap.render.perfetto import NamedTimeline
+from truelap.render.plots import (
+    MOST_SERIES,
+    Axis,
+    Colour,
+    Plot,
+    Series,
+    colour_of,
+    extremes,
+    only_some,
+)
+from truelap.render.spreadsheet import Record, clock_record
+from truelap.results.base import Benchmark, View
+from truelap.results.verdicts import Speed
 
-_ORDER_MATTERS = 0.05
+OUTPUTS_DIFFER = "its outputs differ from the first candidate's"
+_ORDER_MATTERS = 0.05  # the change of a ratio with the running order that is worth a line
+_FEWEST_FOR_AN_ORDER = 30  # rounds; with fewer, noise looks like an effect of the order
+_COLOURS = {Speed.FASTER: Colour.GREEN, Speed.SLOWER: Colour.RED, Speed.EQUIVALENT: Colour.BLUE}
 
 
-def grid(comparison: Comparison) -> Grid:
-    first = comparison.candidates[0]
-    others = [clock for clock in first.clocks if clock != comparison.clock]
-    header = ["", comparison.clock, "ratio", "95% interval", "verdict", *others]
-    rows = []
-    for candidate in comparison.candidates:
-        judged = ["", "", "baseline"] if candidate is first else _judged(candidate)
-        times = [
-            duration(candidate.clocks[c].time.median) if c in candidate.clocks else ""
-            for c in others
-        ]
-        rows.append(Row([candidate.name, duration(candidate.time.median), *judged, *times]))
+def report(comparison: Comparison) -> Report:
     hardware = ", ".join(dict.fromkeys(c.timing.hardware for c in comparison.candidates))
-    setting = f"{hardware}, {first.timing.cache} cache"
-    return Grid(comparison.name, setting, header, rows, list(_footer(comparison)))
+    setting = f"{hardware}, {comparison.candidates[0].timing.cache} cache"
+    return Report(comparison.name, setting, _conclusion(comparison), _blocks(comparison))
 
 
-def conclusion(comparison: Comparison) -> str:
+def _blocks(comparison: Comparison) -> Iterator[Block]:
+    yield Charts(_charts(comparison))
+    first, rows = comparison.candidates[0], []
+    others = [clock for clock in first.clocks if clock != comparison.clock]
+    for each in comparison.candidates:
+        judged = ["", "", Speed.BASELINE] if each is first else _judged(each)
+        times = [duration(each.clocks[c].time.median) if c in each.clocks else "" for c in others]
+        rows.append(Row(each.name, [duration(each.time.median), *judged, *times]))
+    yield Table("", rows, [comparison.clock, "ratio", "95% interval", "verdict", *others])
+    yield Facts(list(_facts(comparison)))
+    for timing in (each.timing for each in comparison.candidates):
+        if further := list(view_parts.blocks(timing)):  # only if options asked for them
+            yield Facts([("verdict", conclusion(timing))], f"{timing.name}, by itself")
+            yield from further
+
+
+def _conclusion(comparison: Comparison) -> str:
     first, *others = comparison.candidates
     parts = [_sentence(candidate, first.name, comparison.band) for candidate in others]
     return f"By {comparison.clock} time, {'; '.join(parts)}."
@@ -39,14 +74,14 @@ def _judged(candidate: Candidate) -> list[str]:
     return [ratio_text(ratio.median), ratio_range(ratio.low, ratio.high), candidate.verdict]
 
 
-def _footer(comparison: Comparison) -> Iterator[tuple[str, str]]:
+def _facts(comparison: Comparison) -> Iterator[tuple[str, str]]:
     methods, rounds = comparison.methods, len(comparison.candidates[0].ratio.samples)
     yield "judged on", f"{comparison.clock} time ({methods.get('clock')})"
     yield "method", f"{plural(rounds, 'paired round')} in random order; {methods.get('stop')}"
     yield "outputs", methods.get("outputs", "")
     for candidate in comparison.candidates[1:]:
         effect = candidate.order_effect
-        if effect and rounds >= 30 and abs(effect - 1) > _ORDER_MATTERS:
+        if effect and rounds >= _FEWEST_FOR_AN_ORDER and abs(effect - 1) > _ORDER_MATTERS:
             yield (
                 "order",
                 f"the ratio of {candidate.name} is {ratio_text(effect)} when it runs later",
@@ -57,10 +92,62 @@ def _sentence(candidate: Candidate, first: str, band: float) -> str:
     name, ratio = candidate.name, candidate.ratio.median
     if candidate.outputs_differ:
         return f"{name} cannot be judged, as it returns something other than {first} does"
-    if candidate.verdict == "equivalent":
+    if candidate.verdict == Speed.EQUIVALENT:
         return f"{name} is equivalent to {first}, within {percent(band)}"
-    if candidate.verdict == "inconclusive" or not ratio:
+    if candidate.verdict == Speed.INCONCLUSIVE or not ratio:
         return f"{name} against {first} is inconclusive"
     factor = max(ratio, 1 / ratio)
     size = percent(factor - 1) if factor < 1.5 else ratio_text(factor)
     return f"{name} is {size} {candidate.verdict} than {first}"
+
+
+def _charts(comparison: Comparison) -> Iterator[Chart]:
+    shown, band = comparison.candidates[:MOST_SERIES], comparison.band
+    left_out = only_some(len(comparison.candidates), MOST_SERIES, "candidates")
+    times = [estimate_bar(each.name, each.time, colour_of(i)) for i, each in enumerate(shown)]
+    yield Table(f"{comparison.clock.capitalize()} time", times, caption=left_out)
+    ratios = [
+        ratio_row(
+            c.name, c.ratio.median, (c.ratio.low, c.ratio.high), c.verdict, _COLOURS.get(c.verdict)
+        )
+        for c in shown[1:]
+        if not c.outputs_differ
+    ]
+    caption = f"With 95% intervals; left is faster. The band of {percent(band)} is equivalent."
+    title, within = f"Time over that of {shown[0].name}", (1 / (1 + band), 1 + band)
+    yield Table(title, ratios, (), Axis(unit="x", scale="log"), caption, rules=[1], band=within)
+    rounds = [
+        Series(each.name, extremes(each.time.samples, 1), colour_of(i), "dots")
+        for i, each in enumerate(shown)
+    ]
+    clock = Axis(scale="either", from_zero=False)
+    yield Plot("Round by round", Axis("round", "#"), clock, rounds, wide=True)
+
+
+def records(comparison: Comparison) -> Iterator[Record]:
+    for each in comparison.candidates:
+        shared = {
+            "candidate": each.name,
+            "hardware": each.timing.hardware,
+            "cache": each.timing.cache,
+        }
+        for clock, judged in each.clocks.items():
+            row = clock_record(clock, judged.time, "paired rounds") | shared
+            row["verdict"] = "outputs differ" if each.outputs_differ else judged.verdict
+            if each is comparison.candidates[0]:
+                row["verdict"] = Speed.BASELINE
+            ratio = judged.ratio
+            yield row | {"ratio": ratio.median, "ratio_low": ratio.low, "ratio_high": ratio.high}
+
+
+def benchmarks(comparison: Comparison) -> Iterator[Benchmark]:
+    for each in comparison.candidates:
+        made = as_benchmark(each.paired_timing(), f"{comparison.name}: {each.name}", comparison)
+        yield replace(made, broken=OUTPUTS_DIFFER if each.outputs_differ else None)
+
+
+def _timelines(comparison: Comparison) -> Iterator[NamedTimeline]:
+    return (found for each in comparison.candidates for found in timelines(each.timing))
+
+
+VIEW = View(report, records, benchmarks, _timelines)

@@ -6,9 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from truelap.backends.arrays import REAL_DTYPES
-from truelap.features.correctness.result import Agreement, DeviceRow, Trace
+from truelap.features.correctness.result import (
+    FOR_ONE_ELEMENT,
+    Agreement,
+    Cause,
+    DeviceRow,
+    OutputSample,
+)
 from truelap.introspect.outputs import Output, Outputs
-from truelap.results.base import Finding
+from truelap.results import findings
+from truelap.results.findings import Finding
 
 # For the mean error. 16-bit types lose an ulp or two in all; wider ones pile up many roundings.
 TOLERANCES = {
@@ -19,7 +26,6 @@ TOLERANCES = {
     "float8": 0.15,
 }
 TF32_TOLERANCE = TOLERANCES["float16"]  # they have the same mantissa
-FOR_ONE_ELEMENT = 10
 _CHUNK, _POINTS = 1 << 20, 400
 _SMALLEST_MASK = 9e3
 _LARGEST_ERROR = 1e100
@@ -111,7 +117,9 @@ def _numbers(
         tolerance=tolerance,
         worst=f"{place} is {_shown(actual[at])}, not {_shown(expected[at])}" if unequal else None,
         nan_mismatches=mismatches,
-        trace=Trace(name, step, _sampled(expected[::step]), _sampled(actual[::step]), tuple(peaks)),
+        trace=OutputSample(
+            name, step, _sampled(expected[::step]), _sampled(actual[::step]), tuple(peaks)
+        ),
     )
 
 
@@ -164,31 +172,16 @@ def _sampled(values: Any) -> tuple[Any, ...]:
 
 
 def about_outputs(name: str, first: str, found: Agreement) -> Finding:
-    evidence = found.problem or found.worst
-    if found.tolerance and not found.problem:
-        error = f"{found.relative_error:.1e} on average, where {found.tolerance:.1e} is allowed"
-        evidence = f"{evidence}; the relative error is {error}"
-    return Finding(
-        "outputs-differ",
-        f"{name} does not return what {first} does: {evidence}.",
-        "Find the wrong one with verify. If the difference is expected, raise tolerance or turn "
-        "check off.",
+    return findings.outputs_differ(
+        candidate=name,
+        baseline=first,
+        difference=found.problem or found.worst or "",
+        error=found.relative_error,
+        tolerance=found.tolerance,
     )
 
 
 def about_causes(rows: Sequence[DeviceRow]) -> Iterator[Finding]:
-    if devices := ", ".join(row.device for row in rows if row.cause == "tf32"):
-        yield Finding(
-            "tf32",
-            f"On {devices}, float32 is multiplied as TF32, which keeps three decimal digits. "
-            "Without TF32 the result agrees.",
-            "For full precision, turn off allow_tf32 in torch.backends.cudnn and .cuda.matmul, "
-            'or set jax_default_matmul_precision to "highest".',
-        )
-    if devices := ", ".join(row.device for row in rows if row.cause == "random"):
-        yield Finding(
-            "random",
-            f"On {devices}, two calls on the same input differ by more than the tolerance.",
-            "Call eval() on a model with dropout, or pass random numbers in as arguments. Look "
-            "also for races, and for memory that is read before it is written.",
-        )
+    for cause, finding in ((Cause.TF32, findings.tf32), (Cause.RANDOM, findings.random_outputs)):
+        if devices := [row.device for row in rows if row.cause == cause]:
+            yield finding(devices=devices)

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from truelap.backends import arrays, pytorch
 from truelap.backends import devices as known_devices
-from truelap.backends.backend import Unavailable
-from truelap.core.checks import name_of, require_plain_callable
-from truelap.core.units import first_line
+from truelap.core.checks import name_of, require_amount, require_name, require_plain_callable
+from truelap.core.errors import Unavailable, first_line
+from truelap.core.log import Progress, log, tolerating
 from truelap.features.correctness.analysis import (
     TF32_TOLERANCE,
     TOLERANCES,
@@ -19,13 +19,11 @@ from truelap.features.correctness.analysis import (
     has_finite_values,
     tolerance_of,
 )
-from truelap.features.correctness.result import OWN_RESULT, RAISES, DeviceRow, Verification
+from truelap.features.correctness.result import Cause, DeviceRow, Verification
 from truelap.features.correctness.subject import Subject, wall_time
-from truelap.features.timing.options import require_amount, require_name
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.outputs import Outputs, outputs_of
-from truelap.introspect.randomness import random_state_kept
-from truelap.measure.passes import Progress, silent
+from truelap.measure.workload import random_state_kept
 from truelap.system import environment
 
 # What Triton and PyTorch's dispatcher say when a GPU's kernel is given the CPU's tensors.
@@ -33,7 +31,7 @@ _GPU_ONLY = re.compile("cannot be accessed from Triton|with arguments from the '
 
 
 @dataclass(frozen=True)
-class Settings:
+class VerifyOptions:
     reference: object = None
     devices: object = None
     device_arg: str | None = None
@@ -72,14 +70,14 @@ def verify(
         tolerance: The mean relative error allowed; by default, that of the dtype.
         budget: About the most seconds to spend on each of a device's two times.
     """
-    return run(fn, args, Settings(reference, devices, device_arg, tolerance, name, budget))
+    return run(fn, args, VerifyOptions(reference, devices, device_arg, tolerance, name, budget))
 
 
 def run(
     fn: Callable[..., object],
     args: tuple[Any, ...],
-    settings: Settings,
-    progress: Progress = silent,
+    settings: VerifyOptions,
+    progress: Progress = log,
 ) -> Verification:
     require_plain_callable(fn, "fn")
     wanted = _devices(settings.devices)
@@ -88,7 +86,7 @@ def run(
     with random_state_kept():
         progress("reference")
         subject, frameworks = _fitted(Subject(fn, args, settings.device_arg), in_sight)
-        expected, reference = _reference(subject, settings.reference)
+        expected, reference, is_own = _reference(subject, settings.reference)
         least = tolerance_of(map(arrays.dtype_of, in_sight))
         for device in wanted:
             progress(device)
@@ -107,6 +105,7 @@ def run(
         name=name_of(fn) if settings.name is None else settings.name,
         rows=tuple(rows),
         reference=reference,
+        is_own_reference=is_own,
         skipped=skipped,
         findings=tuple(about_causes(rows)),
         environment=environment.describe(known_devices.in_use().gpus()),
@@ -132,7 +131,7 @@ def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
     frameworks = {str(arrays.framework_of(array)) for array in in_sight}
     if frameworks & {"numpy", "cupy"} and not subject.device_arg:
         for trial in (subject, *[replace(subject, numpy_on_cpu="torch")] * bool(pytorch.loaded())):
-            with suppress(Exception):
+            with tolerating("a trial call on the CPU"):
                 frameworks |= {
                     str(arrays.framework_of(a)) for a in arrays_in(trial.result_on("cpu"))
                 }
@@ -143,7 +142,9 @@ def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
     return replace(subject, numpy_on_gpu=own, with_jax="jax" in frameworks), needed
 
 
-def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
+def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
+    """The expected outputs, how they were made, and whether they are only the CPU's own result."""
+    same_precision = None
     if given is None:
         try:
             expected = outputs_of(subject.result_on("cpu", wide=True))
@@ -155,11 +156,11 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
         dtypes = [output.dtype for output in expected.values()]
         coarse, method = _coarser_than_float64(dtypes), "float64 on the CPU"
         if coarse:
-            method = f"{OWN_RESULT}, which is {coarse[0]} even from float64 inputs"
+            same_precision = f"which is {coarse[0]} even from float64 inputs"
         elif not _coarser_than_float64(
             map(arrays.dtype_of, arrays_in([subject.fn, *subject.args]))
         ):
-            method = f"{OWN_RESULT}, as no input is coarser than float64"
+            same_precision = "as no input is coarser than float64"
     elif callable(given):
         own, method = Subject(given, subject.args), f"{name_of(given)}, in float64 on the CPU"
         own, _ = _fitted(own, arrays_in([given, *subject.args]))
@@ -168,7 +169,8 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str]:
         expected, method = outputs_of(given), "the given result"
     if not expected:
         raise ValueError("the reference returns nothing that can be compared, such as an array")
-    return expected, method
+    method = f"the CPU's own result, {same_precision}" if same_precision else method
+    return expected, method, bool(same_precision)
 
 
 def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
@@ -176,7 +178,7 @@ def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
 
 
 def _row(
-    subject: Subject, device: str, expected: Outputs, least: float, settings: Settings
+    subject: Subject, device: str, expected: Outputs, least: float, settings: VerifyOptions
 ) -> DeviceRow:
     def outputs() -> Outputs:
         return outputs_of(subject.result_on(device))
@@ -188,20 +190,22 @@ def _row(
             found = replace(found, ok=False, problem="no value is finite, in the reference either")
         if not found.ok and not found.problem:
             if not agreement(actual, outputs(), least, settings.tolerance).ok:
-                cause = "random"
+                cause = Cause.RANDOM
             elif device != "cpu" and _right_without_tf32(outputs, expected, least, settings):
-                cause = "tf32"
+                cause = Cause.TF32
                 found = agreement(expected, actual, max(least, TF32_TOLERANCE), settings.tolerance)
         row = DeviceRow(device=device, cause=cause, **vars(found))
         return _timed(row, subject, float(settings.budget))
     except Exception as error:
-        return DeviceRow(device=device, ok=False, problem=f"{RAISES} {first_line(error)}")
+        log(f"the function failed on {device}", error)
+        problem = f"it raises {first_line(error)}"
+        return DeviceRow(device=device, ok=False, problem=problem, raised=True)
 
 
 def _right_without_tf32(
-    outputs: Callable[[], Outputs], expected: Outputs, least: float, settings: Settings
+    outputs: Callable[[], Outputs], expected: Outputs, least: float, settings: VerifyOptions
 ) -> bool:
-    with suppress(Exception), arrays.without_tf32():
+    with tolerating("the call without TF32"), arrays.without_tf32():
         return agreement(expected, outputs(), least, settings.tolerance).ok
     return False
 
@@ -213,7 +217,7 @@ def _timed(row: DeviceRow, subject: Subject, budget: float) -> DeviceRow:
             time = wall_time(subject.on(device), device, budget)
             return replace(row, host_time=time, resident_time=time)
         # A function that picks its own GPU may take nothing but host data.
-        with suppress(*[Exception] if subject.device_arg else []):
+        with tolerating("the call on resident data") if subject.device_arg else nullcontext():
             resident = wall_time(subject.on(device, resident=True), device, budget)
         host = wall_time(subject.from_host(device), device, budget)
     return replace(row, host_time=host, resident_time=resident)

@@ -3,14 +3,20 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from truelap.results.base import Estimate, Plottable, Signed
+from truelap.core.estimate import Estimate, Signed
+from truelap.core.units import Word
+from truelap.results.base import Plottable
 
-OWN_RESULT = "the CPU's own result"
-RAISES = "it raises"
+FOR_ONE_ELEMENT = 10  # times the tolerance of the mean: rounding errors have a long tail
+
+
+class Cause(Word):
+    TF32 = "tf32"
+    RANDOM = "random"
 
 
 @dataclass(frozen=True)
-class Trace:
+class OutputSample:
     """An evenly spaced sample of one output, for plots. What is not finite is None."""
 
     output: str
@@ -37,14 +43,16 @@ class Agreement:
     """Elements that are NaN or infinite on one side, and not the same on the other."""
     problem: str | None = None
     """A mismatch of shape or structure, or an exception."""
-    trace: Trace | None = field(default=None, repr=False)
+    trace: OutputSample | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceRow(Agreement):
     device: str
-    cause: str | None = None
-    """"tf32" or "random", if one explains the error."""
+    cause: Cause | None = None
+    """What explains the error, if anything does."""
+    raised: bool = False
+    """Whether `problem` is an exception that the function raised."""
     host_time: Estimate | None = None
     """Wall time from inputs on the host to results on the host."""
     resident_time: Estimate | None = None
@@ -58,6 +66,8 @@ class Verification(Plottable):
     reference: str
     skipped: dict[str, str] = field(default_factory=dict)
     """GPUs that were not asked for by name and could not be tried, with the reason."""
+    is_own_reference: bool = False
+    """Whether the reference is just the function's result on the CPU, with no more precision."""
 
     @property
     def ok(self) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 
 from truelap.backends import arrays, devices
 from truelap.core.checks import reject_unstarted
+from truelap.core.estimate import Estimate, estimate
 from truelap.introspect.copies import with_arrays_replaced, with_data_replaced
-from truelap.measure.budget import Plan
+from truelap.measure.budget import Budget
 from truelap.measure.host_clock import sample
 from truelap.measure.warmup import warm_up, warmed
-from truelap.measure.workload import Job, first_call, on_idle_devices
-from truelap.results.base import Estimate, estimate
+from truelap.measure.workload import Workload, first_call, on_idle_devices
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,14 @@ class Subject:
 
 
 def wall_time(call: Callable[[], object], device: str, budget: float) -> Estimate:
-    job, first = first_call(on_idle_devices(Job(call)))
-    job = on_idle_devices(job)
+    workload, first = first_call(on_idle_devices(Workload(call)))
+    workload = on_idle_devices(workload)
     if device == "cpu":
-        job = replace(job, backend=job.backend.host())
-    plan = Plan(budget, job.backend.asynchronous)
-    job, warmup = warmed(
-        job, lambda job: warm_up(job, first, plan.shortest_pass, plan.warmup_limit)
+        workload = replace(workload, backend=workload.backend.host())
+    plan = Budget(budget, workload.backend.asynchronous)
+    workload, warmup = warmed(
+        workload, lambda workload: warm_up(workload, first, plan.shortest_pass, plan.warmup_limit)
     )
-    return estimate(sample(job, plan.sample_count(warmup.pilot), budget - plan.warmup_limit).wall)
+    return estimate(
+        sample(workload, plan.sample_count(warmup.pilot), budget - plan.warmup_limit).wall
+    )

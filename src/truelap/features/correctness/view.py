@@ -1,67 +1,116 @@
-"""The report of `verify`."""
+"""The view of `verify`."""
 
-from truelap.core.units import duration, plural
-from truelap.features.correctness.result import OWN_RESULT, RAISES, DeviceRow, Verification
-from truelap.render.grid import Grid, Row
-from truelap.results.base import Estimate
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from truelap.core.estimate import median_text
+from truelap.core.units import plural
+from truelap.features.correctness.result import FOR_ONE_ELEMENT, Cause, DeviceRow, Verification
+from truelap.render.blocks import Block, Charts, Facts, Report, Row, Table
+from truelap.render.plots import MOST_SERIES, Axis, Colour, Dot, Plot, Series, colour_of
+from truelap.render.spreadsheet import Record, clock_record
+from truelap.results.base import View, nothing
+
+_HEADER = ("mean error", "largest", "tolerance", "host data", "resident", "result")
+_EXPORTED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
 
 
-def grid(verification: Verification) -> Grid:
-    header = ["", "mean error", "largest", "tolerance", "host data", "resident", "result"]
-    footer = [("reference", verification.reference)]
-    footer += [(device, f"not tried: {why}") for device, why in verification.skipped.items()]
+def report(verification: Verification) -> Report:
     gpus = verification.environment.get("gpus")
-    names = (
-        [str(gpu.get("name")) for gpu in gpus.values() if isinstance(gpu, dict)]
-        if isinstance(gpus, dict)
-        else []
-    )
+    cards = gpus.values() if isinstance(gpus, dict) else ()
+    names = (str(card.get("name")) for card in cards if isinstance(card, dict))
     hardware = ", ".join(dict.fromkeys([str(verification.environment.get("cpu")), *names]))
-    return Grid(verification.name, hardware, header, list(map(_row, verification.rows)), footer)
+    skipped = [(device, f"not tried: {why}") for device, why in verification.skipped.items()]
+    blocks: list[Block] = [
+        Table("", list(map(_row, verification.rows)), _HEADER),
+        Facts([("reference", verification.reference), *skipped]),
+        Charts(_overlay(verification)),
+    ]
+    return Report(verification.name, hardware, conclusion(verification), blocks)
 
 
 def conclusion(verification: Verification) -> str:
     def devices(ok: bool, random: bool = False) -> str:
         rows = (row for row in verification.rows if row.ok == ok)
-        return ", ".join(row.device for row in rows if (row.cause == "random") == random)
+        return ", ".join(row.device for row in rows if (row.cause == Cause.RANDOM) == random)
 
-    raising = [row.device for row in verification.rows if (row.problem or "").startswith(RAISES)]
+    raising = [row.device for row in verification.rows if row.raised]
     if (wrong := devices(ok=False)) == ", ".join(raising) != "":
         agrees = f", but agrees with the reference on {right}" if (right := devices(True)) else ""
-        return f"Failed: {RAISES} on {wrong}{agrees}."
+        return f"Failed: it raises on {wrong}{agrees}."
     if wrong:
         return f"Failed: no agreement with the reference on {wrong}."
     if varying := devices(ok=False, random=True):
         return f"Not verified: the result changes from call to call on {varying}."
-    if verification.reference.startswith(OWN_RESULT) and devices(ok=True) == "cpu":
+    if verification.is_own_reference and devices(ok=True) == "cpu":
         return "Nothing to check: only the CPU ran, and its own result is the reference."
     tf32 = ", as far as TF32 allows" if any(row.cause for row in verification.rows) else ""
     return f"Verified: agrees with the reference on {devices(ok=True)}{tf32}."
-
-
-def _row(row: DeviceRow) -> Row:
-    errors = map(_error, (row.relative_error, row.largest_error))
-    tolerance = "exact" if row.tolerance == 0 else _error(row.tolerance)
-    outcome = row.cause or ("ok" if row.ok else "FAILED")
-    notes = [row.problem, row.worst and f"{'least exact' if row.ok else 'worst'}: {row.worst}"]
-    if row.nan_mismatches:
-        notes.append(
-            f"NaN or infinity on one side only, in {plural(row.nan_mismatches, 'element')}"
-        )
-    cells = [
-        row.device,
-        *errors,
-        tolerance,
-        _time(row.host_time),
-        _time(row.resident_time),
-        outcome,
-    ]
-    return Row(cells, "; ".join(filter(None, notes)))
 
 
 def _error(error: float | None) -> str:
     return "-" if error is None else f"{error:.1e}" if error else "0"
 
 
-def _time(time: Estimate | None) -> str:
-    return duration(time.median) if time else "-"
+def _row(row: DeviceRow) -> Row:
+    errors = map(_error, (row.relative_error, row.largest_error))
+    tolerance = "exact" if row.tolerance == 0 else _error(row.tolerance)
+    times = map(median_text, (row.host_time, row.resident_time))
+    notes = [row.problem, row.worst and f"{'least exact' if row.ok else 'worst'}: {row.worst}"]
+    if count := row.nan_mismatches:
+        notes.append(f"NaN or infinity on one side only, in {plural(count, 'element')}")
+    cells = [*errors, tolerance, *times, row.cause or ("ok" if row.ok else "FAILED")]
+    return Row(row.device, cells, "; ".join(filter(None, notes)))
+
+
+def _overlay(verification: Verification) -> Iterator[Plot]:
+    if not (traced := [(row, row.trace) for row in verification.rows if row.trace][:MOST_SERIES]):
+        return
+    outputs = {trace.output: trace for _, trace in traced}
+
+    def dots(step: int, series: Sequence[float | None]) -> list[Dot]:
+        return [Dot(i * step, value) for i, value in enumerate(series) if value is not None]
+
+    def named(name: str, output: str) -> str:
+        return name if len(outputs) == 1 else f"{name}, {output}"
+
+    values = [
+        Series(named("reference", output), dots(trace.step, trace.expected), Colour.GREY, "line")
+        for output, trace in outputs.items()
+    ]
+    errors, caption = [], ""
+    last = max(trace.step * len(trace.errors) for _, trace in traced) - 1
+    x = Axis("element", "#", from_zero=False, spans=[0, last])
+    for i, (row, trace) in enumerate(traced):
+        own = Series(named(row.device, trace.output), (), colour_of(i), "dots" if i else "rings")
+        values.append(replace(own, dots=dots(trace.step, trace.values)))
+        inexact = dots(trace.step, [error or None for error in trace.errors])
+        errors.append(replace(own, dots=inexact, style="dots"))
+        if limit := FOR_ONE_ELEMENT * (row.tolerance or 0):
+            allowed = [Dot(end, limit) for end in x.spans]
+            errors.append(
+                Series(f"limit for an element, {row.device}", allowed, own.colour, "guide")
+            )
+        errors.append(Series("", [dot for dot in inexact if dot.y > limit], Colour.RED, "rings"))
+        if row.nan_mismatches:
+            count = plural(row.nan_mismatches, "element")
+            caption += f" Not drawn: NaN or infinity on {row.device}, in {count}."
+    step = traced[0][1].step
+    sampled = f"One element in {step:,} is drawn, so a wrong one may not be." if step > 1 else ""
+    yield Plot(
+        f"Values of {', '.join(outputs)}", x, Axis(unit=""), values, sampled + caption, wide=True
+    )
+    largest = f"The largest of each {step:,} elements. " if step > 1 else ""
+    caption = f"{largest}Exact ones are left out, and those beyond the limit ringed.{caption}"
+    yield Plot("Relative error", x, Axis(unit="", scale="log"), errors, caption, wide=True)
+
+
+def records(verification: Verification) -> Iterator[Record]:
+    for row in verification.rows:
+        own = {key: getattr(row, key) for key in _EXPORTED}
+        own["verdict"] = row.cause or ("ok" if row.ok else "failed")
+        for name, time in (("host data", row.host_time), ("resident", row.resident_time)):
+            yield clock_record(f"wall, {name}", time, row.problem or "") | own
+
+
+VIEW = View(report, records, benchmarks=nothing)

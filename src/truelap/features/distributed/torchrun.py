@@ -64,4 +64,5 @@ def started(
             process_tree.end_tree(
                 launcher.pid, grace=3.0, kill_first=True
             )  # or it prints a traceback
-            process_tree.end_all(launcher, mark)
+            process_tree.kill_all(launcher.pid, mark)
+            launcher.poll()

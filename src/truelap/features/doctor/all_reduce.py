@@ -1,14 +1,14 @@
 """`truelap doctor --ranks N`: what an all-reduce costs between ranks on this machine."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from truelap.core.log import Progress
 from truelap.core.units import duration, plural
 from truelap.features.distributed import torchrun
 from truelap.features.distributed.job.diagnosis import about_sharing
@@ -16,8 +16,9 @@ from truelap.features.doctor.result import AllReduce, Checkup
 from truelap.features.timing.api import bench
 from truelap.features.training import script
 from truelap.features.training.result import Rank
-from truelap.measure.passes import Progress
-from truelap.system import cpu, foreground
+from truelap.system import cpu
+from truelap.system.children import Mailbox
+from truelap.system.process_tree import describe_exit
 from truelap.watching.startup import boot
 
 _SIZES = [4 << shift for shift in range(0, 28, 4)] + [256 << 20]
@@ -29,21 +30,18 @@ def add_to(checkup: Checkup, ranks: int, gpus: int, progress: Progress) -> Check
     """Raises RuntimeError if the ranks fail."""
     progress(f"timing all-reduce between {plural(ranks, 'rank')}")
     with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
-        file = Path(folder, "rows.json")
         # With no folder to write to, the hook only shares the GPUs out, and watches nothing.
         variables = script.variables(Path(folder), None) | {boot.FOLDER: ""}
-        with torchrun.started(["-m", __name__, str(file)], ranks, gpus, 1, variables) as launcher:
+        with torchrun.started(["-m", __name__, folder], ranks, gpus, 1, variables) as launcher:
             try:
                 status = launcher.wait(_TIMEOUT)
             except subprocess.TimeoutExpired:
                 raise RuntimeError(
                     f"the ranks had not finished after {duration(_TIMEOUT)}"
                 ) from None
-        if not file.exists():
-            raise RuntimeError(
-                f"torchrun ended {foreground.describe(status)}; its errors are above"
-            )
-        backend, rows = json.loads(file.read_text())
+        if not (answers := list(Mailbox(folder, "rows").take())):
+            raise RuntimeError(f"torchrun ended {describe_exit(status)}; its errors are above")
+        backend, rows = answers[0]
     placed = [
         Rank(n, ranks, "", "", card=str(n % gpus) if gpus else None, cores=cpu.cores())
         for n in range(ranks)
@@ -51,12 +49,12 @@ def add_to(checkup: Checkup, ranks: int, gpus: int, progress: Progress) -> Check
     return replace(
         checkup,
         facts=checkup.facts | {"ranks": f"{ranks}, over {backend}"},
-        all_reduce=tuple(AllReduce(**row) for row in rows),
+        all_reduce=tuple(rows),
         findings=(*checkup.findings, *about_sharing(placed)),
     )
 
 
-def _as_a_rank(file: str) -> None:
+def _as_a_rank(folder: str) -> None:
     import torch
     import torch.distributed as dist
 
@@ -75,9 +73,9 @@ def _as_a_rank(file: str) -> None:
         timing = bench(call, group=dist.group.WORLD, budget=_BUDGET)
         time = max(each.pipelined.median for each in timing.ranks or [timing])
         rate = size / time
-        rows.append(asdict(AllReduce(size, time, rate, rate * 2 * (ranks - 1) / ranks)))
+        rows.append(AllReduce(size, time, rate, rate * 2 * (ranks - 1) / ranks))
     if dist.get_rank() == 0:
-        Path(file).write_text(json.dumps([backend, rows]))
+        Mailbox(folder, "rows").put((backend, rows))
     dist.destroy_process_group()
 
 

@@ -6,14 +6,13 @@ from ctypes import c_void_p
 from dataclasses import dataclass
 from functools import partial
 
-from truelap.backends.backend import Unavailable
 from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.nvidia import CudaBackend
+from truelap.core.errors import Unavailable
+from truelap.core.log import Progress, log
 from truelap.features.doctor.result import Check, Checkup
 from truelap.features.timing.api import bench
-from truelap.features.timing.diagnosis import ABOUT_THE_MACHINE
-from truelap.measure.passes import Progress, silent
-from truelap.results.base import Finding
+from truelap.results.findings import ABOUT_THE_MACHINE, Finding
 from truelap.system import environment, nvml
 
 _NON_BLOCKING = 1
@@ -29,7 +28,7 @@ class _Known:
     kernels: int = 1
 
 
-def doctor(progress: Progress = silent) -> Checkup:
+def doctor(progress: Progress = log) -> Checkup:
     progress("checking the CPU clock")
     checks = list(_cpu_checks())
     facts, found = _host_facts(), dict[str, Finding]()

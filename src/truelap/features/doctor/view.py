@@ -1,34 +1,57 @@
-"""The report of `doctor`."""
+"""The view of `truelap doctor`."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from truelap.core.units import amount, duration, plural
-from truelap.features.doctor.result import Check, Checkup
-from truelap.render.layout import label, printable, wrap
+from truelap.features.doctor.result import AllReduce, Check, Checkup
+from truelap.render.blocks import Block, Facts, Report, Row, Table, bar
+from truelap.render.plots import Axis, Colour
+from truelap.render.spreadsheet import Record
+from truelap.results.base import View, nothing
 
 
-def title(checkup: Checkup) -> tuple[str, str]:
-    return "This machine", ""
+def report(checkup: Checkup) -> Report:
+    return Report("This machine", "", conclusion(checkup), _blocks(checkup))
 
 
-def lines(checkup: Checkup) -> Iterator[str]:
-    for name, fact in checkup.facts.items():
-        yield from wrap(label(name), fact)
+def _blocks(checkup: Checkup) -> Iterator[Block]:
+    yield Facts(list(checkup.facts.items()))
     for device, ceilings in checkup.ceilings.items():
-        yield f"Ceilings of {printable(device)}, as measured"
-        for dtype, rate in ceilings.flops.items():
-            yield label(dtype) + amount(rate, "FLOP/s")
-        yield label("GPU memory") + amount(ceilings.memory, "B/s")
-        yield label("L2 cache") + amount(ceilings.l2, "B/s")
-    if checkup.all_reduce:
-        yield f"{'All-reduce, float32':<20}{'latency':>12}{'algorithm':>14}{'bus':>14}"
-    for row in checkup.all_reduce:
-        rates = (amount(rate, "B/s") for rate in (row.algorithm_bandwidth, row.bus_bandwidth))
-        size = amount(row.nbytes, "B")
-        yield f"  {size:<18}{duration(row.time):>12}" + "".join(f"{rate:>14}" for rate in rates)
-    yield f"{'Self-check':<40}{'known':>10}{'read':>10}"
-    for check in checkup.checks:
-        yield from _check(check)
+        bandwidths = {"GPU memory": ceilings.memory, "L2 cache": ceilings.l2}
+        groups = ("Arithmetic", "FLOP/s", ceilings.flops), ("Bandwidth", "B/s", bandwidths)
+        for name, unit, rates in groups:
+            rows = [bar(key, rate, Colour.GREEN, amount(rate, unit)) for key, rate in rates.items()]
+            yield Table(f"{name} of {device}, as measured", rows, axis=Axis(unit=unit))
+    header = ["latency", "algorithm", "bus"]
+    yield Table(
+        "All-reduce, float32",
+        [*map(_all_reduce, checkup.all_reduce)],
+        header,
+        Axis(unit="B/s"),
+        "Bars show the bus bandwidth.",
+    )
+    caption = "The dot is the time read over the known time, and the line is what is allowed."
+    axis = Axis(unit="x", from_zero=False)
+    yield Table(
+        "Self-check", [*map(_check, checkup.checks)], ["known", "read"], axis, caption, rules=[1]
+    )
+
+
+def _all_reduce(row: AllReduce) -> Row:
+    rates = (amount(rate, "B/s") for rate in (row.algorithm_bandwidth, row.bus_bandwidth))
+    return bar(amount(row.nbytes, "B"), row.bus_bandwidth, Colour.BLUE, duration(row.time), *rates)
+
+
+def _check(check: Check) -> Row:
+    if check.measured is None:
+        return Row(check.name, note=f"not measured: {check.method}")
+    cells = duration(check.expected), duration(check.measured), "WRONG" if check.failed else "ok"
+    if not check.expected:
+        return Row(check.name, cells)
+    allowed = check.tolerance / check.expected
+    dot = check.measured / check.expected, Colour.RED if check.failed else Colour.GREEN
+    return Row(check.name, cells, interval=(1 - allowed, 1 + allowed), dot=dot)
 
 
 def conclusion(checkup: Checkup) -> str:
@@ -39,9 +62,17 @@ def conclusion(checkup: Checkup) -> str:
     return f"Healthy: all {len(checkup.checks)} known durations read right."
 
 
-def _check(check: Check) -> list[str]:
-    name = f"  {printable(check.name):<38}"
-    if check.measured is None:
-        return wrap(name, f"not measured: {check.method}", indent=4)
-    outcome = "WRONG" if check.failed else "ok"
-    return [f"{name}{duration(check.expected):>10}{duration(check.measured):>10}  {outcome}"]
+def records(checkup: Checkup) -> Iterator[Record]:
+    for check in checkup.checks:
+        outcome = "" if check.measured is None else "wrong" if check.failed else "ok"
+        yield {
+            "name": check.name,
+            "median_s": check.measured,
+            "method": check.method,
+            "verdict": outcome,
+        }
+    for row in map(asdict, checkup.all_reduce):
+        yield {"name": "all-reduce", "clock": "pipelined", "median_s": row.pop("time"), **row}
+
+
+VIEW = View(report, records, benchmarks=nothing)

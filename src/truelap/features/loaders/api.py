@@ -4,16 +4,17 @@ import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from truelap.core.checks import require_plain_callable
-from truelap.features.loaders import portable, remote
+from truelap.core.checks import require_amount, require_name, require_plain_callable
+from truelap.features.loaders import portable
 from truelap.features.loaders.result import Tuning
 from truelap.features.loaders.tuner import MOST_WORKERS, run
-from truelap.features.timing.options import require_amount, require_name
 from truelap.introspect.objects import arrays_in
+from truelap.system.children import ChildError
 
 
 def tune_loader(
@@ -35,13 +36,12 @@ def tune_loader(
     name = name or type(loader.dataset).__name__
     try:
         if _can_fork(loader, step):
-            return run(remote.forked(lambda: (loader, step)), budget, counts, name)
+            return run(lambda: (loader, step), budget, counts, name, fork=True)
         with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
             portable.pack(loader, step, file := Path(folder, "subject"))
-            return run(remote.fresh(remote.__name__, [str(file)]), budget, counts, name)
-    except remote.Raised as error:
-        evidence = f"\n{error.traceback}" if error.traceback else ""
-        raise RuntimeError(f"the loader or its step failed: {error}{evidence}") from None
+            return run(partial(portable.unpack, file), budget, counts, name)
+    except ChildError as error:
+        raise RuntimeError(f"the loader or its step failed: {error}") from None
 
 
 def require_subject(loader: object, step: object) -> None:

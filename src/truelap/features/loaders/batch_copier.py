@@ -2,15 +2,13 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields, is_dataclass
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from truelap.backends import devices
-from truelap.introspect.objects import arrays_in
+from truelap.introspect.objects import CONTAINERS, PLAIN, arrays_in, is_record, parts, rebuilt
 
 _POLL = 1e-4
 
@@ -22,7 +20,7 @@ class Copied(NamedTuple):
     """The side stream's event, if there is one."""
 
 
-class Copier:
+class BatchCopier:
     def __init__(self, device: object, source: object) -> None:
         import torch
 
@@ -67,7 +65,7 @@ class Copier:
             tensors.append(moved)
             return moved
 
-        batch = _mapped(batch, move, self._torch.Tensor)
+        batch = _mapped(batch, move)
         if not self._streams:
             return Copied(batch, [], None)
         done = _side_stream(self._streams, self._device).record_event()
@@ -114,26 +112,11 @@ def _side_stream(streams: Any, device: Any) -> Any:
     return streams.Stream(device)
 
 
-def _mapped(value: Any, move: Callable[[Any], Any], tensor: type) -> Any:
-    def inner(part: Any) -> Any:
-        return _mapped(part, move, tensor)
-
-    if isinstance(value, (str, bytes, int, float, type)) or value is None:
+def _mapped(value: Any, move: Callable[[Any], Any]) -> Any:
+    """`value` with `move` applied to its leaves. An object with a `to` method is one leaf."""
+    if type(value) in PLAIN or isinstance(value, type):
         return value
-    if isinstance(value, Mapping):
-        parts = {key: inner(part) for key, part in value.items()}
-        if not isinstance(value, MutableMapping):
-            return parts
-        made = copy.copy(value)
-        made.update(parts)
-        return made
-    if isinstance(value, tensor) or callable(getattr(value, "to", None)):
+    moves_itself = callable(getattr(value, "to", None)) and not isinstance(value, Mapping)
+    if moves_itself or not (isinstance(value, CONTAINERS) or is_record(value)):
         return move(value)
-    if isinstance(value, (tuple, list)):
-        return getattr(value, "_make", type(value))([inner(part) for part in value])
-    if is_dataclass(value) or isinstance(value, SimpleNamespace):
-        record = copy.copy(value)
-        for name in [f.name for f in fields(value)] if is_dataclass(value) else vars(value):
-            object.__setattr__(record, name, inner(getattr(value, name)))
-        return record
-    return move(value)
+    return rebuilt(value, [(key, _mapped(part, move)) for key, part in parts(value, is_record)])

@@ -5,11 +5,14 @@ import random
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from truelap.core.units import plural
+from truelap.introspect.objects import is_instance, parts
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.system.children import alive
 
 _SAMPLES_AT_ONCE, _FEWEST_SAMPLES = 8, 16
 _SECONDS = 0.5
@@ -32,25 +35,22 @@ class _Seen(NamedTuple):
         return both if both > min(map(len, self.by_worker)) / 2 else 0
 
 
-def evidence(loader: Any, alive: Callable[[], None], is_finite: bool) -> str | None:
+def find(loader: Any, is_finite: bool) -> Finding | None:
     """None if the workers share the samples out, or draw an endless stream at random."""
-    one = _read(loader, 1, alive, _SECONDS)
-    two = _read(loader, 2, alive, 4 * _SECONDS if one.ended else 0)
+    one = _read(loader, 1, _SECONDS)
+    two = _read(loader, 2, 4 * _SECONDS if one.ended else 0)
     if one.ended and two.total > 1.5 * one.total:
-        at_least = "" if two.ended else "at least "
-        return f"an epoch has {plural(one.total, 'sample')}, but {at_least}{two.total:,} with two"
+        return findings.duplicate_samples(with_one=one.total, with_two=two.total)
     if one.ended and two.ended:
         return None
     if shared := two.shared():
-        return f"two workers began with the same {plural(shared, 'sample')}"
-    if is_finite and _read(loader, 2, alive, 0, same_seed=True).shared():
-        return "two workers' samples differ only by their random numbers"
+        return findings.duplicate_samples(shared=shared)
+    if is_finite and _read(loader, 2, 0, same_seed=True).shared():
+        return findings.duplicate_samples()
     return None
 
 
-def _read(
-    loader: Any, workers: int, alive: Callable[[], None], seconds: float, same_seed: bool = False
-) -> _Seen:
+def _read(loader: Any, workers: int, seconds: float, same_seed: bool = False) -> _Seen:
     probe = sys.modules["torch"].utils.data.DataLoader(
         loader.dataset,
         batch_size=_SAMPLES_AT_ONCE,
@@ -91,11 +91,10 @@ def _digests(samples: list[Any]) -> tuple[int, list[bytes]]:
 
 def _content(value: Any) -> bytes:
     torch = sys.modules["torch"]
-    if isinstance(value, (list, tuple, Mapping)):
-        return b",".join(map(_content, value.values() if isinstance(value, Mapping) else value))
     with suppress(RuntimeError, TypeError):
         if isinstance(value, torch.Tensor):
             value = value.detach().contiguous().flatten().view(torch.uint8).numpy()
         if hasattr(value, "tobytes"):
             return bytes(value.tobytes())
-    return _content(vars(value)) if getattr(value, "__dict__", None) else repr(value).encode()
+    inner = [_content(part) for _, part in parts(value, is_instance)]
+    return b",".join(inner) if inner else repr(value).encode()

@@ -10,6 +10,7 @@ from typing import Any
 
 from truelap.backends import pytorch
 from truelap.backends.pytorch import hookpoints, modes
+from truelap.introspect.patching import Patches
 
 _REMEDY = (
     "Trials run in a new process, so that yours stays as it is. Put a function that returns "
@@ -49,7 +50,7 @@ def _is_whole_memory_map(value: Any) -> bool:
     return bool(mapped and value.filename and value.mode != "c")
 
 
-def unpack(file: str) -> tuple[Any, Callable[[Any], object] | None]:
+def unpack(file: Path) -> tuple[Any, Callable[[Any], object] | None]:
     import cloudpickle
     import torch as framework
 
@@ -59,7 +60,7 @@ def unpack(file: str) -> tuple[Any, Callable[[Any], object] | None]:
             return pickle.loads, (cloudpickle.dumps(value),)
         return NotImplemented
 
-    ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
+    Patches().attribute(ForkingPickler, "reducer_override", by_value)
     loader, step, flags = framework.load(file, weights_only=False)
     modes.set_global_flags(flags)
     return loader, step

@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 from truelap.backends.pytorch import modes
-from truelap.features.loaders.batch_copier import Copier
+from truelap.features.loaders.batch_copier import BatchCopier
 from truelap.watching import lap
 from truelap.watching.journal import DATA
 
@@ -34,7 +34,7 @@ class prefetch(Generic[_Batch]):
             raise ValueError(f"depth must be 1 or more, not {depth}")
         self._source: Any = source
         self._depth: int = int(depth)
-        self._copier: Copier = Copier(device, source)
+        self._copier: BatchCopier = BatchCopier(device, source)
         self._last: _Reader | None = None
 
     def __len__(self) -> int:
@@ -62,7 +62,7 @@ class _Batches(Iterator[Any]):
     def __init__(self, reader: "_Reader") -> None:
         self._reader, self.batches = reader, reader.batches
         self._finalizer = weakref.finalize(self, reader.stop)
-        self._num_yielded = 0  # watching reads this, as it does a DataLoader's
+        self.batches_given = 0
 
     def close(self) -> None:
         self.batches = None
@@ -72,7 +72,7 @@ class _Batches(Iterator[Any]):
         recorder, outer, exhausted = lap.recorder, None, False
         if recorder and recorder.thread == threading.get_ident() and recorder.phase != DATA:
             outer = recorder.begin_fetch(self, sys._getframe(1))
-        self._num_yielded += 1
+        self.batches_given += 1
         try:
             return self._reader.take()
         except StopIteration:
@@ -86,7 +86,7 @@ class _Batches(Iterator[Any]):
 
 
 class _Reader:
-    def __init__(self, batches: Iterator[Any], copier: Copier, depth: int) -> None:
+    def __init__(self, batches: Iterator[Any], copier: BatchCopier, depth: int) -> None:
         self.batches: Iterator[Any] | None = batches
         self.stopped = False
         self._copier, self._depth = copier, depth

@@ -64,6 +64,8 @@ class Tuning(Result):
     methods: dict[str, str] = field(default_factory=dict)
     batch: float | None = None
     """Seconds for a whole batch in those stages."""
+    out_of_budget: bool = False
+    """Whether the budget ended the search early, so that `winner` may not be the best."""
 
     @property
     def ok(self) -> bool:

@@ -12,31 +12,37 @@ from typing import Any, NamedTuple
 
 from truelap.backends import devices
 from truelap.backends.pytorch import hookpoints
+from truelap.features.loaders import duplicates
 from truelap.features.loaders.result import Settings, Trial
+from truelap.introspect import patching
 from truelap.introspect.copies import with_data_replaced
 from truelap.introspect.objects import arrays_in, bytes_of
 from truelap.introspect.patching import Patches
+from truelap.results.findings import Finding
+from truelap.system import environment
+from truelap.system.children import alive
 from truelap.system.cpu import ThreadTimes
 from truelap.watching.hooks import loader_stages
-from truelap.watching.journal import Stages
+from truelap.watching.journal import StageTimes
 from truelap.watching.journal_writer import added
 
+TO_START = 600.0  # seconds for imports, for building the dataset, and for compiling the step
 _FEWEST_BATCHES, _FEWEST_ROUNDS = 6, 2
 _WARM_STEPS, _WARM_SECONDS = 3, 0.1
 _WORKERS_WEIGHED, _OVERTIME = 2, 6
 
 
-class Measured(NamedTuple):
+class TrialRecord(NamedTuple):
     trial: Trial
     ran: float = 0.0
     """The loop's thread, on a core, for a batch."""
-    stages: tuple[Stages, ...] = ()
+    stages: tuple[StageTimes, ...] = ()
     epoch: int | None = None
     """Its batches, if that is known."""
 
 
 @dataclass
-class _Tally:
+class _BatchTotals:
     batches: int = 0
     wait: float = 0.0
     ran: float = 0.0
@@ -59,11 +65,10 @@ class _FirstFew:
 
 
 class Rig:
-    def __init__(self, loader: Any, step: Callable[[Any], object] | None, alive: Any) -> None:
-        """`alive()` tells the parent of progress, and `alive(True)` of a long pause to come."""
+    def __init__(self, loader: Any, step: Callable[[Any], object] | None) -> None:
         import torch
 
-        self.loader, self._step, self.alive, self._torch = loader, step, alive, torch
+        self.loader, self._step, self._torch = loader, step, torch
         self._batch: list[Any] = []
         self._times = ThreadTimes()
 
@@ -81,25 +86,26 @@ class Rig:
         return settings, self._step is not None, torch.accelerator.is_available(), iterable
 
     def hardware(self) -> tuple[dict[str, Any], bool]:
-        from truelap.system.environment import describe
-
         backend = devices.in_use()
-        return describe(backend.gpus()), backend.asynchronous
+        return environment.describe(backend.gpus()), backend.asynchronous
+
+    def find_duplicates(self, is_finite: bool) -> Finding | None:
+        return duplicates.find(self.loader, is_finite)
 
     def floor(self, settings: Settings, seconds: float) -> float:
         self._prepare(settings)
-        pin = hookpoints.find(hookpoints.PIN) if settings.pin_memory else None
+        pin = patching.find(hookpoints.PIN) if settings.pin_memory else None
         usable = pin and self._torch.accelerator.is_available()
         batch = getattr(*pin)(self._batch[0]) if pin and usable else self._batch[0]
         self._repeat(batch, 1, 0)
         return self._repeat(batch, _WARM_STEPS, seconds)
 
-    def measure(self, settings: Settings, seconds: float, with_stages: bool) -> Measured:
+    def measure(self, settings: Settings, seconds: float, with_stages: bool) -> TrialRecord:
         self._prepare(settings)
         loader, sampler = self._configured(settings)
-        totals: dict[object, Stages] = {}
+        totals: dict[object, StageTimes] = {}
 
-        def collect(batch: Stages) -> None:
+        def collect(batch: StageTimes) -> None:
             key = batch.dataset, batch.first_batches
             totals[key] = added(totals.get(key), batch)
 
@@ -114,7 +120,7 @@ class Rig:
         hookpoints.forget_iterator(loader)
         ready = settings.num_workers * (settings.prefetch_factor or 0)
         held = (weighed or memory or 0) + ready * bytes_of(arrays_in(self._batch))
-        return Measured(
+        return TrialRecord(
             Trial(**asdict(settings), **trial, memory=held), ran, (*totals.values(),), epoch
         )
 
@@ -127,7 +133,7 @@ class Rig:
         vars(loader).update(pin_memory=False, persistent_workers=False)
         if not (first := list(loader)[:1]):
             raise ValueError("the loader yields no batch")
-        self.alive(True)  # the first step may compile
+        alive(TO_START)  # the first step may compile
         self._repeat(first[0], _WARM_STEPS, _WARM_SECONDS if self._step else 0)
         self._batch = first
 
@@ -143,7 +149,7 @@ class Rig:
                 self._step(own)
             count += 1
             if self._batch:
-                self.alive()
+                alive()
         returned = time.perf_counter()
         devices.in_use().wait()
         draining = time.perf_counter() - returned
@@ -167,7 +173,7 @@ class Rig:
             batches = iter(loader)
         for _ in batches:
             memory = memory or _workers_memory()
-            self.alive()
+            alive()
         sampler.limit = None
         return memory
 
@@ -176,9 +182,9 @@ class Rig:
     ) -> tuple[dict[str, Any], float, int | None, int | None]:
         """Short epochs are timed whole. A long one is projected from its start and steady pace."""
         now, wait, cycle = time.perf_counter, devices.in_use().wait, max(1, settings.num_workers)
-        whole, starts, epoch, began = _Tally(), [], None, now()
+        whole, starts, epoch, began = _BatchTotals(), [], None, now()
         while True:
-            done, opened, steady, since = 0, now(), _Tally(), 0.0
+            done, opened, steady, since = 0, now(), _BatchTotals(), 0.0
             with loader_stages.in_workers_of(loader):
                 batches = iter(loader)
             whole.wait += now() - opened
@@ -188,7 +194,7 @@ class Rig:
                     starts.append(first - opened)
                 if done == cycle:  # the first round came all at once
                     wait()
-                    steady, since = _Tally(), now()
+                    steady, since = _BatchTotals(), now()
                 enough = done > cycle and _is_enough(steady, now() - since, seconds, cycle)
                 if enough and not epoch and done % cycle == 0:
                     wait()
@@ -204,7 +210,7 @@ class Rig:
                 step = (now() - began) / whole.batches
                 return _figures(whole, step, step, starts), whole.ran / whole.batches, epoch, None
 
-    def _one_step(self, batches: Iterator[Any], *tallies: _Tally) -> float | None:
+    def _one_step(self, batches: Iterator[Any], *tallies: _BatchTotals) -> float | None:
         """When the batch came, or None at the epoch's end."""
         asked = time.perf_counter()
         batch = next(batches, self)
@@ -221,11 +227,11 @@ class Rig:
             if before and after:
                 tally.ran += after[0] - before[0]
                 tally.queued += after[1] - before[1]
-        self.alive()
+        alive()
         return None if batch is self else came
 
 
-def _is_enough(steady: _Tally, elapsed: float, seconds: float, cycle: int) -> bool:
+def _is_enough(steady: _BatchTotals, elapsed: float, seconds: float, cycle: int) -> bool:
     """A trial goes on while one stall would sway it, but slow batches must not eat the budget."""
     if elapsed >= _OVERTIME * seconds:
         return steady.batches >= 2
@@ -234,7 +240,7 @@ def _is_enough(steady: _Tally, elapsed: float, seconds: float, cycle: int) -> bo
     return elapsed >= seconds and steady.batches >= fewest and not stalled
 
 
-def _figures(tally: _Tally, step: float, pace: float, starts: list[float]) -> dict[str, Any]:
+def _figures(tally: _BatchTotals, step: float, pace: float, starts: list[float]) -> dict[str, Any]:
     wait = tally.wait / tally.batches
     return {
         "step": step,

@@ -3,17 +3,20 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, replace
 
+from truelap.backends.pytorch import hookpoints
+from truelap.core.log import Progress, log, tolerating
 from truelap.core.units import duration, plural
-from truelap.features.loaders import remote, search
+from truelap.features.loaders import search
 from truelap.features.loaders.result import Settings, Trial, Tuning
-from truelap.features.loaders.trial import Measured
-from truelap.features.training import diagnosis, stage_costs
-from truelap.measure.passes import Progress, silent
-from truelap.results.base import Finding
+from truelap.features.loaders.trial import Rig, TrialRecord
+from truelap.features.loaders.trial_process import MakeLoader, TrialProcess
+from truelap.features.training import stage_costs
+from truelap.results.findings import Finding
 from truelap.system import cpu, environment
+from truelap.system.children import ChildError, ChildLost
 from truelap.watching.hooks.loader_stages import PINNED, PINNING
 
 MOST_WORKERS = 1024
@@ -24,17 +27,18 @@ _MOSTLY_WAITING = 0.6  # of a fetch, spent on a core
 
 
 def run(
-    start: remote.Start,
+    make: MakeLoader,
     budget: float,
     counts: Sequence[int] | None,
     name: str,
-    progress: Progress = silent,
+    progress: Progress = log,
+    fork: bool = False,
 ) -> Tuning:
-    with closing(remote.Remote(start, _patience(budget))) as process:
+    with closing(TrialProcess(make, _patience(budget), fork)) as process:
         try:
             return _Tuner(process, budget, progress).tune(counts, name)
-        except remote.Lost as error:
-            raise remote.Raised(f"no trial could start: {error}", None) from None
+        except ChildLost as error:
+            raise ChildLost(f"no trial could start: {error}") from None
 
 
 def _patience(budget: float) -> float:
@@ -47,13 +51,13 @@ def trial_length(budget: float) -> float:
 
 
 class _Tuner:
-    def __init__(self, process: remote.Remote, budget: float, progress: Progress) -> None:
+    def __init__(self, process: TrialProcess, budget: float, progress: Progress) -> None:
         self._process, self._budget, self._progress = process, budget, progress
         self._began, self._seconds = time.monotonic(), trial_length(budget)
-        self._measured: list[Measured] = []
+        self._measured: list[TrialRecord] = []
         self._cut_short = False
         progress("starting")
-        self._own, self._has_step, self._has_gpu, self._iterable = process.ask("own_settings")
+        self._own, self._has_step, self._has_gpu, self._iterable = process.ask(Rig.own_settings)
 
     def tune(self, counts: Sequence[int] | None, name: str) -> Tuning:
         own = self._own
@@ -62,8 +66,8 @@ class _Tuner:
         repeats = self._duplicates() if self._iterable and several else None
         floor = self._floor(first)
         described, on_gpu = environment.describe({}), False
-        with suppress(remote.Lost):
-            described, on_gpu = self._process.ask("hardware")
+        with tolerating("describing the hardware", ChildLost):
+            described, on_gpu = self._process.ask(Rig.hardware)
         if counts:
             for count in counts[1:]:
                 self._attempt(search.with_workers(own, count), until=1.0)
@@ -73,7 +77,7 @@ class _Tuner:
         winner = self._confirm(1 if repeats else MOST_WORKERS)
         if winner and (winner.threads, winner.pin_memory) != (first.threads, first.pin_memory):
             floor = min(filter(None, (floor, self._floor(winner))), default=None)
-        found = (*(diagnosis.about_duplicates(repeats) if repeats else ()), *self._contention())
+        found = tuple(filter(None, (repeats, *self._contention())))
         return Tuning(
             name=name,
             trials=tuple(self._trials()),
@@ -84,6 +88,7 @@ class _Tuner:
             stages=self._stages(),
             batch=next((costs.batch for costs in self._known_costs()), None),
             methods=dict(self._methods(winner)),
+            out_of_budget=self._cut_short,
             findings=found,
             environment=described,
         )
@@ -104,32 +109,31 @@ class _Tuner:
         self._progress(f"trial {len(self._measured) + 1}: {plural(settings.num_workers, 'worker')}")
         untimed = not any(measured.stages for measured in self._measured)
         try:
-            measured = self._process.ask("measure", settings, self._seconds, untimed)
-        except (remote.Lost, remote.Raised) as error:
-            died = isinstance(error, remote.Lost) or "DataLoader worker (pid" in str(error)
+            measured = self._process.ask(Rig.measure, settings, self._seconds, untimed)
+        except ChildError as error:
+            died = isinstance(error, ChildLost) or hookpoints.WORKER_DIED in error.problem
             if not died and not self._measured and settings == self._own:
                 raise  # the user's own loop would fail in the same way
-            measured = Measured(Trial(**asdict(settings), error=str(error)))
+            measured = TrialRecord(Trial(**asdict(settings), error=error.problem))
         self._measured.append(measured._replace(trial=replace(measured.trial, repeat=repeat)))
         return self._measured[-1].trial
 
     def _floor(self, trial: Trial) -> float | None:
-        with suppress(remote.Lost, remote.Raised):
+        with tolerating("timing the step with a cached batch", ChildError):
             if self._has_step and trial.step is not None:
-                return float(self._process.ask("floor", trial.settings, self._seconds / 2))
+                return self._process.ask(Rig.floor, trial.settings, self._seconds / 2)
         return None
 
-    def _duplicates(self) -> str | None:
+    def _duplicates(self) -> Finding | None:
         self._progress("looking for duplicate samples")
-        with suppress(remote.Lost, remote.Raised):  # trials with workers will show the failure
-            evidence: str | None = self._process.ask("duplicates", bool(self._epoch()))
-            return evidence
+        with tolerating("looking for duplicates", ChildError):  # the trials will show the failure
+            return self._process.ask(Rig.find_duplicates, bool(self._epoch()))
         return None
 
     def _epoch(self) -> int | None:
         return next((measured.epoch for measured in self._measured if measured.epoch), None)
 
-    def _costs(self, measured: Measured) -> stage_costs.Costs | None:
+    def _costs(self, measured: TrialRecord) -> stage_costs.Costs | None:
         return stage_costs.costs(measured.stages, {e.dataset for e in measured.stages} - {PINNED})
 
     def _space(self, floor: float | None, on_gpu: bool, most: int | None) -> search.Space:
@@ -184,13 +188,13 @@ class _Tuner:
     def _contention(self) -> Iterator[Finding]:
         """For the loader's own settings, or else the trial that it hurt most."""
 
-        def order(measured: Measured) -> tuple[bool, float]:
+        def order(measured: TrialRecord) -> tuple[bool, float]:
             return measured.trial.settings != self._own, -(measured.trial.queued or 0)
 
         for measured in sorted(self._measured, key=order):
             trial, costs = measured.trial, self._costs(measured)
             if trial.num_workers and trial.step and trial.compute and trial.queued and costs:
-                seen = diagnosis.Contention(
+                found = stage_costs.about_contention(
                     compute=trial.compute,
                     ran=measured.ran,
                     queued=trial.queued,
@@ -199,14 +203,16 @@ class _Tuner:
                     threads=trial.threads,
                     cores=cpu.cores(),
                 )
-                if found := list(diagnosis.about_contention(seen)):
-                    yield from found
+                if finding := next(found, None):
+                    yield finding
                     return
 
     def _methods(self, winner: Trial | None) -> Iterator[tuple[str, str]]:
         epoch = self._epoch()
-        start = f"its share of the start of {epoch:,} batches" if epoch else "no share of start-up"
-        yield "step", f"trials of {duration(self._seconds)} or more; a step includes {start}"
+        start = "leaves out the loader's start-up"
+        if epoch:
+            start = f"includes the loader's start-up, spread over the epoch's {epoch:,} batches"
+        yield "step", f"trials of {duration(self._seconds)} or more; step time {start}"
         if self._cut_short:
             yield "budget", "the budget ran out"
         changed = winner and (

@@ -1,61 +1,63 @@
-"""The report of `tune_loader`."""
+"""The view of `tune_loader`."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import asdict
 
-from truelap.core.units import amount, duration, plural, times
+from truelap.core.units import amount, duration, duration_or_dash, plural, times
 from truelap.features.loaders.result import Trial, Tuning
-from truelap.features.training.view import stage_lines
-from truelap.render.grid import Grid, Row, as_text
-from truelap.render.layout import label, wrap
+from truelap.features.training.view import stages_table
+from truelap.render.blocks import Block, Chart, Charts, Code, Facts, Report, Row, Table, stacked
+from truelap.render.plots import MOST_BARS, Axis, Colour, Dot, Plot, Series, only_some
+from truelap.render.spreadsheet import Record, mean_records
+from truelap.results import findings
+from truelap.results.base import View, nothing
 
-_HEADER = ("workers", "ahead", "threads", "step", "wait", "compute", "start-up", "memory")
-_KEY = "ahead: prefetch_factor; P: pin_memory; K: persistent_workers; *: best"
-_CLEARLY, _NEAR_THE_FLOOR, _WORTH_IT = 1.05, 1.15, 0.25
-
-
-def title(tuning: Tuning) -> tuple[str, str]:
-    return tuning.name, f"{tuning.hardware}, {plural(len(tuning.trials), 'trial')}"
-
-
-def trials(tuning: Tuning) -> Grid:
-    rows = [_row(trial, tuning) for trial in tuning.trials]
-    return Grid("Trials", "", _HEADER, rows, [("key", _KEY)])
+_HEADER = ("prefetch", "threads", "step", "wait", "compute", "start-up", "memory")
+_COLUMNS = {"step": "mean_s", "batches": "samples", "error": "method", "memory": "memory_bytes"}
+_COLUMNS |= {figure: f"{figure}_s" for figure in ("wait", "compute", "queued", "startup")}
+_CLEARLY = 1.05  # a smaller speed-up is within the noise of short trials
+_NEAR_THE_FLOOR = 1.15  # times the step with a cached batch: little is left to gain
+_WORTH_IT = 0.25  # of a step lost to loading, for a stage to be worth making cheaper
 
 
-def to_paste(tuning: Tuning) -> list[str]:
-    arguments = ", ".join(f"{name}={value}" for name, value in tuning.best.items())
-    threads = [f"torch.set_num_threads({tuning.threads})"] * (tuning.threads != tuning.own.threads)
-    return [*threads, f"DataLoader(..., {arguments})"]
+def report(tuning: Tuning) -> Report:
+    setting = f"{tuning.hardware}, {plural(len(tuning.trials), 'trial')}"
+    return Report(tuning.name, setting, conclusion(tuning), _blocks(tuning))
 
 
-def lines(tuning: Tuning) -> Iterator[str]:
-    yield from as_text(trials(tuning))
-    yield from wrap("  ", _KEY)
-    if tuning.floor is not None:
-        yield from wrap(label("floor"), f"{duration(tuning.floor)} a step with a cached batch")
-    yield from stage_lines(tuning.stages)
-    yield from wrap(label("method"), "; ".join(tuning.methods.values()))
+def _blocks(tuning: Tuning) -> Iterator[Block]:
+    yield Charts(_charts(tuning))
+    yield Table("Trials", [_row(trial, tuning) for trial in tuning.trials], _HEADER)
+    yield stages_table(tuning.stages)
+    floor = tuning.floor and f"{duration(tuning.floor)} a step with a cached batch, so no loading"
+    yield Facts([("floor", floor or None), ("method", "; ".join(tuning.methods.values()))])
     if tuning.winner:
-        yield "  paste"
-        for line in to_paste(tuning):
-            yield from wrap("    ", line, 15)
+        threads = f"torch.set_num_threads({tuning.threads})"
+        arguments = ", ".join(f"{name}={value}" for name, value in tuning.best.items())
+        lines = [threads] if tuning.threads != tuning.own.threads else []
+        yield Code("To paste", [*lines, f"DataLoader(..., {arguments})"])
 
 
 def _row(trial: Trial, tuning: Tuning) -> Row:
-    flags = "P" * trial.pin_memory + "K" * trial.persistent_workers
-    marks = " again" * trial.repeat + " *" * (trial == tuning.winner)
-    if trial.settings == tuning.own and not trial.repeat:
-        marks = " yours" + marks
-    figures = (trial.step, trial.wait, trial.compute, trial.startup)
-    cells = [
-        f"{trial.num_workers} {flags}".rstrip() + marks,
-        str(trial.prefetch_factor or "-"),
-        str(trial.threads),
-        *("-" if figure is None else duration(figure) for figure in figures),
-        amount(trial.memory, "B") if trial.memory else "-",
-    ]
-    return Row(cells, f"failed: {trial.error}" if trial.error else "")
+    settings = trial.prefetch_factor or "-", trial.threads
+    times = map(duration_or_dash, (trial.step, trial.wait, trial.compute, trial.startup))
+    cells = [*map(str, settings), *times, amount(trial.memory, "B") if trial.memory else "-"]
+    failure = [f"failed: {trial.error}"] if trial.error else []
+    return Row(
+        plural(trial.num_workers, "worker"), cells, ", ".join([*_marks(trial, tuning), *failure])
+    )
+
+
+def _marks(trial: Trial, tuning: Tuning) -> list[str]:
+    marks = {
+        "pinned": trial.pin_memory,
+        "persistent": trial.persistent_workers,
+        "your settings": trial.settings == tuning.own,
+        "best": trial == tuning.winner,
+        "re-measured": trial.repeat,
+    }
+    return list(filter(marks.get, marks))
 
 
 def conclusion(tuning: Tuning) -> str:
@@ -67,13 +69,13 @@ def conclusion(tuning: Tuning) -> str:
     steps = [trial.step for trial in own if trial.step]
     if winner.settings == tuning.own:
         best = f"Keep the settings: a step takes {duration(winner.step)}"
-    elif any(finding.code == "duplicate-samples" for finding in tuning.findings):
+    elif findings.duplicate_samples.among(tuning.findings):
         best += ", and more would repeat samples"
     elif steps and (gain := min(steps) / winner.step) >= _CLEARLY:
         best += f", {times(gain)} as fast as with your settings"
     elif steps:
         best += ", about as with your settings"
-    if "budget" in tuning.methods:
+    if tuning.out_of_budget:
         return (
             f"Inconclusive: the budget ran out, so raise it; the best so far is "
             f"{plural(winner.num_workers, 'worker')}, at {duration(winner.step)} a step."
@@ -88,4 +90,58 @@ def conclusion(tuning: Tuning) -> str:
         slowest = ", of which the stages explain little, so check the sampler or try larger batches"
     waits = (winner.wait or 0) + max(0.0, (winner.compute or 0) - tuning.floor)
     advice = slowest if waits > _WORTH_IT * winner.step else ""
-    return f"{best}; that is {times(winner.step / tuning.floor)} the floor{advice}."
+    return (
+        f"{best}; that is {times(winner.step / tuning.floor)} the step with a cached batch{advice}."
+    )
+
+
+def _charts(tuning: Tuning) -> Iterator[Chart]:
+    if not (timed := [trial for trial in tuning.trials if trial.step]):
+        return
+    yield _workers(tuning)
+    colours = {"waiting for data": Colour.ORANGE, "compute": Colour.BLUE}
+    colours["starting epochs"] = Colour.GREY
+    rows = []
+    for trial in timed[:MOST_BARS]:
+        wait, compute, step = trial.wait or 0.0, trial.compute or 0.0, trial.step or 0.0
+        parts = dict(zip(colours, (wait, compute, max(0.0, step - wait - compute)), strict=True))
+        name, marks = plural(trial.num_workers, "worker"), _marks(trial, tuning)
+        rows.append(Row(name, [duration(step)], ", ".join(marks), stacked(parts, colours)))
+    caption = only_some(len(timed), MOST_BARS, "trials")
+    yield Table("Each trial's step", rows, caption=caption, legend=colours)
+
+
+def _workers(tuning: Tuning) -> Plot:
+    dots = {
+        trial: Dot(trial.num_workers, trial.step, note=duration(trial.step))
+        for trial in tuning.trials
+        if trial.step
+    }
+    best = {dot.x: dot for dot in sorted(dots.values(), key=lambda dot: -dot.y)}
+    ends = min(best), max(best)
+    floor = [Dot(x, tuning.floor) for x in ends] if tuning.floor else []
+    series = [
+        Series("with a cached batch", floor, Colour.GREY, "guide"),
+        Series("", sorted(best.values()), Colour.BLUE, "line"),
+        Series("trials", list(dots.values()), Colour.BLUE, "dots"),
+        Series(
+            "chosen",
+            [dots[trial] for trial in dots if trial == tuning.winner],
+            Colour.GREEN,
+            "rings",
+        ),
+    ]
+    axes = Axis("workers", "#", from_zero=False), Axis(scale="either")
+    return Plot("A step, by the number of workers", *axes, series, wide=True)
+
+
+def records(tuning: Tuning) -> Iterator[Record]:
+    for trial in tuning.trials:
+        own = {_COLUMNS.get(key, key): value for key, value in asdict(trial).items()}
+        best = "best" if trial == tuning.winner else ""
+        yield {"clock": "step", "hardware": tuning.hardware, "verdict": best, **own}
+    yield {"clock": "floor", "mean_s": tuning.floor}
+    yield from mean_records("stage", tuning.stages)
+
+
+VIEW = View(report, records, benchmarks=nothing)

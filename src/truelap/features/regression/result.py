@@ -3,9 +3,19 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from truelap.core.units import Word
 from truelap.results.base import Result
 
-STATUSES = ("regressed", "improved", "inconclusive", "unchanged", "missing", "other-hardware")
+
+class Status(Word):
+    """In the order in which a report lists them."""
+
+    REGRESSED = "regressed"
+    IMPROVED = "improved"
+    INCONCLUSIVE = "inconclusive"
+    UNCHANGED = "unchanged"
+    MISSING = "missing"
+    OTHER_HARDWARE = "other-hardware"
 
 
 @dataclass(frozen=True)
@@ -13,7 +23,7 @@ class Change:
     """One benchmark, before and after. Times are medians over processes."""
 
     name: str
-    status: str
+    status: Status
     note: str
     clock: str | None = None
     old: float | None = None
@@ -33,4 +43,4 @@ class Diff(Result):
 
     @property
     def ok(self) -> bool:
-        return not any(row.status == "regressed" for row in self.rows)
+        return not any(row.status == Status.REGRESSED for row in self.rows)

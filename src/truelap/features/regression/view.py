@@ -1,19 +1,40 @@
-"""The report of `truelap diff`."""
+"""The view of `truelap diff`."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
 
-from truelap.core.units import duration, percent, ratio_range
-from truelap.features.regression.result import Change, Diff
-from truelap.render.grid import Grid, Row
+from truelap.core.units import duration_or_dash, percent, ratio_range
+from truelap.features.regression.result import Change, Diff, Status
+from truelap.render.blocks import Charts, Report, Row, Table, ratio_row
+from truelap.render.plots import MOST_BARS, Axis, Colour, only_some
+from truelap.render.spreadsheet import Record
+from truelap.results.base import View, nothing
 
+_COLOURS = {
+    Status.IMPROVED: Colour.GREEN, Status.REGRESSED: Colour.RED, Status.UNCHANGED: Colour.BLUE
+}  # fmt: skip
+_COLUMNS = {"status": "verdict", "note": "method", "old": "old_s", "new": "median_s"}
+_COLUMNS |= {"low": "ratio_low", "high": "ratio_high"}
 _APART = 0.01  # more than the rounding of the two times explains
 
 
-def grid(diff: Diff) -> Grid:
-    header = ["", "old", "new", "change", "status"]
-    return Grid(
-        diff.name, f"fails above {percent(diff.fail_above)}", header, list(map(_row, diff.rows))
-    )
+def report(diff: Diff) -> Report:
+    table = Table("", list(map(_row, diff.rows)), ["old", "new", "change", "status"])
+    setting = f"fails above {percent(diff.fail_above)}"
+    return Report(diff.name, setting, conclusion(diff), [Charts(_ratios(diff)), table])
+
+
+def _ratios(diff: Diff) -> Iterator[Table]:
+    rows = [
+        ratio_row(row.name, row.ratio, (row.low, row.high), row.status, _COLOURS.get(row.status))
+        for row in diff.rows
+        if row.ratio and row.low is not None and row.high is not None
+    ]
+    caption = f"Left is faster. The band is the limit, {percent(diff.fail_above)}."
+    caption += only_some(len(rows), MOST_BARS, "benchmarks")
+    axis, band = Axis(unit="x", scale="log"), (1 / (1 + diff.fail_above), 1 + diff.fail_above)
+    yield Table("New time over old", rows[:MOST_BARS], (), axis, caption, rules=[1], band=band)
 
 
 def conclusion(diff: Diff) -> str:
@@ -25,7 +46,7 @@ def conclusion(diff: Diff) -> str:
 
 
 def _row(change: Change) -> Row:
-    times = ["-" if time is None else duration(time) for time in (change.old, change.new)]
+    times = map(duration_or_dash, (change.old, change.new))
     size, notes = "", [change.note]
     if change.ratio and change.low is not None and change.high is not None:
         size = f"{change.ratio - 1:+.1%}"
@@ -38,4 +59,11 @@ def _row(change: Change) -> Row:
         if abs(read - change.ratio) > _APART * change.ratio:
             size += "*"
             notes.insert(0, f"*fitted, where the medians alone give {read - 1:+.1%}")
-    return Row([change.name, *times, size, change.status], "; ".join(filter(None, notes)))
+    return Row(change.name, [*times, size, change.status], "; ".join(filter(None, notes)))
+
+
+def records(diff: Diff) -> Iterator[Record]:
+    return ({_COLUMNS.get(key, key): v for key, v in asdict(row).items()} for row in diff.rows)
+
+
+VIEW = View(report, records, benchmarks=nothing)

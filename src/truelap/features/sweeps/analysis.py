@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 
+from truelap.core.estimate import Estimate, Signed
 from truelap.features.sweeps.result import Crossover, Point
-from truelap.results.base import Estimate, Signed
 
-_Line = dict[float, dict[str, Estimate]]
+_RatioCurve = dict[float, dict[str, Estimate]]
 """Each candidate's ratio, at each value of an axis."""
 
 
 def crossovers(rows: Sequence[Point], band: float) -> Iterator[Crossover]:
-    rows = [row for row in rows if row.ratio and "outputs-differ" not in row.codes]
+    rows = [row for row in rows if row.ratio and not row.outputs_differ]
     for axis in rows[0].params if rows else ():
         if not all(type(row.params[axis]) in (int, float) for row in rows):
             continue
-        lines: defaultdict[tuple[tuple[str, object], ...], _Line] = defaultdict(dict)
+        lines: defaultdict[tuple[tuple[str, object], ...], _RatioCurve] = defaultdict(dict)
         for row in rows:
             others = tuple(pair for pair in row.params.items() if pair[0] != axis)
             if row.ratio and row.candidate is not None:
@@ -31,7 +31,7 @@ def crossovers(rows: Sequence[Point], band: float) -> Iterator[Crossover]:
 
 
 def _flips(
-    line: _Line, one: str, other: str, band: float
+    line: _RatioCurve, one: str, other: str, band: float
 ) -> Iterator[tuple[Signed, Signed, Signed, bool]]:
     """Only clear leads count, so that noise around a tie makes no crossover."""
     leads = []

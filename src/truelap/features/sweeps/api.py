@@ -5,20 +5,19 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
 from truelap.backends import cupy, devices, pytorch
-from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.checks import name_of, require_amount, require_plain_callable
+from truelap.core.log import Progress, log
 from truelap.features.comparison.api import Rules
 from truelap.features.sweeps.analysis import crossovers
-from truelap.features.sweeps.point import Design, Made, Outcome
+from truelap.features.sweeps.point import Design, PointMeasurement, Timeable
 from truelap.features.sweeps.result import Point, Sweep
-from truelap.features.timing.options import Options, require_amount
-from truelap.measure.passes import Progress, silent
-from truelap.results.base import Finding
+from truelap.features.timing.options import Options
+from truelap.results.findings import Finding, within
 
 UNITS = {"flops": "FLOP/s", "nbytes": "B/s", "items": "items/s"}
 _OPTIONS = ("name", "device", "cache", "warmup", "budget")
@@ -53,7 +52,7 @@ def sweep(make: Callable[..., Any], /, **axes: Any) -> Sweep:
             inspect.signature(make).bind(**series)
         except TypeError as error:
             raise TypeError(f"{name_of(make)} does not fit the axes: {error}") from None
-    return run(Design(lambda point: Made(make(**point)), series, options, rules, amounts))
+    return run(Design(lambda point: Timeable(make(**point)), series, options, rules, amounts))
 
 
 def require_axes(axes: Mapping[str, list[Any]]) -> None:
@@ -67,7 +66,7 @@ def require_axes(axes: Mapping[str, list[Any]]) -> None:
             raise ValueError(f"the axis {name!r} has {twice[0]} twice")
 
 
-def run(design: Design, progress: Progress = silent) -> Sweep:
+def run(design: Design, progress: Progress = log) -> Sweep:
     devices.resolve(design.options.device)
     points = [dict(zip(design.axes, p, strict=True)) for p in product(*design.axes.values())]
     amounts = [_amounts_at(design, point) for point in points]  # a mistake in them shows at once
@@ -79,12 +78,12 @@ def run(design: Design, progress: Progress = silent) -> Sweep:
         for number, (point, amount) in enumerate(zip(points, amounts, strict=True), 1):
             blank = Point({axis: _label(value) for axis, value in point.items()}, None)
             progress(f"point {number} of {len(points)}: {blank.name}")
-            outcome = Outcome(design, blank, amount)
+            outcome = PointMeasurement(design, blank, amount)
             outcome.measure(point)
             rows += outcome.rows
             environment = outcome.environment or environment
             for finding in outcome.findings:
-                first_seen = replace(finding, message=f"First at {blank.name}: {finding.message}")
+                first_seen = within(finding, f"First at {blank.name}", point=blank.name)
                 findings.setdefault(finding.code, first_seen)
             if any(row.error for row in outcome.rows):
                 _free_memory()

@@ -6,7 +6,9 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.core.checks import require_plain_callable
-from truelap.core.units import first_line
+from truelap.core.errors import first_line
+from truelap.core.estimate import Estimate
+from truelap.core.log import log
 from truelap.features.comparison import api as compare
 from truelap.features.comparison.api import Callables, Rules
 from truelap.features.comparison.contest import fewest_rounds
@@ -15,14 +17,13 @@ from truelap.features.timing import api as bench
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
-from truelap.introspect.randomness import random_state_kept
-from truelap.measure.passes import silent
-from truelap.measure.workload import Setup
-from truelap.results.base import Estimate, Finding
+from truelap.measure.workload import Setup, random_state_kept
+from truelap.results.findings import Finding, outputs_differ
+from truelap.results.verdicts import Speed
 
 
 @dataclass(frozen=True)
-class Made:
+class Timeable:
     """What there is to time at one point."""
 
     code: Callable[..., object] | Callables
@@ -32,7 +33,7 @@ class Made:
 
 @dataclass(frozen=True)
 class Design:
-    make: Callable[[dict[str, Any]], Made]
+    make: Callable[[dict[str, Any]], Timeable]
     axes: Mapping[str, list[Any]]
     options: Options
     rules: Rules
@@ -46,7 +47,7 @@ class Design:
 
 
 @dataclass
-class Outcome:
+class PointMeasurement:
     """Of one point. It keeps nothing that `make` made, so the next point has all the memory."""
 
     design: Design
@@ -79,7 +80,7 @@ class Outcome:
         self.rows.sort(key=lambda row: names.index(row.candidate))
         return None
 
-    def _working(self, candidates: Callables, made: Made) -> Iterator[tuple[str, Any]]:
+    def _working(self, candidates: Callables, made: Timeable) -> Iterator[tuple[str, Any]]:
         """One that fails, as a naive version does when memory runs out, must not stop the rest."""
         for name, fn in candidates.items():
             try:
@@ -93,9 +94,10 @@ class Outcome:
                 yield name, fn
 
     def _failed(self, name: str | None, error: Exception) -> Point:
+        log(f"the point {self.blank.name} failed", error)
         return replace(self.blank, candidate=name, error=first_line(error))
 
-    def _bench(self, name: str | None, fn: Callable[..., object], made: Made) -> None:
+    def _bench(self, name: str | None, fn: Callable[..., object], made: Timeable) -> None:
         timing = bench.run(fn, (), made.setup, self.design.options, inputs=made.inputs)
         if (time := getattr(timing, self.design.clock)) is None:
             raise ValueError(f"there is no device time: {timing.methods['device']}")
@@ -105,10 +107,10 @@ class Outcome:
         )
         self.findings, self.environment = timing.findings, timing.environment
 
-    def _compare(self, candidates: Callables, made: Made) -> None:
+    def _compare(self, candidates: Callables, made: Timeable) -> None:
         rules = replace(self.design.rules, clock=self.design.clock)
         result = compare.run(
-            candidates, (), made.setup, self.design.options, rules, silent, made.inputs
+            candidates, (), made.setup, self.design.options, rules, log, made.inputs
         )
         if result.clock != rules.clock:
             raise ValueError(f"there is no device time: {result.methods['clock']}")
@@ -116,12 +118,12 @@ class Outcome:
         for entry in result.candidates:
             row = self._row(entry.name, entry.time, entry.paired_timing())
             codes = [finding.code for finding in entry.timing.findings if finding.code in shown]
-            codes += ["outputs-differ"] * entry.outputs_differ
+            codes += [outputs_differ.code] if entry.outputs_differ else []
             # Too few rounds give no interval, and so no evidence of a crossover.
             ratio = (
                 entry.ratio if len(entry.ratio.samples) >= fewest_rounds(len(candidates)) else None
             )
-            verdict = "baseline" if entry is result.candidates[0] else entry.verdict
+            verdict = Speed.BASELINE if entry is result.candidates[0] else entry.verdict
             self.rows.append(replace(row, ratio=ratio, verdict=verdict, codes=tuple(codes)))
         self.findings, self.environment = result.findings, result.environment
 

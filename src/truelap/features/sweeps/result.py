@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from truelap.results.base import Estimate, Plottable, Signed
+from truelap.core.estimate import Estimate, Signed
+from truelap.results import findings
+from truelap.results.base import Plottable
+from truelap.results.verdicts import Bound, Speed
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Point:
     """By unit, such as "FLOP/s"."""
     ratio: Estimate | None = None
     """Over the first candidate that ran at this point, if there are several."""
-    verdict: str | None = None
+    verdict: Speed | Bound | None = None
     """Among several candidates "baseline" or that of `compare`, and else that of `bench`."""
     codes: tuple[str, ...] = ()
     """Of its findings."""
@@ -32,6 +35,10 @@ class Point:
     @property
     def throughput(self) -> float | None:
         return next(iter(self.rates.values()), None)
+
+    @property
+    def outputs_differ(self) -> bool:
+        return findings.outputs_differ.code in self.codes
 
     @property
     def name(self) -> str:
@@ -65,11 +72,36 @@ class Sweep(Plottable):
 
     @property
     def ok(self) -> bool:
-        differ = any("outputs-differ" in row.codes for row in self.rows)
-        return any(row.time for row in self.rows) and not differ
+        return any(row.time for row in self.rows) and not any(r.outputs_differ for r in self.rows)
 
     def to_pandas(self) -> Any:
         """A row for each point, with a column for each axis. Times are medians, in seconds."""
-        from truelap.features.sweeps.view import to_pandas
+        try:
+            import pandas
+        except ImportError:
+            raise ImportError("to_pandas needs pandas: pip install pandas") from None
+        return pandas.DataFrame([columns_of(row) for row in self.rows])
 
-        return to_pandas(self)
+
+def columns_of(row: Point, taken: tuple[str, ...] = ()) -> dict[str, Any]:
+    """An axis that has the name of another column, or one that is `taken`, becomes "axis NAME"."""
+
+    def of(time: Estimate | None, part: str = "median") -> float | None:
+        return getattr(time, part) if time else None
+
+    figures = {
+        "candidate": row.candidate,
+        "time": of(row.time),
+        "low": of(row.time, "low"),
+        "high": of(row.time, "high"),
+        "wall_time": of(row.wall),
+        "device_time": of(row.device),
+        "throughput": row.throughput,
+        "unit": next(iter(row.rates), None),
+        "ratio": of(row.ratio),
+        "verdict": row.verdict,
+        "findings": " ".join(row.codes),
+        "error": row.error,
+    }
+    clashes = (*figures, *taken)
+    return {f"axis {a}" if a in clashes else a: v for a, v in row.params.items()} | figures

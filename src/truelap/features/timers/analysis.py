@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from truelap.core.stats.fit import fit_line
+from truelap.core.stats.groups import fit_line
 from truelap.core.stats.series import INTERVAL_BATCHES, median_interval
 from truelap.features.timers.result import Reading
 from truelap.features.timers.timers import Variant

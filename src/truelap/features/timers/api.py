@@ -5,7 +5,9 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
+from truelap.core.estimate import estimate
+from truelap.core.log import Progress, log
 from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.features.timers import timers
 from truelap.features.timers.analysis import EVENTS, HOST, TORCH, describe, fixed_cost, own_clocks
@@ -16,9 +18,7 @@ from truelap.features.timing.explain import gpu_of
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
-from truelap.measure.passes import Progress, silent
-from truelap.measure.workload import Job, turns
-from truelap.results.base import estimate
+from truelap.measure.workload import Workload, turns
 
 _VARIANTS = [
     Variant(loop, synchronised) for loop in (True, False) for synchronised in (False, True)
@@ -46,18 +46,18 @@ def run(
     fn: Callable[..., object],
     args: tuple[Any, ...],
     options: Options,
-    progress: Progress = silent,
+    progress: Progress = log,
     inputs: NamedInputs | None = None,
 ) -> Methods:
-    with benched(fn, args, None, options, progress, inputs) as (timing, job):
-        if job.team:
+    with benched(fn, args, None, options, progress, inputs) as (timing, workload):
+        if workload.team:
             raise ValueError("methods cannot keep ranks in step; time collectives with bench")
         budget, wall = float(options.budget), timing.wall.median
         progress("other timers")
-        rows = _readings(job, timing, 2 * budget)
+        rows = _readings(workload, timing, 2 * budget)
         progress("growing loops")
         longest = int(min(max(budget / INTERVAL_BATCHES / 2 / wall, 2), _LONGEST_LOOP))
-        loops = timers.growing_loops(job, longest, _LOOP_ROUNDS, budget)
+        loops = timers.growing_loops(workload, longest, _LOOP_ROUNDS, budget)
     cost, per_call = fixed_cost(loops)
     return Methods(
         name=timing.name,
@@ -71,26 +71,26 @@ def run(
     )
 
 
-def _readings(job: Job, timing: Timing, limit: float) -> list[Reading]:
+def _readings(workload: Workload, timing: Timing, limit: float) -> list[Reading]:
     known: dict[str, Timer] = {
         HOST: timers.host_timer,
-        EVENTS: partial(timers.cuda_events, device=gpu_of(timing, job)),
+        EVENTS: partial(timers.cuda_events, device=gpu_of(timing, workload)),
         TORCH: timers.torch_timer,
     }
     samples = {(name, variant): list[float]() for name in known for variant in _VARIANTS}
     impossible = {}
     for name, variant in samples:  # the first use of each is no sample
         try:
-            known[name](job, 1, variant)
+            known[name](workload, 1, variant)
         except Unavailable as error:
             impossible[name, variant] = str(error)
     cells = [cell for cell in samples if cell not in impossible]
     affordable = limit / INTERVAL_BATCHES / len(cells) / timing.wall.median
     calls = int(min(max(affordable, _FEWEST_CALLS), _MOST_CALLS))
     # The timers take turns, so that a change in the machine's speed favours none.
-    for _ in turns(job.backend, INTERVAL_BATCHES, limit):
+    for _ in turns(workload.backend, INTERVAL_BATCHES, limit):
         for name, variant in cells:
-            samples[name, variant].append(known[name](job, calls, variant))
+            samples[name, variant].append(known[name](workload, calls, variant))
     return [
         Reading(
             name,

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from truelap.core.estimate import Estimate
 from truelap.features.timing.result import Timing
-from truelap.results.base import Estimate, Result
+from truelap.results.base import Result
 
 
 @dataclass(frozen=True)

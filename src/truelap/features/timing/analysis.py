@@ -1,35 +1,52 @@
-"""From the passes of `bench` to its result."""
+"""From the passes of `bench` to its result and its findings."""
 
-from truelap.core.stats.series import INTERVAL_BATCHES, batch_means
-from truelap.features.timing import diagnosis
-from truelap.features.timing.result import Timing
-from truelap.features.timing.verdict import verdict
-from truelap.measure.device_clock import Traced
-from truelap.measure.gpu_work import NO_GPU_WORK, Work, summarise
-from truelap.measure.passes import Measured
-from truelap.results.base import estimate
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from statistics import median
+
+from truelap.core.estimate import Estimate, estimate
+from truelap.core.stats.series import INTERVAL_BATCHES, batch_means, drift
+from truelap.features.timing.result import Instrument, Memory, Roofline, Timing
+from truelap.features.timing.verdict import impossible, verdict
+from truelap.measure.device_clock import TracedCalls
+from truelap.measure.gpu_work import NO_GPU_WORK, GpuWork, summarise
+from truelap.measure.host_clock import STEADY_WITHIN, Samples
+from truelap.measure.passes import Passes
+from truelap.measure.sync_lines import WaitsByLine
+from truelap.measure.warmup import Warmup
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.results.verdicts import Bound
 from truelap.system import environment
-from truelap.trace import building
+from truelap.system.nvml import POWER_CAP, Health
+from truelap.trace import timeline
+from truelap.trace.kernel_table import Kernel, launches_in
+
+_FEW_SAMPLES = 5
+_GROWTH = 2
+_SMALLEST_USEFUL_BUDGET = 0.01
+_THROTTLED_BELOW = 0.95
+_DEVICE_JITTER = 1e-6
+_TRACED_WITHIN = 1.1
 
 
-def conclude(measured: Measured, name: str) -> Timing:
-    job, samples, traced = measured.job, measured.samples, measured.device_pass
+def conclude(measured: Passes, name: str) -> Timing:
+    workload, samples, traced = measured.workload, measured.samples, measured.device_pass
     wall, host = estimate(samples.wall), estimate(samples.host)
     pipelined = estimate(measured.pipelined) if measured.pipelined else None
     work = _work(measured, wall.median - host.median)
-    busy, device_method = work.pick(job.device)
+    busy, device_method = work.pick(workload.device)
     device = estimate(busy) if busy else None
     if device:
         bound = verdict(work, device.mean, host, pipelined.median if pipelined else None)
     else:
-        bound = "unknown" if job.backend.asynchronous else "cpu"
+        bound = Bound.UNKNOWN if workload.backend.asynchronous else Bound.CPU
     pace = (pipelined or wall).median
-    gpus = measured.environment["gpus"] if job.backend.asynchronous else {}
+    gpus = measured.environment["gpus"] if workload.backend.asynchronous else {}
     in_use = [label for label in gpus if label in work.busy] or list(gpus)
     health = {label: state for label, state in measured.health.items() if label in in_use}
-    too_high = (
-        diagnosis.about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
-    )
+    too_high = about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
+    instrument = Instrument.EVENTS if work.untraceable else Instrument.CUPTI
     return Timing(
         name=name,
         wall=wall,
@@ -39,32 +56,37 @@ def conclude(measured: Measured, name: str) -> Timing:
         first_call=measured.first_call,
         verdict=bound,
         hardware=environment.hardware(measured.environment, in_use),
-        cache="cold" if job.cold else "warm",
+        cache="cold" if workload.cold else "warm",
         devices={label: estimate(times) for label, times in work.busy.items()},
         kernels=work.kernels,
-        timeline=building.of_call(traced.calls) if isinstance(traced, Traced) else None,
+        timeline=timeline.of_call(traced.calls) if isinstance(traced, TracedCalls) else None,
         methods=_host_methods(measured) | {"device": device_method},
+        instrument=instrument if device else None,
+        batch=samples.batch,
+        still_attached=measured.still_attached,
         warmup=tuple(measured.warmup.times),
         host_pace=samples.host_pace,
         findings=(
-            *diagnosis.about_inputs(measured.changed_inputs),
-            *diagnosis.about_samples(samples, busy, measured.warmup),
+            *about_inputs(measured.changed_inputs),
+            *about_samples(samples, busy, measured.warmup),
             *too_high,
-            *diagnosis.about_threads(samples.left_threads, measured.gil_wait),
-            *diagnosis.about_work(work, measured.waiting_lines),
-            *diagnosis.about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),
+            *about_threads(samples.left_threads, measured.gil_wait),
+            *about_work(work, measured.waiting_lines),
+            *about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),
         ),
         environment=measured.environment,
     )
 
 
-def _work(measured: Measured, after_return: float) -> Work:
+def _work(measured: Passes, after_return: float) -> GpuWork:
     if measured.device_pass is not None:
         return summarise(measured.device_pass, after_return)
-    return Work("device='cpu' was asked for" if measured.job.device == "cpu" else NO_GPU_WORK)
+    return GpuWork(
+        "device='cpu' was asked for" if measured.workload.device == "cpu" else NO_GPU_WORK
+    )
 
 
-def _host_methods(measured: Measured) -> dict[str, str]:
+def _host_methods(measured: Passes) -> dict[str, str]:
     clock = "the host's clock"
     if measured.samples.batch > 1:
         clock += f", over batches of {measured.samples.batch} calls"
@@ -72,9 +94,106 @@ def _host_methods(measured: Measured) -> dict[str, str]:
         clock += f", with CUPTI still attached ({measured.still_attached})"
     if measured.pipelined:
         pipelined = f"{clock}, over blocks of calls with no wait between them"
-    elif measured.job.asynchronous:
+    elif measured.workload.asynchronous:
         pipelined = "means of wall time, as setup or a cache flush keeps calls from overlapping"
     else:
         pipelined = "means of wall time, as each call's work is done when it returns"
-    waited = ", until all work is done" if measured.job.asynchronous else ""
+    waited = ", until all work is done" if measured.workload.asynchronous else ""
     return {"wall": clock + waited, "host": clock, "pipelined": pipelined}
+
+
+def about_inputs(changed: list[str]) -> Iterator[Finding]:
+    if changed:
+        yield findings.input_mutated(inputs=changed)
+
+
+def about_samples(
+    samples: Samples, device: Sequence[float] | None, warmup: Warmup
+) -> Iterator[Finding]:
+    yield from islice(_unsteadiness(samples, device, warmup), 1)
+    if len(samples.wall) < _FEW_SAMPLES:
+        enough = max(30 * samples.cost, _SMALLEST_USEFUL_BUDGET)
+        yield findings.few_samples(samples=len(samples.wall), budget_needed=enough)
+
+
+def _unsteadiness(
+    samples: Samples, device: Sequence[float] | None, warmup: Warmup
+) -> Iterator[Finding]:
+    if warmup.endless:
+        yield findings.not_steady(still_doing=list(warmup.endless))
+    wall, wall_drift = median(samples.wall), samples.own_drift
+    if abs(wall_drift) > STEADY_WITHIN:
+        yield findings.not_steady(clock="wall", change=wall_drift)
+    # Steady growth looks ever smaller within one pass, but not from the start of the warm-up.
+    if wall_drift > 0 and warmup.times:
+        early = median(warmup.times[: len(warmup.times) // 5 + 1])
+        if wall > _GROWTH * early:
+            yield findings.not_steady(warmup_time=early)
+    if not device:
+        return
+    busy, device_drift = median(device), drift(device)
+    if abs(device_drift) > STEADY_WITHIN and abs(device_drift) * busy > _DEVICE_JITTER:
+        yield findings.not_steady(clock="device", change=device_drift)
+    if busy > (1 + STEADY_WITHIN) * wall:
+        yield findings.not_steady(device_time=busy, wall_time=wall)
+
+
+def about_traced_time(
+    device: Estimate, pipelined: Estimate, kernels: Sequence[Kernel]
+) -> Iterator[Finding]:
+    """On one stream calls cannot overlap, so no call's work is longer than its pipelined time."""
+    if len({(kernel.device, kernel.stream) for kernel in kernels}) != 1:
+        return
+    # The mean counts too: a block of calls averages over work that comes only now and then.
+    least = min(device.low, device.mean) - _DEVICE_JITTER * launches_in(kernels)
+    if least > _TRACED_WITHIN * pipelined.high:
+        yield findings.slower_when_traced(
+            device_time=device.median, pipelined_time=pipelined.median
+        )
+
+
+def about_threads(left_threads: bool, gil_wait: float | None) -> Iterator[Finding]:
+    if left_threads:
+        yield findings.background_thread()
+    if gil_wait:
+        yield findings.busy_thread(gil_wait=gil_wait)
+
+
+def about_work(work: GpuWork, waiting_lines: WaitsByLine) -> Iterator[Finding]:
+    if why := work.untraceable:
+        yield findings.tracing_unavailable(
+            reason=str(why), remedy=why.remedy, used_events=bool(work.busy)
+        )
+    if work.waits or work.blocked_by_gate:
+        lines = [
+            {"line": line, "inside": next(iter(inside), None), "waits": count}
+            for (line, *inside), count in waiting_lines.most_common()
+        ]
+        yield findings.synchronizes(waits=work.waits or None, lines=lines)
+    if work.unjoined:
+        yield findings.side_stream(overrun=work.unjoined)
+
+
+def about_memory(memory: Memory) -> Iterator[Finding]:
+    if memory.driver_allocations and memory.driver_allocations >= 0.5:
+        yield findings.allocates(allocations=memory.driver_allocations)
+
+
+def about_rates(roofline: Roofline) -> Iterator[Finding]:
+    for rate, unit in impossible(roofline):
+        yield findings.above_ceiling(
+            rate=rate.per_second, unit=unit, share=rate.share or 0, ceiling_name=rate.ceiling_name
+        )
+
+
+def about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Finding]:
+    for device, state in health.items():
+        clock, top = state.clock_mhz, state.top_clock_mhz
+        # NVML lags: the power cap of a mostly idle GPU is left over from earlier work.
+        reasons = [r for r in state.throttle_reasons if not (mostly_idle and r == POWER_CAP)]
+        if reasons and clock and top and clock < _THROTTLED_BELOW * top:
+            yield findings.throttled(
+                device=device, clock_mhz=clock, top_clock_mhz=top, reasons=reasons
+            )
+        if state.other_processes:
+            yield findings.shared_device(device=device, other_processes=state.other_processes)

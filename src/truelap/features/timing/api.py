@@ -8,14 +8,14 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.log import Progress, log
 from truelap.features.timing import explain
 from truelap.features.timing.analysis import conclude
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs, inputs_of, require_on_host
-from truelap.introspect.randomness import random_state_kept
-from truelap.measure.passes import Progress, run_passes, silent
-from truelap.measure.workload import Job, Setup
+from truelap.measure.passes import run_passes
+from truelap.measure.workload import Setup, Workload, random_state_kept
 
 
 def bench(
@@ -64,7 +64,7 @@ def run(
     args: tuple[Any, ...],
     setup: Setup | None,
     options: Options,
-    progress: Progress = silent,
+    progress: Progress = log,
     inputs: NamedInputs | None = None,
 ) -> Timing:
     with benched(fn, args, setup, options, progress, inputs) as (timing, _):
@@ -79,7 +79,7 @@ def benched(
     options: Options,
     progress: Progress,
     inputs: NamedInputs | None,
-) -> Iterator[tuple[Timing, Job]]:
+) -> Iterator[tuple[Timing, Workload]]:
     """Yields the result, and the warm job for further calls under the same conditions."""
     require_plain_callable(fn, "fn")
     if setup is not None:
@@ -91,16 +91,18 @@ def benched(
     # With `setup`, what the call does to its input is the user's to undo.
     watched = dict if setup else inputs
     with random_state_kept(), devices.made_current(device):
-        job = Job(fn, args, setup, options.cache == "cold", device)
-        measured = run_passes(job, options.budget, options.warmup, progress, watched, options.group)
+        workload = Workload(fn, args, setup, options.cache == "cold", device)
+        measured = run_passes(
+            workload, options.budget, options.warmup, progress, watched, options.group
+        )
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
-        if team := measured.job.team:
+        if team := measured.workload.team:
             yield (
                 _of_the_slowest(team.gather(replace(timing, rank=team.rank)), options),
-                measured.job,
+                measured.workload,
             )
         else:
-            yield explain.explain(timing, measured, options, progress), measured.job
+            yield explain.explain(timing, measured, options, progress), measured.workload
 
 
 def _of_the_slowest(ranks: list[Timing], options: Options) -> Timing:

@@ -8,10 +8,12 @@ from typing import Any
 from truelap.backends import pytorch
 from truelap.backends.arrays import REAL_DTYPES, dtype_of
 from truelap.backends.pytorch.operators import Counts, count
-from truelap.core.units import first_line
-from truelap.features.timing.result import Timing, are_uneven, launches_in
+from truelap.core.errors import first_line
+from truelap.core.log import log
+from truelap.features.timing.result import Timing
 from truelap.introspect.objects import arrays_in, bytes_of
-from truelap.measure.workload import Job
+from truelap.measure.workload import Workload
+from truelap.trace.kernel_table import are_uneven, launches_in
 
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
@@ -31,14 +33,16 @@ class Demand:
     """Bytes of all the memory that the call touches, if that is known."""
 
 
-def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | None) -> Demand:
+def find_demand(
+    workload: Workload, timing: Timing, flops: float | None, nbytes: float | None
+) -> Demand:
     """What the user gave stands. PyTorch's operators supply the rest, and the dtypes."""
-    args = job.prepare()
-    counts, result, failure = _count(job, args, timing)
-    job.finish(result, 0.0)
+    args = workload.prepare()
+    counts, result, failure = _count(workload, args, timing)
+    workload.finish(result, 0.0)
 
     demand, notes = Demand("", dict(counts.flops), footprint=counts.footprint or None), []
-    arrays = arrays_in([job.fn, *args, result])
+    arrays = arrays_in([workload.fn, *args, result])
     if flops is not None:
         total = sum(demand.flops.values())
         shares = {dtype: n / total for dtype, n in demand.flops.items()}
@@ -63,15 +67,16 @@ def find_demand(job: Job, timing: Timing, flops: float | None, nbytes: float | N
     return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
 
 
-def _count(job: Job, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
+def _count(workload: Workload, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
     """With the call's result, and what to say if there are no counts."""
     if are_uneven(timing.kernels):
-        return Counts(), job.fn(*args), "the calls do not all launch the same work"
+        return Counts(), workload.fn(*args), "the calls do not all launch the same work"
     if not pytorch.loaded():
-        return Counts(), job.fn(*args), "only PyTorch's operators can be counted"
+        return Counts(), workload.fn(*args), "only PyTorch's operators can be counted"
     try:
-        counts, result = count(partial(job.fn, *args), job.backend.asynchronous)
+        counts, result = count(partial(workload.fn, *args), workload.backend.asynchronous)
     except Exception as error:  # the code is fine; it only cannot be watched like this
+        log("counting PyTorch's operators failed", error)
         return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
     launches = launches_in(timing.kernels)
     if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:

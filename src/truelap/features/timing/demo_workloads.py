@@ -5,16 +5,16 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from truelap.core.log import Progress, log
 from truelap.features.timing.api import run
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
-from truelap.measure.passes import Progress, silent
 
 _Workloads = Iterator[tuple[str, Callable[[], object]]]
 _LAYERS = 50
 
 
-def demo(progress: Progress = silent) -> Iterator[Timing]:
+def demo(progress: Progress = log) -> Iterator[Timing]:
     progress("loading")
     for name, fn in _torch_workloads() if find_spec("torch") else _numpy_workloads():
         yield run(fn, (), None, Options(name, explain=True), partial(_report, progress, name))

@@ -7,15 +7,13 @@ from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
-from truelap.core.checks import require_plain_callable
+from truelap.core.checks import require_amount, require_plain_callable
 from truelap.core.stats.series import drift, quantile, samples_needed
-from truelap.features.timing.options import require_amount
-from truelap.introspect.randomness import random_state_kept
 from truelap.measure.device_clock import sample_device
-from truelap.measure.gpu_work import NO_GPU_WORK, summarise
+from truelap.measure.gpu_work import GpuWork, summarise
 from truelap.measure.host_clock import Samples, sample
 from truelap.measure.warmup import warm_up, warmed
-from truelap.measure.workload import Job, Setup, first_call, on_idle_devices
+from truelap.measure.workload import Setup, Workload, first_call, on_idle_devices, random_state_kept
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,
@@ -56,9 +54,11 @@ def do_bench(
     if quantiles is not None and not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, not {quantiles!r}")
 
-    job = Job(fn, setup=None if grad_to_none is None else _gradient_reset(list(grad_to_none)))
+    workload = Workload(
+        fn, setup=None if grad_to_none is None else _gradient_reset(list(grad_to_none))
+    )
     with random_state_kept():
-        times = [1e3 * seconds for seconds in _measure(job, warmup / 1e3, rep / 1e3)]
+        times = [1e3 * seconds for seconds in _measure(workload, warmup / 1e3, rep / 1e3)]
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     values = [quantile(times, q) for q in quantiles]
@@ -73,44 +73,50 @@ def _gradient_reset(tensors: list[Any]) -> Setup:
     return reset
 
 
-def _measure(job: Job, warmup: float, rep: float) -> list[float]:
-    job, first = first_call(on_idle_devices(job))
-    answer_by = job.backend.now() + _SHARE_FOR_NOISE * rep
-    job = on_idle_devices(job)
-    job = replace(job, cold=job.backend.flushes_l2)
+def _measure(workload: Workload, warmup: float, rep: float) -> list[float]:
+    workload, first = first_call(on_idle_devices(workload))
+    answer_by = workload.backend.now() + _SHARE_FOR_NOISE * rep
+    workload = on_idle_devices(workload)
+    workload = replace(workload, cold=workload.backend.flushes_l2)
     try:
         # Wall time goes on falling a little as the host warms up, which device time ignores.
-        job, warm = warmed(job, lambda job: warm_up(job, first, 0.0, warmup, tolerance=0.5))
+        workload, warm = warmed(
+            workload, lambda workload: warm_up(workload, first, 0.0, warmup, tolerance=0.5)
+        )
         pilot = warm.pilot
         count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
-        if not job.backend.asynchronous:
-            return sample(job, count, rep).wall
-        busy, method = _device_times(job, pilot, count, rep, answer_by)
-        if method == NO_GPU_WORK:
-            return sample(replace(job, backend=job.backend.host(), cold=False), count, rep).wall
+        if not workload.backend.asynchronous:
+            return sample(workload, count, rep).wall
+        busy, work = _device_times(workload, pilot, count, rep, answer_by)
+        if work.idle:
+            return sample(
+                replace(workload, backend=workload.backend.host(), cold=False), count, rep
+            ).wall
         if busy is None:
-            warnings.warn(f"do_bench returns wall time: {method}", RuntimeWarning, stacklevel=3)
-        return busy or sample(job, count, rep).wall
+            message = f"do_bench returns wall time: {work.method}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return busy or sample(workload, count, rep).wall
     finally:
-        job.backend.close()
+        workload.backend.close()
 
 
 def _device_times(
-    job: Job, pilot: Samples, count: int, rep: float, answer_by: float
-) -> tuple[list[float] | None, str]:
+    workload: Workload, pilot: Samples, count: int, rep: float, answer_by: float
+) -> tuple[list[float] | None, GpuWork]:
     """CUPTI stays attached afterwards: attaching takes longer than all the rest."""
-    now, host = job.backend.now, median(pilot.host)
+    now, host = workload.backend.now, median(pilot.host)
 
-    def take(count: int, until: float) -> tuple[list[float] | None, str]:
-        measured = sample_device(job, count, until - now(), host, detail="work")
-        return summarise(measured, median(pilot.wall) - host).pick(None)
+    def take(count: int, until: float) -> tuple[list[float] | None, GpuWork]:
+        measured = sample_device(workload, count, until - now(), host, detail="work")
+        work = summarise(measured, median(pilot.wall) - host)
+        return work.pick(None)[0], work
 
     deadline = now() + rep
-    busy, method = take(count, deadline)
+    busy, work = take(count, deadline)
     # Start afresh, for twice as long, while times still fall, as they do when a clock rises.
     while busy and drift(busy) < -_STILL_FALLING and now() + 2 * count * pilot.cost < deadline:
         count *= 2
-        busy, method = take(count, deadline)
+        busy, work = take(count, deadline)
     if busy and (more := samples_needed(busy, _PRECISION) - len(busy)) > 0 and now() < answer_by:
         busy += take(min(more, _MOST), answer_by)[0] or []
-    return busy, method
+    return busy, work

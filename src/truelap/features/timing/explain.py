@@ -6,60 +6,64 @@ They come after the four clocks, which are therefore the same with and without t
 from dataclasses import replace
 from typing import Any
 
-from truelap.backends.backend import Unavailable
+from truelap.core.errors import Unavailable
+from truelap.core.log import Progress
 from truelap.core.units import duration
-from truelap.features.timing import diagnosis, roofline
+from truelap.features.timing import analysis
 from truelap.features.timing.demand import find_demand
 from truelap.features.timing.graph import measure_graph
 from truelap.features.timing.memory import measure_memory
 from truelap.features.timing.options import Options
-from truelap.features.timing.result import Timing
-from truelap.features.timing.result_parts import Roofline
+from truelap.features.timing.result import Roofline, Timing
 from truelap.features.timing.sustain import POWER_SETTLES, burst_and_sustained
 from truelap.features.timing.threads import sample_threads
-from truelap.features.timing.verdict import limit_on_device
-from truelap.measure.budget import Plan
-from truelap.measure.device_clock import Traced
+from truelap.features.timing.verdict import compute_rate, limit_on_device, memory_rate
+from truelap.measure.budget import Budget
+from truelap.measure.device_clock import TracedCalls
 from truelap.measure.gpu_work import grid_fill
-from truelap.measure.passes import Measured, Progress
-from truelap.measure.workload import Job
-from truelap.results.base import Finding
+from truelap.measure.passes import Passes
+from truelap.measure.workload import Workload
 from truelap.results.ceilings import Ceilings
+from truelap.results.findings import Finding
+from truelap.results.verdicts import Bound
 
 _PYTORCHS_STREAMS = 32
 
 
-def explain(timing: Timing, measured: Measured, options: Options, progress: Progress) -> Timing:
-    job = measured.job
-    plan, device = Plan(float(options.budget), job.backend.asynchronous), gpu_of(timing, job)
+def explain(timing: Timing, measured: Passes, options: Options, progress: Progress) -> Timing:
+    workload = measured.workload
+    plan, device = (
+        Budget(float(options.budget), workload.backend.asynchronous),
+        gpu_of(timing, workload),
+    )
     try:
         if options.threads > 1:
             progress(f"{options.threads} threads")
-            timing = _with_threads(timing, job, options)
+            timing = _with_threads(timing, workload, options)
         if options.explain and device:
             progress("memory")
-            timing = _with_memory(timing, job, device, plan)
-            if timing.verdict == "launch-bound":
+            timing = _with_memory(timing, workload, device, plan)
+            if timing.verdict == Bound.LAUNCH:
                 progress("as a CUDA graph")
-                timing = _with_graph(timing, job, plan)
-            job.backend.detach()  # before any further clock
+                timing = _with_graph(timing, workload, plan)
+            workload.backend.detach()  # before any further clock
         if options.explain or options.flops is not None or options.nbytes is not None:
             progress("FLOPs and bytes")
             timing = _with_roofline(timing, measured, device, options)
         if options.sustain is not None:  # last, as it leaves the GPU hot
             progress("sustained load")
-            timing = _with_sustain(timing, job, device, float(options.sustain))
+            timing = _with_sustain(timing, workload, device, float(options.sustain))
     finally:
         if options.explain:
-            job.backend.detach()
-        job.backend.close()
+            workload.backend.detach()
+        workload.backend.close()
     return timing
 
 
-def gpu_of(timing: Timing, job: Job) -> str | None:
+def gpu_of(timing: Timing, workload: Workload) -> str | None:
     """The NVIDIA GPU that `timing.device` is about, or the only one that could be meant."""
     named = next((name for name, time in timing.devices.items() if time == timing.device), None)
-    in_use = [] if named else list(job.backend.health())
+    in_use = [] if named else list(workload.backend.health())
     return named or (in_use[0] if len(in_use) == 1 else None)
 
 
@@ -68,9 +72,9 @@ def _extended(timing: Timing, key: str, method: str, *found: Finding, **parts: A
     return replace(timing, methods=methods, findings=(*timing.findings, *found), **parts)
 
 
-def _with_threads(timing: Timing, job: Job, options: Options) -> Timing:
-    threaded, on_own_stream = sample_threads(job, int(options.threads), float(options.budget))
-    if not job.backend.asynchronous:
+def _with_threads(timing: Timing, workload: Workload, options: Options) -> Timing:
+    threaded, on_own_stream = sample_threads(workload, int(options.threads), float(options.budget))
+    if not workload.backend.asynchronous:
         method = "each thread calls again when its last call is done"
     elif on_own_stream:
         method = "each thread waits for its own stream, and then calls again"
@@ -81,62 +85,64 @@ def _with_threads(timing: Timing, job: Job, options: Options) -> Timing:
     return _extended(timing, "threaded", method, threaded=threaded)
 
 
-def _with_memory(timing: Timing, job: Job, device: str, plan: Plan) -> Timing:
-    memory = measure_memory(job, device, plan.device_limit)
+def _with_memory(timing: Timing, workload: Workload, device: str, plan: Budget) -> Timing:
+    memory = measure_memory(workload, device, plan.device_limit)
     method = "PyTorch's and CuPy's allocators"
     if memory.peak is None:
         method = "only PyTorch's and CuPy's allocators can be watched"
-    return _extended(timing, "memory", method, *diagnosis.about_memory(memory), memory=memory)
+    return _extended(timing, "memory", method, *analysis.about_memory(memory), memory=memory)
 
 
-def _with_graph(timing: Timing, job: Job, plan: Plan) -> Timing:
+def _with_graph(timing: Timing, workload: Workload, plan: Budget) -> Timing:
     try:
-        graph = measure_graph(job, plan, timing)
+        graph = measure_graph(workload, plan, timing)
     except Unavailable as error:
         return _extended(timing, "graph", str(error))
     return _extended(timing, "graph", "captured and replayed", graph=graph)
 
 
 def _with_roofline(
-    timing: Timing, measured: Measured, device: str | None, options: Options
+    timing: Timing, measured: Passes, device: str | None, options: Options
 ) -> Timing:
-    job = measured.job
-    clock = timing.device if job.backend.asynchronous else timing.wall
+    workload = measured.workload
+    clock = timing.device if workload.backend.asynchronous else timing.wall
     if clock is None or len(timing.devices) > 1:
         reason = "the call uses several GPUs" if clock else "there is no device time"
         return _extended(timing, "roofline", reason)
-    if timing.verdict == "transfer-bound":
+    if timing.verdict == Bound.TRANSFER:
         return _extended(timing, "roofline", "the time goes to copies to or from the host")
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
-    demand = find_demand(job, timing, flops, nbytes)
+    demand = find_demand(workload, timing, flops, nbytes)
     ceilings: Ceilings | str = "only NVIDIA GPUs have them"
     if device and (demand.flops or demand.traffic):
         try:
-            ceilings = job.backend.ceilings(device)
+            ceilings = workload.backend.ceilings(device)
         except Unavailable as error:
             ceilings = str(error)
     card = timing.environment["gpus"].get(device, {})
     seconds = clock.median or clock.mean
     traced = measured.device_pass
     found = Roofline(
-        roofline.compute_rate(demand, seconds, ceilings),
-        roofline.memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), job.cold),
-        grid_fill(traced, card["multiprocessors"]) if card and isinstance(traced, Traced) else None,
+        compute_rate(demand, seconds, ceilings),
+        memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), workload.cold),
+        grid_fill(traced, card["multiprocessors"])
+        if card and isinstance(traced, TracedCalls)
+        else None,
     )
     if not (found.compute or found.memory or found.fill):
         return _extended(timing, "roofline", demand.covers)
-    verdict = limit_on_device(found) if timing.verdict == "device-bound" else timing.verdict
-    warnings = diagnosis.about_rates(found)
+    verdict = limit_on_device(found) if timing.verdict == Bound.DEVICE else timing.verdict
+    warnings = analysis.about_rates(found)
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)
 
 
-def _with_sustain(timing: Timing, job: Job, device: str | None, seconds: float) -> Timing:
-    burst, sustained = burst_and_sustained(job, timing.pipelined.median, seconds, device)
+def _with_sustain(timing: Timing, workload: Workload, device: str | None, seconds: float) -> Timing:
+    burst, sustained = burst_and_sustained(workload, timing.pipelined.median, seconds, device)
     method = f"the first 10 ms after a rest, and the second half of {duration(seconds)}"
     if sustained.watts is None:
         if device is None:
             reason = "only NVIDIA GPUs report it"
-        elif not job.back_to_back:
+        elif not workload.back_to_back:
             reason = "it would include setup and cache flushes"
         elif seconds < 2 * POWER_SETTLES:
             reason = f"NVML trails the load, so sustain for {duration(2 * POWER_SETTLES)} or more"

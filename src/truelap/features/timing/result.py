@@ -1,36 +1,88 @@
 """The result of `bench`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from truelap.features.timing.result_parts import Load, Memory, Replay, Roofline, Threaded
-from truelap.results.base import Estimate, Result
+from truelap.core.estimate import Estimate
+from truelap.core.units import Word
+from truelap.results.base import Result
+from truelap.results.verdicts import Bound
+from truelap.trace.kernel_table import Kernel
 from truelap.trace.timeline import Timeline
-
-CLOCKS = ("wall", "host", "pipelined", "device")
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """A kernel, copy or memset on one stream. `count` and `time` are means for one call."""
+class Rate:
+    """FLOPs or bytes: how many in a call, and how many a second of device time."""
 
-    name: str
-    count: float
-    time: float
-    stream: int
-    device: str
-    kind: str
-    full_name: str = field(repr=False)
+    amount: float
+    per_second: float
+    ceiling: float | None = None
+    """The most a second that this GPU was seen to do."""
+    ceiling_name: str = ""
+    """The dtype or level of memory that the ceiling holds for; without a ceiling, why not."""
+
+    @property
+    def share(self) -> float | None:
+        return self.per_second / self.ceiling if self.ceiling else None
 
 
-def launches_in(kernels: Iterable[Kernel]) -> float:
-    return sum(kernel.count for kernel in kernels)
+@dataclass(frozen=True)
+class Roofline:
+    compute: Rate | None
+    memory: Rate | None
+    fill: float | None
+    """The share of the GPU's multiprocessors that the kernels' grids can occupy, over time."""
 
 
-def are_uneven(kernels: Iterable[Kernel]) -> bool:
-    """Whether the calls do not all launch the same work."""
-    return any(kernel.count % 1 for kernel in kernels)
+@dataclass(frozen=True)
+class Replay:
+    """The call's clocks as a CUDA graph."""
+
+    wall: Estimate
+    pipelined: Estimate
+
+
+@dataclass(frozen=True)
+class Memory:
+    """GPU memory in a warm call."""
+
+    held: int | None
+    """Bytes in use by PyTorch and CuPy before the call."""
+    peak: int | None
+    """The most in use during it, `held` included."""
+    driver_allocations: float | None
+    """How often a call asks the driver for memory, on average."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """A GPU under calls that run back to back. What NVML cannot say is None."""
+
+    time: Estimate
+    clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    watts: float | None = None
+    joules: float | None = None
+    """For one call, the GPU's idle power included."""
+
+
+@dataclass(frozen=True)
+class Threaded:
+    """Several host threads calling at once."""
+
+    count: int
+    latency: Estimate
+    """From a call until its own work is done."""
+    throughput: float
+    """Calls a second, by all threads together."""
+    alone: float
+    """Calls a second by one such thread."""
+
+
+class Instrument(Word):
+    CUPTI = "CUPTI"
+    EVENTS = "CUDA events"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -47,7 +99,7 @@ class Timing(Result):
     device: Estimate | None
     """Time in which the GPU was busy with the call's work. If None, `methods` says why."""
     first_call: float
-    verdict: str
+    verdict: Bound
     hardware: str
     cache: str = "warm"
     devices: dict[str, Estimate] = field(default_factory=dict)
@@ -55,6 +107,12 @@ class Timing(Result):
     kernels: tuple[Kernel, ...] = ()
     methods: dict[str, str] = field(default_factory=dict)
     """For each clock and each further part asked for, how it was measured or why it was not."""
+    instrument: Instrument | None = None
+    """What measured `device`."""
+    batch: int = 1
+    """How many calls a sample of the host's clocks averages, if one is too short to time."""
+    still_attached: str | None = None
+    """Why CUPTI stayed attached, which slows launches, while the host's clocks were read."""
     warmup: tuple[float, ...] = ()
     """Wall times of the warm-up, which no estimate includes."""
     host_pace: float | None = None

@@ -3,9 +3,9 @@
 from collections import Counter
 from statistics import fmean, median_low
 
-from truelap.features.timing.result_parts import Load
-from truelap.measure.workload import Job, time_calls
-from truelap.results.base import Estimate, estimate
+from truelap.core.estimate import Estimate, estimate
+from truelap.features.timing.result import Load
+from truelap.measure.workload import Workload, time_calls
 from truelap.system.nvml import Health
 
 _BLOCK = 10e-3
@@ -16,17 +16,17 @@ POWER_SETTLES = 1.0
 
 
 def burst_and_sustained(
-    job: Job, share: float, seconds: float, device: str | None
+    workload: Workload, share: float, seconds: float, device: str | None
 ) -> tuple[Load, Load]:
     """Both use blocks of the same length, so that only the GPU's state differs.
 
     `share` is about what a call takes in a block. The second half of `seconds` counts as sustained.
     """
-    backend = job.backend
-    calls = max(1, round(_BLOCK / max(share, 1e-8))) if job.back_to_back else 1
+    backend = workload.backend
+    calls = max(1, round(_BLOCK / max(share, 1e-8))) if workload.back_to_back else 1
 
     def block() -> float:
-        return time_calls(job, calls)[1] / calls
+        return time_calls(workload, calls)[1] / calls
 
     def health() -> list[Health]:
         return [backend.health()[device]] if device else []
@@ -51,7 +51,7 @@ def burst_and_sustained(
                 powers.append(watts)
             last_reading = backend.now()
     # What the GPU draws during setup or a cache flush cannot be told from what the calls draw.
-    power = fmean(powers) if powers and job.back_to_back else None
+    power = fmean(powers) if powers and workload.back_to_back else None
     return burst, _load(estimate(times), states, power)
 
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from truelap.backends import devices
 from truelap.backends.pytorch import modes
-from truelap.features.timing.result_parts import Threaded
-from truelap.measure.workload import Job, turns
-from truelap.results.base import estimate
+from truelap.core.estimate import estimate
+from truelap.features.timing.result import Threaded
+from truelap.measure.workload import Workload, turns
 
 _ROUNDS, _ROUNDS_WITH_SETUP = 5, 200
 _MOST_SAMPLES = 5000
@@ -26,31 +26,33 @@ class _Worker(NamedTuple):
     """Waits for this thread's work."""
 
 
-def sample_threads(job: Job, count: int, budget: float) -> tuple[Threaded, bool]:
+def sample_threads(workload: Workload, count: int, budget: float) -> tuple[Threaded, bool]:
     """Also says whether the work kept to the threads' own streams."""
-    with _workers(job, count) as workers:
+    with _workers(workload, count) as workers:
         first = workers[0]
-        on_own_stream = first.thread.submit(_keeps_to_stream, job, first.wait, budget / 10).result()
+        on_own_stream = first.thread.submit(
+            _keeps_to_stream, workload, first.wait, budget / 10
+        ).result()
         if not on_own_stream:
-            workers = [worker._replace(wait=job.backend.wait) for worker in workers]
-        _, alone = _rounds(job, workers[:1], 0.3 * budget)
-        latencies, throughput = _rounds(job, workers, 0.6 * budget)
+            workers = [worker._replace(wait=workload.backend.wait) for worker in workers]
+        _, alone = _rounds(workload, workers[:1], 0.3 * budget)
+        latencies, throughput = _rounds(workload, workers, 0.6 * budget)
     kept = latencies[:: len(latencies) // _MOST_SAMPLES + 1]
     return Threaded(count, estimate(kept), throughput, alone), on_own_stream
 
 
 @contextmanager
-def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
+def _workers(workload: Workload, count: int) -> Iterator[list[_Worker]]:
     """Threads that last for all rounds, because libraries keep handles for each thread."""
     callers_modes = modes.of_this_thread()
-    device = devices.current() if job.backend.asynchronous else None
+    device = devices.current() if workload.backend.asynchronous else None
 
     def enter(state: ExitStack, number: int) -> Callable[[], None]:
         state.enter_context(devices.made_current(device))
         state.enter_context(callers_modes())
-        wait_for_own = job.backend.own_stream(number)
+        wait_for_own = workload.backend.own_stream(number)
         # One by one, so that each gets the cuBLAS handle, and workspace, that it had last time.
-        job.finish(job.fn(*job.prepare()), 0.0)
+        workload.finish(workload.fn(*workload.prepare()), 0.0)
         return wait_for_own
 
     with ExitStack() as cleanup:
@@ -64,33 +66,37 @@ def _workers(job: Job, count: int) -> Iterator[list[_Worker]]:
         yield workers
 
 
-def _keeps_to_stream(job: Job, wait_for_own: Callable[[], None], limit: float) -> bool:
-    now, beyond = job.backend.now, []
-    for _ in turns(job.backend, _PROBES, limit):
-        args = job.prepare()
+def _keeps_to_stream(workload: Workload, wait_for_own: Callable[[], None], limit: float) -> bool:
+    now, beyond = workload.backend.now, []
+    for _ in turns(workload.backend, _PROBES, limit):
+        args = workload.prepare()
         began = now()
-        job.settle(job.fn(*args))
+        workload.settle(workload.fn(*args))
         wait_for_own()
         own_done = now()
-        job.backend.wait()
+        workload.backend.wait()
         beyond.append(now() - own_done > max(_IDLE_WAIT, (own_done - began) / 10))
     return sum(beyond) <= len(beyond) / 2
 
 
-def _rounds(job: Job, workers: Sequence[_Worker], limit: float) -> tuple[list[float], float]:
+def _rounds(
+    workload: Workload, workers: Sequence[_Worker], limit: float
+) -> tuple[list[float], float]:
     """Latencies, and calls a second. With setup or a cache flush, a round has one call a thread."""
-    length = limit / (_ROUNDS + 1) if job.back_to_back else 0.0
-    _round(job, workers, length)  # allocators grow when calls overlap
-    most = _ROUNDS if job.back_to_back else _ROUNDS_WITH_SETUP
-    rounds = [_round(job, workers, length) for _ in turns(job.backend, most, limit)]
+    length = limit / (_ROUNDS + 1) if workload.back_to_back else 0.0
+    _round(workload, workers, length)  # allocators grow when calls overlap
+    most = _ROUNDS if workload.back_to_back else _ROUNDS_WITH_SETUP
+    rounds = [_round(workload, workers, length) for _ in turns(workload.backend, most, limit)]
     rates = [len(latencies) / seconds for latencies, seconds in rounds]
     return list(chain.from_iterable(latencies for latencies, _ in rounds)), median(rates)
 
 
-def _round(job: Job, workers: Sequence[_Worker], length: float) -> tuple[list[float], float]:
+def _round(
+    workload: Workload, workers: Sequence[_Worker], length: float
+) -> tuple[list[float], float]:
     """Each call's latency, and the time from the first call to the end of the last."""
-    now, stop = job.backend.now, threading.Event()
-    arguments = [job.prepare() for _ in workers]
+    now, stop = workload.backend.now, threading.Event()
+    arguments = [workload.prepare() for _ in workers]
     released: list[float] = []
     together = threading.Barrier(len(workers), lambda: released.append(now()))
 
@@ -99,7 +105,7 @@ def _round(job: Job, workers: Sequence[_Worker], length: float) -> tuple[list[fl
         together.wait()
         ends: list[float] = []
         while not ends or (ends[-1] - released[0] < length and not stop.is_set()):
-            job.settle(job.fn(*args))
+            workload.settle(workload.fn(*args))
             worker.wait()
             ends.append(now())
         return ends

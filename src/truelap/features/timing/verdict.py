@@ -1,18 +1,15 @@
-"""What sets a call's pace: first the GPU or the host, and then which part of the GPU."""
+"""What limits a call: the GPU or the host, and then how near the GPU comes to its ceilings."""
 
-from truelap.features.timing.result import launches_in
-from truelap.features.timing.result_parts import Roofline
-from truelap.features.timing.roofline import impossible
-from truelap.measure.gpu_work import Work
-from truelap.results.base import Estimate
+from collections.abc import Iterator
 
-GPU_SETS_THE_PACE = (
-    "device-bound",
-    "transfer-bound",
-    "compute-bound",
-    "memory-bound",
-    "underfilled",
-)
+from truelap.core.estimate import Estimate
+from truelap.features.timing.demand import PERHAPS_TF32, UNKNOWN_DTYPE, Demand
+from truelap.features.timing.result import Rate, Roofline
+from truelap.measure.gpu_work import GpuWork
+from truelap.results.ceilings import Ceilings
+from truelap.results.verdicts import Bound
+from truelap.trace.kernel_table import launches_in
+
 _BUSY = 0.75
 _WORTH_OVERLAPPING = 0.2
 # Frameworks spend 5 to 50 µs on the host for each launch. More than this is other work.
@@ -23,9 +20,12 @@ _BETWEEN_KERNELS = 2e-6
 _LAUNCHES_IN_A_WAIT = 4
 _NEAR_CEILING = 0.5
 _FILLED = 0.5
+L2, MAIN_MEMORY = "L2 cache", "GPU memory"
+# Ceilings are measurements too, and the best kernels come a little closer to the hardware's limit.
+_BEYOND_DOUBT = 1.1
 
 
-def verdict(work: Work, device: float, host: Estimate, pipelined: float | None) -> str:
+def verdict(work: GpuWork, device: float, host: Estimate, pipelined: float | None) -> Bound:
     """`device` is a mean, as a share is. `pipelined` is None if calls could not overlap."""
     pace = max(host.median, device) if pipelined is None else pipelined
     launches = launches_in(work.kernels)
@@ -33,23 +33,70 @@ def verdict(work: Work, device: float, host: Estimate, pipelined: float | None) 
     if device + queue_is_full * launches * _BETWEEN_KERNELS >= _BUSY * pace:
         transfers = sum(k.time for k in work.kernels if k.kind == "transfer")
         in_all = sum(k.time for k in work.kernels)
-        return "transfer-bound" if transfers > in_all / 2 else "device-bound"
+        return Bound.TRANSFER if transfers > in_all / 2 else Bound.DEVICE
     if not launches:  # events do not count them
-        return "unknown"
+        return Bound.UNKNOWN
     if work.waits and work.waiting >= _WORTH_OVERLAPPING and device >= _WORTH_OVERLAPPING * pace:
-        return "sync-bound"
+        return Bound.SYNC
     if work.stalled > 0.5 or pace / (launches + work.waits) > _MOST_FOR_A_LAUNCH:
-        return "host-bound"
-    return "sync-bound" if work.waits * _LAUNCHES_IN_A_WAIT >= launches else "launch-bound"
+        return Bound.HOST
+    return Bound.SYNC if work.waits * _LAUNCHES_IN_A_WAIT >= launches else Bound.LAUNCH
 
 
-def limit_on_device(roofline: Roofline) -> str:
+def limit_on_device(roofline: Roofline) -> Bound:
     """What bounds a call that keeps the GPU busy. An impossible rate is evidence of nothing."""
     if any(impossible(roofline)):
-        return "device-bound"
-    rates = {"compute-bound": roofline.compute, "memory-bound": roofline.memory}
+        return Bound.DEVICE
+    rates = {Bound.COMPUTE: roofline.compute, Bound.MEMORY: roofline.memory}
     share, nearest = max(((rate.share or 0) if rate else 0, name) for name, rate in rates.items())
     if share >= _NEAR_CEILING:
         return nearest
     underfilled = roofline.fill is not None and roofline.fill < _FILLED
-    return "underfilled" if underfilled else "device-bound"
+    return Bound.UNDERFILLED if underfilled else Bound.DEVICE
+
+
+def compute_rate(demand: Demand, seconds: float, ceilings: Ceilings | str) -> Rate | None:
+    """`ceilings` is text if there are none, and says why."""
+    if not (total := sum(demand.flops.values())):
+        return None
+    rate = total / seconds
+    if isinstance(ceilings, str):
+        return Rate(total, rate, None, ceilings)
+    peaks = ceilings.flops | {UNKNOWN_DTYPE: max(ceilings.flops.values())}
+    flops = demand.flops
+    if PERHAPS_TF32 in flops:  # only tensor cores beat the float32 ceiling
+        too_fast = rate > _BEYOND_DOUBT * peaks["float32"] and "tf32" in peaks
+        flops = {"tf32" if too_fast else "float32": total}
+    if missing := [dtype for dtype in flops if dtype not in peaks]:
+        return Rate(total, rate, None, f"there is none for {missing[0]}")
+    least_times = {dtype: count / peaks[dtype] for dtype, count in flops.items()}
+    main = max(least_times, key=least_times.__getitem__)
+    name = "fastest dtype" if main == UNKNOWN_DTYPE else main
+    name = name if len(flops) == 1 else f"mostly {name}"
+    return Rate(total, rate, total / sum(least_times.values()), name)
+
+
+def memory_rate(
+    demand: Demand, seconds: float, ceilings: Ceilings | str, l2_bytes: int, cold: bool
+) -> Rate | None:
+    if not (total := sum(demand.traffic)):
+        return None
+    rate = total / seconds
+    if isinstance(ceilings, str):
+        return Rate(total, rate, None, ceilings)
+    fits = demand.footprint is not None and demand.footprint <= l2_bytes
+    if fits and (not cold or rate > ceilings.memory):
+        return Rate(total, rate, ceilings.l2, L2)
+    # Each operator may find up to an L2's worth of its data there, or leave its results there.
+    cached = sum(min(size, l2_bytes) for size in demand.traffic)
+    if rate > ceilings.memory and cached > total / 20:
+        least_time = max(total / ceilings.l2, (total - cached) / ceilings.memory)
+        return Rate(total, rate, total / least_time, f"{MAIN_MEMORY} and {L2}")
+    return Rate(total, rate, ceilings.memory, MAIN_MEMORY)
+
+
+def impossible(roofline: Roofline) -> Iterator[tuple[Rate, str]]:
+    """The rates that the GPU cannot have reached, with their units."""
+    for rate, unit in ((roofline.compute, "FLOP/s"), (roofline.memory, "B/s")):
+        if rate and (rate.share or 0) > _BEYOND_DOUBT:
+            yield rate, unit

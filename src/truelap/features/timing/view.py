@@ -1,74 +1,84 @@
-"""The report of `bench`."""
+"""The view of `bench`."""
 
 from collections.abc import Iterator
 
+from truelap.core.estimate import CLOCKS, Estimate, interval_text
 from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.core.units import duration, number, plural
-from truelap.features.timing import view_parts
-from truelap.features.timing.result import Timing, launches_in
-from truelap.render.layout import SKEWED, WIDTH, bar, label, printable, shortened, spread, wrap
-from truelap.results.base import Estimate
+from truelap.features.timing import charts, view_parts
+from truelap.features.timing.result import Timing
+from truelap.render import timeline_chart
+from truelap.render.blocks import Block, Charts, Facts, Report, Row, Table, bar, estimate_bar
+from truelap.render.perfetto import NamedTimeline
+from truelap.render.plots import Colour
+from truelap.render.spreadsheet import Record, clock_record
+from truelap.render.text import shortened
+from truelap.results import findings
+from truelap.results.base import Benchmark, Result, View
+from truelap.results.benchmarks import benchmark_of
+from truelap.results.verdicts import LIMITED_BY_GPU, Bound
+from truelap.trace.kernel_table import launches_in
+from truelap.trace.timeline import HOST, Timeline, Track
 
-_KERNELS_SHOWN = _RANKS_SHOWN = 6
+_SKEWED = 1.25  # a mean this many times the median shows a cost that comes only now and then
+_MOST_KERNELS = 10  # rows; the rest are summed in one
+_MOST_RANKS = 6  # rows: the slowest five and the fastest
+_LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
 
 
-def title(timing: Timing) -> tuple[str, str]:
-    return timing.name, f"{timing.hardware}, {timing.cache} cache"
+def report(timing: Timing) -> Report:
+    setting = f"{timing.hardware}, {timing.cache} cache"
+    return Report(timing.name, setting, conclusion(timing), _blocks(timing))
 
 
-def lines(timing: Timing) -> Iterator[str]:
-    yield from _clocks(timing)
+def _blocks(timing: Timing) -> Iterator[Block]:
+    yield Charts([charts.headlines(timing)])
+    yield _clocks(timing)
+    missing = None if timing.device else f"not measured: {timing.methods.get('device', '')}"
+    yield Facts([("device", missing), ("method", _method(timing))])
     yield from _ranks(timing)
-    yield from view_parts.lines(timing)
-    yield from _kernels(timing)
-
-
-def further_passes(timing: Timing) -> list[str]:
-    """For a candidate in a comparison; nothing, unless options asked for them."""
-    found = list(view_parts.lines(timing))
-    return (
-        [*wrap("", f"{timing.name}, by itself"), *found, *wrap("  ", conclusion(timing))]
-        if found
-        else []
-    )
+    yield Charts(map(timeline_chart.of_call, filter(None, [timing.timeline])))
+    yield from view_parts.blocks(timing)
+    yield _kernels(timing)
+    yield Charts(charts.details(timing))
 
 
 def conclusion(timing: Timing) -> str:
-    if timing.verdict == "cpu":
+    if timing.verdict == Bound.CPU:
         return f"CPU: a call takes {duration(timing.wall.median)}{_caveat(timing)}."
     if timing.device is None:
-        return "Unknown: without device time, there is no telling what sets the pace."
+        return "Unknown: without device time, truelap cannot tell what limits the call."
     device, host = duration(timing.device.median), duration(timing.host.median)
-    if timing.device.mean > SKEWED * timing.device.median:
+    if timing.device.mean > _SKEWED * timing.device.median:
         device = f"{duration(timing.device.mean)} (on average)"
-    if any(finding.code == "slower-when-traced" for finding in timing.findings):
+    if findings.slower_when_traced.among(timing.findings):
         device += " (read too high)"
     launches = plural(launches_in(timing.kernels), "launch")
     sentences = {
-        "device-bound": f"the GPU's {device} of work sets the pace",
-        "transfer-bound": f"copies take most of the GPU's {device}, and set the pace",
-        "sync-bound": f"host and GPU wait for each other, so {device} of GPU work takes {host}",
-        "launch-bound": f"the GPU waits while the host spends {host} on {launches}",
-        "host-bound": f"the GPU works for {device}, and waits for {host} of host code",
-        "unknown": f"the GPU works for {device} and waits for the host, for a reason not known",
+        Bound.DEVICE: f"the GPU's {device} of work sets the pace",
+        Bound.TRANSFER: f"copies take most of the GPU's {device}, and set the pace",
+        Bound.SYNC: f"host and GPU wait for each other, so {device} of GPU work takes {host}",
+        Bound.LAUNCH: f"the GPU waits while the host spends {host} on {launches}",
+        Bound.HOST: f"the GPU works for {device}, and waits for {host} of host code",
+        Bound.UNKNOWN: f"the GPU works for {device} and waits for the host, for a reason not known",
     }
     sentence = sentences.get(timing.verdict, f"the GPU works for {device}")
     return f"{timing.verdict.capitalize()}: {sentence}{view_parts.evidence(timing)}."
 
 
 def _slower_on_average(timing: Timing) -> bool:
-    return timing.pipelined.median > SKEWED * timing.wall.median
+    return timing.pipelined.median > _SKEWED * timing.wall.median
 
 
 def _caveat(timing: Timing) -> str:
-    if any(finding.code == "not-steady" for finding in timing.findings):
+    if findings.not_steady.among(timing.findings):
         return ", but that time is not steady"
     if _slower_on_average(timing):
         return f" as a rule, and {duration(timing.pipelined.median)} on average"
     return ""
 
 
-def clocks_of(timing: Timing) -> dict[str, Estimate]:
+def _clocks_of(timing: Timing) -> dict[str, Estimate]:
     """Those that say something of their own."""
     clocks = {"wall": timing.wall}
     if timing.host != timing.wall:
@@ -82,56 +92,98 @@ def clocks_of(timing: Timing) -> dict[str, Estimate]:
     return clocks
 
 
-def _clocks(timing: Timing) -> Iterator[str]:
-    clocks = clocks_of(timing)
-    longest = max(clock.median for clock in clocks.values())
-    for name, clock in clocks.items():
-        picture = f"{bar(clock.median, longest)}  " if len(clocks) > 1 else ""
-        yield f"{label(name)}{duration(clock.median):>8}  {picture}{spread(clock)}"
-    if timing.device is None:
-        yield from wrap(label("device"), f"not measured: {timing.methods.get('device', '')}")
-    yield f"{label('first call')}{duration(timing.first_call):>8}"
-    yield from wrap(label("method"), method_of(timing))
+def _clocks(timing: Timing) -> Table:
+    rows = [
+        estimate_bar(name, time, Colour.BLUE if name in CLOCKS[:3] else Colour.GREEN, _spread(time))
+        for name, time in _clocks_of(timing).items()
+    ]
+    caption = "Wall time lasts until all work is done"
+    if timing.host != timing.wall:
+        caption += ", and host time until the call returns. Pipelined is a call's share of a loop"
+    return Table(
+        "", [*rows, Row("first call", [duration(timing.first_call)])], caption=f"{caption}."
+    )
 
 
-def _ranks(timing: Timing) -> Iterator[str]:
-    ordered = sorted(timing.ranks, key=lambda own: -own.wall.median)
-    shown = ordered if len(ordered) <= _RANKS_SHOWN else [*ordered[: _RANKS_SHOWN - 1], ordered[-1]]
-    if ordered:
-        each = ", ".join(f"{duration(own.wall.median)} on {own.rank}" for own in shown)
-        lead = f"{len(ordered)} in step, and above is the slowest; wall time"
-        note = ", each with its wait for the others"
-        yield from wrap(label("ranks"), f"{lead} {each}{note}")
+def _spread(time: Estimate) -> str:
+    skewed = len(time.samples) >= INTERVAL_BATCHES and time.mean > _SKEWED * time.median
+    return interval_text(time) + (f", mean {duration(time.mean)}" if skewed else "")
 
 
-def method_of(timing: Timing) -> str:
+def _method(timing: Timing) -> str:
     count = len(timing.wall.samples)
     parts = [
         f"medians of {count} samples, 95% intervals within this run"
         if count >= INTERVAL_BATCHES
-        else f"medians of few samples ({count}), too few for an interval"
+        else f"medians of few samples ({count}), too few for an interval",
+        f"each sample averages {timing.batch} calls" if timing.batch > 1 else None,
+        timing.still_attached and f"with CUPTI still attached ({timing.still_attached})",
+        timing.instrument and f"device time by {timing.instrument}",
     ]
-    if "," in (host := timing.methods.get("host", "")):  # anything beyond the plain clock
-        parts.append(host.partition(", ")[2])
-    if timing.device:
-        parts.append(f"device time by {timing.methods.get('device', '').partition(':')[0]}")
-    return "; ".join(parts)
+    return "; ".join(filter(None, parts))
 
 
-def _kernels(timing: Timing) -> Iterator[str]:
-    if not timing.kernels:
-        return
-    hidden = timing.kernels[_KERNELS_SHOWN:] if len(timing.kernels) > _KERNELS_SHOWN + 1 else ()
-    several = len(timing.devices) > 1
-    rows = [("kernel", "count", "time", "stream")]
-    for kernel in timing.kernels[: len(timing.kernels) - len(hidden)]:
-        stream = f"{kernel.device}/{kernel.stream}" if several else str(kernel.stream)
-        rows.append((kernel.name, number(kernel.count), duration(kernel.time), stream))
-    if hidden:
-        count, time = launches_in(hidden), sum(k.time for k in hidden)
-        rows.append((f"{len(hidden)} more", number(count), duration(time), ""))
-    last = max(len(row[3]) for row in rows)
-    room = WIDTH - 22 - last
-    for name, count_text, time_text, stream in rows:
-        figures = f"{count_text:>8}{time_text:>10}  {printable(stream):>{last}}"
-        yield f"  {shortened(name, room):<{room}}{figures}".rstrip()
+def _ranks(timing: Timing) -> Iterator[Block]:
+    if ordered := sorted(timing.ranks, key=lambda own: -own.wall.median):
+        shown = [*ordered[:-1][: _MOST_RANKS - 1], ordered[-1]]
+        lockstep = f"{len(ordered)} ran in lockstep, and the times above are the slowest rank's"
+        yield Facts([("ranks", f"{lockstep}. Each rank's time includes its wait for the others.")])
+        rows = [estimate_bar(f"rank {own.rank}", own.wall, Colour.BLUE) for own in shown]
+        yield Table("Wall time by rank", rows)
+
+
+def _kernels(timing: Timing) -> Table:
+    rows, rest = [], timing.kernels[_MOST_KERNELS:] if timing.kernels[_MOST_KERNELS + 1 :] else ()
+    for kernel in timing.kernels[: len(timing.kernels) - len(rest)]:
+        stream = (
+            f"{kernel.device}/{kernel.stream}"
+            if timing.devices.keys() - {kernel.device}
+            else kernel.stream
+        )
+        cells = number(kernel.count), duration(kernel.time), str(stream)
+        colour = Colour.PINK if kernel.kind == "transfer" else Colour.GREEN
+        rows.append(bar(shortened(kernel.name, _LONGEST_NAME), kernel.time, colour, *cells))
+    if rest:
+        time = sum(kernel.time for kernel in rest)
+        rows.append(
+            bar(f"{len(rest):,} more", time, Colour.GREY, number(launches_in(rest)), duration(time))
+        )
+    return Table("Kernels", rows, ["count", "time", "stream"], caption="In one call.")
+
+
+def records(timing: Timing) -> Iterator[Record]:
+    shared = {"hardware": timing.hardware, "cache": timing.cache, "verdict": timing.verdict}
+
+    def record(name: str, time: Estimate | None, method: str) -> Record:
+        return shared | clock_record(name, time, timing.methods.get(method, ""))
+
+    yield from (record(clock, getattr(timing, clock), clock) for clock in CLOCKS)
+    yield {**shared, "clock": "first_call", "median_s": timing.first_call, "samples": 1}
+    yield from (record(f"wall, rank {own.rank}", own.wall, "wall") for own in timing.ranks)
+    if timing.graph:
+        yield record("graph wall", timing.graph.wall, "graph")
+        yield record("graph pipelined", timing.graph.pipelined, "graph")
+    for name, load in (("burst", timing.burst), ("sustained", timing.sustained)):
+        if load:
+            yield record(name, load.time, "sustained")
+    if threaded := timing.threaded:
+        yield record(f"latency, {threaded.count} threads", threaded.latency, "threaded")
+
+
+def as_benchmark(timing: Timing, name: str, within: Result) -> Benchmark:
+    clocks = {clock: getattr(timing, clock) for clock in CLOCKS}
+    usual = "device" if timing.verdict in LIMITED_BY_GPU else "wall"
+    return benchmark_of(
+        within, name, timing.hardware, clocks, usual, timing.cache, host_pace=timing.host_pace
+    )
+
+
+def timelines(timing: Timing) -> Iterator[NamedTimeline]:
+    for own in timing.ranks or [timing]:
+        host = Track(HOST, (0.0,), (own.host.median,), (0,), ("the call, by its median",))
+        untraced = Timeline((host,), f"No GPU work was traced: {own.methods.get('device')}")
+        name = timing.name if own.rank is None else f"{timing.name}, rank {own.rank}"
+        yield NamedTimeline(name, own.timeline or untraced, id(own))
+
+
+VIEW = View(report, records, lambda timing: [as_benchmark(timing, timing.name, timing)], timelines)

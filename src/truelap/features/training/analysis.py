@@ -7,25 +7,42 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from truelap.core.estimate import Estimate
 from truelap.core.stats.series import regrouped
 from truelap.core.units import duration, plural
-from truelap.features.timing.diagnosis import about_tracing
-from truelap.features.training import diagnosis, rank, slow_lines, stage_costs, steady
+from truelap.features.training import rank, slow_lines, stage_costs, steady
 from truelap.features.training.result import (
     BATCH,
     INFERENCE_STEP,
+    STEPS_KEY,
     TRAINING_STEP,
     Apart,
+    Aside,
     Device,
     Run,
 )
 from truelap.features.training.steady import count, estimate_of, mean_of, total_time
 from truelap.features.training.verdict import judge
-from truelap.results.base import Estimate, Finding
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.results.verdicts import Bound
 from truelap.system import environment
-from truelap.trace import building
+from truelap.trace import timeline
+from truelap.trace.timeline import Timeline
 from truelap.watching import journal
-from truelap.watching.journal import LAP, PACE, PACED, PHASES, Entry, Row, Traced, facts_in
+from truelap.watching.journal import (
+    LAP,
+    PACE,
+    PACED,
+    PHASES,
+    FirstSteps,
+    GpuStep,
+    Journal,
+    Loaders,
+    ProcessFacts,
+    StepSums,
+    TracedSteps,
+)
 from truelap.watching.outliers import host_time, length
 
 _UNITS = {journal.TRAINING: TRAINING_STEP, journal.EVALUATION: INFERENCE_STEP}
@@ -35,25 +52,24 @@ _RUNS_AHEAD = 0.05
 _EXPLAINED, _EXPLAINED_BY_WORKERS = 0.5, 0.75
 
 
-def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> Run:
-    facts, rows = facts_in(entries), [entry for entry in entries if isinstance(entry, Row)]
-    laps = laps_in(rows)
-    rows = [row for row in rows if row.kind != LAP]
-    loaders = facts.get(f"{steady.main_kind(rows)} loaders", {})
-    workers = max(loaders.values(), default=None)
-    found = steady.sort(rows, workers or 0, f"{journal.EVALUATION} loaders" in facts)
-    gpus = facts.get("gpus", {})
-    described = {**(facts.get("environment") or environment.describe({})), "gpus": gpus}
+def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
+    facts, laps = recorded.facts, laps_in(recorded.rows)
+    rows = [row for row in recorded.rows if row.kind != LAP]
+    loaders = recorded.loaders.get(steady.main_kind(rows) or "", Loaders("", {}))
+    workers = max(loaders.workers.values(), default=None)
+    found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders)
+    gpus = facts.gpus or {}
+    described = {**(facts.environment or environment.describe({})), "gpus": gpus}
     run = Run(
-        name=facts.get("name") or name,
+        name=name,
         environment=described,
-        hardware=(not gpus and facts.get("accelerator")) or environment.hardware(described),
+        hardware=(not gpus and facts.other_accelerator) or environment.hardware(described),
         steps=count(found.steps),
         updates=round(sum(row.sums[journal.UPDATES] for row in found.steps)),
         unit=_UNITS.get(found.kind or journal.TRAINING, BATCH),
         step=None,
         phases={},
-        verdict="unknown",
+        verdict=Bound.UNKNOWN,
         gain=None,
         workers=workers,
         laps={
@@ -64,18 +80,18 @@ def summarise(entries: Sequence[Entry], name: str, ended: str | None = None) -> 
         lap_counts={lap: count(own) for lap, own in laps.items()},
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
-        timeline=building.of_run(facts, found.kind),
+        timeline=_timeline(facts.first_steps, recorded.traced.get(found.kind or "")),
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:
         rows, cycle = steady.in_whole_cycles(found.steady, workers or 0)
-        run = _with_steps(run, found, rows, cycle, entries, loaders)
+        run = _with_steps(run, found, rows, cycle, recorded, loaders)
         exposed = run.device.exposed if run.device else 0.0
-        timed[rank.STEPS] = rank.timed_steps(rows, found, exposed)
+        timed[STEPS_KEY] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
 
 
-def laps_in(rows: Sequence[Row]) -> dict[str, list[Row]]:
+def laps_in(rows: Sequence[StepSums]) -> dict[str, list[StepSums]]:
     laps = defaultdict(list)
     for row in rows:
         if row.kind == LAP:
@@ -83,56 +99,63 @@ def laps_in(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return laps
 
 
-def _device_laps(laps: dict[str, list[Row]]) -> Iterator[tuple[str, Estimate]]:
+def _device_laps(laps: dict[str, list[StepSums]]) -> Iterator[tuple[str, Estimate]]:
     for name, rows in laps.items():
         if paced := [row for row in rows if row.sums[PACED]]:
             yield name, estimate_of(paced, [row.sums[PACE] / row.sums[PACED] for row in paced])
 
 
-def _about_watching(facts: dict[str, Any], has_steps: bool, has_laps: bool) -> Iterator[Finding]:
-    if "fault" in facts:
-        yield from diagnosis.about_fault(facts["fault"])
+def _about_watching(facts: ProcessFacts, has_steps: bool, has_laps: bool) -> Iterator[Finding]:
+    if facts.fault:
+        yield findings.watch_failed(error=facts.fault)
     if not has_steps:
-        yield from diagnosis.about_no_steps(has_laps)
-    elif "untraced" in facts:
-        reason, remedy = facts["untraced"]
-        outcome = "From then on, GPU times come from events, which count the gaps between kernels."
-        yield about_tracing(reason, outcome, remedy)
+        yield findings.no_steps(has_laps=has_laps)
+    elif facts.untraced:
+        reason, remedy = facts.untraced
+        yield findings.tracing_unavailable(reason=reason, remedy=remedy, used_events=True)
+
+
+def _timeline(first: FirstSteps | None, traced: TracedSteps | None) -> Timeline | None:
+    if not first or not any(first.rows.values()):
+        return None
+    trace, launches = (traced.trace, traced.launches) if traced else (None, 0)
+    return timeline.of_steps(first.rows, first.epoch, trace, launches)
 
 
 def _with_steps(
     run: Run,
-    found: steady.Sorted,
-    rows: list[Row],
+    found: steady.SortedSteps,
+    rows: list[StepSums],
     cycle: int,
-    entries: Sequence[Entry],
-    loaders: dict[int, int],
+    recorded: Journal,
+    loaders: Loaders,
 ) -> Run:
-    facts, workers = facts_in(entries), run.workers or 0
+    facts, workers, has_loader = recorded.facts, run.workers or 0, bool(loaders.workers)
     step = estimate_of(rows, [length(row.sums, row.steps) for row in rows], cycle)
     host = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
-    traced = [entry for entry in entries if isinstance(entry, Traced) and entry.kind == found.kind]
+    traced = [entry for entry in recorded.gpu_steps if entry.kind == found.kind]
     traced = [entry for entry in traced if entry.busy is not None] or traced
     if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
         traced = []  # the program has a GPU, but its steps do not use it
-        del facts["gpus"]
+        facts = replace(facts, gpus=None)
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
     device = device and _within(device, host, step.mean)
-    named = slow_lines.of_steady_step(rows, host["other"], step.mean, traced, bool(loaders))
+    named = slow_lines.of_steady_step(rows, host["other"], step.mean, traced, has_loader)
     named = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in named)
-    phases, methods = _reconciled(host, rows, step.mean, bool(loaders))
-    unseen = device is None and ("gpus" in facts or "accelerator" in facts)
+    phases, methods = _reconciled(host, rows, step.mean, has_loader)
+    unseen = device is None and bool(facts.gpus or facts.other_accelerator)
     queued = max(0.0, step.mean - sum(host.values()))
     own = phases | {"other": max(0.0, phases["other"] - queued)}
-    loads_beside = bool(workers) or "reads ahead" in facts
+    loads_beside = bool(workers) or facts.reads_ahead
     verdict, gain = judge(step.mean, own, device, loads_beside, unseen)
-    zipped = facts.get(f"{found.kind} zipped", 1)
-    costs = stage_costs.of_a_step(
-        [e for e in entries if isinstance(e, journal.Stages)], loaders, zipped
-    )
-    if costs:
-        wait = phases["data"] if verdict == "data-bound" else 0.0
-        methods |= _about_stages(costs, min(loaders.values()), wait, zipped)
+    zipped = loaders.zipped or 1
+    costs = stage_costs.of_a_step(recorded.stages, loaders.workers, zipped)
+    wait = phases["data"] if verdict == Bound.DATA else 0.0
+    explained = _little_explained(costs, min(loaders.workers.values()), wait) if costs else None
+    if costs and zipped > 1:
+        methods["zipped"] = f"{zipped} loaders are read side by side, and the stages add them up"
+    if explained is not None:
+        methods["stages"] = f"a batch's stages explain {duration(explained)} of the wait for data"
     run = replace(
         run,
         step=step,
@@ -141,45 +164,44 @@ def _with_steps(
         gain=gain,
         device=device,
         samples=mean_of(rows, journal.SAMPLES) or None,
-        apart={name: _apart(name, own) for name, own in found.apart.items()},
+        apart={str(name): _apart(name, own) for name, own in found.apart.items()},
         lines=named,
         stages=costs.stages if costs else {},
+        has_loader=has_loader,
+        stages_explain_wait=explained is None,
         history=_history(rows),
         methods=dict(_methods(rows, cycle, traced, facts, unseen)) | methods,
     )
-    more = list(diagnosis.about_lines(named, step.mean, phases["other"], run.idle))
+    more = list(slow_lines.about_lines(named, step.mean, phases["other"], run.idle))
     if costs and workers and (ran := mean_of(rows, journal.RAN)):
-        seen = diagnosis.Contention(
+        more += stage_costs.about_contention(
             compute=sum(host.values()) - host["data"],
             ran=ran,
             queued=mean_of(rows, journal.QUEUED),
             workers=workers,
             worker_cores=costs.cpu / step.mean,
-            threads=facts.get("threads"),
-            cores=facts.get("cores", math.inf),
+            threads=facts.threads or 1,
+            cores=facts.cores or math.inf,
         )
-        more += diagnosis.about_contention(seen)
     return replace(run, findings=(*run.findings, *more))
 
 
-def _about_stages(
-    costs: stage_costs.Costs, workers: int, wait: float, zipped: int
-) -> Iterator[tuple[str, str]]:
-    if zipped > 1:
-        yield "zipped", f"a sample of the first loader includes its share of all {zipped}"
+def _little_explained(costs: stage_costs.Costs, workers: int, wait: float) -> float | None:
+    """The part of a wait for data that the stages account for, if that part is small."""
     explained = costs.pace(workers)
-    if explained < (_EXPLAINED_BY_WORKERS if workers else _EXPLAINED) * wait:
-        yield "stages", f"a batch's stages explain {duration(explained)} of the wait for data"
+    return (
+        explained if explained < (_EXPLAINED_BY_WORKERS if workers else _EXPLAINED) * wait else None
+    )
 
 
-def _apart(name: str, rows: Sequence[Row]) -> Apart:
-    if name == steady.TRACED:  # what lengthens them is truelap, and no line of the user's
+def _apart(name: str, rows: Sequence[StepSums]) -> Apart:
+    if name == Aside.TRACED:  # what lengthens them is truelap, and no line of the user's
         return Apart(count(rows), total_time(rows))
     return Apart(count(rows), total_time(rows), slow_lines.hottest(rows), steady.main_phase(rows))
 
 
 def _reconciled(
-    host: dict[str, float], rows: Sequence[Row], step: float, has_loader: bool
+    host: dict[str, float], rows: Sequence[StepSums], step: float, has_loader: bool
 ) -> tuple[dict[str, float], dict[str, str]]:
     """The phases, made to add up to the step, and what had to be done to them."""
     phases, notes = dict(host), {}
@@ -203,7 +225,7 @@ def _reconciled(
     return phases, notes
 
 
-def _device(traced: Sequence[Traced], updating: float) -> Device:
+def _device(traced: Sequence[GpuStep], updating: float) -> Device:
     """A window need not hold steps with and without an update in their true proportion."""
     groups = [[entry for entry in traced if entry.updated == wanted] for wanted in (True, False)]
     weighted = [(groups[0], updating), (groups[1], 1 - updating)] if all(groups) else [(traced, 1)]
@@ -235,7 +257,7 @@ def _within(device: Device, host: dict[str, float], step: float) -> Device:
     )
 
 
-def _history(rows: Sequence[Row]) -> dict[str, tuple[float, ...]]:
+def _history(rows: Sequence[StepSums]) -> dict[str, tuple[float, ...]]:
     counts, size = [row.steps for row in rows], math.ceil(count(rows) / _HISTORY)
     return {
         phase: tuple(
@@ -247,7 +269,11 @@ def _history(rows: Sequence[Row]) -> dict[str, tuple[float, ...]]:
 
 
 def _methods(
-    rows: Sequence[Row], cycle: int, traced: Sequence[Traced], facts: dict[str, Any], unseen: bool
+    rows: Sequence[StepSums],
+    cycle: int,
+    traced: Sequence[GpuStep],
+    facts: ProcessFacts,
+    unseen: bool,
 ) -> Iterator[tuple[str, str]]:
     text = f"means of {plural(count(rows), 'steady step')}"
     if not rows[0].first:
@@ -259,13 +285,14 @@ def _methods(
         how = "CUPTI" if traced[0].busy is not None else "events, gaps included,"
         yield "device", f"GPU time by {how} in {plural(len(traced), 'step')}"
     elif unseen:
-        reason = "the run was too short" if "gpus" in facts else "only NVIDIA GPUs can be traced"
+        reason = "the run was too short" if facts.gpus else "only NVIDIA GPUs can be traced"
         yield "device", f"GPU time not measured: {reason}"
-    if facts.get("over the limit") and rows[0].kind != journal.TRAINING:
-        yield "steps", "--steps did not apply: with an optimizer or no model, it waits for training"
-    if why := facts.get("still attached"):
+    if facts.ignored_step_limit and rows[0].kind != journal.TRAINING:
+        rule = "inference steps count only if the script makes no optimizer"
+        yield "steps", f"--steps did not stop the script, as no training step ran: {rule}"
+    if why := facts.still_attached:
         yield "launches", f"CUPTI stayed attached, which slows each launch a little ({why})"
-    if "replays" in facts:
+    if facts.replays_graphs:
         yield "forward", "a CUDA graph's replay counts as forward, whatever it holds"
-    if missing := [name.partition(":")[2] for name in facts if name.startswith("missing ")]:
+    if missing := facts.missing_hooks:
         yield "hooks", f"this PyTorch lacks {', '.join(missing)}, whose time is in other"

@@ -2,11 +2,11 @@
 
 from types import TracebackType
 
-from truelap.features.timing.options import require_name
+from truelap.core.checks import require_name
 from truelap.features.training.analysis import summarise
 from truelap.features.training.result import Run
 from truelap.watching import session
-from truelap.watching.journal import Entry
+from truelap.watching.journal import Journal
 
 
 class watch:
@@ -15,7 +15,7 @@ class watch:
     def __init__(self, name: str | None = None) -> None:
         require_name(name)
         self._name = name or "watch"
-        self._entries: list[Entry] = []
+        self._journal = Journal()
         self._result: Run | None = None
         self._ended: str | None = None
         self._open: session.Session | None = None
@@ -23,8 +23,8 @@ class watch:
     def __enter__(self) -> "watch":
         if self._open or (session.current and not session.current.yields):
             raise RuntimeError("a watch is running already; use truelap.lap for regions within it")
-        self._entries, self._result = [], None
-        self._open = session.Session(self._entries.append)
+        self._journal, self._result = Journal(), None
+        self._open = session.Session(self._journal.add)
         return self
 
     def __exit__(
@@ -41,5 +41,5 @@ class watch:
         if self._open or self._ended is None:
             raise RuntimeError("the result is ready when the `with` block has ended")
         if self._result is None:
-            self._result = summarise(self._entries, self._name, self._ended or None)
+            self._result = summarise(self._journal, self._name, self._ended or None)
         return self._result

@@ -1,39 +1,38 @@
 """Which of a program's processes are worth a result, and which of them are the ranks of a job."""
 
-import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from truelap.features.training.analysis import summarise
 from truelap.features.training.result import Rank, Run
 from truelap.system import rank_identity
-from truelap.watching.journal import Entry, Fact, facts_in
+from truelap.system.rank_identity import Identity
+from truelap.watching.journal import Journal, ProcessFacts
 
 
-def summarised(journals: Sequence[list[Entry]], name: str, ended: str | None) -> list[Run]:
-    """At least one, given any journal."""
-    found = [(summarise(entries, name, ended), entries) for entries in journals]
+def summarised(journals: Sequence[Journal], name_of: Callable[[ProcessFacts], str]) -> list[Run]:
+    """A result for each process that is worth one; at least one, given any journal."""
+    found = [(summarise(own, name_of(own.facts)), own) for own in journals]
     found.sort(key=lambda pair: _weight(pair[0]), reverse=True)
     best = found[0][0]
     if best.rank:
-        return _of_jobs([(run, run.rank, _started(entries)) for run, entries in found if run.rank])
+        return _of_jobs([(run, run.rank, own.facts.started_at) for run, own in found if run.rank])
     alike = defaultdict(list)
-    for run, entries in found:
+    for run, own in found:
         if run is best or run.laps or (run.steps and run.unit == best.unit):
-            alike[run.unit, frozenset(run.laps)].append((run, entries))
+            alike[run.unit, frozenset(run.laps)].append((run, own))
     pool = max(alike.values(), key=len)
-    if len(pool) == 1 or not _ran_together([entries for _, entries in pool]):
+    last_to_begin = max(own.facts.first_step_at or own.facts.first_lap_at for _, own in pool)
+    if len(pool) == 1 or last_to_begin >= min(own.facts.ended_at for _, own in pool):
         return [run for group in alike.values() for run, _ in group]
-    # A pool's workers have no group, but they share out one job all the same.
+    # The workers of a pool have no process group, but they share out one job all the same.
     job, node = rank_identity.token(os.urandom(8).hex()), rank_identity.identity(0, 1).node
-    members = [
-        summarise(
-            [*entries, Fact("rank", rank_identity.Identity(i, len(pool), job, node))], name, ended
-        )
-        for i, entries in enumerate(sorted((entries for _, entries in pool), key=_started))
-    ]
+    members = []
+    for number, (run, own) in enumerate(sorted(pool, key=lambda pair: pair[1].facts.started_at)):
+        facts = replace(own.facts, rank=Identity(number, len(pool), job, node))
+        members.append(summarise(replace(own, facts=facts), run.name))
     return [*members, *(run for group in alike.values() if group is not pool for run, _ in group)]
 
 
@@ -64,13 +63,3 @@ def _of_jobs(found: Sequence[tuple[Run, Rank, float]]) -> list[Run]:
         for turn, (run, rank, _) in enumerate(sorted(claims[key], key=lambda claim: claim[2])):
             runs.append(replace(run, rank=replace(rank, job=f"{rank.job}-{turn}")) if turn else run)
     return runs
-
-
-def _started(entries: list[Entry]) -> float:
-    return float(facts_in(entries).get("started at", 0))
-
-
-def _ran_together(journals: Sequence[list[Entry]]) -> bool:
-    facts = [facts_in(entries) for entries in journals]
-    begins = [own.get("first step at") or own.get("first lap at", 0) for own in facts]
-    return bool(max(begins) < min(own.get("ended at", math.inf) for own in facts))

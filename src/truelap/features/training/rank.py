@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+from truelap.core.estimate import estimate
 from truelap.core.stats.series import INTERVAL_BATCHES, regrouped
-from truelap.features.training.result import Progress, Rank, Timed
-from truelap.features.training.steady import RECURRING, Sorted, count, estimate_of, total_time
+from truelap.features.training.result import RECURRING, STEPS_KEY, LastSeen, Rank, Timed
+from truelap.features.training.steady import SortedSteps, count, estimate_of, total_time
 from truelap.introspect.source_lines import describe
-from truelap.results.base import estimate
 from truelap.system.rank_identity import token
-from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, Beat, Row
+from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, Beat, ProcessFacts, StepSums
 from truelap.watching.outliers import host_time, length
 
-STEPS = ""
-"""The key of the steps among a rank's laps."""
 _ALIGNED_STEPS = 128
 
 
-def timed_steps(rows: Sequence[Row], found: Sorted, exposed: float) -> Timed:
+def timed_steps(rows: Sequence[StepSums], found: SortedSteps, exposed: float) -> Timed:
     """`exposed` is what a trace saw of communication on streams of its own, as FSDP's is."""
     lengths = [length(row.sums, row.steps) for row in rows]
     timed = _timed(rows, lengths, length(found.steps[0].sums), exposed)
@@ -32,19 +29,19 @@ def timed_steps(rows: Sequence[Row], found: Sorted, exposed: float) -> Timed:
     )
 
 
-def _blocked(row: Row) -> float:
+def _blocked(row: StepSums) -> float:
     return max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[PACED] or 1))
 
 
-def timed_lap(rows: Sequence[Row]) -> Timed:
-    def whole(row: Row) -> float:
+def timed_lap(rows: Sequence[StepSums]) -> Timed:
+    def whole(row: StepSums) -> float:
         return max(length(row.sums, row.steps), host_time(row.sums, row.steps))
 
     steady = rows[1:] or rows
     return _timed(steady, list(map(whole, steady)), whole(rows[0]), 0.0)
 
 
-def _timed(rows: Sequence[Row], lengths: list[float], first: float, exposed: float) -> Timed:
+def _timed(rows: Sequence[StepSums], lengths: list[float], first: float, exposed: float) -> Timed:
     counts = [row.steps for row in rows]
     blocked = list(map(_blocked, rows))
     if estimate_of(rows, blocked).mean < exposed / 2:
@@ -68,35 +65,29 @@ def _timed(rows: Sequence[Row], lengths: list[float], first: float, exposed: flo
     )
 
 
-def rank_of(facts: dict[str, Any], timed: dict[str, Timed]) -> Rank | None:
-    beat: Beat | None = facts.get("beat")
-    if not (identity := facts.get("rank") or (beat and beat.identity)):
+def rank_of(facts: ProcessFacts, timed: dict[str, Timed]) -> Rank | None:
+    if not (identity := facts.rank or (facts.beat and facts.beat.identity)):
         return None
-    set_up = facts.get("group set-up")
-    ready = facts.get("first step at" if STEPS in timed else "first lap at")
-    before = facts.get("group at", 0) <= (ready or 0)
+    ready = facts.first_step_at if STEPS_KEY in timed else facts.first_lap_at
+    joining = (facts.group_setup or 0.0) if facts.group_ready_at <= ready else 0.0
+    start = max(0.0, ready - facts.started_at - joining)
     return Rank(
-        number=identity.rank,
-        size=identity.size,
-        job=identity.job,
-        node=identity.node,
-        card=token(facts["card"]) if "card" in facts else None,
-        cpus=tuple(facts.get("cpus", ())),
-        cores=facts.get("cores"),
-        threads=facts.get("threads"),
+        *identity,
+        card=facts.gpu_uuid and token(facts.gpu_uuid),
+        cpus=facts.cpus,
+        cores=facts.cores,
+        threads=facts.threads,
         timed=timed,
-        process_start=max(0.0, ready - facts["started at"] - before * (set_up or 0))
-        if ready and "started at" in facts
-        else None,
-        group_setup=set_up,
-        status=0 if facts.get("stopped") else facts.get("status"),
-        lost_peer=facts.get("lost peer"),
-        progress=beat and _progress(beat),
+        process_start=start if ready and facts.started_at else None,
+        group_setup=facts.group_setup,
+        status=0 if facts.stopped else facts.status,
+        lost_peer=facts.lost_peer,
+        progress=facts.beat and _progress(facts.beat),
     )
 
 
-def _progress(beat: Beat) -> Progress:
+def _progress(beat: Beat) -> LastSeen:
     line = beat.place and describe(*beat.place.line)
     if beat.place and beat.place.inner:
         line = f"{line}, in {describe(*beat.place.inner)}"
-    return Progress(beat.collectives, beat.steps, beat.communicating, beat.stalled, line or None)
+    return LastSeen(beat.collectives, beat.steps, beat.communicating, beat.stalled, line or None)

@@ -3,10 +3,38 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from truelap.results.base import Estimate, Result
+from truelap.core.estimate import Estimate
+from truelap.core.units import Word
+from truelap.results.base import Result
+from truelap.results.verdicts import Bound
 from truelap.trace.timeline import Timeline
 
 TRAINING_STEP, INFERENCE_STEP, BATCH = "training step", "inference step", "batch"
+
+
+STEPS_KEY = ""
+"""The key of the steps among a rank's laps."""
+
+
+class Aside(Word):
+    """The keys of `Run.apart`: the parts of a run that are not steady steps, in order."""
+
+    BEFORE = "before the loop"
+    FIRST = "first step"
+    WARM_UP = "warm-up"
+    TRACED = "while tracing"
+    EPOCH_STARTS = "epoch starts"
+    SLOW_STEPS = "slow steps"
+    LAST = "last step"
+    UNFINISHED_STEP = "unfinished step"
+    UNFINISHED = "unfinished fetch"
+    VALIDATION = "validation"
+    INFERENCE = "inference calls"
+    BETWEEN_EPOCHS = "between epochs"
+
+
+_SLOWER_STEPS = (Aside.WARM_UP, Aside.EPOCH_STARTS, Aside.SLOW_STEPS)
+RECURRING = (*_SLOWER_STEPS[1:], Aside.VALIDATION, Aside.INFERENCE, Aside.BETWEEN_EPOCHS)
 
 
 @dataclass(frozen=True)
@@ -33,6 +61,8 @@ class Line:
     """A steady step's share."""
     waits: bool = False
     """Whether it waits for the GPU, which is then doing work that was queued earlier."""
+    location: str = ""
+    """The file's name and the line's number alone."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +99,7 @@ class Timed:
 
 
 @dataclass(frozen=True)
-class Progress:
+class LastSeen:
     """Where a rank was last seen."""
 
     collectives: int
@@ -99,7 +129,7 @@ class Rank:
     """Its exit status if that is known, negative for a signal."""
     lost_peer: str | None = None
     """"timeout" or "closed", if a collective failed."""
-    progress: Progress | None = None
+    progress: LastSeen | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -115,7 +145,7 @@ class Run(Result):
     step: Estimate | None
     """The steady step. Its mean is what `phases` add up to."""
     phases: dict[str, float]
-    verdict: str
+    verdict: Bound
     gain: float | None
     """The most that mending what the verdict names could speed a step up by."""
     hardware: str
@@ -136,9 +166,20 @@ class Run(Result):
     methods: dict[str, str] = field(default_factory=dict)
     ended: str | None = None
     """How the program ended, unless by itself and without an error."""
+    hit_step_limit: bool = False
+    """Whether `--steps` is what ended it."""
+    has_loader: bool = True
+    """Without a DataLoader, time spent on loading data may be in "other"."""
+    stages_explain_wait: bool = True
+    """False if the loop waits for data far longer than `stages` account for."""
     rank: Rank | None = None
     timeline: Timeline | None = None
     """The first steps."""
+
+    def excess(self, aside: str, step: float) -> float:
+        """The seconds in one entry of `apart`, beyond what as many steps of length `step` take."""
+        apart = self.apart[aside]
+        return apart.time - (apart.count * step if aside in _SLOWER_STEPS else 0.0)
 
     def whole_laps(self) -> dict[str, Estimate]:
         """Each lap on the clock, the host's or the GPU's, by which it took longer."""

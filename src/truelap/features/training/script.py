@@ -5,20 +5,22 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from truelap.features.training.result import Run
 from truelap.system import foreground, process_tree, rank_identity
-from truelap.watching import journal
-from truelap.watching.journal import JOURNAL, STOPPED
-from truelap.watching.startup import boot
+from truelap.system.process_tree import describe_exit
+from truelap.watching.journal import Journal, ProcessFacts
+from truelap.watching.startup import boot, run_folder
+from truelap.watching.startup.run_folder import JOURNAL, STOPPED
 
 # After --steps: for the program to clean up, and for what is left once the loops have ended.
 _TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
 
 
-class Outcome(NamedTuple):
+class ScriptResults(NamedTuple):
     runs: list[Run]
     """One for each process that had steps or laps, and at least one."""
     status: int
@@ -30,7 +32,7 @@ def run(
     named: bool,
     steps: int | None,
     meanwhile: Callable[[], object] = bool,
-) -> Outcome:
+) -> ScriptResults:
     """`words` are Python's arguments. `meanwhile` is called once the program has been started.
 
     Unless the user has `named` the run, a process that it starts goes by its own script's name.
@@ -45,17 +47,17 @@ def run(
             status = foreground.wait(program, limit.enforce)
         status = 0 if limit.enforced else status
         stopped = any(folder.glob(f"*{STOPPED}")) and not status
-        ended = f"by --steps {steps}" if stopped else foreground.describe(status)
-        journals = journal.processes(folder, {program.pid: status})
-    for entries in journals if not named else ():
-        facts = journal.facts_in(entries)
-        if facts["pid"] != program.pid and facts.get("script", "").endswith(".py"):
-            entries.append(journal.Fact("name", facts["script"]))
-    if not journals:  # so that a rank which fails at once still says so
-        journals = [
-            [journal.Fact("rank", rank_identity.from_environment()), journal.Fact("status", status)]
-        ]
-    return Outcome(summarised(journals, name, ended), status)
+        journals = run_folder.journals(folder, {program.pid: status})
+
+    def name_of(facts: ProcessFacts) -> str:
+        is_another_script = facts.pid != program.pid and facts.script.endswith(".py")
+        return facts.script if is_another_script and not named else name
+
+    # Even a rank that failed before it wrote anything has a result, which says so.
+    empty = Journal(ProcessFacts(rank=rank_identity.from_environment(), status=status))
+    ended = f"by --steps {steps}" if stopped else describe_exit(status)
+    runs = summarised(journals or [empty], name_of)
+    return ScriptResults([replace(r, ended=ended, hit_step_limit=stopped) for r in runs], status)
 
 
 def variables(folder: Path, steps: int | None) -> dict[str, str]:

@@ -1,15 +1,18 @@
-"""What a sample costs in each stage of a data pipeline."""
+"""What a sample costs in each stage of a data pipeline, and what its workers cost the loop."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from truelap.results import findings
+from truelap.results.findings import Finding
 from truelap.watching.hooks.loader_stages import PINNED, PINNING
-from truelap.watching.journal import Stages
+from truelap.watching.journal import StageTimes
 from truelap.watching.journal_writer import added
 
 RARE = "rare slow batches"
 _UNEXPLAINED = 1.5
+_CONTENDED, _BUSY_WORKERS = 0.1, 0.3
 
 
 class Costs(NamedTuple):
@@ -26,11 +29,11 @@ class Costs(NamedTuple):
         return self.batch / max(1, workers) + self.stages.get(PINNING, 0.0) * self.samples
 
 
-def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
+def costs(totals: Iterable[StageTimes], datasets: Collection[int]) -> Costs | None:
     """A worker's first batch pays for imports and opening files, so it counts only if alone."""
     latest = list({(entry.dataset, entry.first_batches): entry for entry in totals}.values())
 
-    def total(wanted: Collection[int]) -> Stages | None:
+    def total(wanted: Collection[int]) -> StageTimes | None:
         own = [entry for entry in latest if entry.dataset in wanted]
         return reduce(
             added,
@@ -51,7 +54,7 @@ def costs(totals: Iterable[Stages], datasets: Collection[int]) -> Costs | None:
     return Costs(_largest_first(stages), sample * size, fetched.cpu / fetched.samples * size, size)
 
 
-def _parts_of(batch: float, fetched: Stages) -> dict[str, float]:
+def _parts_of(batch: float, fetched: StageTimes) -> dict[str, float]:
     """The timed batches' stages, fitted to the mean of all batches."""
     means = {name: seconds / fetched.batches for name, seconds in fetched.seconds.items()}
     timed = sum(means.values())
@@ -67,7 +70,7 @@ def _parts_of(batch: float, fetched: Stages) -> dict[str, float]:
     return means
 
 
-def of_a_step(totals: Sequence[Stages], datasets: Collection[int], zipped: int) -> Costs | None:
+def of_a_step(totals: Sequence[StageTimes], datasets: Collection[int], zipped: int) -> Costs | None:
     """Loaders that are read side by side add up, over the samples of the first."""
     if zipped == 1:
         return costs(totals, datasets)
@@ -84,3 +87,17 @@ def of_a_step(totals: Sequence[Stages], datasets: Collection[int], zipped: int) 
 
 def _largest_first(stages: dict[str, float]) -> dict[str, float]:
     return dict(sorted(stages.items(), key=lambda stage: -stage[1]))
+
+
+def about_contention(
+    compute: float, ran: float, queued: float, workers: int, worker_cores: float, threads: int,
+    cores: float,
+) -> Iterator[Finding]:  # fmt: skip
+    """Times are the training thread's in one step, outside its wait for data."""
+    # With room for them all, it is something else that holds the cores.
+    crowded = worker_cores >= _BUSY_WORKERS and worker_cores + threads >= 0.9 * cores
+    if crowded and queued > _CONTENDED * compute > 0:
+        yield findings.cpu_contention(
+            compute=compute, ran=ran, queued=queued, workers=workers, worker_cores=worker_cores,
+            cores=cores, threads=threads,
+        )  # fmt: skip

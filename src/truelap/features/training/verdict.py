@@ -1,6 +1,7 @@
 """What bounds a program's step, and the most that mending it could gain."""
 
 from truelap.features.training.result import Device
+from truelap.results.verdicts import Bound
 
 _BUSY = 0.85
 _LOADER_SETS_THE_PACE = 0.2
@@ -9,17 +10,17 @@ _QUEUED = 1.2
 MODEL = ("forward", "backward", "optimizer")
 
 
-def causes(phases: dict[str, float], device: Device | None) -> dict[str, float]:
+def causes(phases: dict[str, float], device: Device | None) -> dict[Bound, float]:
     """The host's time by verdict. Its waits for the GPU are taken out, unless for a copy."""
     waits = device.waits if device else {}
     own = {phase: max(0.0, time - waits.get(phase, 0.0)) for phase, time in phases.items()}
     copying = min(waits.get("transfer", 0.0), device.phases.get("transfer", 0.0)) if device else 0
     return {
-        "data-bound": own["data"],
-        "transfer-bound": own["transfer"] + copying,
-        "launch-bound" if device else "compute-bound": sum(own[phase] for phase in MODEL),
-        "communication-bound": own["communication"],
-        "host-bound": own["other"],
+        Bound.DATA: own["data"],
+        Bound.TRANSFER: own["transfer"] + copying,
+        Bound.LAUNCH if device else Bound.COMPUTE: sum(own[phase] for phase in MODEL),
+        Bound.COMMUNICATION: own["communication"],
+        Bound.HOST: own["other"],
     }
 
 
@@ -29,53 +30,53 @@ def judge(
     device: Device | None,
     loads_beside: bool,
     unseen_device: bool,
-) -> tuple[str, float | None]:
+) -> tuple[Bound, float | None]:
     """Where loading runs beside the step, the loop waits only if it is the slower of the two."""
     if not step:
-        return "unknown", None
+        return Bound.UNKNOWN, None
     host = causes(phases, device)
     verdict = max(host, key=host.__getitem__)
-    if loads_beside and host["data-bound"] >= _LOADER_SETS_THE_PACE * step:
-        verdict = "data-bound"
+    if loads_beside and host[Bound.DATA] >= _LOADER_SETS_THE_PACE * step:
+        verdict = Bound.DATA
     if unseen_device:  # any phase but data may be a wait for it
-        return (verdict, _gain(step, step - host[verdict])) if verdict == "data-bound" else _UNKNOWN
+        return (verdict, _gain(step, step - host[verdict])) if verdict == Bound.DATA else _UNKNOWN
     if device is None:
         rest = step - host[verdict]
-        return verdict, None if verdict == "compute-bound" and rest <= 0 else _gain(step, rest)
+        return verdict, None if verdict == Bound.COMPUTE and rest <= 0 else _gain(step, rest)
     if device.busy is None:
         return _judge_by_events(step, phases, device, verdict, host[verdict])
     return _judge_by_trace(step, phases, device, verdict, host[verdict])
 
 
-_UNKNOWN = "unknown", None
+_UNKNOWN = Bound.UNKNOWN, None
 
 
 def _judge_by_trace(
-    step: float, phases: dict[str, float], device: Device, verdict: str, cost: float
-) -> tuple[str, float | None]:
+    step: float, phases: dict[str, float], device: Device, verdict: Bound, cost: float
+) -> tuple[Bound, float | None]:
     busy, copying = min(step, device.busy or 0.0), device.phases["transfer"]
     if busy >= _BUSY * step or (busy - copying > 2 * cost and busy > step / 2):
         if device.exposed > busy / 2:
-            return "communication-bound", _gain(step, step - device.exposed)
+            return Bound.COMMUNICATION, _gain(step, step - device.exposed)
         if copying > busy / 2:
-            return "transfer-bound", _gain(step, step - copying)
+            return Bound.TRANSFER, _gain(step, step - copying)
         if busy >= _BUSY * step:
-            return "device-bound", _gain(step, busy)
+            return Bound.DEVICE, _gain(step, busy)
     waiting = sum(device.waits.values()) - min(device.waits["transfer"], copying)
     if waiting > max(cost, _MOSTLY_WAITING * step):
-        return "sync-bound", _gain(step, max(busy, sum(phases.values()) - waiting))
-    floor = busy - copying if verdict == "transfer-bound" else busy
+        return Bound.SYNC, _gain(step, max(busy, sum(phases.values()) - waiting))
+    floor = busy - copying if verdict == Bound.TRANSFER else busy
     return verdict, _gain(step, max(floor, step - cost))
 
 
 def _judge_by_events(
-    step: float, phases: dict[str, float], device: Device, verdict: str, cost: float
-) -> tuple[str, float | None]:
+    step: float, phases: dict[str, float], device: Device, verdict: Bound, cost: float
+) -> tuple[Bound, float | None]:
     at_most = sum(device.phases[phase] for phase in (*MODEL, "transfer", "communication"))
     if at_most >= _BUSY * step:
         queued = at_most > _QUEUED * sum(phases[phase] for phase in MODEL)
-        return ("device-bound", None) if queued else _UNKNOWN
-    if verdict == "data-bound" and device.phases["data"] > cost / 2:
+        return (Bound.DEVICE, None) if queued else _UNKNOWN
+    if verdict == Bound.DATA and device.phases["data"] > cost / 2:
         return verdict, _gain(step, step - cost)
     return _UNKNOWN
 

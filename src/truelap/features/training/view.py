@@ -1,211 +1,174 @@
-"""The report of `watch` and `truelap run`."""
+"""The view of `watch` and `truelap run`."""
 
 from collections.abc import Iterator
 
-from truelap.core.units import duration, number, plural, times
+from truelap.core.estimate import Estimate, interval_text, median_text
+from truelap.core.units import duration, duration_or_dash, number, plural
+from truelap.features.training.conclusion import conclusion, longest_laps
 from truelap.features.training.result import TRAINING_STEP, Apart, Line, Run
-from truelap.features.training.verdict import causes
-from truelap.render.layout import bar, label, printable, shortened, spread, wrap
+from truelap.render import timeline_chart
+from truelap.render.blocks import Block, Chart, Charts, Facts, Headlines, Report, Row, Table, bar
+from truelap.render.perfetto import NamedTimeline
+from truelap.render.plots import Axis, Colour, Dot, Plot, Series
+from truelap.render.spreadsheet import Record, clock_record, mean_records
+from truelap.render.timeline_chart import PHASE_COLOURS
+from truelap.results.base import Benchmark, View
+from truelap.results.benchmarks import benchmark_of
 
-_MOST_STAGES, _MOST_LAPS = 6, 20
-_NEGLIGIBLE = 0.01
-_WORTH_SAYING = 0.25
-_NAME = 24
+_MOST_STAGES = 6  # rows; the rest are summed in one
+_MOST_LAPS = 20  # rows, for the longest ones
+_NEGLIGIBLE = 0.01  # of a step or of a sample; a smaller wait or stage gets no figure of its own
 
 
-def title(run: Run) -> tuple[str, str]:
+def report(run: Run) -> Report:
     counts = plural(run.steps, run.unit)
     if run.unit == TRAINING_STEP and run.updates != run.steps:
         counts += f", {plural(run.updates, 'update')}"
-    rank = f", rank {run.rank.number} of {run.rank.size}" if run.rank and run.rank.size > 1 else ""
-    return run.name + rank, f"{run.hardware}, {counts}"
+    rank = f", rank {run.rank.number} of {run.rank.size}" if run.rank and _job_of(run) else ""
+    return Report(run.name + rank, f"{run.hardware}, {counts}", conclusion(run), _blocks(run))
 
 
-def lines(run: Run) -> Iterator[str]:
+def _blocks(run: Run) -> Iterator[Block]:
     if run.step:
-        yield from _step(run)
-    if run.lines:
-        yield "  lines, a step"
-    for line in run.lines:
-        yield from wrap(f"    {duration(line.time):>8}  ", line_text(line))
-    yield from stage_lines(run.stages, run.workers)
-    yield from _laps(run)
-    if run.apart:
-        yield f"  {'apart':<{_NAME}}{'count':>8}{'in all':>10}"
-    for name, apart in run.apart.items():
-        row = f"{_named(name)}{number(apart.count):>8}{duration(apart.time):>10}"
-        yield from wrap(f"{row}  ", where(apart)) or [row]
-    if run.methods:
-        yield from wrap(label("method"), "; ".join(run.methods.values()))
-    if run.ended:
-        yield from wrap(label("ended"), run.ended)
+        yield from _step(run, run.step)
+    yield Charts(_charts(run))
+    yield Facts(
+        [(duration(line.time), _line_text(line)) for line in run.lines], "Slow lines, a step"
+    )
+    yield stages_table(run.stages, run.workers)
+    yield _laps(run)
+    rows = [
+        Row(name, [number(apart.count), duration(apart.time)], _where(apart))
+        for name, apart in run.apart.items()
+    ]
+    yield Table("Outside the steady steps", rows, ["count", "in all"])
+    yield Facts([("method", "; ".join(run.methods.values())), ("ended", run.ended)])
 
 
-def line_text(line: Line) -> str:
-    inside = f", in {line.inside}" if line.inside else ""
-    return line.place + inside + f", waiting for the GPU in {line.phase}" * line.waits
-
-
-def where(apart: Apart) -> str:
-    return apart.line or f"mostly {apart.phase}" * (apart.phase not in (None, "other"))
-
-
-def is_unmeasured(run: Run, phase: str) -> bool:
-    return phase == "data" and not run.phases[phase] and phase in run.methods
-
-
-def longest_laps(run: Run) -> list[str]:
-    return sorted(run.laps, key=lambda name: -run.laps[name].mean * run.lap_counts.get(name, 1))
-
-
-def _named(name: str) -> str:
-    return f"    {shortened(name, _NAME - 2):<{_NAME - 2}}"
-
-
-def _step(run: Run) -> Iterator[str]:
-    assert run.step
-    step, device = run.step.mean, run.device
-    rate = f", {number(round(run.samples / step, 1))} samples/s" if run.samples and step else ""
-    median = f"median {duration(run.step.median)} ({spread(run.step).partition(', mean')[0]})"
-    yield from wrap(f"  {'step':<16}{duration(step):>8}  ", median + rate)
-    waits = {p: t for p, t in device.waits.items() if t > _NEGLIGIBLE * step} if device else {}
-    if device:
-        yield f"{'host':>26}{'GPU':>35}" + f"{'host waits':>12}" * bool(waits)
-    for phase, time in run.phases.items():
-        on_gpu = device.phases.get(phase, 0.0) if device else 0.0
-        row = f"    {printable(phase):<14}{duration(time):>8} {time / step if step else 0:>5.0%}"
-        row += f"  {bar(time, step, 0)}"
-        if is_unmeasured(run, phase):
-            row = f"    {phase:<14}not measured"
-        elif device:
-            row += f" {duration(on_gpu) if on_gpu else '-':>10}"
-            row += f"{duration(waits[phase]):>12}" if phase in waits else ""
-        if time or on_gpu or phase == "data":
-            yield row.rstrip()
+def _step(run: Run, step: Estimate) -> Iterator[Block]:
+    device, mean = run.device, step.mean
+    figures = {f"a {run.unit}": duration(mean)}
+    text = f"{duration(mean)} on average; median {duration(step.median)} ({interval_text(step)})"
+    if run.samples and mean:
+        figures["samples a second"] = rate = number(round(run.samples / mean, 1))
+        text += f", {rate} samples/s"
+    busy = None
     if device and device.busy is not None and run.idle is not None:
-        launches = plural(round(device.launches or 0), "launch")
-        yield f"  {'GPU busy':<16}{duration(device.busy):>8}  idle {run.idle:.0%}, {launches}"
+        figures["GPU idle"] = idle = f"{run.idle:.0%}"
+        busy = (
+            f"{duration(device.busy)}; idle {idle}, {plural(round(device.launches or 0), 'launch')}"
+        )
+    yield Charts([Headlines(figures | {"steps seen": number(run.steps)})])
+    yield Facts([("step", text)])
+    yield _phases(run, mean)
+    yield Facts([("GPU busy", busy)])
 
 
-def stage_lines(stages: dict[str, float], workers: int | None = None) -> Iterator[str]:
-    if not (total := sum(stages.values())):
-        return
-    where = f"in {plural(workers, 'worker')}" if workers else ""
-    yield f"  {'loading a sample':<{_NAME}}{duration(total):>8}  {where}".rstrip()
+def _phases(run: Run, step: float) -> Table:
+    on_gpu, waits = (run.device.phases, run.device.waits) if run.device else ({}, {})
+    waits = {phase: time for phase, time in waits.items() if time > _NEGLIGIBLE * step}
+    columns = {name: times for name, times in (("GPU", on_gpu), ("host waits", waits)) if times}
+    rows = []
+    for phase, time in run.phases.items():
+        if phase == "data" and not time and not run.has_loader:
+            rows.append(Row(phase, ["not measured"]))
+        elif time or on_gpu.get(phase) or phase == "data":
+            cells = duration(time), f"{time / step if step else 0:.0%}"
+            further = (duration_or_dash(own.get(phase) or None) for own in columns.values())
+            rows.append(bar(phase, time, PHASE_COLOURS.get(phase, Colour.GREY), *cells, *further))
+    caption = "Bars show the host's time."
+    return Table("Phases", rows, ["host", "share", *columns], Axis(spans=[step]), caption)
+
+
+def _line_text(line: Line) -> str:
+    inside = f", in {line.inside}" if line.inside else ""
+    return line.place + inside + (f", waiting for the GPU in {line.phase}" if line.waits else "")
+
+
+def _where(apart: Apart) -> str:
+    return apart.line or ("" if apart.phase in (None, "other") else f"mostly {apart.phase}")
+
+
+def stages_table(stages: dict[str, float], workers: int | None = None) -> Table:
+    total = sum(stages.values())
     shown = {n: t for n, t in list(stages.items())[:_MOST_STAGES] if t >= _NEGLIGIBLE * total}
     if len(stages) == len(shown) + 1:
         shown = stages
     elif len(stages) > len(shown):
         shown[f"{len(stages) - len(shown)} more"] = max(0.0, total - sum(shown.values()))
-    for name, time in shown.items():
-        row = f"{_named(name)}{duration(time):>8} {time / total:>5.0%}  {bar(time, total, 0)}"
-        yield row.rstrip()
+    rows = [
+        bar(name, time, Colour.ORANGE, duration(time), f"{time / total:.0%}")
+        for name, time in shown.items()
+        if total
+    ]
+    title = f"Loading a sample, in {plural(workers, 'worker')}" if workers else "Loading a sample"
+    return Table(title, rows, [duration(total)], Axis(spans=[total]))
 
 
-def _laps(run: Run) -> Iterator[str]:
-    if run.laps:
-        header = f"  {'laps':<{_NAME}}{'count':>8}{'median':>10}{'mean':>10}"
-        yield header + f"{'on the GPU':>12}" * bool(run.device_laps)
-    longest = longest_laps(run)
-    for name in filter(set(longest[:_MOST_LAPS]).__contains__, run.laps):
-        lap, on_gpu = run.laps[name], run.device_laps.get(name)
-        row = f"{_named(name)}{number(run.lap_counts.get(name, len(lap.samples))):>8}"
-        row += f"{duration(lap.median):>10}{duration(lap.mean):>10}"
-        yield row + (f"{duration(on_gpu.median):>12}" if on_gpu else "")
-    if len(longest) > _MOST_LAPS:
-        yield f"    and {len(longest) - _MOST_LAPS} more"
+def _laps(run: Run) -> Table:
+    rows, longest, whole = [], set(longest_laps(run)[:_MOST_LAPS]), run.whole_laps()
+    for name, lap in (pair for pair in run.laps.items() if pair[0] in longest):
+        count = number(run.lap_counts.get(name, len(lap.samples)))
+        on_gpu = [median_text(run.device_laps.get(name))] if run.device_laps else []
+        cells = count, duration(lap.median), duration(lap.mean), *on_gpu
+        rows.append(bar(name, whole[name].median, Colour.BLUE, *cells))
+    rows += [Row(f"and {len(run.laps) - _MOST_LAPS} more")] if len(run.laps) > _MOST_LAPS else []
+    header = ["count", "median", "mean", *(["on the GPU"] if run.device_laps else [])]
+    return Table("Laps", rows, header, caption="Bars show medians.")
 
 
-def conclusion(run: Run) -> str:
-    if not run.step or not run.step.mean:
-        lap = next(iter(longest_laps(run)), None)
-        timed = "" if lap is None else f"; the lap {lap!r} takes {_lap_time(run, lap)}"
-        return f"No steps were seen, so nothing is split into phases{timed}."
-    step = run.step.mean
-    sentence = f"{run.verdict.capitalize()}: {_cause(run, step)}"
-    if run.gain and run.gain >= 1.05:
-        sentence += f"; {_CURES.get(run.verdict, 'without that')}, a step could be at most "
-        sentence += f"{times(run.gain)} as fast"
-    elif run.verdict == "device-bound" and run.gain:
-        sentence += "; only less work on the GPU will help"
-    return sentence + _beside_the_steps(run, step) + "."
+def _charts(run: Run) -> Iterator[Chart]:
+    if run.timeline:
+        yield timeline_chart.of_run(run.timeline)
+    if (length := min(map(len, run.history.values()), default=0)) < 2:
+        return
+    floor, series = [0.0] * length, []
+    for phase, times in (pair for pair in run.history.items() if any(pair[1])):
+        top = [below + time for below, time in zip(floor, times, strict=False)]
+        ends = ((i, (i + side) / length) for i in range(length) for side in (0, 1))
+        dots = [Dot(x, top[i], (floor[i], top[i])) for i, x in ends]
+        series.append(Series(phase, dots, PHASE_COLOURS.get(phase, Colour.GREY), "area"))
+        floor = top
+    caption = f"The host's time for a step, in {length} successive stretches."
+    x = Axis("from the first steady step to the last", "%")
+    yield Plot("Phases over the steps", x, Axis(), series, caption, wide=True)
 
 
-def _lap_time(run: Run, name: str) -> str:
-    return duration(run.whole_laps()[name].median)
+def _records(run: Run) -> Iterator[dict[str, object]]:
+    yield clock_record("step", run.step, run.methods.get("step", "no step was seen"))
+    for row, phase in zip(mean_records("host", run.phases), run.phases, strict=True):
+        yield row | {"method": run.methods.get(phase, "")}
+    if run.device:
+        method = {"method": run.methods.get("device", "")}
+        times = run.device.phases | {"busy": run.device.busy}
+        yield from (row | method for row in mean_records("GPU", times))
+    yield from mean_records("line", {line.place: line.time for line in run.lines})
+    yield from mean_records("stage", run.stages)
+    for clock, laps in (("lap", run.laps), ("GPU lap", run.device_laps)):
+        yield from (clock_record(f"{clock}: {name}", time) for name, time in laps.items())
+    for name, apart in run.apart.items():
+        yield {"clock": f"apart: {name}", "samples": apart.count, "total_s": apart.time}
 
 
-_CURES = {
-    "data-bound": "with no wait for data",
-    "host-bound": "without any of that time",
-    "device-bound": "with the GPU never idle",
-    "compute-bound": "with a model that cost nothing",
-    "launch-bound": "compiled or as a CUDA graph",
-    "sync-bound": "without the waits",
-}
+def benchmarks(run: Run) -> Iterator[Benchmark]:
+    if not _job_of(run):  # a rank's times count through its job
+        times = {run.name: run.step} if run.step else {}
+        times |= {f"{run.name}: {lap}": time for lap, time in run.whole_laps().items()}
+        yield from (benchmark_of(run, name, run.hardware, {"wall": times[name]}) for name in times)
 
 
-def _cause(run: Run, step: float) -> str:
-    def of_step(time: float) -> str:
-        return f"{duration(min(time, step))} of a {duration(step)} step"
-
-    try:
-        cost = causes(run.phases, run.device).get(run.verdict, 0.0)
-    except KeyError:  # phases from a later release
-        cost = 0.0
-    device = run.device
-    if run.verdict == "data-bound":
-        return f"the loop waits {of_step(cost)} for data{_slow_stage(run)}"
-    if run.verdict == "host-bound":
-        line = next((line for line in run.lines if line.phase == "other" and not line.waits), None)
-        place = line.place.partition(" `")[0] if line and line.time > cost / 2 else ""
-        most = place and f", most in {place}"
-        return f"{of_step(cost)} is spent outside the model and its loader{most}"
-    if run.verdict == "compute-bound":
-        return f"the model and its optimizer take {of_step(cost)}"
-    if run.verdict == "launch-bound":
-        return f"the GPU waits while the host spends {of_step(cost)} on launching work"
-    if run.verdict == "transfer-bound":
-        copying = device.phases.get("transfer", 0.0) if device else 0.0
-        return f"copies between host and GPU take {of_step(max(cost, copying))}"
-    if run.verdict == "communication-bound":
-        blocked = max(cost, device.exposed if device else 0.0)
-        return f"communication, with any wait for other ranks, takes {of_step(blocked)}"
-    if run.verdict == "sync-bound" and device:
-        return f"host and GPU take turns, as the host waits {of_step(sum(device.waits.values()))}"
-    if run.verdict == "device-bound":
-        busy = device and device.busy
-        return f"the GPU works {of_step(min(busy, step))}" if busy else "work queues for the GPU"
-    return f"a step takes {duration(step)}, but the GPU's own time is not known"
+def timelines(run: Run) -> Iterator[NamedTimeline]:
+    if run.timeline:
+        name = f"{run.name}, rank {run.rank.number}" if run.rank and _job_of(run) else run.name
+        yield NamedTimeline(name, run.timeline, _job_of(run) or id(run))
 
 
-def _slow_stage(run: Run) -> str:
-    if "stages" in run.methods:
-        passing = " or at what the workers hand over" * bool(run.workers)
-        return f", more than its stages explain, so look at the sampler{passing}"
-    return f", whose slowest stage is {next(iter(run.stages))}" if run.stages else ""
+def _job_of(run: Run) -> tuple[str, int] | None:
+    return (run.rank.job, run.rank.size) if run.rank and run.rank.size > 1 else None
 
 
-def _beside_the_steps(run: Run, step: float) -> str:
-    """What recurs and takes much of the run, although it is no steady step."""
-    recurring = {name: apart for name, apart in run.apart.items() if name in _RECURRING}
-    extra = {
-        name: apart.time - step * apart.count * _RECURRING[name]
-        for name, apart in recurring.items()
-        if apart.count > 1
-    }
-    total = step * run.steps + sum(max(0.0, time) for time in extra.values())
-    name = max(extra, key=extra.__getitem__, default=None)
-    if name is None or not extra[name] > _WORTH_SAYING * total > 0:
-        return ""
-    restarts = name == "epoch starts" and bool(run.workers)
-    advice = ", so check that persistent_workers is set" * restarts
-    share = extra[name] / total
-    return f"; besides, {share:.0%} of the time after the first step goes on {name}{advice}"
+def records(run: Run) -> Iterator[Record]:
+    return ({"hardware": run.hardware, "verdict": run.verdict, **row} for row in _records(run))
 
 
-# Each with whether its members are steps, whose steady part is counted already.
-_RECURRING = {
-    **dict.fromkeys(("warm-up", "epoch starts", "slow steps"), 1),
-    **dict.fromkeys(("validation", "inference calls", "between epochs"), 0),
-}
+VIEW = View(report, records, benchmarks, timelines, part_of=_job_of)

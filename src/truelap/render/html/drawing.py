@@ -5,11 +5,12 @@ An SVG from matplotlib would shrink its text along with it, and has one set of c
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from truelap.render.axes import Scale, fitted, scales_of
-from truelap.render.blocks import Dot, Lanes, Piece, Plot
+from truelap.render.blocks import Piece, Table
+from truelap.render.plots import Dot, Plot
 
 _COLUMN, _HAIR, _LOWEST = 0.25, 0.15, 0.08
 _LETTER, _OVERHANG, _LONGEST_LABEL = 2.6, 2.5, 13  # on a phone
@@ -29,12 +30,22 @@ class Tick(NamedTuple):
     """The percent of the label that lies left of it."""
 
 
-def scale_of(lanes: Lanes) -> Scale:
-    values = [*lanes.rules, *(lanes.band or ())]
-    for lane in lanes.lanes:
-        values += [end for piece in lane.pieces for end in piece[:2]]
-        values += [*(lane.interval or ()), *(lane.dot or ())[:1]]
-    return fitted(lanes.axis, values, 0.06 if any(lane.dot for lane in lanes.lanes) else 0.0)
+def scale_of(table: Table) -> Scale:
+    values = [*table.rules, *(table.band or ())]
+    for row in table.rows:
+        values += [end for piece in row.pieces for end in piece[:2]]
+        values += [*(row.interval or ()), *(row.dot or ())[:1]]
+    return fitted(table.axis, values, 0.06 if any(row.dot for row in table.rows) else 0.0)
+
+
+def has_bars(table: Table) -> bool:
+    return any(row.pieces or row.dot for row in table.rows)
+
+
+def column_widths(table: Table) -> list[int]:
+    """In characters, so that the figures beside the bars line up."""
+    columns = zip_longest(table.header, *(row.cells for row in table.rows), fillvalue="")
+    return [max(map(len, column)) for column in columns]
 
 
 def boxes(pieces: Sequence[Piece], scale: Scale) -> tuple[list[Box], dict[str, str]]:

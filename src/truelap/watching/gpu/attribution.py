@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from truelap.backends.backend import Activity, LiveTrace
-from truelap.core.stats.spans import union_length
+from truelap.core.stats.series import union_length
+from truelap.trace.model import Activity, Trace
 from truelap.trace.timeline import MOST_SPANS
 from truelap.watching.journal import (
     BACKWARD,
@@ -16,9 +16,9 @@ from truelap.watching.journal import (
     PHASES,
     TRANSFER,
     UPDATES,
+    GpuStep,
     Place,
-    Traced,
-    Window,
+    TracedSteps,
 )
 from truelap.watching.steps import Step
 
@@ -34,29 +34,29 @@ class Moment(NamedTuple):
 
 def from_events(
     steps: Sequence[Step], moments: Sequence[Moment], between: Callable[[Any, Any], float | None]
-) -> list[Traced]:
+) -> list[GpuStep]:
     spans = {step: [0.0] * len(PHASES) for step in steps}
     for moment, following in pairwise(moments):
         if moment.step in spans:
             spans[moment.step][moment.phase] += between(moment.mark, following.mark) or 0.0
-    return [Traced(step.kind, bool(step.sums[UPDATES]), spans[step]) for step in steps]
+    return [GpuStep(step.kind, bool(step.sums[UPDATES]), spans[step]) for step in steps]
 
 
 def from_trace(
     steps: Sequence[Step],
     moments: Sequence[Moment],
-    trace: LiveTrace,
+    trace: Trace,
     samples: Sequence[tuple[float, Place]],
-) -> list[Traced]:
+) -> list[GpuStep]:
     times = [moment.time for moment in moments]
     own = _own_threads(trace)
     work: defaultdict[Step, list[tuple[int, Activity]]] = defaultdict(list)
-    for launched, activity in trace.work:
-        if after := bisect_right(times, launched):
+    for activity in trace.activities:
+        if after := bisect_right(times, activity.launched):
             moment = moments[after - 1]
             work[moment.step].append((_phase_of(activity, moment.phase), activity))
     waits: defaultdict[Step, list[tuple[int, float, float]]] = defaultdict(list)
-    for began, ended, waiter in trace.waits:
+    for _, began, ended, _, waiter in trace.waits:
         if after := bisect_right(times, began):
             moment = moments[after - 1]
             # The backward pass runs on a thread of its own, while the loop's thread waits.
@@ -65,18 +65,20 @@ def from_trace(
     return [_summary(step, work[step], waits[step], samples) for step in steps]
 
 
-def window(moments: Sequence[Moment], trace: LiveTrace) -> Window:
+def window(kind: str, moments: Sequence[Moment], trace: Trace) -> TracedSteps:
     """What was launched between the first moment and the last."""
     began, ended, own = moments[0].time, moments[-1].time, _own_threads(trace)
-    work = [done for launched, done in trace.work if began <= launched < ended and done.end]
-    waits = [wait[:2] for wait in trace.waits if wait[2] in own and began <= wait[0] < ended]
-    return Window(sorted(work, key=lambda done: done.start)[:MOST_SPANS], len(work), waits)
+    work = [done for done in trace.activities if began <= done.launched < ended and done.end]
+    waits = [wait for wait in trace.waits if wait.thread in own and began <= wait.start < ended]
+    first = tuple(sorted(work, key=lambda done: done.start)[:MOST_SPANS])
+    return TracedSteps(kind, Trace(first, began, ended, tuple(waits)), len(work))
 
 
-def _own_threads(trace: LiveTrace) -> set[int]:
+def _own_threads(trace: Trace) -> set[int]:
     own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
     # CUPTI may name threads in some other way.
-    return own | trace.threads if own.isdisjoint(trace.threads) else own
+    callers = {call.thread for call in trace.api_calls}
+    return own | callers if own.isdisjoint(callers) else own
 
 
 def _phase_of(activity: Activity, launched_in: int) -> int:
@@ -90,7 +92,7 @@ def _summary(
     work: list[tuple[int, Activity]],
     waits: list[tuple[int, float, float]],
     samples: Sequence[tuple[float, Place]],
-) -> Traced:
+) -> GpuStep:
     def covered(phases: Iterable[int]) -> float:
         """On the busiest GPU."""
         spans, wanted = defaultdict(list), set(phases)
@@ -107,7 +109,7 @@ def _summary(
         for place, _ in Counter(place for _, place in samples[first:last]).most_common(1):
             waiting.append((phase, place, ended - began))
     busy = covered(every)
-    return Traced(
+    return GpuStep(
         kind=step.kind,
         updated=bool(step.sums[UPDATES]),
         device=[covered([phase]) for phase in every],

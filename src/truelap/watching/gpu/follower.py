@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from truelap.backends.backend import Probe
+from truelap.backends.cuda.probe import Probe
 from truelap.watching.journal import BLOCKED, COMMUNICATION, PACE, PACED
-from truelap.watching.steps import Stretch
+from truelap.watching.steps import Period
 
 _PATIENCE = 10.0  # at the end, for one step's work; a collective may never finish
 _PAUSE = 2e-4
@@ -17,14 +17,14 @@ _MOST_COLLECTIVES = 2000  # in one step; each holds two events
 
 class Follower:
     def __init__(
-        self, probe: Probe, book: Callable[[Stretch], None], now: Callable[[], float]
+        self, probe: Probe, book: Callable[[Period], None], now: Callable[[], float]
     ) -> None:
         self.probe, self._book, self._now = probe, book, now
         self._due = now()
         self.stream = probe.stream()
         """The one on which the model last ran."""
-        self._open: list[Stretch] = []
-        self._pending: deque[Stretch] = deque()
+        self._open: list[Period] = []
+        self._pending: deque[Period] = deque()
         self._blocked_since: Any = None
 
     def mark(self, stream: int | None = None) -> Any:
@@ -33,15 +33,15 @@ class Follower:
             return None
         return self.probe.mark(self.probe.stream() if stream is None else stream)
 
-    def begin(self, stretch: Stretch, mark: Any) -> None:
-        stretch.start = mark
-        self._open.append(stretch)
+    def begin(self, period: Period, mark: Any) -> None:
+        period.start = mark
+        self._open.append(period)
 
-    def end(self, stretch: Stretch, mark: Any) -> None:
-        stretch.end = mark
-        if stretch in self._open:
-            self._open.remove(stretch)
-        self._pending.append(stretch)
+    def end(self, period: Period, mark: Any) -> None:
+        period.end = mark
+        if period in self._open:
+            self._open.remove(period)
+        self._pending.append(period)
         if mark is not None and (now := self._now()) >= self._due:
             self._due = now + _BOOK_EVERY
             self.book_finished()
@@ -51,22 +51,22 @@ class Follower:
         if new == COMMUNICATION != old:
             self._blocked_since = self.mark()
         elif old == COMMUNICATION != new and self._blocked_since and (mark := self.mark()):
-            for stretch in (s for s in self._open if len(s.blocked) < _MOST_COLLECTIVES):
-                stretch.blocked += ((self._blocked_since, mark),)
+            for period in (s for s in self._open if len(s.blocked) < _MOST_COLLECTIVES):
+                period.blocked += ((self._blocked_since, mark),)
             self._blocked_since = None
 
     def book_finished(self) -> None:
         probe = self.probe
         while self._pending:
-            stretch = self._pending[0]
-            if stretch.start and stretch.end:
-                if (pace := probe.between(stretch.start, stretch.end)) is None:
+            period = self._pending[0]
+            if period.start and period.end:
+                if (pace := probe.between(period.start, period.end)) is None:
                     return
-                blocked = [probe.between(*span) for span in stretch.blocked]
+                blocked = [probe.between(*span) for span in period.blocked]
                 if None in blocked:  # on another stream, which has not got so far
                     return
-                stretch.sums[PACE], stretch.sums[PACED] = pace, 1
-                stretch.sums[BLOCKED] = sum(filter(None, blocked))
+                period.sums[PACE], period.sums[PACED] = pace, 1
+                period.sums[BLOCKED] = sum(filter(None, blocked))
             self._book(self._pending.popleft())
 
     def catch_up(self) -> bool:

@@ -6,13 +6,14 @@ that is never idle hides what an attached CUPTI adds to each launch.
 
 from collections.abc import Callable
 
-from truelap.backends.backend import Unavailable
 from truelap.backends.pytorch.hookpoints import has_optimizer
+from truelap.core.errors import Unavailable
+from truelap.core.log import log
 from truelap.watching.gpu import attribution
 from truelap.watching.gpu.attribution import Moment
 from truelap.watching.gpu.follower import Follower
-from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Fact, Place
-from truelap.watching.journal_writer import Ledger
+from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Place
+from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Step
 
 _FIRST_STEP, _LAST_CHANCE = 3, 6
@@ -25,9 +26,13 @@ _PAUSE_IN_COSTS, _PAUSE_IN_AGES = 200, 4
 
 class Windows:
     def __init__(
-        self, gpu: Follower, ledger: Ledger, now: Callable[[], float], may_wait: Callable[[], bool]
+        self,
+        gpu: Follower,
+        journal: JournalWriter,
+        now: Callable[[], float],
+        may_wait: Callable[[], bool],
     ) -> None:
-        self._gpu, self._probe, self._ledger, self._now = gpu, gpu.probe, ledger, now
+        self._gpu, self._probe, self._journal, self._now = gpu, gpu.probe, journal, now
         self._may_wait = may_wait
         self.samples: list[tuple[float, Place]] | None = None
         """While a window is open, the sampler adds where the loop's thread is."""
@@ -137,12 +142,11 @@ class Windows:
                 trace = self._probe.stop_trace()
                 found = attribution.from_trace(steps, self._moments, trace, self._seen)
                 if not self._windows:
-                    first = attribution.window(self._moments, trace)
-                    self._ledger.write(Fact(f"{self._kind} window", first))
+                    self._journal.write(attribution.window(self._kind, self._moments, trace))
             except Unavailable as reason:
                 self._refuse(reason)
         for entry in found or attribution.from_events(steps, self._moments, self._probe.between):
-            self._ledger.write(entry)
+            self._journal.write(entry)
         self._moments, self._steps, self._seen, self._wanted = [], [], [], False
         self._windows, self._looks = self._windows + 1, 0
         now = self._now()
@@ -159,7 +163,7 @@ class Windows:
 
     def _detach(self) -> None:
         self._attached = False
-        self._ledger.fact("still attached", self._probe.detach())
+        self._journal.facts.still_attached = self._probe.detach()
 
     def _try(self, action: Callable[[], None]) -> bool:
         try:
@@ -169,8 +173,9 @@ class Windows:
         return not self._refused
 
     def _refuse(self, reason: Unavailable) -> None:
+        log("GPU work cannot be traced", reason)
         self._refused, self._attached = True, False
-        self._ledger.fact("untraced", (str(reason), reason.remedy))
+        self._journal.facts.untraced = (str(reason), reason.remedy)
 
 
 def _disturb(step: Step) -> None:

@@ -9,14 +9,16 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial, update_wrapper
 from typing import Any
 
 from truelap.backends.pytorch import hookpoints
+from truelap.core.log import tolerating
+from truelap.introspect import patching
 from truelap.introspect.patching import Function, Patches
 from truelap.watching.hooks import pipeline
-from truelap.watching.journal import Stages
+from truelap.watching.journal import StageTimes
 
 PINNING, COLLATE = "pinning", "collate"
 PINNED = 0
@@ -26,7 +28,7 @@ _ALWAYS, _PAUSE_IN_COSTS, _LONGEST_PAUSE = 6, 400, 0.5
 _STALL, _SHORTEST_STALL, _AFTER_A_STALL = 5, 0.03, 100
 _MOST_DATASETS = 64
 
-_sink: Callable[[Stages], object] | None = None
+_sink: Callable[[StageTimes], object] | None = None
 _worker_of: int | None = None
 """In a worker, the id that its dataset has in the loop's process."""
 _busy = threading.Lock()
@@ -34,7 +36,7 @@ on_worker_start: list[Callable[[], None]] = []
 """These take out what a worker has inherited, or has set up by importing the script."""
 
 
-class _Clock:
+class _StageClock:
     """Exclusive times: a stage within another is taken out of it."""
 
     def __init__(self, root: str) -> None:
@@ -62,7 +64,7 @@ class _Clock:
         return update_wrapper(stage, function)
 
 
-def install(patches: Patches, sink: Callable[[Stages], object] | None) -> None:
+def install(patches: Patches, sink: Callable[[StageTimes], object] | None) -> None:
     global _sink
     _sink = sink
     patches.callback(globals().update, _sink=None)
@@ -80,7 +82,7 @@ class _Schedule:
         self.usual_size = 1
         self.untimed, self.samples, self.seconds = 0, 0, 0.0
 
-    def report(self, timed: Stages) -> Stages:
+    def report(self, timed: StageTimes) -> StageTimes:
         whole = timed._replace(
             untimed=self.untimed, untimed_samples=self.samples, untimed_seconds=self.seconds
         )
@@ -88,9 +90,9 @@ class _Schedule:
         return whole
 
 
-def _asked_for(fetcher: Any, index: Any) -> int:
+def _asked_for(collates: bool, index: Any) -> int:
     """The samples in a batch, or 0 if its indices do not tell: an IterableDataset's are None."""
-    listed = fetcher.auto_collation and type(index) is list and index and index[0] is not None
+    listed = collates and type(index) is list and index and index[0] is not None
     return len(index) if listed else 0
 
 
@@ -98,7 +100,8 @@ def _fetch(fetch: Function) -> Function:
     schedules: dict[int, _Schedule] = {}
 
     def hook(fetcher: Any, index: Any) -> Any:
-        if (own := schedules.get(key := id(fetcher.dataset))) is None:
+        dataset, collates = hookpoints.fetcher_parts(fetcher)
+        if (own := schedules.get(key := id(dataset))) is None:
             if len(schedules) > _MOST_DATASETS:
                 schedules.clear()
             own = schedules[key] = _Schedule()
@@ -117,11 +120,11 @@ def _fetch(fetch: Function) -> Function:
             batch = fetch(fetcher, index)
             seconds = time.monotonic() - began
             own.untimed, own.seconds = own.untimed + 1, own.seconds + seconds
-            own.samples += _asked_for(fetcher, index) or own.usual_size
+            own.samples += _asked_for(collates, index) or own.usual_size
             # A short run may end before the next timed batch, which would report these.
             if seconds < own.stall and own.untimed <= _ALWAYS + own.fetched // 8:
                 return batch
-            timed = Stages(_worker_of or key, False, 0, 0, 0.0, {}, {})
+            timed = StageTimes(_worker_of or key, False, 0, 0, 0.0, {}, {})
         if seconds >= own.stall:  # a rare slow sample would slip between the timed batches
             own.all_until = own.fetched + _AFTER_A_STALL
         return (_Carried if _worker_of else _deliver)(batch, own.report(timed))
@@ -129,19 +132,21 @@ def _fetch(fetch: Function) -> Function:
     return hook
 
 
-def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tuple[Any, Stages]:
-    clock, samples = _Clock(pipeline.root_name(fetcher.dataset)), 1
+def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tuple[Any, StageTimes]:
+    dataset, collates = hookpoints.fetcher_parts(fetcher)
+    clock, samples = _StageClock(pipeline.root_name(dataset)), 1
 
     def count(args: tuple[Any, ...]) -> str:
         nonlocal samples
-        if fetcher.auto_collation and isinstance(args[0], list):
+        if collates and isinstance(args[0], list):
             samples = len(args[0])
         return COLLATE
 
     with Patches() as patches:
-        with suppress(Exception):  # an odd dataset is still timed as a whole
-            patches.attribute(fetcher, "collate_fn", clock.timed(fetcher.collate_fn, count))
-            _wrap_stages(fetcher.dataset, clock, patches)
+        with tolerating("finding a dataset's stages"):  # it is then timed only as a whole
+            collate = getattr(fetcher, hookpoints.FETCHERS_COLLATE)
+            patches.attribute(fetcher, hookpoints.FETCHERS_COLLATE, clock.timed(collate, count))
+            _wrap_stages(dataset, clock, patches)
         clock.switch(clock.root)
         clock.seconds[clock.root], cpu = 0.0, time.thread_time()
         try:
@@ -149,16 +154,16 @@ def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tupl
         finally:
             clock.switch(clock.root)
             clock.thread, cpu = None, time.thread_time() - cpu
-    dataset, samples = _worker_of or id(fetcher.dataset), _asked_for(fetcher, index) or samples
-    return batch, Stages(dataset, first, 1, samples, cpu, clock.seconds, clock.seconds)
+    key, samples = _worker_of or id(dataset), _asked_for(collates, index) or samples
+    return batch, StageTimes(key, first, 1, samples, cpu, clock.seconds, clock.seconds)
 
 
-def _wrap_stages(dataset: object, clock: _Clock, patches: Patches) -> None:
+def _wrap_stages(dataset: object, clock: _StageClock, patches: Patches) -> None:
     found = pipeline.stages_of(dataset)
     namers: dict[Any, Any] = {f: partial(_at_top, clock, name) for f, name in found.helpers.items()}
     namers |= {function: partial(_always, name) for function, name in found.functions.items()}
     for paths, name in ((hookpoints.READERS, "reading"), (hookpoints.DECODERS, "decoding")):
-        for path, point in zip(paths, map(hookpoints.find, paths), strict=True):
+        for path, point in zip(paths, map(patching.find, paths), strict=True):
             if point and pipeline.is_plain_function(function := getattr(*point)):
                 namers[function] = partial(_always, name)
             elif point:
@@ -177,7 +182,7 @@ def _by_id(names: dict[int, str], args: tuple[Any, ...]) -> str | None:
     return names.get(id(args[0]))
 
 
-def _at_top(clock: _Clock, name: str, args: object) -> str | None:
+def _at_top(clock: _StageClock, name: str, args: object) -> str | None:
     """When a transform calls the same helper, the time is the transform's."""
     return name if clock.stage == clock.root or clock.stage.endswith(".__getitem__") else None
 
@@ -195,20 +200,20 @@ def _pin(pin: Function) -> Function:
         finally:
             inside.active = False
         seconds = {PINNING: time.perf_counter() - began}
-        return _deliver(batch, Stages(PINNED, inside.batches <= 2, 1, 0, 0.0, seconds, seconds))
+        return _deliver(batch, StageTimes(PINNED, inside.batches <= 2, 1, 0, 0.0, seconds, seconds))
 
     return hook
 
 
 class _Carried:
-    def __init__(self, batch: object, timed: Stages) -> None:
+    def __init__(self, batch: object, timed: StageTimes) -> None:
         self._parts = batch, timed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _deliver, self._parts
 
 
-def _deliver(batch: Any, timed: Stages) -> Any:
+def _deliver(batch: Any, timed: StageTimes) -> Any:
     if sink := _sink:
         sink(timed)
     return batch
@@ -223,7 +228,7 @@ class _WorkerStart:
     def __call__(self, worker: int) -> None:
         global _worker_of, _busy
         if os.getpid() != self._parent:
-            with suppress(Exception):
+            with tolerating("timing stages in a worker"):
                 for action in on_worker_start:
                     action()
                 install(Patches(), None)

@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from truelap.backends import pytorch
+from truelap.backends.pytorch import hookpoints
 
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, partial)
@@ -122,4 +123,4 @@ def is_plain_function(value: object) -> bool:
     """Written in Python, not compiled, and done when it returns."""
     lazy = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
     plain = isinstance(value, FunctionType) and not value.__code__.co_flags & lazy
-    return plain and not hasattr(value, "get_compiler_config")
+    return plain and not hookpoints.is_compiled(value)

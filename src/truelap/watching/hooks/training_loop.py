@@ -11,9 +11,10 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-from truelap.backends.cuda import cupti
+from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.pytorch import has_accelerator, hookpoints
 from truelap.backends.pytorch.hookpoints import never_compile
+from truelap.introspect import patching
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
 from truelap.watching.hooks import loader_stages
@@ -26,6 +27,7 @@ _fetching = threading.local()
 
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
+    never_compile(hookpoints.accumulates_gradients, nor_its_callees=True)
     # All methods that are shielded share their code with `claim`.
     for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
         never_compile(method, nor_its_callees=True)
@@ -41,7 +43,7 @@ def install(recorder: Recorder, patches: Patches) -> None:
     patches.callback(_tell_dynamo, torch.nn.Module.__call__)
     for path, hook in wanted.items():
         if not patches.wrap(path, uncompiled(hook, recorder)):
-            recorder.ledger.fact(f"missing {path}", True)
+            recorder.journal.facts.missing_hooks += (path.partition(":")[2],)
     for name in _COPYING if has_accelerator() else ():
         patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
     patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
@@ -102,7 +104,7 @@ def _backward(recorder: Recorder, run: Function) -> Function:
     def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         outer = None
         if recorder.thread == get_ident() or claims(recorder, trains=True):
-            accumulates = kwargs.get("accumulate_grad", True)
+            accumulates = hookpoints.accumulates_gradients(kwargs)
             outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
         try:
             return run(outputs, *args, **kwargs)
@@ -153,7 +155,7 @@ def _loader_next(recorder: Recorder, fetch: Function) -> Function:
 
 def _capture(recorder: Recorder, begin: Function) -> Function:
     def hook(*args: Any, **kwargs: Any) -> Any:
-        cupti.note_graphs()
+        SESSION.has_graphs = True
         return begin(*args, **kwargs)
 
     return hook
@@ -161,7 +163,7 @@ def _capture(recorder: Recorder, begin: Function) -> Function:
 
 def _replay(recorder: Recorder, replay: Function) -> Function:
     def hook(graph: Any) -> Any:
-        cupti.note_graphs()
+        SESSION.has_graphs = True
         outer = None
         if recorder.phase == OTHER and recorder.thread == get_ident():
             outer = recorder.begin_replay(sys._getframe(1), graph)
@@ -246,5 +248,6 @@ def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
 
 
 def _tell_dynamo(module_call: Function) -> None:
-    for point in filter(None, map(hookpoints.find, hookpoints.KNOWN_MODULE_CALLS)):
-        setattr(*point, module_call)
+    """Dynamo may load while the hook is in place, so this is set at both ends and not undone."""
+    for target in filter(None, map(patching.find, hookpoints.KNOWN_MODULE_CALLS)):
+        Patches().attribute(*target, module_call)

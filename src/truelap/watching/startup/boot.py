@@ -4,6 +4,7 @@ import os
 import sys
 import time
 
+from truelap.core.log import log
 from truelap.introspect.imports import when_imported
 
 FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
@@ -24,6 +25,7 @@ def arm() -> None:
 
                 launched.begin(folder, int(os.environ.get(STEPS) or 0), began)
             except Exception as error:
+                log("the watch could not begin", error)
                 print(f"truelap: cannot watch this process: {error!r}", file=sys.stderr)
 
     when_imported("torch", begin)

@@ -5,13 +5,14 @@ import os
 import pickle
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from truelap.backends.pytorch import hookpoints
+from truelap.core.log import tolerating
 from truelap.system import rank_identity
-from truelap.watching.journal import BEAT, COMMUNICATION, Beat
+from truelap.watching.journal import COMMUNICATION, Beat
 from truelap.watching.recorder import Recorder
+from truelap.watching.startup.run_folder import BEAT
 
 _PERIOD = 0.25
 
@@ -34,7 +35,7 @@ class Heartbeat:
             self._beating.acquire(timeout=1)
 
     def _run(self) -> None:
-        with self._beating, suppress(Exception):
+        with self._beating, tolerating("writing the heartbeat"):
             while not self._stopping.acquire(timeout=_PERIOD) and self._recorder.thread:
                 self._beat()
 

@@ -9,12 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from truelap.core.log import tolerating
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
 from truelap.system import rank_identity
+from truelap.system.rank_identity import Identity
 from truelap.watching import session
-from truelap.watching.journal import BEAT, DATA, STATUS, STOPPED, Entry, Fact, JournalFile
+from truelap.watching.journal import DATA, Entry, Fact, JournalledFacts, ProcessFacts
 from truelap.watching.startup.heartbeat import Heartbeat
+from truelap.watching.startup.run_folder import BEAT, STATUS, STOPPED, JournalFile
 
 # Where torchrun and torch.multiprocessing learn how a rank has ended.
 _REAPERS = {
@@ -64,14 +67,14 @@ class _Process:
     def _write(self, entry: Entry) -> None:
         if not self._written:
             self._written = True
-            self._journal.write(Fact("started at", self._began))
-            self._journal.write(Fact("script", os.path.basename(next(iter(sys.argv), ""))))
+            facts: ProcessFacts = JournalledFacts(self._journal.write)
+            facts.started_at, facts.script = self._began, os.path.basename(next(iter(sys.argv), ""))
         # A child of multiprocessing ends without `atexit`, and begins by dropping its finalizers.
         tools = sys.modules.get("multiprocessing.util")
         if tools and session.current and not (self._finalizer and self._finalizer.still_active()):
             self._finalizer = tools.Finalize(None, self._finish, exitpriority=100)
         self._journal.write(entry)
-        if isinstance(entry, Fact) and entry.name == "rank":
+        if isinstance(entry, Fact) and isinstance(entry.value, Identity):
             self._keep_beating()
 
     def _stop_program(self) -> None:
@@ -80,7 +83,7 @@ class _Process:
         raise SystemExit(0)
 
     def _finish(self) -> None:
-        with suppress(Exception):
+        with tolerating("ending the watch"):
             if self._heartbeat:
                 self._heartbeat.stop()
             self._session.stop()
@@ -93,5 +96,5 @@ class _Process:
         """The session has let go by now. A child that is no loader's worker may be a rank."""
         self._heartbeat = None
         if not self._forks_a_worker:
-            with suppress(Exception):
+            with tolerating("watching a forked process"):
                 self.watch(time.monotonic())

@@ -1,18 +1,19 @@
 """Merging the ranks of a job."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean, median
 from typing import NamedTuple
 
+from truelap.core.estimate import Estimate, estimate
 from truelap.features.distributed.job import diagnosis
 from truelap.features.distributed.job.result import Job, Member
-from truelap.features.training.rank import STEPS
-from truelap.features.training.result import TRAINING_STEP, Rank, Run, Timed
-from truelap.features.training.steady import EPOCH_STARTS, RECURRING, SLOW_STEPS
-from truelap.results.base import Estimate, Result, estimate
+from truelap.features.training.result import RECURRING, STEPS_KEY, TRAINING_STEP, Rank, Run, Timed
+from truelap.results import findings
+from truelap.results.base import Result
+from truelap.results.verdicts import Bound
 
 _STRAGGLES, _CLEARLY = 0.05, 0.025  # of a step: on average, and in nearly all stretches of the run
 _SHORTEST_EXCESS = 2e-4
@@ -20,7 +21,7 @@ _FEWEST_STEPS, _SAME_PACE, _WORTH_NAMING = 5, 1.25, 0.15
 _MOST_RANKS = 1 << 20
 
 
-class _Part(NamedTuple):
+class _RankTimes(NamedTuple):
     run: Run
     rank: Rank
     timed: Timed
@@ -46,7 +47,7 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
         raise ValueError(f"a job cannot have {size:,} ranks")
     present = sorted(((run, run.rank) for run in runs if run.rank), key=lambda p: p[1].number)
     key = _usual_key(present) if lap is None else lap
-    parts = [_Part(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
+    parts = [_RankTimes(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
     nodes = {node: i for i, node in enumerate(dict.fromkeys(rank.node for _, rank in present))}
     ranks = [rank for _, rank in present]
     step, ended = max((p.timed.mean for p in parts), default=0.0), _ended(runs)
@@ -65,40 +66,40 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
         ended=ended,
         findings=(
             *failure,
-            *diagnosis.about_missing(missing, size),
+            *([findings.missing_ranks(ranks=list(missing), size=size)] if missing else []),
             *diagnosis.about_sharing(ranks),
         ),
     )
     if parts:
         return _with_times(job, parts, key)
-    unseen = [f for run in runs[:1] for f in run.findings if f.code == "no-steps"]
+    unseen = [f for run in runs[:1] for f in run.findings if f.code == findings.no_steps.code]
     unseen = [] if failed or lap else unseen
     return replace(job, findings=(*job.findings, *unseen))
 
 
 def _ended(runs: Sequence[Run]) -> str | None:
-    return next((run.ended for run in runs if run.ended and "--steps" not in run.ended), None)
+    return next((run.ended for run in runs if run.ended and not run.hit_step_limit), None)
 
 
 def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
     totals: defaultdict[str, float] = defaultdict(float)
     for run, rank in present:
-        if STEPS in rank.timed and run.unit == TRAINING_STEP:
-            return STEPS
+        if STEPS_KEY in rank.timed and run.unit == TRAINING_STEP:
+            return STEPS_KEY
         for name, timed in rank.timed.items():
             # A lap that runs once is set-up, if any other repeats.
             totals[name] += timed.mean * timed.count * (1 if timed.count > 1 else 1e-9)
-    return max((name for name in totals if name), key=totals.__getitem__, default=STEPS)
+    return max((name for name in totals if name), key=totals.__getitem__, default=STEPS_KEY)
 
 
-def _member(part: _Part, node: int, key: str) -> Member:
+def _member(part: _RankTimes, node: int, key: str) -> Member:
     run, rank, timed = part
     steps = run.lap_counts.get(key, 0) if key else run.steps
-    phases, verdict = ({}, "unknown") if key else (run.phases, run.verdict)
+    phases, verdict = ({}, Bound.UNKNOWN) if key else (run.phases, run.verdict)
     return Member(rank.number, node, steps, timed.mean, timed.blocked, phases, verdict)
 
 
-def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
+def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
     slowest = max(parts, key=lambda part: part.timed.mean)
     step = slowest.timed.mean
     compute = fmean(max(0.0, part.timed.mean - part.timed.blocked) for part in parts)
@@ -112,6 +113,7 @@ def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
         waiting=max(0.0, step - compute - communication),
         samples=fmean(sizes) * job.ranks if len(sizes) == len(parts) else None,
         steps_per_update=slowest.run.steps / slowest.run.updates if slowest.run.updates else None,
+        straggler_sought=len(parts) > 1 and all(p.timed.count >= _FEWEST_STEPS for p in parts),
         process_start=_longest(part.rank.process_start for part in parts),
         group_setup=_longest(part.rank.group_setup for part in parts),
         first_step=_longest(part.timed.first for part in parts),
@@ -119,18 +121,23 @@ def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
     means = [part.timed.mean for part in parts]
     in_step = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
     if in_step and not job.failed and max(means) > _SAME_PACE * min(means):
-        return replace(job, findings=(*job.findings, diagnosis.about_paces(min(means), step)))
+        return replace(
+            job, findings=(*job.findings, findings.ranks_disagree(fastest=min(means), slowest=step))
+        )
     if found := _straggler(parts, step):
         part, excess = found
         others = [other.run for other in parts if other is not part]
         phase = None if key else _slow_phase(part.run, others)
         line = _slow_line(part.run, others, phase, excess)
-        finding = diagnosis.about_straggler(part.rank.number, phase, line, excess, step)
+        finding = findings.straggler(
+            rank=part.rank.number, share=min(1, excess / step), part=phase, line=line, excess=excess
+        )
     elif found := _busy_elsewhere(parts, step):
         part, share = found
-        phase = max(part.run.apart, key=lambda name: _extra(part.run, name, step), default=None)
+        recurring = (name for name in part.run.apart if name in RECURRING)
+        phase = max(recurring, key=partial(part.run.excess, step=step), default=None)
         line = part.run.apart[phase].line if phase else None
-        finding = diagnosis.about_duties(part.rank.number, phase, line, share)
+        finding = findings.straggler(rank=part.rank.number, share=share, part=phase, line=line)
     else:
         return job
     return replace(
@@ -138,7 +145,7 @@ def _with_times(job: Job, parts: Sequence[_Part], key: str) -> Job:
     )
 
 
-def _least_blocked(parts: Sequence[_Part]) -> float:
+def _least_blocked(parts: Sequence[_RankTimes]) -> float:
     """Step by step where that is known, since the last to arrive need not always be the same."""
     least, each = (
         min(part.timed.blocked for part in parts),
@@ -149,7 +156,7 @@ def _least_blocked(parts: Sequence[_Part]) -> float:
     return min(least, fmean(min(times[step] for times in each) for step in common))
 
 
-def _busy_elsewhere(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+def _busy_elsewhere(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTimes, float] | None:
     """A rank that checkpoints or validates alone, with the share of the run that this takes."""
     last = max(parts, key=lambda part: part.timed.duties)
     if not (others := [part.timed for part in parts if part is not last]):
@@ -158,11 +165,6 @@ def _busy_elsewhere(parts: Sequence[_Part], step: float) -> tuple[_Part, float] 
     excess = min(excess, median(timed.held_up for timed in others))
     share = excess / (step * last.run.steps + last.timed.duties) if excess > 0 else 0
     return (last, share) if share >= _WORTH_NAMING else None
-
-
-def _extra(run: Run, name: str, step: float) -> float:
-    steps = run.apart[name].count if name in (EPOCH_STARTS, SLOW_STEPS) else 0
-    return run.apart[name].time - steps * step if name in RECURRING else -math.inf
 
 
 def _slow_line(run: Run, others: Sequence[Run], phase: str | None, excess: float) -> str | None:
@@ -176,7 +178,7 @@ def _slow_line(run: Run, others: Sequence[Run], phase: str | None, excess: float
     return next((place for place in more if more[place] > excess / 2), None)
 
 
-def _samples_of(part: _Part, key: str) -> Estimate:
+def _samples_of(part: _RankTimes, key: str) -> Estimate:
     lap = part.run.whole_laps().get(key) if key else None
     if lap and len(lap.samples) > 1:
         return estimate(lap.samples[1:])
@@ -187,7 +189,7 @@ def _longest(times: Iterable[float | None]) -> float | None:
     return max((time for time in times if time is not None), default=None)
 
 
-def _straggler(parts: Sequence[_Part], step: float) -> tuple[_Part, float] | None:
+def _straggler(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTimes, float] | None:
     """Ranks that wait for each other take equally long. The straggler waits least."""
     last = max(parts, key=lambda part: part.timed.own.median)
     others = [part.timed.own for part in parts if part is not last]

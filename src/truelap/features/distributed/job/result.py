@@ -1,11 +1,11 @@
-"""A job's ranks merged into one result, and the result of `truelap scale`."""
+"""A job's ranks, merged into one result."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from truelap.results.base import Estimate, Result, Signed
-
-STRONG, WEAK, MIXED = "strong", "weak", "mixed"
+from truelap.core.estimate import Estimate
+from truelap.results.base import Result
+from truelap.results.verdicts import Bound
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Member:
     blocked: float
     """In communication, its wait for other ranks included."""
     phases: dict[str, float] = field(default_factory=dict)
-    verdict: str = "unknown"
+    verdict: Bound = Bound.UNKNOWN
 
     @property
     def own(self) -> float:
@@ -53,6 +53,8 @@ class Job(Result):
     straggler: int | None = None
     straggler_phase: str | None = None
     """Or the kind of step that stands apart, if the rank is slow only in those."""
+    straggler_sought: bool = False
+    """False if there were too few ranks or steps to tell whether one rank holds the others up."""
     ended: str | None = None
     failed: tuple[int, ...] = ()
     """The ranks that died or hung, and not those that only followed."""
@@ -68,57 +70,3 @@ class Job(Result):
     @property
     def latencies(self) -> dict[int, float]:
         return {member.rank: member.latency for member in self.members}
-
-
-@dataclass(frozen=True)
-class Size:
-    """A job at one number of ranks, set against the smallest that ran."""
-
-    ranks: int
-    job: Job
-    error: str | None = None
-    throughput: float | None = None
-    speedup: float | None = None
-    efficiency: float | None = None
-    lost: dict[str, Signed] = field(default_factory=dict)
-    """Shares that add up to 1 - efficiency: "communication", "waiting" and "compute"."""
-
-    @property
-    def latency(self) -> Estimate | None:
-        return self.job.latency
-
-    @property
-    def latencies(self) -> dict[int, float]:
-        return self.job.latencies
-
-    @property
-    def straggler(self) -> int | None:
-        return self.job.straggler
-
-
-@dataclass(frozen=True)
-class Projection:
-    """From a fit. It was not measured."""
-
-    ranks: int
-    speedup: float
-    efficiency: float
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Scaling(Result):
-    kind: ClassVar[str] = "scale"
-    rows: tuple[Size, ...]
-    scaling: str
-    """"strong" if the ranks share out the same work, and "weak" if each brings its own."""
-    unit: str
-    """What `throughput` counts in a second."""
-    threads: int
-    hardware: str
-    projections: tuple[Projection, ...] = ()
-    methods: dict[str, str] = field(default_factory=dict)
-    interrupted: bool = False
-
-    @property
-    def ok(self) -> bool:
-        return not any(row.error for row in self.rows)

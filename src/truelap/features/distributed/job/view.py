@@ -1,33 +1,43 @@
-"""The report of a job's ranks. It is one screen, however many there are."""
+"""The view of a job's ranks. It is one screen, however many there are."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from statistics import fmean
 
 from truelap.core.units import duration, number, percent, plural
-from truelap.features.distributed.job.diagnosis import listed
+from truelap.features.distributed.job import charts
 from truelap.features.distributed.job.result import Job, Member
-from truelap.render.grid import Grid, Row
+from truelap.render.blocks import Block, Charts, Facts, Report, Row, Table
+from truelap.render.spreadsheet import clock_record
+from truelap.results import findings
+from truelap.results.base import Benchmark, Result, View
+from truelap.results.benchmarks import benchmark_of
+from truelap.results.findings import listed
+from truelap.results.verdicts import Bound
 
 _MOST_ROWS = 8
+_EXPORTED = ("compute", "communication", "waiting", "process_start", "group_setup", "first_step")
 _SHOWN = ("data", "forward", "backward")
 _WORTH_NAMING = 0.1
 
 
-def grid(job: Job) -> Grid:
+def report(job: Job) -> Report:
     nodes = len({member.node for member in job.members})
     where = plural(job.ranks, "rank") + (f" on {plural(nodes, 'node')}" if nodes > 1 else "")
-    phases = [phase for phase in _SHOWN if any(m.phases.get(phase) for m in job.members)]
-    header = ["rank", "count", "lap" if job.lap else "step", "own", "blocked", *phases]
-    members = sorted(job.members, key=lambda member: member.own, reverse=True)
-    if len(members) > _MOST_ROWS:
-        few = _MOST_ROWS // 2 - 1
-        rows = [_row([member], phases, nodes) for member in (*members[:few], *members[-few:])]
-        rows.insert(few, _row(members[few:-few], phases, nodes))
-    else:
-        rows = [_row([member], phases, nodes) for member in job.members]
     setting = ", ".join(filter(None, (job.hardware, where)))
-    return Grid(job.name, setting, header, rows, list(_footer(job)))
+    return Report(job.name, setting, conclusion(job), _blocks(job, nodes))
+
+
+def _blocks(job: Job, nodes: int) -> Iterator[Block]:
+    yield Charts(charts.of_job(job))
+    phases = [phase for phase in _SHOWN if any(m.phases.get(phase) for m in job.members)]
+    groups = [[member] for member in job.members]
+    if len(groups) > _MOST_ROWS:
+        few, members = _MOST_ROWS // 2 - 1, sorted(job.members, key=lambda member: -member.own)
+        groups = [*([m] for m in members[:few]), members[few:-few], *([m] for m in members[-few:])]
+    header = ["count", "lap" if job.lap else "step", "own", "blocked", *phases]
+    yield Table("Ranks", [_row(group, phases, nodes) for group in groups], header)
+    yield Facts(list(_facts(job)))
 
 
 def _row(members: list[Member], phases: list[str], nodes: int) -> Row:
@@ -36,10 +46,10 @@ def _row(members: list[Member], phases: list[str], nodes: int) -> Row:
     times = [(m.latency, m.own, m.blocked, *(m.phases.get(p, 0) for p in phases)) for m in members]
     means = (duration(fmean(column)) for column in zip(*times, strict=True))
     steps = number(min(member.steps for member in members))
-    return Row([name if len(members) == 1 else f"{len(members):,} others", steps, *means])
+    return Row(name if len(members) == 1 else f"{len(members):,} others", [steps, *means])
 
 
-def _footer(job: Job) -> Iterator[tuple[str, str]]:
+def _facts(job: Job) -> Iterator[tuple[str, str]]:
     if job.lap:
         yield "timed", f"the lap {job.lap!r}, apart from its first pass"
     if job.latency and job.latency.mean:
@@ -50,7 +60,7 @@ def _footer(job: Job) -> Iterator[tuple[str, str]]:
             f"{duration(job.communication)} communication, {duration(job.waiting)} waiting for "
             f"slower ranks{rate}",
         )
-    verdicts = Counter(member.verdict for member in job.members if member.verdict != "unknown")
+    verdicts = Counter(member.verdict for member in job.members if member.verdict != Bound.UNKNOWN)
     if verdicts:
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common(3))
         yield "by rank", f"{counts}; `truelap report --rank N` shows one"
@@ -70,14 +80,37 @@ def conclusion(job: Job) -> str:
     if job.straggler is not None:
         phase = f", which is slow in {job.straggler_phase}" if job.straggler_phase else ""
         return f"{takes}, and the job is held up by rank {job.straggler}{phase}."
-    if any(finding.code == "ranks-disagree" for finding in job.findings):
+    if findings.ranks_disagree.among(job.findings):
         return "These ranks do not seem to be one job."
     if job.waiting > _WORTH_NAMING * step:
         share = percent(job.waiting / step)
         return f"{takes}, {share} of it waiting, though not always for the same rank."
     judged = "no rank straggles" if not job.missing else "none of the ranks seen straggles"
-    if len(job.members) < 2 or min(member.steps for member in job.members) < 7:
+    if not job.straggler_sought:
         judged = "too little was seen to tell whether a rank straggles"
     if job.communication > _WORTH_NAMING * step:
         return f"{takes}, {percent(job.communication / step)} of it communication; {judged}."
     return f"{takes}; {judged}."
+
+
+def job_records(job: Job) -> Iterator[dict[str, object]]:
+    shared = {"hardware": job.hardware, "ranks": job.ranks}
+    times = {f"{key}_s": getattr(job, key) for key in _EXPORTED}
+    yield clock_record("job", job.latency) | shared | times | {"straggler": job.straggler}
+    for member in job.members:
+        own = {"rank": member.rank, "samples": member.steps, "blocked_s": member.blocked}
+        yield {"clock": "rank", "mean_s": member.latency, **shared, **own}
+
+
+def as_benchmark(job: Job, within: Result) -> Benchmark:
+    name = f"{within.name} ({plural(job.ranks, 'rank')})"
+    broken = None if job.latency and job.ok else "the job failed"
+    return benchmark_of(within, name, job.hardware, {"wall": job.latency}, broken=broken)
+
+
+def _summary_of(job: Job) -> Hashable:
+    """A job of which only one rank is known does not stand for that rank."""
+    return (job.token, job.ranks) if len(job.missing) + 1 < job.ranks else ()
+
+
+VIEW = View(report, job_records, lambda job: [as_benchmark(job, job)], summary_of=_summary_of)

@@ -5,46 +5,56 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from truelap.core.stats.fit import fit_line
-from truelap.features.distributed.job.result import MIXED, STRONG, WEAK, Job, Projection, Size
-from truelap.results.base import Signed
+from truelap.core.estimate import Signed
+from truelap.core.stats.groups import fit_line
+from truelap.features.distributed.job.result import Job
+from truelap.features.distributed.scaling.result import Projection, ScalingKind, Size
 
 _SAME_WITHIN = 0.1
 
 
-class Work(NamedTuple):
-    scaling: str
+class WorkSharing(NamedTuple):
+    scaling: ScalingKind
     how: str
     unit: str
     shares_laps: bool = False
     """Whether each pass through the lap is one rank's alone."""
 
 
-def work_of(sizes: Sequence[Size], stated: str | None) -> Work:
+def work_of(sizes: Sequence[Size], stated: ScalingKind | None) -> WorkSharing:
     jobs = [size.job for size in sizes if not size.error]
     counted = bool(jobs) and all(job.samples for job in jobs)
     unit = "samples" if counted else "laps" if any(job.lap for job in jobs) else "steps"
     passes = [sum(member.steps for member in job.members) for job in jobs]
     if unit == "laps" and len(jobs) > 1 and _is_constant(passes):
-        return Work(stated or STRONG, "the ranks share out the passes through the lap", unit, True)
+        return WorkSharing(
+            stated or ScalingKind.STRONG,
+            "the ranks share out the passes through the lap",
+            unit,
+            True,
+        )
     if stated:
-        return Work(stated, "as stated", unit)
+        return WorkSharing(stated, "as stated", unit)
     if not counted:
-        return Work(STRONG, "assumed, as no batch was seen; if not, give --scaling weak", unit)
+        return WorkSharing(
+            ScalingKind.STRONG, "assumed, as no batch was seen; if not, give --scaling weak", unit
+        )
     # With accumulation, what counts is the batch of a whole update.
     batches = [(job.samples or 0) * round(job.steps_per_update or 1) for job in jobs]
     if _is_constant([batch / job.ranks for batch, job in zip(batches, jobs, strict=True)]):
-        return Work(WEAK, "each rank's batch stays the same", unit)
+        return WorkSharing(ScalingKind.WEAK, "each rank's batch stays the same", unit)
     if _is_constant(batches):
-        return Work(STRONG, "the ranks share out the same batch", unit)
-    return Work(MIXED, "neither a rank's batch nor their sum stays the same", unit)
+        return WorkSharing(ScalingKind.STRONG, "the ranks share out the same batch", unit)
+    return WorkSharing(
+        ScalingKind.MIXED, "neither a rank's batch nor their sum stays the same", unit
+    )
 
 
 def _is_constant(amounts: Sequence[float]) -> bool:
     return max(amounts) <= (1 + _SAME_WITHIN) * min(amounts)
 
 
-def compared(sizes: Sequence[Size], work: Work, stated: bool) -> list[Size]:
+def compared(sizes: Sequence[Size], work: WorkSharing, stated: bool) -> list[Size]:
     base = next((size.job for size in sizes if not size.error), None)
 
     def amount(job: Job) -> float:
@@ -52,7 +62,7 @@ def compared(sizes: Sequence[Size], work: Work, stated: bool) -> list[Size]:
         if job.samples and work.unit == "samples" and not stated:
             return job.samples
         first = base.samples or 1 if work.unit == "samples" else 1
-        if work.scaling == WEAK or work.shares_laps:
+        if work.scaling == ScalingKind.WEAK or work.shares_laps:
             return first * job.ranks / (base.ranks if work.unit == "samples" else 1)
         return first
 
@@ -83,7 +93,7 @@ def projected(sizes: Sequence[Size], scaling: str, wanted: Sequence[int]) -> lis
     base = known[0][0]
 
     def point(ranks: int, speedup: float) -> tuple[float, float]:
-        if scaling == STRONG:
+        if scaling == ScalingKind.STRONG:
             return base / ranks, 1 / speedup
         return math.log2(ranks), ranks / base / speedup
 
@@ -92,6 +102,10 @@ def projected(sizes: Sequence[Size], scaling: str, wanted: Sequence[int]) -> lis
     for ranks in wanted:
         time = intercept + slope * point(ranks, 1)[0]
         ideal = ranks / base
-        speedup = min(ideal, (1 if scaling == STRONG else ideal) / time) if time > 0 else ideal
+        speedup = (
+            min(ideal, (1 if scaling == ScalingKind.STRONG else ideal) / time)
+            if time > 0
+            else ideal
+        )
         found.append(Projection(ranks, speedup, speedup / ideal))
     return found

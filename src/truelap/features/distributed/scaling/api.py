@@ -11,20 +11,23 @@ from pathlib import Path
 from truelap.core.units import duration, plural
 from truelap.features.distributed import torchrun
 from truelap.features.distributed.job.analysis import merge
-from truelap.features.distributed.job.diagnosis import NOT_SCALING
-from truelap.features.distributed.job.result import STRONG, Job, Scaling, Size
+from truelap.features.distributed.job.result import Job
 from truelap.features.distributed.scaling import analysis
+from truelap.features.distributed.scaling.result import Scaling, ScalingKind, Size, lacks_a_group
 from truelap.features.training import script
 from truelap.features.training.processes import summarised
-from truelap.results.base import Finding
-from truelap.system import environment, foreground, process_tree
-from truelap.watching import journal
+from truelap.results import findings
+from truelap.results.findings import ABOUT_SHARED_HARDWARE, Finding, within
+from truelap.system import environment, process_tree
+from truelap.system.process_tree import describe_exit
+from truelap.watching.journal import Journal
+from truelap.watching.startup import run_folder
 
 _POLL, _TO_START = 0.1, 60.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScalePlan:
     words: Sequence[str]
     name: str
     sizes: Sequence[int]
@@ -33,11 +36,11 @@ class Plan:
     steps: int
     timeout: float
     lap: str | None = None
-    scaling: str | None = None
+    scaling: ScalingKind | None = None
     project: Sequence[int] = ()
 
 
-def scale(plan: Plan) -> Scaling:
+def scale(plan: ScalePlan) -> Scaling:
     sizes, interrupted = list[Size](), False
     try:
         for ranks in sorted(set(plan.sizes)):
@@ -49,17 +52,23 @@ def scale(plan: Plan) -> Scaling:
         interrupted = True
     work = analysis.work_of(sizes, plan.scaling)
     rows, found = analysis.compared(sizes, work, bool(plan.scaling)), tuple(_findings(sizes))
-    roomy = [row for row in rows if not any(f.code in NOT_SCALING for f in row.job.findings)]
+    roomy = [
+        row for row in rows if not any(f.code in ABOUT_SHARED_HARDWARE for f in row.job.findings)
+    ]
     projections = analysis.projected(roomy, work.scaling, plan.project)
     methods = {"scaling": f"{work.scaling}: {work.how}"} if any(r.speedup for r in rows) else {}
-    if any(row.ranks > 1 and row.speedup and row.job.group_setup is None for row in rows):
+    if lacks_a_group(rows):
         methods["no group"] = (
             "each rank ran by itself; that is scaling only if they shared the work"
         )
     if lap := next((size.job.lap for size in sizes if not size.error), None):
         methods["timed"] = f"the lap {lap!r}, apart from its first pass"
     if projections:
-        fit = "Amdahl's law" if work.scaling == STRONG else "a step that grows with log(ranks)"
+        fit = (
+            "Amdahl's law"
+            if work.scaling == ScalingKind.STRONG
+            else "a step that grows with log(ranks)"
+        )
         methods["projected"] = f"by fitting {fit}; not measured, and blind to a second node"
     elif plan.project:
         methods["projected"] = "nothing: that needs two sizes whose ranks share no hardware"
@@ -79,23 +88,23 @@ def scale(plan: Plan) -> Scaling:
     )
 
 
-def _one_size(plan: Plan, ranks: int) -> Size:
+def _one_size(plan: ScalePlan, ranks: int) -> Size:
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder, began = Path(made), time.monotonic()
         variables = script.variables(folder, None if plan.lap else plan.steps)
         with torchrun.started(plan.words, ranks, plan.gpus, plan.threads, variables) as launcher:
             status = _wait(launcher, folder, plan.timeout)
             # As they are now, before being ended changes them.
-            stuck = dict.fromkeys(filter(process_tree.is_running, journal.beats(folder)), -15)
-            journals = journal.processes(folder, stuck)
-    runs = summarised(journals or [[]], plan.name, None)
+            stuck = dict.fromkeys(filter(process_tree.is_running, run_folder.beats(folder)), -15)
+            journals = run_folder.journals(folder, stuck)
+    runs = summarised(journals or [Journal()], lambda _: plan.name)
     first = runs[0].rank and runs[0].rank.job
     merged = merge([run for run in runs if not run.rank or run.rank.job == first], ranks, plan.lap)
-    facts = [journal.facts_in(entries) for entries in journals]
-    launched = min((f["beat"].started - began for f in facts if "beat" in f), default=0.0)
+    facts = [journal.facts for journal in journals]
+    launched = min((own.beat.started - began for own in facts if own.beat), default=0.0)
     if merged.process_start is not None:
         merged = replace(merged, process_start=merged.process_start + max(0.0, launched))
-    stopped = sum(bool(each.get("stopped")) for each in facts) >= ranks
+    stopped = sum(own.stopped for own in facts) >= ranks
     return Size(ranks, merged, _error(merged, 0 if stopped else status, plan, list(runs[0].laps)))
 
 
@@ -107,7 +116,7 @@ def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> 
         with suppress(subprocess.TimeoutExpired):
             return launcher.wait(_POLL)
         limit.enforce(launcher.pid)
-        counts = {pid: (b.collectives, b.steps) for pid, b in journal.beats(folder).items()}
+        counts = {pid: (b.collectives, b.steps) for pid, b in run_folder.beats(folder).items()}
         if counts != seen:
             seen, since = counts, time.monotonic()
         if any(steps > 1 for _, steps in counts.values()):
@@ -115,13 +124,13 @@ def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> 
     return None
 
 
-def _error(merged: Job, status: int | None, plan: Plan, laps: list[str]) -> str | None:
-    if failure := next((f for f in merged.findings if f.code == "rank-failed"), None):
+def _error(merged: Job, status: int | None, plan: ScalePlan, laps: list[str]) -> str | None:
+    if failure := findings.rank_failed.among(merged.findings):
         return failure.message
     if status is None:
         return f"No rank made progress for {duration(plan.timeout)} or more; --timeout allows more."
     if status:
-        return f"torchrun ended {foreground.describe(status)}; its errors are above."
+        return f"torchrun ended {describe_exit(status)}; its errors are above."
     if not merged.latency:
         known = f"its laps are {', '.join(laps[:10])}" if laps else "it has none"
         return f"The script has no lap {plan.lap!r}; {known}." if plan.lap else "No step was seen."
@@ -131,7 +140,5 @@ def _error(merged: Job, status: int | None, plan: Plan, laps: list[str]) -> str 
 def _findings(sizes: Sequence[Size]) -> Iterator[Finding]:
     for size in sizes:
         for finding in size.job.findings:
-            if finding.code != "missing-ranks" or not size.error:
-                yield replace(
-                    finding, message=f"With {plural(size.ranks, 'rank')}: {finding.message}"
-                )
+            if finding.code != findings.missing_ranks.code or not size.error:
+                yield within(finding, f"With {plural(size.ranks, 'rank')}", job_size=size.ranks)

@@ -1,12 +1,17 @@
-"""The report of `truelap scale`."""
+"""The view of `truelap scale`."""
 
 from collections.abc import Iterator
 
-from truelap.core.units import duration, number, plural
-from truelap.features.distributed.job.diagnosis import NOT_SCALING
-from truelap.features.distributed.job.result import Scaling, Size
-from truelap.render.grid import Grid, Row, as_text
-from truelap.render.layout import label, wrap
+from truelap.core.units import duration, duration_or_dash, number, plural
+from truelap.features.distributed.job import charts
+from truelap.features.distributed.job.result import Job
+from truelap.features.distributed.job.view import as_benchmark, job_records
+from truelap.features.distributed.scaling.result import Scaling, Size, lacks_a_group
+from truelap.render.blocks import Block, Chart, Charts, Facts, Report, Row, Table
+from truelap.render.plots import Axis, Colour, Dot, Plot, Series
+from truelap.render.spreadsheet import Record
+from truelap.results.base import Benchmark, View
+from truelap.results.findings import ABOUT_SHARED_HARDWARE
 
 _CAUSES = {
     "communication": "communication",
@@ -17,68 +22,61 @@ _MOST_LISTED = 8
 _NEAR_PERFECT = 0.95
 
 
-def title(scaling: Scaling) -> tuple[str, str]:
-    threads = f"{plural(scaling.threads, 'thread')} a rank"
-    return scaling.name, ", ".join(filter(None, (scaling.hardware, threads)))
+def report(scaling: Scaling) -> Report:
+    setting = ", ".join(
+        filter(None, (scaling.hardware, f"{plural(scaling.threads, 'thread')} a rank"))
+    )
+    return Report(scaling.name, setting, conclusion(scaling), _blocks(scaling))
 
 
-def _step(scaling: Scaling) -> str:
-    return "lap" if scaling.unit == "laps" else "step"
-
-
-def sizes(scaling: Scaling) -> Grid:
-    header = ["ranks", _step(scaling), f"{scaling.unit}/s", "speed-up", "efficiency"]
-    header += ["lost: comm.", "waiting", "compute"]
-    rows = [_row(size) for size in scaling.rows]
+def _blocks(scaling: Scaling) -> Iterator[Block]:
+    yield Charts(_charts(scaling))
+    step = "lap" if scaling.unit == "laps" else "step"
+    rows = list(map(_row, scaling.rows))
     for guess in scaling.projections:
-        figures = [f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"]
-        rows.append(Row([f"{guess.ranks}", "", "projected", *figures, "", "", ""]))
-    return Grid("Sizes", "", header, rows, list(scaling.methods.items()))
+        cells = "", "projected", f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"
+        rows.append(Row(str(guess.ranks), cells))
+    header = [step, f"{scaling.unit}/s", "speed-up", "efficiency"]
+    yield Table("Ranks", rows, [*header, "lost: comm.", "waiting", "compute"])
+    jobs = [size.job for size in scaling.rows if size.job.latency]
+    starts = {job.ranks: (job.process_start, job.group_setup, job.first_step) for job in jobs}
+    rows = [Row(plural(n, "rank"), [*map(duration_or_dash, starts[n])]) for n in starts]
+    yield Table("Start-up", rows, ["process", "group set-up", f"first {step}"])
+    each = [
+        (f"{j.ranks} ranks", f"each one's {step}: {_latencies(j)}") for j in jobs if j.ranks > 1
+    ]
+    yield Facts([*each, *scaling.methods.items()])
 
 
-def lines(scaling: Scaling) -> Iterator[str]:
-    yield from as_text(sizes(scaling))
-    if measured := [size for size in scaling.rows if size.job.latency]:
-        header = ["ranks", "process start", "group set-up", f"first {_step(scaling)}"]
-        yield from as_text(Grid("", "", header, [_start_up(size) for size in measured]))
-    for size in (size for size in measured if size.ranks > 1):
-        times = list(size.latencies.values())
-        each = ", ".join(map(duration, times))
-        if len(times) > _MOST_LISTED:
-            each = f"{duration(min(times))} to {duration(max(times))}"
-        yield from wrap(label(f"{size.ranks} ranks"), f"each one's {_step(scaling)}: {each}")
-    for name, text in scaling.methods.items():
-        yield from wrap(label(name), text)
+def _latencies(job: Job) -> str:
+    if len(times := job.latencies.values()) > _MOST_LISTED:
+        return f"{duration(min(times))} to {duration(max(times))}"
+    return ", ".join(map(duration, times))
 
 
 def _row(size: Size) -> Row:
     if size.error or not (size.latency and size.throughput and size.speedup and size.efficiency):
-        return Row([str(size.ranks), *["-"] * 4, "", "", ""], size.error or "")
+        return Row(str(size.ranks), ["-"] * 4, size.error or "")
     lost = [size.lost.get(cause, 0.0) for cause in _CAUSES]
     shares = [
         f"{round(100 * min(max(share, -1e6), 1e6))}%" if size.speedup != 1 else "" for share in lost
     ]
     rate = number(round(size.throughput, 1))
     figures = [duration(size.latency.mean), rate, f"{size.speedup:.2f}x", f"{size.efficiency:.0%}"]
-    return Row([str(size.ranks), *figures, *shares])
-
-
-def _start_up(size: Size) -> Row:
-    times = size.job.process_start, size.job.group_setup, size.job.first_step
-    return Row([str(size.ranks), *("-" if time is None else duration(time) for time in times)])
+    return Row(str(size.ranks), [*figures, *shares])
 
 
 def conclusion(scaling: Scaling) -> str:
     measured = [size for size in scaling.rows if size.speedup and size.efficiency]
     failed = [size for size in scaling.rows if size.error]
     rest = f"; it failed at size {', '.join(str(size.ranks) for size in failed)}" if failed else ""
-    rest += "; but the ranks never formed a group" * ("no group" in scaling.methods)
-    rest += "; the rest was interrupted" * scaling.interrupted
+    rest += "; but the ranks never formed a group" if lacks_a_group(scaling.rows) else ""
+    rest += "; the rest was interrupted" if scaling.interrupted else ""
     if len(measured) < 2:
         return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."
     base, last = measured[0], measured[-1]
     gives = f"{last.ranks} ranks give {last.speedup:.2f}x the throughput of {base.ranks}"
-    if any(finding.code in NOT_SCALING for finding in last.job.findings):
+    if any(finding.code in ABOUT_SHARED_HARDWARE for finding in last.job.findings):
         return f"Not a measure of scaling, as ranks share hardware: {gives}{rest}."
     sentence = f"{scaling.scaling.capitalize()} scaling: {gives}, {last.efficiency:.0%} efficiency"
     if (last.efficiency or 1) < _NEAR_PERFECT:
@@ -87,3 +85,43 @@ def conclusion(scaling: Scaling) -> str:
         words = f"waiting for rank {last.straggler}" if named else _CAUSES[cause]
         sentence += f"; the largest loss is {words}"
     return f"{sentence}{rest}."
+
+
+def _charts(scaling: Scaling) -> Iterator[Chart]:
+    if measured := [size for size in scaling.rows if size.speedup and size.ranks > 0]:
+        yield _against_the_ideal(scaling, measured[0].ranks)
+        yield charts.steps("Where a step goes at each size", [size.job for size in measured])
+        yield from charts.heat_map(measured[-1].job, f"The ranks, at {measured[-1].ranks}")
+
+
+def _against_the_ideal(scaling: Scaling, base: int) -> Plot:
+    found = [
+        Dot(size.ranks, size.speedup, note=f"{size.speedup:.2f}x")
+        for size in scaling.rows
+        if size.speedup
+    ]
+    guessed = [Dot(each.ranks, each.speedup) for each in scaling.projections]
+    counts = sorted({dot.x for dot in (*found, *guessed)})
+    series = [
+        Series("ideal", [Dot(ranks, ranks / base) for ranks in counts], Colour.GREY, "guide"),
+        Series("projected, not measured", guessed, Colour.ORANGE, "rings"),
+        Series("measured", found, Colour.GREEN),
+    ]
+    ticks = {ranks: f"{ranks:.0f}" for ranks in counts if len(counts) <= charts.MOST_NAMED}
+    x = Axis("ranks", "#", "either", from_zero=False, ticks=ticks)
+    return Plot("Speed-up against the ideal", x, Axis(unit="x", scale="either"), series, wide=True)
+
+
+def records(scaling: Scaling) -> Iterator[Record]:
+    for size in scaling.rows:
+        own = {key: getattr(size, key) for key in ("throughput", "speedup", "efficiency")}
+        own |= {f"lost_{cause}": share for cause, share in size.lost.items()}
+        whole, *members = job_records(size.job)
+        yield from (whole | own | {"method": size.error or scaling.scaling}, *members)
+
+
+def benchmarks(scaling: Scaling) -> Iterator[Benchmark]:
+    return (as_benchmark(size.job, scaling) for size in scaling.rows)
+
+
+VIEW = View(report, records, benchmarks)

@@ -1,0 +1,193 @@
+"""The one owner of CUPTI in a process. It attaches, records and detaches.
+
+Timed calls and watched programs take turns through it, and it leaves other profilers undisturbed.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import byref, c_void_p
+from functools import cache
+from typing import NamedTuple
+
+from truelap.backends.cuda import cupti, driver, quiet, records
+from truelap.backends.cuda.driver import Context
+from truelap.backends.cuda.quiet import NativeCall
+from truelap.backends.cuda.records import CuptiRecord, RecordParser
+from truelap.core.errors import Unavailable
+from truelap.core.log import log
+
+_WORK_KINDS = (records.KERNEL, records.MEMCPY, records.MEMSET, records.PEER_COPY)
+_NOT_COMPATIBLE, _HAS_SUBSCRIBER = 14, 39  # cupti.h: results
+_FLUSH_FORCED = 1  # cupti.h: complete even the buffers that hold unfinished work
+_CUDA_12_6 = 24  # CUPTI's API version in that release
+_BYTES_LOST_BY_DETACHING = 600_000  # of GPU memory each time, until the process ends
+_SHARE_OF_MEMORY_TO_LOSE = 0.01  # of the GPU's; beyond that CUPTI stays attached
+_SHORTEST_CALIBRATION = 2e-3  # seconds; long enough to measure a tick to a fraction of a percent
+
+
+class Recording(NamedTuple):
+    records: list[CuptiRecord]
+    start: float
+    end: float
+    seconds_at: Callable[[int], float]
+    """Turns what `cupti.timestamp` returned into the seconds of the records."""
+
+
+class CuptiSession:
+    def __init__(self) -> None:
+        self.attached = False
+        self.has_graphs = False
+        """A CUDA graph captured with CUPTI attached can fault if it is replayed after detaching."""
+        self._in_use = threading.Lock()
+        self._user: object = None
+        self._enabled = False
+        self._times_detached = 0
+        self._opening = 0.0, 0
+
+    def start(self, user: object, host_kinds: Sequence[int]) -> None:
+        """Record GPU work and these kinds of host record, until `user` calls `release`."""
+        if not self._in_use.acquire(blocking=False):
+            raise Unavailable("another measurement is using CUPTI", "Run one at a time.")
+        self._user = user
+        try:
+            self._enable(host_kinds)
+        except BaseException:
+            self.release(user)
+            raise
+        self._opening = _read_both_clocks()
+
+    def read(self, contexts: Iterable[Context] = (), on_host_clock: bool = False) -> Recording:
+        """Stop recording once `contexts` are idle, and parse the records.
+
+        Times count from the start of the recording, or else are those of `time.perf_counter`.
+        """
+        tick, first_tick = _tick_length(self._opening), self._opening[1]
+        start = self._opening[0] if on_host_clock else 0.0
+
+        def seconds_at(ticks: int) -> float:
+            return start + (ticks - first_tick) * tick
+
+        end = seconds_at(cupti.timestamp())
+        self._disable(contexts)
+        parse = RecordParser(seconds_at, cache(cupti.name_at), cache(cupti.api_name)).parse
+        parsed = [
+            record
+            for buffer, offsets in cupti.completed_buffers()
+            for offset in offsets
+            if (record := parse(buffer, offset)) is not None
+        ]
+        if dropped := cupti.dropped_records():
+            raise Unavailable(f"CUPTI dropped {dropped} records", "Time a smaller piece of code.")
+        return Recording(parsed, start, end, seconds_at)
+
+    def release(self, user: object, contexts: Iterable[Context] = ()) -> None:
+        """End `user`'s turn, if it has one. CUPTI stays attached."""
+        if self._user is user:
+            try:
+                self._disable(contexts)
+            finally:
+                self._user = None
+                self._in_use.release()
+
+    def detach(self, contexts: Iterable[Context], gpu_memory: int) -> str | None:
+        """Take CUPTI out of the launch path. If it has to stay attached, return the reason."""
+        if self._in_use.locked():
+            return "another measurement is using it"
+        with self._in_use:
+            if not self.attached:
+                return None
+            reason = self._reason_to_stay(gpu_memory) or self._finalize(contexts)
+            log(f"CUPTI stays attached: {reason}" if reason else "CUPTI detached")
+            return reason
+
+    def _enable(self, host_kinds: Sequence[int]) -> None:
+        if os.environ.get("TRUELAP_NO_CUPTI", "0") not in ("", "0"):
+            raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
+        if cupti.under_nsight_compute() or "NSYS_PROFILING_SESSION_ID" in os.environ:
+            raise Unavailable("Nsight is using CUPTI", "Time the code outside Nsight.")
+        library, lender = cupti.library(), cupti.buffer_lender()
+        self._disable(())  # in case Ctrl-C interrupted the last recording
+        for _ in cupti.completed_buffers():
+            pass
+        quiet.library()  # if this helper is missing, fail before CUPTI is touched
+        attaching, self.attached = not self.attached, True
+        # The first call attaches CUPTI. That takes CUPTI's lock and then the context's, and a
+        # launch on another thread takes them the other way round.
+        status = quiet.run(*_asking_who_traces(), wait=attaching)
+        if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):
+            remedy = "Time the code outside the profiler."
+            raise Unavailable("another profiler is using CUPTI", remedy)
+        cupti.check(status)
+        self._enabled = True
+        callbacks = lender.truelap_buffer_requested, lender.truelap_buffer_completed
+        cupti.check(library.cuptiActivityRegisterCallbacks(*callbacks))
+        cupti.dropped_records()
+        for kind in (*_WORK_KINDS, *host_kinds):
+            cupti.check(library.cuptiActivityEnable(kind))
+
+    def _disable(self, contexts: Iterable[Context]) -> None:
+        if self._enabled:
+            driver.drain(contexts)
+            for kind in (*_WORK_KINDS, records.SYNCHRONIZATION, *records.API_KINDS):
+                cupti.library().cuptiActivityDisable(kind)
+            cupti.library().cuptiActivityFlushAll(_FLUSH_FORCED)
+            self._enabled = False
+
+    def _reason_to_stay(self, gpu_memory: int) -> str | None:
+        if self.has_graphs:
+            return "detaching it could break the program's CUDA graphs"
+        if cupti.version() < _CUDA_12_6:
+            return "before CUDA 12.6, detaching it breaks CUDA graphs"
+        if self._times_detached * _BYTES_LOST_BY_DETACHING > _SHARE_OF_MEMORY_TO_LOSE * gpu_memory:
+            return "detaching it again would cost too much GPU memory"
+        return None
+
+    def _finalize(self, contexts: Iterable[Context]) -> str | None:
+        driver.drain(contexts)  # here, since CUPTI's own wait would hold the GIL
+        library, subscriber = cupti.library(), c_void_p()
+        # No callback is ever enabled, so any function will do.
+        subscription = byref(subscriber), library.cuptiGetLastError, None
+        self.attached = False
+        # Detaching, and even subscribing for a moment, can crash a CUDA call on another thread.
+        if quiet.run(
+            NativeCall(library.cuptiSubscribe, subscription, checked=True),
+            NativeCall(library.cuptiUnsubscribe, (subscriber,)),
+            *_asking_who_traces(),
+            NativeCall(library.cuptiFinalize),
+        ):
+            self.attached = True
+            return "another profiler has used it"
+        self._times_detached += 1
+        return None
+
+
+SESSION = CuptiSession()
+
+
+def _asking_who_traces() -> tuple[NativeCall, NativeCall]:
+    # CUPTI has no call that asks this. But it refuses serial kernel records while anyone collects
+    # concurrent ones, as every profiler does, torch.profiler in its warm-up steps included.
+    library, serial = cupti.library(), (records.SERIAL_KERNEL,)
+    enable = NativeCall(library.cuptiActivityEnable, serial, checked=True)
+    return enable, NativeCall(library.cuptiActivityDisable, serial)
+
+
+def _read_both_clocks() -> tuple[float, int]:
+    """Seconds and CUPTI's ticks at one moment: the tightest of a few tries."""
+    tries = [(time.perf_counter(), cupti.timestamp(), time.perf_counter()) for _ in range(5)]
+    before, ticks, after = min(tries, key=lambda reading: reading[2] - reading[0])
+    return (before + after) / 2, ticks
+
+
+def _tick_length(opening: tuple[float, int]) -> float:
+    """A nanosecond, unless torch.profiler has left CUPTI counting CPU cycles."""
+    while True:
+        seconds, ticks = _read_both_clocks()
+        elapsed = seconds - opening[0]
+        tick = elapsed / max(1, ticks - opening[1])
+        if abs(tick / 1e-9 - 1) < 0.005:
+            return 1e-9
+        if elapsed >= _SHORTEST_CALIBRATION:
+            return tick

@@ -1,0 +1,48 @@
+"""`truelap loader`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from truelap.cli import files, flags, values
+from truelap.cli.command import Command, Outcome, shown
+from truelap.cli.failures import blaming_child, blaming_usage
+from truelap.cli.terminal import Screen
+from truelap.features.loaders import api, tuner
+
+
+def _add_flags(parser: ArgumentParser) -> None:
+    flags.takes_a_factory(parser, "a loader, or (loader, step)")
+    parser.add_argument(
+        "--workers", type=values.counts, metavar="LIST", help="try only these counts, such as 0,2,4"
+    )
+    flags.a_duration(parser, "--budget", "the most to spend", "60s")
+
+
+def _handle(arguments: Namespace, screen: Screen) -> Outcome:
+    with blaming_usage():
+        path, factory = files.split_target(arguments.target)
+        counts = api.checked(arguments.budget, arguments.workers)
+    make, name = partial(_make_loader, path, factory), arguments.name or f"{path.name}:{factory}"
+    with blaming_child():
+        return shown(screen, [tuner.run(make, arguments.budget, counts, name, screen.progress)])
+
+
+def _make_loader(path: Path, factory: str) -> tuple[Any, Any]:
+    """This runs in the process of the trials."""
+    sys.argv[:] = [str(path)]
+    made = files.function_in(files.import_script(path), factory)()
+    loader, step = made if isinstance(made, (tuple, list)) and len(made) == 2 else (made, None)
+    try:
+        api.require_subject(loader, step)
+    except TypeError as error:
+        wanted = f"{factory}() must return a DataLoader, or (loader, step)"
+        raise TypeError(f"{wanted}: {error}") from None
+    return loader, step
+
+
+COMMAND = Command(
+    "find a DataLoader's best settings", "train.py:make --workers 0,2,4", _add_flags, _handle
+)

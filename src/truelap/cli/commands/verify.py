@@ -1,0 +1,53 @@
+"""`truelap verify`."""
+
+from argparse import ArgumentParser, Namespace
+
+from truelap.cli import files, flags, values
+from truelap.cli.command import Command, Outcome, shown
+from truelap.cli.failures import blaming_code, blaming_usage
+from truelap.cli.terminal import Screen
+from truelap.features.correctness import api
+
+
+def _add_flags(parser: ArgumentParser) -> None:
+    flags.takes_a_factory(parser, "(fn, args)")
+    add = parser.add_argument
+    add("--reference", metavar="NAME", help="the function in FILE to compare with")
+    add("--devices", "--device", metavar="LIST", help="such as cpu,cuda:1 (default: all)")
+    add("--device-arg", metavar="NAME", help="fn's keyword for a GPU's index")
+    add("--tolerance", type=values.tolerance, metavar="ERROR", help=flags.TOLERANCE)
+    flags.a_duration(parser, "--budget", "the most to spend on each time", "0.3s")
+    add("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
+
+
+def _handle(arguments: Namespace, screen: Screen) -> Outcome:
+    with blaming_usage():
+        path, factory = files.split_target(arguments.target)
+    with blaming_code():
+        screen.progress(f"loading {path.name}")
+        script = files.import_script(path)
+        settings = api.VerifyOptions(
+            arguments.reference and files.function_in(script, arguments.reference),
+            arguments.devices and arguments.devices.replace(",", " ").split(),
+            arguments.device_arg,
+            arguments.tolerance,
+            arguments.name or f"{path.name}:{factory}",
+            arguments.budget,
+        )
+        made = files.function_in(script, factory)()
+        if not (
+            isinstance(made, (tuple, list))
+            and len(made) == 2
+            and isinstance(made[1], (tuple, list))
+        ):
+            raise ValueError(f"{factory}() must return (fn, args), with args a tuple such as (x,)")
+        result = api.run(made[0], tuple(made[1]), settings, screen.progress)
+    return shown(screen, [result])
+
+
+COMMAND = Command(
+    "check a function's result on every device",
+    "model.py:make --plot errors.png",
+    _add_flags,
+    _handle,
+)

@@ -1,0 +1,46 @@
+"""Telling what truelap is doing: progress for users, and the log that `-v` shows."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+VERBOSE = "TRUELAP_VERBOSE"
+"""The environment variable that turns the log on, in child processes too."""
+
+Progress = Callable[[str], None]
+"""A function that is told each stage's name as it begins, and never while a clock runs."""
+
+
+def is_logging() -> bool:
+    return os.environ.get(VERBOSE, "0") not in ("", "0")
+
+
+def log(message: str, error: BaseException | None = None) -> None:
+    """Write a line, and the traceback of `error`, to the logger "truelap" if the log is on."""
+    if is_logging():
+        _logger().debug(message, exc_info=error)
+
+
+@cache
+def _logger() -> Any:
+    import logging  # only now, so that `truelap run` starts its script sooner
+
+    logger = logging.getLogger("truelap")
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False  # the program's own log stays as it would be without truelap
+    if not logger.handlers:
+        logger.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter("truelap[%(process)d] %(asctime)s %(message)s"))
+    return logger
+
+
+@contextmanager
+def tolerating(action: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Carry on after `errors` (by default any Exception) in the block, and log the traceback."""
+    tolerated = errors or (Exception,)
+    try:
+        yield
+    except tolerated as error:
+        log(f"{action} failed", error)

@@ -1,0 +1,35 @@
+"""The verdicts that several features share. Each is equal to its text, such as "launch-bound"."""
+
+from truelap.core.units import Word
+
+
+class Bound(Word):
+    """What limits the speed of a call or a training step."""
+
+    CPU = "cpu"  # the call does no GPU work
+    UNKNOWN = "unknown"
+    # The GPU is the limit.
+    DEVICE = "device-bound"
+    TRANSFER = "transfer-bound"
+    COMPUTE = "compute-bound"  # for a step without a GPU, this means the model's own work
+    MEMORY = "memory-bound"
+    UNDERFILLED = "underfilled"
+    # The GPU waits.
+    SYNC = "sync-bound"
+    LAUNCH = "launch-bound"
+    HOST = "host-bound"
+    DATA = "data-bound"
+    COMMUNICATION = "communication-bound"
+
+
+LIMITED_BY_GPU = (Bound.DEVICE, Bound.TRANSFER, Bound.COMPUTE, Bound.MEMORY, Bound.UNDERFILLED)
+
+
+class Speed(Word):
+    """How a candidate's time compares with that of the baseline, which is the first candidate."""
+
+    BASELINE = "baseline"
+    FASTER = "faster"
+    SLOWER = "slower"
+    EQUIVALENT = "equivalent"
+    INCONCLUSIVE = "inconclusive"

@@ -1,0 +1,62 @@
+"""A trace: the GPU's work and the host's CUDA calls over a stretch of time, on one clock."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from truelap.core.stats.series import union_length
+
+TO_DEVICE, TO_HOST = "copy host to device", "copy device to host"
+
+
+class Activity(NamedTuple):
+    """A kernel, copy or memset on a GPU. It is a tuple because one call may have 100,000."""
+
+    kind: str  # "kernel", "transfer" (to or from the host), "copy" or "memset"
+    name: str
+    device: str
+    stream: int
+    start: float  # seconds; `start` and `end` are both 0 if the work had not finished
+    end: float
+    launch: int = 0  # the id of the host call that launched it; ids rise across all threads
+    blocks: int = 0
+    threads: int = 0  # in a block
+    registers: int = 0  # for a thread
+    shared_bytes: int = 0  # for a block, static and dynamic together
+    # For all threads that the GPU can hold, with a fixed amount for each (576 bytes on an H100)
+    # on top of the kernel's own. CUPTI's figure for one thread is always 0.
+    local_reserved_bytes: int = 0
+    launched: float = 0.0  # in a watched program, the last known host time before the launch
+
+
+class HostCall(NamedTuple):
+    """A call of the CUDA driver or runtime. It shares its `launch` id with the work it launched."""
+
+    name: str
+    start: float
+    end: float
+    launch: int = 0
+    thread: int = 0  # 32 bits of the caller's id; 0 if that is not known
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One traced call, or a few steps of a running program. All times are seconds."""
+
+    activities: tuple[Activity, ...]
+    start: float
+    end: float
+    """When the call returned or the steps ended on the host. GPU work can go on after that."""
+    waits: tuple[HostCall, ...] = ()
+    """The calls in which the host waited for the GPU."""
+    api_calls: tuple[HostCall, ...] = ()
+    unjoined: float = 0.0
+    """How long work on other streams ran on after the caller's streams had finished."""
+
+    @property
+    def host(self) -> float:
+        """The traced stretch's length on the host, which tracing itself adds to."""
+        return self.end - self.start
+
+    def busy(self, device: str) -> float:
+        """Seconds in which one GPU had work. Work that overlaps counts once."""
+        return union_length((a.start, a.end) for a in self.activities if a.device == device)

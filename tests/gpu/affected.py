@@ -1,0 +1,54 @@
+"""Prints the GPU test files that a change can affect, since running them all takes minutes.
+
+pytest $(python -m tests.gpu.affected [COMMIT])
+
+It looks at all that differs from COMMIT, by default HEAD. With no file to run it prints a test that
+needs no GPU, as pytest would otherwise run everything.
+"""
+
+import subprocess
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+ALL = sorted(file.stem.removeprefix("test_") for file in FOLDER.glob("test_*.py"))
+# The first pattern that matches a changed file decides. Source that none matches affects all.
+RULES = {
+    "src/truelap/render/*": [],
+    "src/truelap/features/regression/*": [],
+    "src/truelap/cli/*": ["neighbours", "ranks"],
+    "src/truelap/features/comparison/*": ["comparing"],
+    "src/truelap/features/sweeps/*": ["comparing"],
+    "src/truelap/features/correctness/*": ["comparing", "frameworks"],
+    "src/truelap/features/cold/*": ["explain"],
+    "src/truelap/features/timers/*": ["explain"],
+    "src/truelap/features/doctor/*": ["explain", "neighbours", "ranks"],
+    "src/truelap/features/distributed/*": ["ranks"],
+    "src/truelap/features/loaders/*": ["watching"],
+    "src/truelap/features/training/*": ["ranks", "watching"],
+    "src/truelap/watching/*": ["ranks", "watching"],
+    "src/*": ALL,
+    "tests/gpu/conftest.py": ALL,
+    "benchmarks/workloads.py": ALL,
+    **{f"tests/gpu/test_{name}.py": [name] for name in ALL},
+    "*": [],
+}
+
+
+def affected(changed):
+    rules = (
+        next(RULES[pattern] for pattern in RULES if fnmatch(file, pattern)) for file in changed
+    )
+    return [f"tests/gpu/test_{name}.py" for name in sorted(set().union(*rules))]
+
+
+def _git(*words):
+    done = subprocess.run(["git", *words], cwd=FOLDER.parents[1], stdout=subprocess.PIPE, text=True)
+    return done.stdout.splitlines() if done.returncode == 0 else ["src/"]  # then run them all
+
+
+if __name__ == "__main__":
+    changed = _git("diff", "--name-only", *(sys.argv[1:] or ["HEAD"]))
+    changed += _git("ls-files", "--others", "--exclude-standard")
+    print(*affected(changed) or ["tests/backends/test_records.py"])
