@@ -66,7 +66,7 @@ def test_other_threads_end_their_calls_and_begin_no_more(library):
     with two_threads_calling(library, library.launch):
         assert library.attach(200) > 0
         assert (
-            quiet.run(*[quiet.NativeCall(library.attach, (20,), checked=True)] * 3, patience=2) == 0
+            quiet.run(*[quiet.NativeCall(library.attach, (20,), checked=True)] * 3, timeout=2) == 0
         )
 
 
@@ -74,7 +74,7 @@ def test_a_thread_that_never_rests_only_delays_the_call(library):
     with two_threads_calling(library, library.never_rest):
         began = time.monotonic()
         assert (
-            quiet.run(quiet.NativeCall(ctypes.CDLL(None).abs, (-7,), checked=True), patience=0.05)
+            quiet.run(quiet.NativeCall(ctypes.CDLL(None).abs, (-7,), checked=True), timeout=0.05)
             == 7
         )
         assert time.monotonic() - began >= 0.05

@@ -12,12 +12,12 @@ from truelap.backends.pytorch import modes
 from truelap.core.errors import Unavailable
 
 REAL_DTYPES = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
-_BLOCKS_TO_SCRUB = 4
+_BLOCKS_TO_SCRUB = 4  # free blocks of each size, since a call's temporaries may take the first few
 _unique = count(1)
 
 
 def framework_of(value: object) -> str | None:
-    """None if it is no array."""
+    """The name of the framework that an array belongs to; None for any other value."""
     for name in ("numpy", "cupy"):
         if isinstance(value, getattr(sys.modules.get(name), "ndarray", ())):
             return name
@@ -29,7 +29,7 @@ def dtype_of(array: Any) -> str:
 
 
 def to_numpy(value: Any) -> Any:
-    """A copy on the host. Floats that NumPy lacks become float32."""
+    """An array's copy on the host, for NumPy. Float types that NumPy lacks become float32."""
     import numpy as np
 
     if pytorch.is_tensor(value):
@@ -41,7 +41,7 @@ def to_numpy(value: Any) -> Any:
 
 
 def fetch(array: Any) -> Any:
-    """The array on the host, by its framework's plainest way."""
+    """Bring an array to the host in its framework's usual way."""
     framework = framework_of(array)
     if framework == "torch":
         return array.cpu()
@@ -49,7 +49,10 @@ def fetch(array: Any) -> Any:
 
 
 def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
-    """A copy on `device`, in float64 if `wide`. NumPy's and CuPy's become those of `numpy_as`."""
+    """An array's copy on `device`, in double precision if `wide`.
+
+    A NumPy or CuPy array becomes an array of the framework that `numpy_as` names.
+    """
     framework = framework_of(array)
     if framework == "torch":
         made, parameter = _tensor(array.detach(), device, wide), sys.modules["torch"].nn.Parameter
@@ -59,7 +62,7 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
     if framework == "jax" and "key" in str(array.dtype):
         return sys.modules["jax"].device_put(array, _jax_device(device))
     host = fetch(array)
-    if host.dtype.kind in "OSUMm":  # no device holds these
+    if host.dtype.kind in "OSUMm":  # objects, strings and dates, which no GPU can hold
         return host.copy()
     if wide and ("float" in str(host.dtype) or host.dtype.kind == "c"):
         host = host.astype(complex if host.dtype.kind == "c" else float)
@@ -74,7 +77,7 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
 
 
 def duplicate(array: Any) -> Any:
-    """A copy on the same device, unless it cannot change or belongs to a model or a graph."""
+    """Copy an array on its device, unless it is immutable or part of a model or autograd graph."""
     framework = framework_of(array)
     if framework != "torch":
         return array if framework == "jax" else array.copy(order="K")
@@ -83,7 +86,7 @@ def duplicate(array: Any) -> Any:
 
 
 def address(array: Any) -> int:
-    """Of its first element. An array that has none, or cannot change, gets a value of its own."""
+    """Where an array's data starts. An empty or immutable array gets a unique negative number."""
     framework = framework_of(array)
     if framework == "numpy" and array.size:
         return int(array.ctypes.data)
@@ -102,9 +105,8 @@ def scrub_free_memory(like: list[Any]) -> None:
         with suppress(RuntimeError, MemoryError):
             for _ in range(_BLOCKS_TO_SCRUB):
                 if framework == "torch":
-                    held.append(
-                        array.new_full([array.nbytes], 255, dtype=sys.modules["torch"].uint8)
-                    )
+                    uint8 = sys.modules["torch"].uint8
+                    held.append(array.new_full([array.nbytes], 255, dtype=uint8))
                 elif framework in ("numpy", "cupy"):
                     held.append(sys.modules[framework].full(array.nbytes, 255, "u1"))
 
@@ -122,8 +124,7 @@ def require_usable(framework: str, device: str) -> None:
 
 @contextmanager
 def computing_on(device: str, wide: bool = False, with_jax: bool = False) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(devices.made_current(device))
+    with devices.made_current(device), ExitStack() as stack:
         if with_jax:
             module = sys.modules["jax"]
             stack.enter_context(module.default_device(_jax_device(device)))
@@ -135,8 +136,7 @@ def computing_on(device: str, wide: bool = False, with_jax: bool = False) -> Ite
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(modes.without_tf32())
+    with modes.without_tf32(), ExitStack() as stack:
         if jax.platform():
             stack.enter_context(sys.modules["jax"].default_matmul_precision("highest"))
         yield
@@ -148,7 +148,7 @@ def _tensor(tensor: Any, device: str, wide: bool = False) -> Any:
         dtype = module.complex128 if tensor.is_complex() else module.float64
     if tensor.layout is not module.strided or tensor.is_contiguous():
         return tensor.to(device, copy=True).to(dtype)  # in this order, as MPS has no float64
-    # With its gaps, since a kernel that ignores strides is wrong only on those.
+    # Keep the strides: a kernel that ignores them goes wrong only on non-contiguous tensors.
     shape, strides = tensor.shape, tensor.stride()
     span = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
     return _tensor(tensor.as_strided((span,), (1,)), device, wide).as_strided(shape, strides)
@@ -163,9 +163,7 @@ def _jax_device(device: str) -> Any:
 
 
 def _cupy(device: str) -> Any:
-    try:
-        if device.startswith("cuda"):
+    if device.startswith("cuda"):
+        with suppress(ImportError):
             return import_module("cupy")
-    except ImportError:
-        pass
     raise Unavailable("NumPy code needs CuPy, and an NVIDIA GPU, to run on a GPU")

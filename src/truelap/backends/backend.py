@@ -22,7 +22,7 @@ class Backend:
     _cache_filler = b""
 
     def gpus(self) -> dict[str, dict[str, Any]]:
-        """The GPUs in use, by names such as "cuda:0". Each has at least a "name"."""
+        """Facts about each GPU in use, under keys such as "cuda:0". Each has at least a "name"."""
         return {}
 
     def host(self) -> "Backend":
@@ -41,7 +41,7 @@ class Backend:
         self._cache_filler.find(0)
 
     def own_stream(self, number: int) -> Callable[[], None]:
-        """Give the calling thread a stream of its own for good. Returns what waits for it."""
+        """Give the calling thread its own stream from now on. Returns a function to wait for it."""
         return self.wait
 
     def trace(self, detail: Detail) -> AbstractContextManager[Tracer]:
@@ -54,17 +54,17 @@ class Backend:
         raise Unavailable("only NVIDIA GPUs have CUDA events")
 
     def ceilings(self, device: str, afresh: bool = False) -> Ceilings:
-        raise Unavailable("only NVIDIA GPUs have ceilings")
+        raise Unavailable("ceilings can be measured only on NVIDIA GPUs")
 
     def watts(self, device: str) -> float | None:
         return None
 
     def detach(self) -> str | None:
-        """Undo what tracing costs each launch. If that cannot be done, say why."""
+        """Detach the tracer, which slows every launch. If it must stay, return the reason."""
         return None
 
     def counters(self) -> dict[str, int]:
-        """Counts that stand still once a program is warm."""
+        """Counts that stop growing once a program is warm, by the activity that makes them grow."""
         return {
             "compiling": pytorch.compiled_graphs(),
             "taking more GPU memory": pytorch.driver_allocations() + cupy.pool_bytes(),
@@ -78,5 +78,5 @@ class Backend:
         return {}
 
     def close(self) -> None:
-        """Give back what measuring took."""
+        """Free the memory that measuring has allocated."""
         self._cache_filler = b""

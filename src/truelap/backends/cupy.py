@@ -1,4 +1,4 @@
-"""What truelap asks of CuPy. It never imports or starts it."""
+"""What truelap asks of CuPy. Nothing here imports CuPy or starts CUDA."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 from truelap.backends.cuda import driver
 
-COMPILERS = ("cupy.cuda.compiler:_compile_module_with_cache",)
+COMPILERS = ("cupy.cuda.compiler:_compile_module_with_cache",)  # where CuPy compiles kernels
 
 
 def current_stream(index: int) -> int | None:
@@ -23,7 +23,7 @@ def on_device(index: int) -> AbstractContextManager[object]:
 
 
 def use_new_stream(index: int, shared: int | None) -> int | None:
-    """Make a new stream this thread's current one, or else PyTorch's `shared` one."""
+    """Make PyTorch's `shared` stream current for CuPy in this thread; a new one if that is None."""
     if not (cupy := sys.modules.get("cupy")):
         return shared
     with cupy.cuda.Device(index):
@@ -56,7 +56,7 @@ def pool_bytes() -> int:
 
 @contextmanager
 def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
-    """Yields the bytes in use, and a list that gets each change to them."""
+    """Yield the bytes that CuPy has in use, and a list that gets each change to that number."""
     if not (pool := _pool()):
         yield None
         return
@@ -64,7 +64,7 @@ def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
 
     def note(sign: int) -> Callable[..., None]:
         return lambda _, device_id, mem_size, **__: changes.append(
-            sign * mem_size * (device_id == index)
+            sign * mem_size if device_id == index else 0
         )
 
     hooks = {"name": "truelap", "malloc_postprocess": note(1), "free_postprocess": note(-1)}

@@ -72,12 +72,12 @@ def _parse(device: object) -> tuple[str, int | None]:
 
 
 def index_of(device: str) -> int:
-    """Of one that is named as "cuda:1" is."""
+    """The number in a device's name, such as 1 for "cuda:1"."""
     return int(device.partition(":")[2])
 
 
 def every_gpu() -> list[str]:
-    """This starts the driver."""
+    """The names of all visible GPUs. Asking initialises the driver."""
     if kind := pytorch.other_accelerator():
         return [f"{kind}:{index}" for index in range(pytorch.accelerator_count())]
     return [f"cuda:{index}" for index in range(driver.start())]

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-STARTERS = ("jax._src.xla_bridge:_init_backend",)
+STARTERS = ("jax._src.xla_bridge:_init_backend",)  # where JAX initialises its devices
 
 
 def report_compiling(report: Callable[[float], None]) -> None:
-    """From now on, call `report` with its length whenever JAX ends a stage of compiling."""
+    """From now on, call `report` with the seconds that each stage of JAX's compiling took."""
 
     def listen(event: str, seconds: float, **_: object) -> None:
         if event.startswith("/jax/core/compile/"):
@@ -37,7 +37,7 @@ def is_pending(array: Any) -> bool:
 def drain_cpu_queues() -> bool:
     """Wait for all work on JAX's CPU devices, dropped results too, and say whether there was any.
 
-    Each runs computations in order, and a trivial one at once if nothing is ahead of it.
+    A device runs computations in order, so a trivial one is pending only if others are ahead of it.
     """
     ends = [compute() for compute in _trivial_computations()] if platform() == "cpu" else []
     pending = [end for end in ends if is_pending(end)]

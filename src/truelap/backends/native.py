@@ -12,7 +12,7 @@ from truelap.core.errors import Unavailable
 
 @cache
 def load(source: Path) -> ctypes.CDLL:
-    """The library that pip built from a C file."""
+    """Load the library that pip built from a C file, or build it now if pip did not."""
     built = next(source.parent.glob(f"_{source.stem}*.so"), None)
     try:
         return ctypes.CDLL(str(built)) if built else _build(source)
@@ -24,7 +24,7 @@ def load(source: Path) -> ctypes.CDLL:
 
 
 def _build(source: Path) -> ctypes.CDLL:
-    """For a bare checkout, or an install that was made before there was a compiler."""
+    """Compile and load a C file, in a bare checkout or an install made without a compiler."""
     compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
     if compiler is None:
         raise OSError("no C compiler was found")

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from truelap.core.estimate import CLOCKS
 
 _AWAIT, _EXHAUST = "asyncio.run(f())", "list(f())"
-_LARGEST_COUNT = 1024  # threads, calls or processes; a larger number is a typing slip
+_LARGEST_COUNT = 1024  # threads, calls or processes; a larger number is taken for a typo
 
 
 def require_plain_callable(fn: object, role: str, remedy: str = "") -> None:
@@ -21,20 +21,21 @@ def require_plain_callable(fn: object, role: str, remedy: str = "") -> None:
         fn = fn.func
     for function in (fn, type(fn).__call__):
         if inspect.iscoroutinefunction(function):
-            raise TypeError(_unstarted(f"{role} is a coroutine function", _AWAIT, remedy))
+            raise TypeError(_never_runs(f"{role} is a coroutine function", _AWAIT, remedy))
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(_unstarted(f"{role} is a generator function", _EXHAUST, remedy))
+            raise TypeError(_never_runs(f"{role} is a generator function", _EXHAUST, remedy))
 
 
 def reject_unstarted(result: object) -> None:
+    """Raise if a call returned a coroutine or a generator, whose code has not run yet."""
     if inspect.iscoroutine(result):
         result.close()
-        raise TypeError(_unstarted("the call returns a coroutine", _AWAIT))
+        raise TypeError(_never_runs("the call returns a coroutine", _AWAIT))
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
-        raise TypeError(_unstarted("the call returns a generator", _EXHAUST))
+        raise TypeError(_never_runs("the call returns a generator", _EXHAUST))
 
 
-def _unstarted(what: str, wrapper: str, remedy: str = "") -> str:
+def _never_runs(what: str, wrapper: str, remedy: str = "") -> str:
     remedy = remedy or f"time something like `{wrapper}` instead"
     return f"{what}, so calling it runs none of its code: {remedy}"
 

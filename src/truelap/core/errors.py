@@ -1,15 +1,14 @@
-"""The error for an instrument that cannot be used, and errors as users see them."""
+"""The error for an instrument that cannot be used, and how errors are shown to users."""
 
 import os
 import traceback
 from contextlib import contextmanager
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__))
-"""The folder of truelap's own source files."""
+PACKAGE = os.path.dirname(os.path.dirname(__file__))  # the folder of truelap's own source files
 
 
 class Unavailable(Exception):
-    """An instrument cannot be used here. Its text says why, as a clause."""
+    """An instrument, such as CUPTI, cannot be used here. The message is a clause that says why."""
 
     def __init__(self, reason: str, remedy: str = "Run `truelap doctor`.") -> None:
         super().__init__(reason)
@@ -17,7 +16,7 @@ class Unavailable(Exception):
 
 
 def users_traceback(error: BaseException) -> str | None:
-    """Without truelap's own frames; None if it has no others."""
+    """An error's traceback without truelap's own frames; None if it has no other frames."""
     report = traceback.TracebackException.from_exception(error)
     ours = (PACKAGE, contextmanager.__code__.co_filename)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]

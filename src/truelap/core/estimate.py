@@ -9,16 +9,15 @@ from truelap.core.stats.series import INTERVAL_BATCHES, median_interval
 from truelap.core.units import duration
 
 CLOCKS = ("wall", "host", "pipelined", "device")
-Signed = NewType("Signed", float)
-"""A number that may be negative, unlike the times and ratios in a result."""
+Signed = NewType("Signed", float)  # may be negative, unlike the times and ratios in a result
 
 
 @dataclass(frozen=True)
 class Estimate:
     """A time in seconds.
 
-    `low` to `high` is a 95% interval for the median within this run. With under ten samples it is
-    their range.
+    `low` to `high` is a 95% confidence interval for the median within this run. With under ten
+    samples it is their range.
     """
 
     median: float
@@ -33,7 +32,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 
 def interval_text(time: Estimate) -> str:
-    """As in `405 to 407 µs`. With few samples it says that this is their range."""
+    """The confidence interval, as in `405 to 407 µs`; labelled as a range if samples are few."""
     if len(time.samples) == 1:
         return "1 sample"
     low, high = duration(time.low), duration(time.high)

@@ -6,11 +6,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-VERBOSE = "TRUELAP_VERBOSE"
-"""The environment variable that turns the log on, in child processes too."""
-
-Progress = Callable[[str], None]
-"""A function that is told each stage's name as it begins, and never while a clock runs."""
+VERBOSE = "TRUELAP_VERBOSE"  # the environment variable that turns the log on, in children too
+Progress = Callable[[str], None]  # gets each stage's name as it begins, never while a clock runs
 
 
 def is_logging() -> bool:

@@ -7,13 +7,13 @@ _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 class Word(str, Enum):
-    """A member equals its text, and prints, formats and is saved as that text."""
+    """An enumeration whose members equal their text, and print and are saved as that text."""
 
     __str__, __repr__ = str.__str__, str.__repr__
 
 
 def duration(seconds: float) -> str:
-    """Three significant digits, with the unit that suits them."""
+    """A time to three significant digits, in the unit that suits it, as in `1.25 ms`."""
     if seconds == 0:
         return "0 s"
     rounded = float(f"{seconds:.3g}") or seconds
@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
 
 
 def unit_of_time(seconds: float) -> tuple[float, str]:
-    """Its size and its name."""
+    """The unit that suits a time: its length in seconds, and its symbol."""
     return next((pair for pair in _UNITS if seconds >= pair[0]), _UNITS[-1])
 
 
@@ -64,7 +64,7 @@ def ratio_range(low: float, high: float) -> str:
 
 
 def _ratio(ratio: float) -> str:
-    """Near 1, tenths of a percent matter."""
+    """A ratio's digits: three decimals near 1, where tenths of a percent matter."""
     if 0.8 < ratio < 1.25:
         return f"{ratio:.3f}"
     return f"{ratio:,.0f}" if 99.95 <= ratio < 1e9 else f"{ratio:#.3g}"

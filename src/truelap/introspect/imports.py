@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 
-class _Waiter:
+class _ImportWaiter:
     def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
 
@@ -36,8 +36,8 @@ class _Waiter:
 
 
 def when_imported(name: str, action: Callable[[], object]) -> Callable[[], None]:
-    """Acts now if the module is there already. Returns what calls the waiting off."""
-    waiter = _Waiter(name, action)
+    """Call `action` once a module is imported, or now if it is. Returns a function that cancels."""
+    waiter = _ImportWaiter(name, action)
     if name in sys.modules:
         action()
     else:

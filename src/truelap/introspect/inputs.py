@@ -16,11 +16,13 @@ from truelap.backends.cuda import driver
 from truelap.core.log import tolerating
 from truelap.introspect.objects import CONTAINERS, nothing_else, parts
 
-_MOST_ITEMS = 2048
-_MOST_ARRAYS = 16
-_DEEPEST = 6
-_WINDOWS, _WINDOW_BYTES = 4, 4096
-_MOST_ELEMENTS = 1 << 16
+# Each input is only sampled, within these limits, so that checking a large one stays quick.
+_MOST_ITEMS = 2048  # container items, shared out among nested containers
+_MOST_GPU_ARRAYS = 16  # arrays; reading each takes blocking copies to the host
+_DEEPEST = 6  # levels of containers; it also ends the search in one that holds itself
+_MOST_ELEMENTS = 1 << 16  # of a NumPy array or a byte array, evenly spaced
+_WINDOWS = 4  # evenly spaced pieces of a tensor's memory, from its start to its end
+_WINDOW_BYTES = 4096  # in each piece
 
 NamedInputs = Callable[[], Mapping[str, object]]
 
@@ -40,11 +42,11 @@ def require_on_host(inputs: Mapping[str, object]) -> None:
     for name, value in inputs.items():
         memory = arrays.memory(value)
         if memory and memory[0] != "cpu":
-            raise ValueError(f"device='cpu' waits for no GPU, but {name} is on one")
+            raise ValueError(f"device='cpu' does not wait for a GPU, but {name} is on one")
 
 
 class InputWatch:
-    """Compares inputs at each `look` with the look before."""
+    """Lists in `changed` the inputs whose content differs from one `look` to the next."""
 
     def __init__(self, inputs: NamedInputs) -> None:
         self._inputs = inputs
@@ -56,20 +58,20 @@ class InputWatch:
         earlier, self._last = self._last, self._fingerprints()
         for name, (on_host, on_gpu) in earlier.items():
             now_on_host, now_on_gpu = self._last.get(name, (None, None))
-            # GPU memory that only the first call changes is how a kernel's output buffer looks.
+            # GPU memory that only the first call changes is taken for a kernel's output buffer.
             changed = on_host != now_on_host or (on_gpu != now_on_gpu and not self._first_look)
             if changed and name not in self.changed:
                 self.changed.append(name)
         self._first_look = False
 
     def _fingerprints(self) -> dict[str, tuple[object, list[int]]]:
-        prints = {}
+        fingerprints = {}
         for name, value in self._inputs().items():
             on_gpu: list[int] = []
             # Reading runs the input's own code, whose failure is no reason to fail the timing.
             with tolerating(f"checking whether {name} changes"):
-                prints[name] = _fingerprint(value, _MOST_ITEMS, _DEEPEST, on_gpu), on_gpu
-        return prints
+                fingerprints[name] = _fingerprint(value, _MOST_ITEMS, _DEEPEST, on_gpu), on_gpu
+        return fingerprints
 
 
 def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> object:
@@ -93,25 +95,24 @@ def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> objec
         return value.gi_frame and value.gi_frame.f_lasti
     if isinstance(value, Iterator):
         return length_hint(value)
-    return pytorch.is_tensor(value) and pytorch.version(value), _checksum(
-        arrays.memory(value), on_gpu
-    )
+    version = pytorch.is_tensor(value) and pytorch.version(value)
+    return version, _checksum(arrays.memory(value), on_gpu)
 
 
 def _checksum(memory: tuple[str, int, int] | None, on_gpu: list[int]) -> int | None:
-    """Of host memory. That of GPU memory is added to `on_gpu` instead."""
+    """The checksum of host memory. For GPU memory it is appended to `on_gpu`, and not returned."""
     if memory is None:
         return None
     kind, address, length = memory
     if kind == "cpu":
-        return _sample(ctypes.string_at, address, length)
-    if kind == "cuda" and len(on_gpu) < _MOST_ARRAYS and (contexts := driver.active_contexts()):
+        return _sampled_crc(ctypes.string_at, address, length)
+    if kind == "cuda" and len(on_gpu) < _MOST_GPU_ARRAYS and (contexts := driver.active_contexts()):
         with suppress(driver.CudaError), contexts[0]:
-            on_gpu.append(_sample(driver.read, address, length))
+            on_gpu.append(_sampled_crc(driver.read, address, length))
     return None
 
 
-def _sample(read: Callable[[int, int], bytes], address: int, length: int) -> int:
+def _sampled_crc(read: Callable[[int, int], bytes], address: int, length: int) -> int:
     if length <= _WINDOWS * _WINDOW_BYTES:
         return zlib.crc32(read(address, length))
     starts = (address + i * (length - _WINDOW_BYTES) // (_WINDOWS - 1) for i in range(_WINDOWS))

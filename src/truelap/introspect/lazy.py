@@ -9,8 +9,8 @@ from typing import Any
 from truelap.backends import jax, pytorch
 from truelap.introspect.objects import CONTAINERS, PLAIN, is_instance, nothing_else, parts
 
-_MOST_PARTS = 5000
-_MOST_FIELDS = 100  # anything longer that starts with a plain value is data, not a record
+_MOST_PARTS = 5000  # objects searched in one result, so that a huge result costs little
+_MOST_FIELDS = 100  # items; a longer container that starts with a plain value is taken for data
 
 
 def is_lazy(value: object) -> bool:
@@ -18,9 +18,9 @@ def is_lazy(value: object) -> bool:
 
 
 def waits_for(value: object) -> Iterator[Callable[[], object]]:
-    """A way to wait for each thing that `value` still lacks.
+    """Yield a function that waits for each unfinished part of `value`.
 
-    The search goes on only when the last wait is over, so most of it costs no clock anything.
+    The search is lazy, so whatever follows the last wait adds nothing to the measured time.
     """
     for part in _lazy_parts(value):
         if isinstance(part, Future):
@@ -33,7 +33,10 @@ def waits_for(value: object) -> Iterator[Callable[[], object]]:
 
 
 def _lazy_parts(value: object) -> Iterator[Any]:
-    """JAX's own search would skip plain objects, and breaks on cycles and on mixed keys."""
+    """Find futures, collectives and JAX arrays.
+
+    JAX's own tree search would skip plain objects, and fails on cycles and on keys of mixed types.
+    """
     opens = is_instance if jax.platform() else nothing_else
     queue, seen = deque([(value, False)]), set[int]()
     while queue and len(seen) < _MOST_PARTS:
@@ -43,7 +46,7 @@ def _lazy_parts(value: object) -> Iterator[Any]:
             continue
         seen.add(id(part))
         if issubclass(kind, Future):
-            # One that an object keeps may belong to a service, and never finish.
+            # A future in an object's attributes may belong to a service, and never finish.
             if not in_object:
                 yield part
         elif jax.is_array(part) or (not in_object and pytorch.is_collective(part)):

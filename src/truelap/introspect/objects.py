@@ -6,24 +6,15 @@ predicates here, from the narrowest, `nothing_else`, to the widest, `is_instance
 
 import copy
 import dataclasses
-import itertools
 import operator
 import sys
+import types
 from collections import UserDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
-from types import (
-    BuiltinMethodType,
-    CellType,
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from itertools import count, islice
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from truelap.backends import pytorch
@@ -34,11 +25,10 @@ CONTAINERS = (dict, UserDict, list, tuple, deque, set, frozenset)
 PLAIN = (int, float, bool, str, bytes, type(None))
 _CODE = (partial, FunctionType, MethodType, BuiltinMethodType)
 _DEEPEST = 6  # levels that `arrays_in` searches; a model in a closure in a partial needs four
-_MOST_ITEMS = 1000  # of one container, so that a list of a million numbers costs little
+_MOST_ITEMS = 1000  # items searched in one container, so that a huge list of numbers costs little
 
 Policy = Callable[[Any], bool]
-Parts = Iterable[tuple[Any, Any]]
-"""Pairs of a key and a part. A key is an index, a mapping's key or an `Attribute`."""
+Parts = Iterable[tuple[Any, Any]]  # (key, part); a key is an index, a mapping's key or an Attribute
 
 
 class Attribute(str):
@@ -50,20 +40,23 @@ def nothing_else(value: object) -> bool:
 
 
 def is_record(value: object) -> bool:
-    """A mapping, a dataclass or a SimpleNamespace."""
+    """Whether a value is a mapping, a dataclass instance or a SimpleNamespace."""
     has_fields = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return has_fields or isinstance(value, (Mapping, SimpleNamespace))
+    return has_fields or isinstance(value, (Mapping, types.SimpleNamespace))
 
 
 def is_record_or_users(value: object) -> bool:
-    """Also an object of a class that the user wrote, unless it is a PyTorch module."""
+    """Whether a value is a record, or of a class that the user wrote (but not a PyTorch module)."""
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
     users = owner_of(file) == USER if file else type(value).__module__ == "__main__"
     return is_record(value) or (users and is_instance(value) and not pytorch.is_module(value))
 
 
 def can_hold_arrays(value: object) -> bool:
-    """Also functions, modules, optimizers, and any object but Python's own and a framework's."""
+    """True of records, functions, PyTorch modules and optimizers, and objects of other classes.
+
+    Other classes are those from neither the standard library nor a framework.
+    """
     package = str(type(value).__module__).partition(".")[0]
     other = package not in sys.stdlib_module_names and package not in FRAMEWORKS
     known = isinstance(value, _CODE) or pytorch.is_module(value) or pytorch.is_optimizer(value)
@@ -71,8 +64,8 @@ def can_hold_arrays(value: object) -> bool:
 
 
 def is_instance(value: object) -> bool:
-    """Any object but a class, a Python module or a function."""
-    return not isinstance(value, (type, ModuleType, FunctionType))
+    """Whether a value is anything but a class, a Python module or a function."""
+    return not isinstance(value, (type, types.ModuleType, FunctionType))
 
 
 def parts(value: Any, opens: Policy, step: int = 1) -> Parts:
@@ -82,26 +75,28 @@ def parts(value: Any, opens: Policy, step: int = 1) -> Parts:
     if isinstance(value, Mapping):
         return islice(value.items(), 0, None, step)
     if isinstance(value, CONTAINERS):
-        return zip(itertools.count(0, step), islice(value, 0, None, step))
+        return zip(count(0, step), islice(value, 0, None, step))
     if isinstance(value, partial):
         return [(None, value.func), *enumerate(value.args), *value.keywords.items()]
     if isinstance(value, FunctionType):
-        return _named_from_outside(value)
+        return _captured_values(value)
     if isinstance(value, (MethodType, BuiltinMethodType)):
         return [(None, value.__self__)]
     return enumerate(value.parameters()) if pytorch.is_module(value) else attributes(value)
 
 
 def attributes(value: object) -> Iterator[tuple[Attribute, Any]]:
-    """Those in an object's `__dict__` and in its slots."""
+    """The names and values in an object's `__dict__` and in its slots."""
     yield from ((Attribute(name), part) for name, part in getattr(value, "__dict__", {}).items())
     for kind in (kind for kind in type(value).__mro__ if "__slots__" in vars(kind)):
         for name, member in vars(kind).items():
-            if isinstance(member, MemberDescriptorType) and hasattr(value, name):
+            if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
                 yield Attribute(name), getattr(value, name)
 
 
-def _named_from_outside(function: FunctionType) -> Iterator[tuple[tuple[str, Any], Any]]:
+def _captured_values(function: FunctionType) -> Iterator[tuple[tuple[str, Any], Any]]:
+    """The globals that a function names, the contents of its closure, and its defaults."""
+
     def names(code: CodeType) -> set[str]:
         nested = (names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
         return set(code.co_names).union(*nested)
@@ -148,7 +143,7 @@ def _rebuilt_function(function: FunctionType, new: Mapping[tuple[str, Any], Any]
     named = {name: part for (place, name), part in new.items() if place == "global"}
     # A cell that keeps its content stays shared, so that `nonlocal` still reaches the original.
     cells = tuple(
-        CellType(new["cell", i])
+        types.CellType(new["cell", i])
         if ("cell", i) in new and new["cell", i] is not cell.cell_contents
         else cell
         for i, cell in enumerate(function.__closure__ or ())
@@ -160,7 +155,7 @@ def _rebuilt_function(function: FunctionType, new: Mapping[tuple[str, Any], Any]
 
 
 def arrays_in(value: object) -> list[Any]:
-    """The arrays of any framework that `value` holds, or as a function names from outside."""
+    """The arrays of any framework inside `value`, including those that a function refers to."""
     found, seen, level = list[Any](), set[int](), [value]
     for _ in range(_DEEPEST):
         level = list({id(part): part for part in level if id(part) not in seen}.values())

@@ -1,4 +1,4 @@
-"""What a call returned, copied to the host and laid flat, so that results can be compared."""
+"""What a call returned, copied to the host and flattened, so that results can be compared."""
 
 import sys
 from collections import deque
@@ -11,21 +11,20 @@ from truelap.backends import arrays
 from truelap.introspect.objects import CONTAINERS, Attribute, is_record, is_record_or_users, parts
 
 _DEEPEST = 20  # levels of containers; it ends the search in one that holds itself
-_LEVELS_FOR_AN_OBJECT = 7  # so objects, which often refer to each other, nest three deep at most
+_LEVELS_FOR_AN_OBJECT = 7  # levels; objects often refer to each other, so follow only three deep
 
 
 class Output(NamedTuple):
-    values: Any
-    """A NumPy array if `numeric`, and else something that `==` can compare."""
+    values: Any  # a NumPy array if `numeric`, and else something that `==` can compare
     dtype: str
     numeric: bool = True
 
 
-Outputs = dict[str, Output]
-"""By place, such as "result['loss']". Objects that hold no known kind of value are left out."""
+Outputs = dict[str, Output]  # by place, such as "result['loss']"
 
 
 def outputs_of(result: object, name: str = "result") -> Outputs:
+    """The arrays, numbers and texts in a result. Parts that cannot be compared are left out."""
     return {place: output for place, output in _flatten(result, name, _DEEPEST) if output}
 
 
@@ -45,7 +44,7 @@ def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output | 
         for key, part in parts(value, is_record_or_users):
             place = f"{name}.{key}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
             found += _flatten(part, place, depth - (1 if is_data else _LEVELS_FOR_AN_OBJECT))
-        # The part that cannot be compared may be an object's real content, so it is all or nothing.
+        # Skip a whole object if one part cannot be compared: that part may be its real content.
         yield from found if is_data or all(output for _, output in found) else [(name, None)]
     elif value is not None:
         yield name, None
@@ -57,7 +56,7 @@ def _is_number(value: object) -> bool:
 
 
 def _all_numbers(value: object) -> bool:
-    """A list of one type of number is one output; a short tuple is several, each with its scale."""
+    """Whether a sequence counts as one array. A short tuple does not, as its scales may differ."""
     is_series = isinstance(value, (list, deque)) or (isinstance(value, tuple) and len(value) > 16)
     return is_series and len(set(map(type, value))) <= 1 and all(map(_is_number, value))  # type: ignore[call-overload]
 

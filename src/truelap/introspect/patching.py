@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, reduce, update_wrapper
 from types import CodeType, FunctionType
 from typing import Any
@@ -20,10 +20,13 @@ def find(path: str) -> tuple[Any, str] | None:
 
 
 class Patches(ExitStack):
-    """`close` puts back what is still ours. A replacement that others kept must stay harmless."""
+    """Replacements that `close` undoes, unless the program has since replaced them in turn.
+
+    The program may keep a reference to a replacement, so each must stay harmless after `close`.
+    """
 
     def wrap(self, path: str, make: Callable[[Function], Function]) -> bool:
-        """False if there is nothing at `path`."""
+        """Replace the function at `path` by `make(function)`. False if there is nothing there."""
         if point := find(path):
             original = getattr(*point)
             self.attribute(*point, update_wrapper(make(original), original))
@@ -44,7 +47,7 @@ class Patches(ExitStack):
         self.callback(restore)
 
     def within(self, function: FunctionType, make: Callable[[Function], Function]) -> None:
-        """Wrap a function from the inside, so that it stays the object that the program holds."""
+        """Wrap a function by swapping its code, so that references to it get the wrapper too."""
         code = function.__code__
         plain = FunctionType(
             code, function.__globals__, None, function.__defaults__, function.__closure__
@@ -61,11 +64,9 @@ class Patches(ExitStack):
         original = holder[key]
 
         def restore() -> None:
-            try:
+            with suppress(LookupError):  # the program has removed the item
                 if holder[key] is replacement:
                     holder[key] = original
-            except LookupError:  # the program has removed it
-                pass
 
         holder[key] = replacement
         self.callback(restore)
@@ -73,7 +74,7 @@ class Patches(ExitStack):
 
 @cache
 def _calling_a_constant(cells: int) -> CodeType:
-    """A function takes only code with as many closure cells as its own."""
+    """Code that calls its constant `...`. It needs as many cells as the function that gets it."""
     names = "".join(f"cell{i}, " for i in range(cells))
     source = f"""
 def outer({names}):

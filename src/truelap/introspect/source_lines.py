@@ -1,4 +1,4 @@
-"""Whose a source file is, and a line of it in words."""
+"""Whether a source file is the user's or a library's, and how reports show a line of it."""
 
 import linecache
 import os
@@ -10,8 +10,8 @@ from pathlib import Path
 from truelap.core.errors import PACKAGE
 
 FRAMEWORKS = {"torch", "cupy", "cupyx", "cupy_backends", "jax", "jaxlib", "triton", "numpy"}
-PLUMBING, LIBRARY, USER = range(3)
-_LONGEST_TEXT = 60
+PLUMBING, LIBRARY, USER = range(3)  # plumbing is truelap, the standard library and FRAMEWORKS
+_LONGEST_TEXT = 60  # characters of a source line that are shown, so that it fits in a report
 
 
 @cache
@@ -26,7 +26,7 @@ def owner_of(filename: str) -> int:
 
 
 def location(filename: str, number: int) -> str:
-    """As in `train.py:14`. It leaves the folder out, since saved results hold no paths."""
+    """A line's place, as in `train.py:14`. The folder is left out: saved results hold no paths."""
     return f"{os.path.basename(filename)}:{number}"
 
 

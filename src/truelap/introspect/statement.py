@@ -11,12 +11,12 @@ from typing import Any
 
 
 class Program:
-    """Setup, statements and what comes before each run of one, sharing one namespace."""
+    """Setup code, the statements to time, and code to run before each call, in one namespace."""
 
     def __init__(
         self, setup: str, before_each: str | None, namespace: dict[str, Any] | None = None
     ) -> None:
-        """Without a `namespace` the code is a script of its own."""
+        """Without a `namespace`, the code gets a `__main__` module of its own, as a script does."""
         self._module = ModuleType("__main__") if namespace is None else None
         self._namespace = vars(self._module) if namespace is None else namespace
         self._setup = compile(_parse(setup, "<setup>"), "<setup>", "exec")
@@ -46,11 +46,11 @@ class Program:
         self._read &= self._namespace.keys()
 
     def inputs(self) -> dict[str, object]:
-        """What the statements read from the setup."""
+        """The setup's variables that the statements read."""
         return {name: self._namespace.get(name) for name in sorted(self._read)}
 
     def _function(self, tree: ast.Module, filename: str, returns: bool) -> Callable[[], Any]:
-        """A function, unlike `exec`, adds almost nothing to the time."""
+        """Compile code into a function, which unlike `exec` adds almost nothing to the time."""
         body = list(tree.body)
         local = _compile_function(body, filename)
         assigned = [*dict.fromkeys(local.co_varnames + local.co_cellvars)]
@@ -68,7 +68,7 @@ class Program:
 
 
 def modules_named(code: str) -> set[str]:
-    """In its import statements."""
+    """The modules that the import statements in `code` name."""
     nodes = list(ast.walk(_parse(code, "<imports>")))
     plain = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     return plain | {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
@@ -79,7 +79,7 @@ def one_line(code: str) -> str:
 
 
 def _inputs(tree: ast.Module) -> set[str]:
-    """The names that a statement reads, but for those that it only passes as `out=`."""
+    """The names that a statement reads, except those that it only passes as `out=`."""
     nodes = list(ast.walk(tree))
     outputs = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "out"}
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
@@ -96,7 +96,7 @@ def _parse(source: str, filename: str) -> ast.Module:
 
 
 class _DropAnnotations(ast.NodeTransformer):
-    """A function cannot annotate a global name."""
+    """Removes variable annotations, because a function cannot annotate a global name."""
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()

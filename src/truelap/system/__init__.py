@@ -1,1 +1,1 @@
-"""Facts about the machine: NVML and the environment."""
+"""The operating system and the machine: processes, signals, cores, NVML and writing files."""

@@ -20,22 +20,23 @@ from truelap.system.process_tree import MARK, describe_exit, kill_all
 
 _State = TypeVar("_State")
 _Answer = TypeVar("_Answer")
+_ForkContext = Callable[[], AbstractContextManager[object]]
+_PidAndPoll = tuple[int, Callable[[], int | None]]  # the function is like `Popen.poll`
 
 _POLL = 0.01  # seconds between looks at a mailbox; rare enough not to disturb what is being timed
-_BETWEEN_SIGNS = 0.2  # seconds between signs of life, so that they cost next to nothing
+_ALIVE_INTERVAL = 0.2  # seconds between signs of life, so that they cost next to nothing
 _BOOTSTRAP = """\
 import time; started = time.monotonic()
 import sys; sys.path[:] = {path!a}
 from truelap.system import children; children.started_at = started; children.serve({folder!a})"""
 
-started_at = 0.0
-"""In a child, the `time.monotonic` at which Python had started."""
+started_at = 0.0  # in a child, the `time.monotonic` at which Python had started
 _replies: "Mailbox | None" = None
-_last_sign = 0.0
+_last_alive = 0.0
 
 
 class ChildError(Exception):
-    """`problem` is one line. `evidence` is a traceback or the child's output, if there is any."""
+    """A child failed. `problem` is one line; `evidence` is its traceback or output, if any."""
 
     def __init__(self, problem: str, evidence: str | None = None) -> None:
         super().__init__(f"{problem}\n{evidence}" if evidence else problem)
@@ -43,10 +44,9 @@ class ChildError(Exception):
 
 
 class ChildRaised(ChildError, RuntimeError):
-    """The function raised an exception. There is `evidence` if the user's code was running."""
+    """The child's function raised. `evidence` is the traceback, if the user's code is in it."""
 
-    refusal: str | None = None
-    """The message of a TypeError or ValueError, by which truelap refuses bad input."""
+    refusal: str | None = None  # the message of a TypeError or ValueError, which mean bad input
 
 
 class ChildLost(ChildError, RuntimeError):
@@ -89,51 +89,43 @@ class Child(ExitStack, Generic[_State]):
         make: Callable[[], _State],
         variables: Mapping[str, str] | None = None,
         output: IO[bytes] | None = None,
-        fork_within: Callable[[], AbstractContextManager[object]] | None = None,
+        fork_within: _ForkContext | None = None,
         pause: float = 0.0,
     ) -> None:
-        """It is a new Python with this one's `sys.path`, unless `fork_within` is given.
+        """Start a new Python with this one's `sys.path`, or fork if `fork_within` is given.
 
-        A fork runs in that context, and needs no pickle of `make`. `pause` is as in `alive`.
+        A fork runs inside that context manager, and does not pickle `make`. The child may take
+        `pause` seconds to give its first sign of life.
         """
         super().__init__()
         folder = self.enter_context(TemporaryDirectory("", "truelap-", ignore_cleanup_errors=True))
         self._requests, self._replies = Mailbox(folder, "request"), Mailbox(folder, "reply")
         self._pause, mark = pause, os.urandom(16).hex()
-        self.paused = 0.0
-        """Seconds that the child has spent in pauses that it announced."""
-        variables = {**(variables or {}), MARK: mark}
+        self.paused = 0.0  # seconds that the child has spent in the pauses that it was allowed
+        self._variables = {**(variables or {}), MARK: mark}
         if fork_within:
-            self.pid, self._status = self._fork(folder, make, variables, fork_within)
+            self.pid, self._status = self._fork(folder, make, fork_within)
         else:
             self._requests.put(make)
-            self.pid, self._status = self._spawn(folder, variables, output)
-        self.callback(self._status)  # which reaps it
+            self.pid, self._status = self._spawn(folder, output)
+        self.callback(self._status)  # polling reaps the killed child
         self.callback(kill_all, self.pid, mark)
         log(f"started child process {self.pid}")
 
-    def _spawn(
-        self, folder: str, variables: Mapping[str, str], output: IO[bytes] | None
-    ) -> tuple[int, Callable[[], int | None]]:
+    def _spawn(self, folder: str, output: IO[bytes] | None) -> _PidAndPoll:
         code = _BOOTSTRAP.format(path=list(map(str, sys.path)), folder=folder)
         process = subprocess.Popen(
             [sys.executable, "-u", "-c", code],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **variables},
+            env={**os.environ, **self._variables},
             start_new_session=True,
         )
         self.enter_context(process.stdin or nullcontext())
         return process.pid, process.poll
 
-    def _fork(
-        self,
-        folder: str,
-        make: Callable[[], _State],
-        variables: Mapping[str, str],
-        context: Callable[[], AbstractContextManager[object]],
-    ) -> tuple[int, Callable[[], int | None]]:
+    def _fork(self, folder: str, make: Callable[[], _State], context: _ForkContext) -> _PidAndPoll:
         import multiprocessing
 
         def serve_in_context() -> None:
@@ -141,16 +133,16 @@ class Child(ExitStack, Generic[_State]):
                 serve(folder, make, lifeline)
 
         def in_child() -> None:
-            gc.freeze()  # or the caller's dead iterators would shut its workers down from here
+            gc.freeze()  # collecting the parent's dead DataLoader iterators would stop its workers
             os.setsid()
-            os.close(held)
-            os.environ.update(variables)
-            # OpenMP's pool belongs to the forking thread, and its threads are gone.
+            os.close(parents_end)
+            os.environ.update(self._variables)
+            # Use a new thread: the forking thread's OpenMP pool has lost its threads in the fork.
             (thread := threading.Thread(target=serve_in_context)).start()
             thread.join()
 
-        lifeline, held = os.pipe()
-        self.callback(os.close, held)
+        lifeline, parents_end = os.pipe()
+        self.callback(os.close, parents_end)
         (process := multiprocessing.get_context("fork").Process(target=in_child)).start()
         os.close(lifeline)
         return process.pid or 0, lambda: process.exitcode
@@ -160,7 +152,7 @@ class Child(ExitStack, Generic[_State]):
         self._requests.put((function, args))
 
     def answer(self, timeout: float) -> Any:
-        """What the call returned. `timeout` counts from the child's last sign of life."""
+        """Wait for what the call returns. `timeout` counts from the child's last sign of life."""
         heard = time.monotonic()
         while True:
             status = self._status()
@@ -202,15 +194,15 @@ def _itself(state: object) -> object:
 
 def alive(pause: float = 0.0) -> None:
     """In a child, give a sign of life. With `pause`, the next may take that many seconds."""
-    global _last_sign
-    if _replies and (pause or time.monotonic() - _last_sign > _BETWEEN_SIGNS):
+    global _last_alive
+    if _replies and (pause or time.monotonic() - _last_alive > _ALIVE_INTERVAL):
         _replies.put(("alive", pause))
-        _last_sign = 0.0 if pause else time.monotonic()
+        _last_alive = 0.0 if pause else time.monotonic()
 
 
 def serve(folder: str, make: Callable[[], object] | None = None, lifeline: int = 0) -> None:
-    """The child's side. `lifeline` is a pipe whose other end the parent holds open."""
-    global _replies, _last_sign
+    """Answer requests, in the child. `lifeline` is a pipe whose other end the parent holds open."""
+    global _replies, _last_alive
     _die_with_parent(lifeline)
     requests, _replies, pid = Mailbox(folder, "request"), Mailbox(folder, "reply"), os.getpid()
     try:
@@ -219,12 +211,12 @@ def serve(folder: str, make: Callable[[], object] | None = None, lifeline: int =
             for function, args in requests.take():
                 if function is None:
                     return
-                _last_sign = 0.0
+                _last_alive = 0.0
                 alive()
                 _replies.put(("answer", function(state, *args)))
             time.sleep(_POLL)
     except BaseException as error:
-        if os.getpid() != pid:  # the user's code has forked, and this is its own child's exit
+        if os.getpid() != pid:  # the user's code has forked, and that process is now exiting
             raise
         log("the function in the child process failed", error)
         with suppress(OSError, ValueError, AttributeError):

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from truelap.system.environment import usable_cores
 
-_NAP, _LONG_NAP = 3e-4, 0.02
-_HELD_UP, _AT_WORK = 2e-3, 5e-4
-_MAJORITY = 3
+_NAP = 3e-4  # seconds of sleep; long enough for a busy thread to take the GIL
+_LONG_NAP = 0.02  # seconds of sleep; long enough for that thread to get a core when all are taken
+_LATE = 2e-3  # seconds of oversleeping that suggest the GIL, which a busy thread keeps for 5 ms
+_BUSY_CPU_TIME = 5e-4  # seconds of CPU that other threads must use during the naps to be blamed
+_MAJORITY = 3  # naps that must agree (best of five), so that one stall decides nothing
 
 
 class ThreadTimes:
-    """Linux's account of the thread that made this."""
+    """Linux's scheduler statistics for the thread that creates this object."""
 
     def __init__(self) -> None:
         self._file: int | None = None
@@ -38,8 +40,8 @@ class ThreadTimes:
             self._file = None
 
 
-def wants_a_core(thread: int) -> bool:
-    """Whether Linux has this thread of ours running, or ready to."""
+def _is_runnable(thread: int) -> bool:
+    """Whether a thread of this process is running, or ready to run, according to Linux."""
     with suppress(OSError):
         status = Path(f"/proc/self/task/{thread}/stat").read_bytes()
         return status.rpartition(b") ")[2].startswith(b"R")
@@ -47,7 +49,7 @@ def wants_a_core(thread: int) -> bool:
 
 
 def cores(root: Path = Path("/")) -> float:
-    """The least of the affinity and the container's quotas."""
+    """How many cores this process may use: the least of its affinity and its cgroups' quotas."""
     return min([usable_cores() or 1, *_quotas(root)])
 
 
@@ -75,23 +77,23 @@ def wait_for_gil() -> float | None:
     others = [t.native_id for t in threading.enumerate() if t is not threading.current_thread()]
     if not others:
         return None
-    wait = _wait_after(_NAP)
+    wait = _gil_wait_after(_NAP)
     # On a crowded machine a short nap is over before a busy thread gets a core.
-    if wait is None and any(wants_a_core(thread) for thread in others if thread):
-        return _wait_after(_LONG_NAP)
+    if wait is None and any(_is_runnable(thread) for thread in others if thread):
+        return _gil_wait_after(_LONG_NAP)
     return wait
 
 
-def _wait_after(nap: float) -> float | None:
+def _gil_wait_after(nap: float) -> float | None:
     slow, quick = list[float](), list[float]()
     cpu_before = _cpu_of_other_threads()
     with closing(ThreadTimes()) as times:
         while max(len(slow), len(quick)) < _MAJORITY:
             late = _oversleep(nap, times)
-            (slow if late > _HELD_UP else quick).append(late)
+            (slow if late > _LATE else quick).append(late)
     # A coarse timer or a stalled virtual machine makes naps late too, while the threads are idle.
-    at_work = _cpu_of_other_threads() - cpu_before > _AT_WORK
-    return min(slow) if at_work and len(slow) == _MAJORITY else None
+    others_ran = _cpu_of_other_threads() - cpu_before > _BUSY_CPU_TIME
+    return min(slow) if others_ran and len(slow) == _MAJORITY else None
 
 
 def _cpu_of_other_threads() -> float:
@@ -99,7 +101,7 @@ def _cpu_of_other_threads() -> float:
 
 
 def _oversleep(nap: float, times: ThreadTimes) -> float:
-    """Less any wait for a core, which is another process's doing."""
+    """How late a sleep ends, less any wait for a core, which is another process's doing."""
     before, began = times.read(), time.perf_counter()
     time.sleep(nap)
     late, after = time.perf_counter() - began - nap, times.read()

@@ -30,7 +30,7 @@ def describe(gpus: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def hardware(machine: dict[str, Any], in_use: Iterable[str] | None = None) -> str:
-    """The names of the GPUs in use, by default all that are described, or else the CPU's."""
+    """The names of the GPUs in use (by default all in `machine`), or else the CPU's name."""
     gpus = machine["gpus"]
     names = (gpus[device]["name"] for device in (gpus if in_use is None else in_use))
     return ", ".join(dict.fromkeys(names)) or str(machine["cpu"])
@@ -38,7 +38,7 @@ def hardware(machine: dict[str, Any], in_use: Iterable[str] | None = None) -> st
 
 @cache
 def _token(pid: int) -> str:
-    """Tells the results of one process from another's, and says nothing else."""
+    """A random id that tells one process's results from another's, and reveals nothing else."""
     return uuid.uuid4().hex[:12]
 
 
@@ -57,7 +57,7 @@ def cpu_name() -> str:
 
 @cache
 def largest_cpu_cache() -> int:
-    """In bytes; a generous guess where the system does not say."""
+    """The size in bytes of the CPU's largest cache; a generous guess if the system does not say."""
     sizes = []
     with suppress(OSError, ValueError):
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_SET_PARENT_DEATH_SIGNAL = 1
-_POLL = 0.25
-_DELIVERY = 0.1  # seconds in which a signal to the group has reached all of it
+_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_SET_PARENT_DEATH_SIGNAL = 1  # linux/prctl.h: PR_SET_PDEATHSIG
+_POLL = 0.25  # seconds between looks at the running program; rare enough not to slow it
+_DELIVERY_TIME = 0.1  # seconds within which a signal to a process group reaches every member
 
 
 @contextmanager
@@ -22,19 +22,14 @@ def running(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     started: list[subprocess.Popen[bytes]] = []
     with _signals_passed_on(lambda number: started[0].send_signal(number) if started else None):
-        started.append(
-            subprocess.Popen(
-                command,
-                env={**os.environ, **variables},
-                close_fds=False,
-                preexec_fn=on_parents_death(getattr(signal, "SIGKILL", 0)),
-            )
-        )
+        env = {**os.environ, **variables}
+        die_with_us = on_parents_death(getattr(signal, "SIGKILL", 0))
+        started.append(subprocess.Popen(command, env=env, close_fds=False, preexec_fn=die_with_us))
         yield started[0]
 
 
 def wait(child: "subprocess.Popen[bytes]", look: Callable[[int], object]) -> int:
-    """The exit status, negative for a signal. Meanwhile `look` is called with the pid."""
+    """Wait for the exit status, negative for a signal. Meanwhile keep calling `look(pid)`."""
     waiter = threading.Thread(target=child.wait, daemon=True)
     waiter.start()
     while waiter.is_alive():
@@ -53,30 +48,31 @@ def on_parents_death(number: int) -> Callable[[], object] | None:
 
 @contextmanager
 def _signals_passed_on(send: Callable[[int], object]) -> Iterator[None]:
-    """Ctrl-C goes to the whole process group, and `kill` to truelap alone.
+    """Forward signals so that the child gets each exactly once.
 
-    The child must get each signal once, so an idle third member of the group shows which it was.
+    Ctrl-C goes to the whole process group, and `kill` to truelap alone. An idle shell in the group
+    tells them apart: if the signal ends that shell, the child has had the signal too.
     """
-    witnesses = [_witness()] if os.name == "posix" else []
+    shells = [_idle_shell()] if os.name == "posix" else []
 
     def pass_on(number: int, _: object) -> None:
-        if witnesses:
+        if shells:
             try:
-                witnesses[-1].wait(_DELIVERY)
+                shells[-1].wait(_DELIVERY_TIME)
             except subprocess.TimeoutExpired:
                 send(number)
             else:
-                witnesses.append(_witness())
+                shells.append(_idle_shell())
 
     try:
-        with _handled(_NAMES, pass_on):
+        with _handled(_FORWARDED, pass_on):
             yield
     finally:
-        for witness in witnesses:
-            witness.communicate()
+        for shell in shells:
+            shell.communicate()
 
 
-def _witness() -> "subprocess.Popen[bytes]":
+def _idle_shell() -> "subprocess.Popen[bytes]":
     nowhere = subprocess.DEVNULL
     command = ["/bin/sh", "-c", "ulimit -c 0; read _"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
@@ -92,17 +88,17 @@ def interrupts_ignored() -> AbstractContextManager[None]:
 
 @contextmanager
 def _handled(names: Sequence[str], handler: Any) -> Iterator[None]:
-    """A signal that is being ignored, as under nohup, stays so."""
+    """Handle the named signals in the block, except any that are being ignored, as under nohup."""
     with ExitStack() as cleanup:
         for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
-            usual = signal.getsignal(number) not in (signal.SIG_IGN, None)
-            if usual and threading.current_thread() is threading.main_thread():
+            replaceable = signal.getsignal(number) not in (signal.SIG_IGN, None)
+            if replaceable and threading.current_thread() is threading.main_thread():
                 cleanup.callback(signal.signal, number, signal.signal(number, handler))
         yield
 
 
 def die_of(number: int) -> NoReturn:
-    """End as the child did, so that a shell or a scheduler sees the same."""
+    """End this process by the signal that ended its child, for a shell or a scheduler to see."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 

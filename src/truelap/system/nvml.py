@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+_Reading = TypeVar("_Reading")
 POWER_CAP = "power cap"
-_POWER_NOW = 186
-# Idle, application clocks, sync boost and display clocks are settings or rest, not faults.
+_POWER_NOW = 186  # nvml.h: NVML_FI_DEV_POWER_INSTANT
+# NVML's other reasons (idle, application clocks, sync boost and display clocks) are not faults.
 _THROTTLE_REASONS = {
     0x4: POWER_CAP,
     0x8: "hardware slowdown",
@@ -33,18 +34,17 @@ def health(uuid: str) -> Health:
         clock_mhz=clock_mhz(uuid),
         top_clock_mhz=_top_clock_mhz(uuid),
         throttle_reasons=tuple(name for bit, name in _THROTTLE_REASONS.items() if bits & bit),
-        # Counted, not matched: inside a container NVML's process ids are the host's.
+        # One of them is this process. Its id cannot be matched: in a container NVML has the host's.
         other_processes=len(processes) - 1 if processes else None,
     )
 
 
 def clock_mhz(uuid: str) -> int | None:
-    mhz: int | None = _ask(uuid, lambda n, gpu: n.nvmlDeviceGetClockInfo(gpu, n.NVML_CLOCK_SM))
-    return mhz
+    return _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM))
 
 
 def watts(uuid: str) -> float | None:
-    """The card's power now if NVML has it; the usual reading is a mean over the last second."""
+    """The card's power at this instant if NVML has that, or else its mean over the last second."""
     fields = _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetFieldValues(gpu, [_POWER_NOW]))
     if fields and fields[0].nvmlReturn == 0:
         return float(fields[0].value.uiVal) / 1e3
@@ -54,14 +54,12 @@ def watts(uuid: str) -> float | None:
 
 @cache
 def driver_version(uuid: str) -> str | None:
-    version: str | None = _ask(uuid, lambda nvml, _: nvml.nvmlSystemGetDriverVersion())
-    return version
+    return _ask(uuid, lambda nvml, _: nvml.nvmlSystemGetDriverVersion())
 
 
 @cache
 def _top_clock_mhz(uuid: str) -> int | None:
-    mhz: int | None = _ask(uuid, lambda n, gpu: n.nvmlDeviceGetMaxClockInfo(gpu, n.NVML_CLOCK_SM))
-    return mhz
+    return _ask(uuid, lambda nvml, gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM))
 
 
 def _reason_bits(nvml: Any, gpu: Any) -> Any:
@@ -71,7 +69,7 @@ def _reason_bits(nvml: Any, gpu: Any) -> Any:
         return nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)
 
 
-def _ask(uuid: str, question: Callable[[Any, Any], Any]) -> Any:
+def _ask(uuid: str, question: Callable[[Any, Any], _Reading]) -> _Reading | None:
     if (opened := _open(uuid)) is None:
         return None
     nvml, gpu = opened

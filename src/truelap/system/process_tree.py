@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-MARK = "TRUELAP_CHILD"
+MARK = "TRUELAP_CHILD"  # the environment variable by which a child's descendants are found
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _GRACE = 5.0  # seconds for a process to end after a signal; it can be stuck in the GPU's driver
 
@@ -25,7 +25,7 @@ def has_dead_child(pid: int) -> bool:
 
 
 def cpu_time(pid: int) -> float:
-    """Of a process and all beneath it."""
+    """The CPU seconds that a process and all its descendants have used."""
     import psutil
 
     total = 0.0
@@ -36,7 +36,10 @@ def cpu_time(pid: int) -> float:
 
 
 def end_tree(pid: int, grace: float = _GRACE, kill_first: bool = False) -> None:
-    """Ask a process and all beneath it to end, and then kill those that have not."""
+    """Send SIGTERM to a process and its descendants, and kill those left after `grace` seconds.
+
+    With `kill_first`, the process itself is killed before the others are asked to end.
+    """
     tree = _tree(pid)
     _signal_all(tree[:kill_first], _KILL, grace)
     for number in (signal.SIGTERM, _KILL):
@@ -52,14 +55,14 @@ def _tree(pid: int) -> list[Any]:
     return []
 
 
-def _signal_all(targets: Sequence[Any], number: int, patience: float) -> None:
-    """Waits without reaping, which is for each one's own parent to do."""
+def _signal_all(targets: Sequence[Any], number: int, timeout: float) -> None:
+    """Signal processes and wait for them to end. Reaping each is left to its own parent."""
     import psutil
 
     for process in targets:
         with suppress(psutil.Error):
             process.send_signal(number)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while any(is_running(process.pid) for process in targets) and time.monotonic() < deadline:
         time.sleep(0.01)
 

@@ -11,7 +11,7 @@ REPORTS, PICTURES = (".json", ".html", ".md", ".csv"), (".png", ".svg")
 
 
 def destination(path: str | os.PathLike[str], suffixes: Collection[str] = REPORTS) -> Path:
-    """The file that `save` would write. Raises now what would otherwise come after measuring."""
+    """The file that saving to `path` would write. Raises now, before measuring, if it cannot."""
     shown = os.fspath(path)
     if Path(path).suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {shown}: its name must end in {', '.join(suffixes)}")

@@ -14,7 +14,8 @@ _GENERIC = re.compile(r"(\w+_)?(elementwise|reduce|multi_tensor_apply|device)_ke
 _OPERATION = re.compile(
     r"\w*(?:Functor|[Kk]ernel|functor|Ops?\b|gemm|fprop|grad|_cuda|_impl|launch_)\w*"
 )
-_PLUMBING = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor$|ReduceOp$|kernel$")
+# These match `_OPERATION`, but only wrap the real one.
+_WRAPPER = re.compile(r"gpu_\w*kernel|[AB]?(Unary|Binary)Functor$|ReduceOp$|kernel$")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def launches_in(kernels: Iterable[Kernel]) -> float:
 
 
 def are_uneven(kernels: Iterable[Kernel]) -> bool:
-    """Whether the calls do not all launch the same work."""
+    """Whether the traced calls differ in what they launch, as a fractional mean count shows."""
     return any(kernel.count % 1 for kernel in kernels)
 
 
@@ -61,7 +62,14 @@ def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
 def demangle(symbol: str) -> str:
     """The C++ name behind a symbol; any other name as it is."""
     demangler = _demangler()
-    return demangler(symbol) if demangler and symbol.startswith("_Z") else symbol
+    if not (demangler and symbol.startswith("_Z")):
+        return symbol
+    address = demangler(symbol.encode(errors="replace"), None, None, None)
+    if not address:
+        return symbol
+    name = ctypes.string_at(address).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return name
 
 
 @lru_cache(maxsize=4096)
@@ -81,25 +89,15 @@ def shorten(name: str) -> str:
     if base == "kernel" and scopes:
         return f"{scopes[-1]}::kernel"
     arguments = plain.partition(base + "<")[2] if _GENERIC.fullmatch(base) else ""
-    operation = next((w for w in _OPERATION.findall(arguments) if not _PLUMBING.match(w)), None)
+    operation = next((w for w in _OPERATION.findall(arguments) if not _WRAPPER.match(w)), None)
     return f"{base}<{operation}>" if operation else base or name
 
 
 @cache
-def _demangler() -> Callable[[str], str] | None:
+def _demangler() -> Callable[..., int | None] | None:
     try:
-        library = ctypes.CDLL("libstdc++.so.6")
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     except OSError:
         return None
-    function = library["__cxa_demangle"]
     function.restype = ctypes.c_void_p
-
-    def demangler(symbol: str) -> str:
-        address = function(symbol.encode(errors="replace"), None, None, None)
-        if not address:
-            return symbol
-        name = ctypes.string_at(address).decode(errors="replace")
-        ctypes.CDLL(None).free(ctypes.c_void_p(address))
-        return name
-
-    return demangler
+    return function

@@ -22,8 +22,8 @@ class Activity(NamedTuple):
     threads: int = 0  # in a block
     registers: int = 0  # for a thread
     shared_bytes: int = 0  # for a block, static and dynamic together
-    # For all threads that the GPU can hold, with a fixed amount for each (576 bytes on an H100)
-    # on top of the kernel's own. CUPTI's figure for one thread is always 0.
+    # Local memory for all the threads that the GPU can hold: what the kernel uses, plus a fixed
+    # amount for each thread (576 bytes on an H100). CUPTI's figure for one thread is always 0.
     local_reserved_bytes: int = 0
     launched: float = 0.0  # in a watched program, the last known host time before the launch
 
@@ -35,7 +35,7 @@ class HostCall(NamedTuple):
     start: float
     end: float
     launch: int = 0
-    thread: int = 0  # 32 bits of the caller's id; 0 if that is not known
+    thread: int = 0  # 32 bits of the calling thread's id; 0 if that is not known
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,14 @@ class Trace:
 
     activities: tuple[Activity, ...]
     start: float
-    end: float
-    """When the call returned or the steps ended on the host. GPU work can go on after that."""
-    waits: tuple[HostCall, ...] = ()
-    """The calls in which the host waited for the GPU."""
+    end: float  # when the call returned or the steps ended on the host; GPU work can go on after
+    waits: tuple[HostCall, ...] = ()  # the CUDA calls in which the host waited for the GPU
     api_calls: tuple[HostCall, ...] = ()
-    unjoined: float = 0.0
-    """How long work on other streams ran on after the caller's streams had finished."""
+    unjoined: float = 0.0  # how long other streams ran on after the caller's streams had finished
 
     @property
     def host(self) -> float:
-        """The traced stretch's length on the host, which tracing itself adds to."""
+        """Seconds from `start` to `end` on the host, including what tracing itself adds."""
         return self.end - self.start
 
     def busy(self, device: str) -> float:

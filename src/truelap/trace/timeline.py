@@ -11,7 +11,7 @@ from truelap.trace.model import Activity, Trace
 
 HOST, WAITS, STEPS, LAPS = "host", "host waits", "steps", "laps"
 CALL, WAITING = "the call", "waiting for the GPU"
-MOST_SPANS = 4000  # on the GPU, and in each of the host's rows
+MOST_SPANS = 4000  # for all GPU streams together, and for each host track; it keeps files small
 
 
 class Span(NamedTuple):
@@ -22,13 +22,13 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Track:
-    """One of the host's rows, or a GPU's stream. It is kept in columns, which are compact."""
+    """One row of a timeline: the host's or a GPU stream's. Spans are in columns, to save space."""
 
     name: str
     starts: tuple[float, ...] = field(repr=False)
     lengths: tuple[float, ...] = field(repr=False)
     labels: tuple[int, ...] = field(repr=False)
-    """Each span's place in `names`."""
+    """Each span's index into `names`."""
     names: tuple[str, ...] = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -48,12 +48,12 @@ class Track:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Times are seconds since its beginning."""
+    """Tracks of spans, in seconds from the timeline's start. `method` says how they were got."""
 
     tracks: tuple[Track, ...]
     method: str
     began: float | None = None
-    """For a run, in seconds since 1970 by its own node's clock, so that ranks can be aligned."""
+    """A run's start, in seconds since 1970 by its node's clock, so that ranks can be aligned."""
 
 
 def of_call(calls: Sequence[Trace]) -> Timeline | None:
@@ -65,11 +65,11 @@ def of_call(calls: Sequence[Trace]) -> Timeline | None:
     if not (working := sorted((call for call in calls if call.activities), key=length)):
         return None
     call = working[(len(working) - 1) // 2]
-    # The two clocks agree only to microseconds, and no work can come before its call.
+    # Host and GPU clocks agree only to microseconds, so shift work that seems to precede its call.
     origin = min(call.start, min(activity.start for activity in call.activities))
     host = {HOST: [Span(CALL, call.start, call.end)], WAITS: _waits(call)}
     tracks = (*_tracks(host, call.start), *_tracks(_streams(call.activities), origin))
-    method = "One traced call. Tracing lengthens the host's part, and so the GPU's gaps."
+    method = "One traced call. Tracing slows the host, which widens the GPU's gaps."
     return Timeline(tracks, method + _left_out(len(call.activities)))
 
 
@@ -81,7 +81,7 @@ def of_steps(
     method = "The start of the run, as the host saw it."
     if trace and trace.activities and min(work.start for work in trace.activities) >= origin:
         spans |= {WAITS: _waits(trace), **_streams(trace.activities)}
-        method = "The start of the run. The GPU is traced in a few steps, which tracing lengthens."
+        method = "The start of the run. Only a few steps show the GPU, and tracing slows those."
         method += _left_out(launches)
     return Timeline(_tracks(spans, origin), method, origin + epoch)
 

@@ -29,7 +29,7 @@ def library() -> ctypes.CDLL:
 
 @cache
 def buffer_lender() -> ctypes.CDLL:
-    """buffers.c, whose callbacks lend CUPTI the memory for its records."""
+    """The library built from buffers.c, whose callbacks lend CUPTI the memory for its records."""
     loaded = native.load(Path(__file__).with_name("buffers.c"))
     loaded.truelap_buffer_take.restype = c_void_p
     return loaded
@@ -64,7 +64,7 @@ def completed_buffers() -> Iterator[tuple[bytes, list[int]]]:
 
 
 def name_at(address: int) -> str:
-    """A kernel's name. The address is good until CUPTI detaches."""
+    """The kernel name at an address from a record. The address is valid until CUPTI detaches."""
     return ctypes.string_at(address).decode(errors="replace") if address else "unnamed kernel"
 
 
@@ -75,7 +75,7 @@ def api_name(kind: int, function: int) -> str:
 
 
 def dropped_records() -> int:
-    """The number lost since the last time this was asked."""
+    """How many records CUPTI has dropped since the last call of this function."""
     count = c_size_t()
     library().cuptiActivityGetNumDroppedRecords(None, 0, byref(count))
     return count.value
@@ -85,4 +85,4 @@ def check(status: int) -> None:
     if status:
         text = c_char_p()
         library().cuptiGetResultString(status, byref(text))
-        raise Unavailable(f"CUPTI answered {(text.value or b'').decode() or status}")
+        raise Unavailable(f"CUPTI failed with {(text.value or b'').decode() or status}")

@@ -23,7 +23,7 @@ _NOT_COMPATIBLE, _HAS_SUBSCRIBER = 14, 39  # cupti.h: results
 _FLUSH_FORCED = 1  # cupti.h: complete even the buffers that hold unfinished work
 _CUDA_12_6 = 24  # CUPTI's API version in that release
 _BYTES_LOST_BY_DETACHING = 600_000  # of GPU memory each time, until the process ends
-_SHARE_OF_MEMORY_TO_LOSE = 0.01  # of the GPU's; beyond that CUPTI stays attached
+_SHARE_OF_MEMORY_TO_LOSE = 0.01  # of the GPU's memory; once that is lost, CUPTI stays attached
 _SHORTEST_CALIBRATION = 2e-3  # seconds; long enough to measure a tick to a fraction of a percent
 
 
@@ -31,20 +31,18 @@ class Recording(NamedTuple):
     records: list[CuptiRecord]
     start: float
     end: float
-    seconds_at: Callable[[int], float]
-    """Turns what `cupti.timestamp` returned into the seconds of the records."""
+    seconds_at: Callable[[int], float]  # turns a `cupti.timestamp` into the records' seconds
 
 
 class CuptiSession:
     def __init__(self) -> None:
         self.attached = False
-        self.has_graphs = False
-        """A CUDA graph captured with CUPTI attached can fault if it is replayed after detaching."""
+        self.has_graphs = False  # a CUDA graph captured under CUPTI can fault after detaching
         self._in_use = threading.Lock()
         self._user: object = None
         self._enabled = False
         self._times_detached = 0
-        self._opening = 0.0, 0
+        self._clocks_at_start = 0.0, 0
 
     def start(self, user: object, host_kinds: Sequence[int]) -> None:
         """Record GPU work and these kinds of host record, until `user` calls `release`."""
@@ -56,15 +54,15 @@ class CuptiSession:
         except BaseException:
             self.release(user)
             raise
-        self._opening = _read_both_clocks()
+        self._clocks_at_start = _read_both_clocks()
 
     def read(self, contexts: Iterable[Context] = (), on_host_clock: bool = False) -> Recording:
         """Stop recording once `contexts` are idle, and parse the records.
 
         Times count from the start of the recording, or else are those of `time.perf_counter`.
         """
-        tick, first_tick = _tick_length(self._opening), self._opening[1]
-        start = self._opening[0] if on_host_clock else 0.0
+        tick, first_tick = _tick_length(self._clocks_at_start), self._clocks_at_start[1]
+        start = self._clocks_at_start[0] if on_host_clock else 0.0
 
         def seconds_at(ticks: int) -> float:
             return start + (ticks - first_tick) * tick
@@ -115,7 +113,7 @@ class CuptiSession:
         attaching, self.attached = not self.attached, True
         # The first call attaches CUPTI. That takes CUPTI's lock and then the context's, and a
         # launch on another thread takes them the other way round.
-        status = quiet.run(*_asking_who_traces(), wait=attaching)
+        status = quiet.run(*_check_for_other_profiler(), wait=attaching)
         if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):
             remedy = "Time the code outside the profiler."
             raise Unavailable("another profiler is using CUPTI", remedy)
@@ -123,7 +121,7 @@ class CuptiSession:
         self._enabled = True
         callbacks = lender.truelap_buffer_requested, lender.truelap_buffer_completed
         cupti.check(library.cuptiActivityRegisterCallbacks(*callbacks))
-        cupti.dropped_records()
+        cupti.dropped_records()  # asking resets the count
         for kind in (*_WORK_KINDS, *host_kinds):
             cupti.check(library.cuptiActivityEnable(kind))
 
@@ -154,7 +152,7 @@ class CuptiSession:
         if quiet.run(
             NativeCall(library.cuptiSubscribe, subscription, checked=True),
             NativeCall(library.cuptiUnsubscribe, (subscriber,)),
-            *_asking_who_traces(),
+            *_check_for_other_profiler(),
             NativeCall(library.cuptiFinalize),
         ):
             self.attached = True
@@ -166,27 +164,27 @@ class CuptiSession:
 SESSION = CuptiSession()
 
 
-def _asking_who_traces() -> tuple[NativeCall, NativeCall]:
-    # CUPTI has no call that asks this. But it refuses serial kernel records while anyone collects
-    # concurrent ones, as every profiler does, torch.profiler in its warm-up steps included.
+def _check_for_other_profiler() -> tuple[NativeCall, NativeCall]:
+    # CUPTI cannot be asked who is tracing. But it refuses serial kernel records while anyone
+    # collects concurrent ones, as every profiler does, even torch.profiler in its warm-up steps.
     library, serial = cupti.library(), (records.SERIAL_KERNEL,)
     enable = NativeCall(library.cuptiActivityEnable, serial, checked=True)
     return enable, NativeCall(library.cuptiActivityDisable, serial)
 
 
 def _read_both_clocks() -> tuple[float, int]:
-    """Seconds and CUPTI's ticks at one moment: the tightest of a few tries."""
+    """`perf_counter` seconds and CUPTI's ticks at one moment, from the quickest of a few tries."""
     tries = [(time.perf_counter(), cupti.timestamp(), time.perf_counter()) for _ in range(5)]
     before, ticks, after = min(tries, key=lambda reading: reading[2] - reading[0])
     return (before + after) / 2, ticks
 
 
-def _tick_length(opening: tuple[float, int]) -> float:
-    """A nanosecond, unless torch.profiler has left CUPTI counting CPU cycles."""
+def _tick_length(clocks_at_start: tuple[float, int]) -> float:
+    """Seconds in a CUPTI tick: a nanosecond, unless torch.profiler left it counting CPU cycles."""
     while True:
         seconds, ticks = _read_both_clocks()
-        elapsed = seconds - opening[0]
-        tick = elapsed / max(1, ticks - opening[1])
+        elapsed = seconds - clocks_at_start[0]
+        tick = elapsed / max(1, ticks - clocks_at_start[1])
         if abs(tick / 1e-9 - 1) < 0.005:
             return 1e-9
         if elapsed >= _SHORTEST_CALIBRATION:

@@ -1,4 +1,4 @@
-"""The CUDA driver API. Only `start` and `open_context` start anything."""
+"""The CUDA driver API. Only `start` and `open_context` initialise the driver or a GPU."""
 
 import ctypes
 import os
@@ -12,9 +12,9 @@ from functools import cache
 from typing import Any
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38
-CAPTURING = 1
-_NOT_READY = 600
+_MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38  # cuda.h: device attributes
+CAPTURING = 1  # cuda.h: CU_STREAM_CAPTURE_STATUS_ACTIVE
+_NOT_READY = 600  # cuda.h: CUDA_ERROR_NOT_READY
 _library: ctypes.CDLL | None = None
 
 
@@ -33,7 +33,7 @@ def _load(only_if_loaded: bool = True) -> ctypes.CDLL | None:
 
 
 def nvidia_library(name: str) -> ctypes.CDLL:
-    """The framework's own copy if it has loaded one: two copies do not get along."""
+    """Load an NVIDIA library. A copy that is already loaded comes first, as two would conflict."""
     for major in (13, 12):
         with suppress(OSError, AttributeError):
             return ctypes.CDLL(f"lib{name}.so.{major}", os.RTLD_NOLOAD)
@@ -92,20 +92,20 @@ class Context:
 
 
 def release(context: Context, function: str, handle: int) -> None:
-    """Free something. After a fault on the GPU that fails, and must not hide the fault."""
+    """Free a handle. After a fault on the GPU that fails, and the error must not hide the fault."""
     with suppress(CudaError), context:
         call(function, c_void_p(handle))
 
 
 def drain(contexts: Iterable[Context]) -> None:
-    """Wait while cleaning up, when an error must not hide the one being handled."""
+    """Synchronise contexts during clean-up, when a new error must not hide an earlier one."""
     for context in contexts:
         with suppress(CudaError):
             context.synchronize()
 
 
 def _device_count() -> int:
-    """0 until something has initialised the driver, and again after a fork."""
+    """The number of GPUs; 0 until something has initialised the driver, and again after a fork."""
     count = c_int()
     library = _load()
     return count.value if library and library.cuDeviceGetCount(byref(count)) == 0 else 0
@@ -149,7 +149,7 @@ def read(address: int, length: int) -> bytes:
 
 
 def capture_status(stream: int) -> int:
-    """0, CAPTURING, or 2 if a capture has been invalidated."""
+    """A stream's graph capture: 0 for none, CAPTURING, or 2 if it has been invalidated."""
     status = c_int()
     call("cuStreamIsCapturing", c_void_p(stream), byref(status))
     return status.value
@@ -169,7 +169,7 @@ class Properties:
     multiprocessors: int
 
     def described(self) -> dict[str, Any]:
-        """For a saved result, which must not tell which card it was."""
+        """The properties for a saved result, without the UUID, which would identify the card."""
         facts = {name: value for name, value in vars(self).items() if name != "uuid"}
         return facts | {"cuda": cuda_version()}
 
@@ -178,7 +178,7 @@ class Properties:
 def properties(index: int) -> Properties:
     name, identifier = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     call("cuDeviceGetName", name, len(name), index)
-    # Unlike its successor, this names the whole card under MIG, which is what has clocks.
+    # Under MIG, this (unlike _v2) gives the whole card's UUID, which NVML needs to read clocks.
     call("cuDeviceGetUuid", identifier, index)
     return Properties(
         name=name.value.decode(errors="replace"),

@@ -8,13 +8,14 @@ from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.core.errors import Unavailable
 
-_MAPPED_ON_EVERY_GPU = 0x3
-_OPENED, _EXPIRED = 0, 1
+_MAPPED_ON_EVERY_GPU = 0x3  # cuda.h: CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
+_OPENED = 0  # index of the flag that the host sets, to end the gate kernel in kernels.ptx
+_EXPIRED = 1  # index of the flag that the gate kernel sets if its time runs out first
 _Flags = c_uint32 * 2
 
 
 class Stopwatch:
-    """Times a stretch of one stream. `cleanup` destroys the events."""
+    """A pair of CUDA events that times a stretch of one stream. `cleanup` destroys the events."""
 
     def __init__(self, context: Context, stream: int, cleanup: ExitStack) -> None:
         self._context, self._stream = context, c_void_p(stream)
@@ -29,7 +30,7 @@ class Stopwatch:
             driver.call("cuEventRecord", self._end, self._stream)
 
     def elapsed(self) -> float:
-        """Seconds, once the stream has passed both events."""
+        """Seconds between the two events. The stream must have passed both."""
         with self._context:
             return float(driver.fetch(c_float, "cuEventElapsedTime", self._start, self._end)) / 1e3
 
@@ -57,9 +58,8 @@ class StreamGate:
             size = c_size_t(sizeof(_Flags))
             memory = driver.fetch(c_void_p, "cuMemHostAlloc", size, _MAPPED_ON_EVERY_GPU)
             cleanup.callback(driver.release, first, "cuMemFreeHost", memory)
-            self._address = driver.fetch(
-                c_uint64, "cuMemHostGetDevicePointer_v2", c_void_p(memory), 0
-            )
+            pointer = c_void_p(memory)
+            self._address = driver.fetch(c_uint64, "cuMemHostGetDevicePointer_v2", pointer, 0)
         self._flags = _Flags.from_address(memory)
         self._pairs = {c.device: Stopwatch(c, stream, cleanup) for c, stream in streams.items()}
         cleanup.callback(self._let_go)
@@ -84,7 +84,7 @@ class StreamGate:
         return {device: pair.elapsed() for device, pair in self._pairs.items()}
 
     def _let_go(self) -> None:
-        """No gate may still be reading the flags when they are freed."""
+        """End the gate kernels, which must not still be reading the flags when those are freed."""
         self._flags[_OPENED] = 1
         driver.drain(self._streams)
 
@@ -96,12 +96,12 @@ def gate(streams: dict[Context, int]) -> Iterator[StreamGate]:
     with ExitStack() as cleanup:
         try:
             made = StreamGate(streams, cleanup)
-            made.close(0.2)
+            made.close(0.2)  # a trial: if launches block, the gate expires before it is opened
             held = made.open()
             for context in streams:
                 context.synchronize()
         except CudaError as error:
-            raise Unavailable(f"the gate cannot be set up ({error})") from None
+            raise Unavailable(f"the stream gate cannot be set up ({error})") from None
         if not held:
             raise Unavailable("launches block here, as under CUDA_LAUNCH_BLOCKING")
         yield made

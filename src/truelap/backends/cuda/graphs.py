@@ -18,7 +18,7 @@ from truelap.backends.cuda.driver import CudaError
 from truelap.core.errors import Unavailable
 from truelap.trace.model import Trace
 
-_RELAXED = 2
+_RELAXED = 2  # cuda.h: CU_STREAM_CAPTURE_MODE_RELAXED
 _FORBIDDEN = re.compile(
     r"Synchronize|(Event|Stream)Query|WaitEvent|ElapsedTime|(Begin|End)Capture|GraphLaunch"
     r"|Malloc(?!Async)|MemAlloc(?!Async)|HostAlloc|Free(?!Async)|Memcpy(?!\w*Async)"
@@ -34,16 +34,16 @@ def on_capture_stream(index: int) -> AbstractContextManager[object]:
 
 
 def obstacle(rehearsal: Sequence[Trace], usual_streams: set[int]) -> str | None:
-    """What would break a capture, going by ordinary calls on the capture stream.
+    """Why the code cannot be captured, if so, judging by ordinary calls on the capture stream.
 
     A broken capture runs none of its kernels, so tensors that the code keeps would hold garbage.
     """
     activities = [activity for call in rehearsal for activity in call.activities]
     streams = {activity.stream for activity in activities}
     if any(call.waits for call in rehearsal):
-        return "the call waits for the GPU, which a graph cannot"
+        return "the call waits for the GPU, which a graph cannot do"
     if any(activity.kind == "transfer" for activity in activities):
-        return "the call copies to or from the host, whose memory a replay might outlive"
+        return "the call copies to or from the host, whose memory might be freed before a replay"
     if len(streams) != 1 or streams & usual_streams:
         return "the call launches work outside PyTorch's current stream"
     names = (api_call.name for call in rehearsal for api_call in call.api_calls)
@@ -53,7 +53,7 @@ def obstacle(rehearsal: Sequence[Trace], usual_streams: set[int]) -> str | None:
 
 @contextmanager
 def captured(call: Callable[[], object], index: int) -> Iterator[Callable[[], None]]:
-    """Yields the function that replays `call`."""
+    """Capture `call` as a CUDA graph, and yield the function that replays it."""
     torch = sys.modules["torch"]
     graph = torch.cuda.CUDAGraph()
     try:

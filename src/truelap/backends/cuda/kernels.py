@@ -24,7 +24,7 @@ class Launch:
         self._pointers = (c_void_p * len(arguments))(*map(addressof, self._values))
         try:
             with context:
-                # A handle can come back after a device reset; an id cannot.
+                # Cache by the context's id: its handle can be reused after a device reset.
                 identity = c_uint64()
                 driver.call("cuCtxGetId", None, byref(identity))
                 self._kernel = (_function(identity.value, name), blocks, 1, 1, threads, 1, 1, 0)

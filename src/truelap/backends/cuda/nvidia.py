@@ -12,12 +12,11 @@ from truelap.backends.cuda import driver, events, kernels, peak_rates, tracer
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.backends.cuda.events import Stopwatch, StreamGate
-from truelap.backends.cuda.tracer import Detail, Tracer
 from truelap.results.ceilings import Ceilings
 from truelap.system import nvml
 
-_FLUSH_THREADS = 256
-_COOLING = 1.0  # seconds in which a power cap lifts
+_FLUSH_THREADS = 256  # in a block of the flush kernel; a usual size, which every GPU allows
+_COOLING = 1.0  # seconds of rest before measuring a throttled GPU, enough for a power cap to lift
 _known_ceilings: dict[str, Ceilings] = {}
 
 
@@ -50,7 +49,7 @@ class CudaBackend(Backend):
         _wait_for_streams(self._streams)
 
     def own_stream(self, number: int) -> Callable[[], None]:
-        if driver.current_context() is None:  # or cuBLAS warns of it
+        if driver.current_context() is None:  # cuBLAS warns in a thread that has no context
             driver.call("cuCtxSetCurrent", c_void_p(self._contexts[0].handle))
         streams = {}
         for context in self._contexts:
@@ -76,13 +75,13 @@ class CudaBackend(Backend):
         except CudaError as error:
             raise CudaError(f"flushing L2 needs {size >> 20} MiB of GPU memory ({error})") from None
         self._cleanup.callback(driver.release, context, "cuMemFree_v2", address)
-        blocks = size // (16 * _FLUSH_THREADS)
+        blocks = size // (16 * _FLUSH_THREADS)  # each thread reads 16 bytes
         return kernels.Launch(
             context, kernels.FLUSH, address, blocks=blocks, threads=_FLUSH_THREADS
         )
 
-    def trace(self, detail: Detail) -> AbstractContextManager[Tracer]:
-        # JAX has no caller's stream for others to be joined to: it orders its own.
+    def trace(self, detail: tracer.Detail) -> AbstractContextManager[tracer.Tracer]:
+        # JAX orders its own streams, so it has no current stream that others should have joined.
         only_jax = jax.platform() == "gpu" and not any(map(_framework_streams, self._contexts))
         streams = {context: [] if only_jax else s for context, s in self._streams.items()}
         return tracer.trace(streams, detail)
@@ -105,7 +104,7 @@ class CudaBackend(Backend):
                 self.sleep(_COOLING)
                 before = nvml.health(card.uuid)
             found = peak_rates.measure(self._context(device))
-            # What other work, heat or a missing cuBLAS held down must not outlast this process.
+            # Do not save ceilings that other work, throttling or a missing cuBLAS has lowered.
             if not before.other_processes and not before.throttle_reasons and len(found.flops) > 1:
                 peak_rates.save(key, found)
         _known_ceilings[key] = found
@@ -144,5 +143,5 @@ def _framework_streams(context: Context) -> set[int]:
 
 
 def _current_streams(context: Context) -> list[int]:
-    """The streams that the caller would launch on; one that was chosen comes first."""
+    """The streams that the caller would launch on, with the default stream last."""
     return sorted({0, *_framework_streams(context)}, reverse=True)

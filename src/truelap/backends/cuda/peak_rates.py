@@ -1,10 +1,9 @@
 """Measuring a GPU's ceilings with truelap's own kernels and cuBLAS, and keeping them on disk.
 
 No framework takes part, so none of its flags, allocators or random numbers are touched. All data is
-zero, which draws the least power and so keeps the clock highest: real data should stay below.
+zero, which draws the least power and so keeps the clock highest: real data should be no faster.
 """
 
-import ctypes
 import json
 import os
 from collections.abc import Callable
@@ -22,10 +21,12 @@ from truelap.results.ceilings import Ceilings
 from truelap.results.codec import decode
 from truelap.system.writing import write_whole
 
-_THREADS, _BYTES_A_BLOCK = 256, 32768
-_SMALLEST_BUFFER = 512 << 20
-_TRIES, _LONG_ENOUGH = 5, 1e-3
-# cuBLAS's data type, its compute type, and the size of an element.
+_THREADS = 256  # in a block, as truelap_read in kernels.ptx assumes
+_BYTES_A_BLOCK = 32768  # that each block of truelap_read reads
+_SMALLEST_BUFFER = 512 << 20  # bytes; far more than L2 holds, so that reads reach memory
+_TRIES = 5  # timings of each kernel; the fastest counts, as noise only slows it
+_LONG_ENOUGH = 1e-3  # seconds; matmuls grow until they take this long, which hides fixed costs
+# For each dtype: cuBLAS's data type, its compute type, and the bytes in an element.
 _MATMULS = {
     "float64": (1, 70, 8),
     "tf32": (0, 77, 4),
@@ -43,23 +44,20 @@ def measure(context: Context) -> Ceilings:
         try:
             buffer = driver.fetch(c_uint64, "cuMemAlloc_v2", c_size_t(size))
         except CudaError:
-            raise Unavailable(f"measuring them needs {size >> 20} MiB of free GPU memory") from None
+            reason = f"measuring ceilings needs {size >> 20} MiB of free GPU memory"
+            raise Unavailable(reason) from None
         cleanup.callback(driver.release, context, "cuMemFree_v2", buffer)
         best = partial(_best_time, context, events.Stopwatch(context, 0, cleanup))
+        kernel = partial(kernels.Launch, context, threads=_THREADS)
 
         def read(span: int, total: int) -> float:
-            arguments, blocks = (buffer, span // _BYTES_A_BLOCK), total // _BYTES_A_BLOCK
-            launch = kernels.Launch(
-                context, kernels.READ, *arguments, blocks=blocks, threads=_THREADS
-            )
-            return total / best(launch)
+            blocks = total // _BYTES_A_BLOCK
+            return total / best(kernel(kernels.READ, buffer, span // _BYTES_A_BLOCK, blocks=blocks))
 
         clear = partial(driver.call, "cuMemsetD8_v2", c_uint64(buffer), 0, c_size_t(size))
         write = size / best(clear)
         blocks, rounds = 32 * card.multiprocessors, 2048
-        multiply_add = kernels.Launch(
-            context, kernels.MULTIPLY_ADD, buffer, rounds, blocks=blocks, threads=_THREADS
-        )
+        multiply_add = kernel(kernels.MULTIPLY_ADD, buffer, rounds, blocks=blocks)
         float32 = 32 * rounds * blocks * _THREADS / best(multiply_add)
         return Ceilings(
             memory=max(write, read(size, 4 * size)),
@@ -81,11 +79,14 @@ def _best_time(context: Context, pair: events.Stopwatch, launch: Callable[[], ob
 
 
 def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
-    """Empty without cuBLAS: tensor cores reach their peak only in the vendor's own kernels."""
-    rates: dict[str, float] = {}
-    cublas, handle = _cublas(), c_void_p()
-    if cublas is None or cublas.cublasCreate_v2(byref(handle)):
-        return rates
+    """FLOP/s by dtype. Empty without cuBLAS, as only NVIDIA's kernels fill the tensor cores."""
+    try:
+        cublas = driver.nvidia_library("cublas")
+    except OSError:
+        return {}
+    handle = c_void_p()
+    if cublas.cublasCreate_v2(byref(handle)):
+        return {}
 
     def multiply(side: int, data: int, compute: int, element: int) -> None:
         scalar = c_double if element == 8 else c_float
@@ -95,6 +96,7 @@ def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
         if cublas.cublasGemmEx(handle, *layout, one, *factor, *factor, zero, *product, compute, -1):
             raise CudaError("this GPU lacks the dtype")
 
+    rates: dict[str, float] = {}
     try:
         for dtype, (data, compute, element) in _MATMULS.items():
             side, seconds = 1024, 0.0
@@ -108,15 +110,8 @@ def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
     return rates
 
 
-def _cublas() -> ctypes.CDLL | None:
-    try:
-        return driver.nvidia_library("cublas")
-    except OSError:
-        return None
-
-
 def read_saved(key: str) -> Ceilings | None:
-    """None if there is no usable file: the ceilings are then measured again."""
+    """A GPU's saved ceilings; None if there is no usable file, so that they are measured again."""
     try:
         found: Ceilings = decode(Ceilings, json.loads(_path(key).read_bytes()), "ceilings")
     except (OSError, ValueError, RuntimeError):
@@ -132,6 +127,5 @@ def save(key: str, ceilings: Ceilings) -> None:
 
 
 def _path(key: str) -> Path:
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "truelap", f"{key}.json"
-    )
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache, "truelap", f"{key}.json")

@@ -16,7 +16,7 @@ from truelap.trace.model import Trace
 
 
 class Mark:
-    """An event on a stream. It goes back to its pool when nothing refers to it."""
+    """A CUDA event on a stream. The event goes back to its pool when nothing refers to the mark."""
 
     __slots__ = ("_pool", "handle")
 
@@ -37,9 +37,9 @@ class Probe:
         self._torch_stream: Callable[[int], int] | None = None
         self.device = context.device
         self._current = c_void_p()
-        self._current_place = byref(self._current)
+        self._current_pointer = byref(self._current)
         with context:
-            self._unused = Mark(self._pool)
+            self._event_to_poll = Mark(self._pool)
 
     def describe(self) -> dict[str, Any]:
         return driver.properties(self._context.index).described()
@@ -53,13 +53,13 @@ class Probe:
         return self._torch_stream(index) if self._torch_stream else cupy.current_stream(index) or 0
 
     def capturing(self) -> bool:
-        """While a CUDA graph is being captured, even a query would spoil it."""
+        """Whether the stream is capturing a CUDA graph, which even an event query would spoil."""
         if capturing := bool((stream := self.stream()) and driver.capture_status(stream)):
             SESSION.has_graphs = True
         return capturing
 
     def mark(self, stream: int) -> Mark:
-        driver.call("cuCtxGetCurrent", self._current_place)
+        driver.call("cuCtxGetCurrent", self._current_pointer)
         with nullcontext() if self._current.value == self._context.handle else self._context:
             mark = Mark(self._pool)
             driver.call("cuEventRecord", mark.handle, c_void_p(stream))
@@ -83,7 +83,7 @@ class Probe:
         return True
 
     def attach(self) -> None:
-        """This and `detach` wait for the GPU's queue. Starting and stopping a trace then do not."""
+        """Wait for the GPU and attach CUPTI. Starting and stopping a trace then need no wait."""
         driver.drain([self._context])  # here, since CUPTI's own wait would hold the GIL
         self.start_trace()
         self.abandon_trace()
@@ -95,8 +95,8 @@ class Probe:
         SESSION.start(self, (records.SYNCHRONIZATION, records.RUNTIME))
 
     def note_time(self) -> None:
-        """A poll leaves a record with both the time and the number of the next launch."""
-        self.reached(self._unused)
+        """Poll an event, so that the trace has a record of the time and of the next launch id."""
+        self.reached(self._event_to_poll)
 
     def stop_trace(self) -> Trace:
         try:
@@ -109,14 +109,11 @@ class Probe:
         SESSION.release(self)
 
 
-@cache
-def _probe(context: Context) -> Probe:
-    """One for each context, so that repeated watches share its events."""
-    return Probe(context)
+_probe = cache(Probe)  # one for each context, so that repeated watches share its events
 
 
 def find(index: int | None) -> Probe | None:
-    """For a GPU that the program has started; without an index, this thread's current one."""
+    """The probe of a GPU that the program has started; without an index, this thread's GPU."""
     with suppress(CudaError):
         if index is None:
             context = driver.current_context()

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Threads are looked at one by one, so a single look can miss one that wakes another. */
+/* Threads are checked one by one, so a single look can miss a thread that wakes an earlier one. */
 enum { QUIET_LOOKS = 2, MICROSECONDS_APART = 200 };
 
 static double now(void) {
@@ -48,9 +48,9 @@ static int another_is_running(void) {
     return found;
 }
 
-/* Some threads never rest, so after `patience` seconds the wait ends all the same. */
-void truelap_wait_until_quiet(double patience) {
-    double deadline = now() + patience;
+/* Some threads never sleep, so after `timeout` seconds the wait ends all the same. */
+void truelap_wait_until_quiet(double timeout) {
+    double deadline = now() + timeout;
     for (int quiet = 0; quiet < QUIET_LOOKS && now() < deadline;) {
         usleep(MICROSECONDS_APART);
         quiet = another_is_running() ? 0 : quiet + 1;

@@ -1,4 +1,4 @@
-"""Native calls that are made while the program's other threads stand still, through quiet.c."""
+"""Making native calls while the program's other threads are held still, through quiet.c."""
 
 import threading
 from ctypes import PYFUNCTYPE, c_double, c_int, cast
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from truelap.backends import native
 
-_PATIENCE = 0.2
+_TIMEOUT = 0.2  # seconds to wait for other threads at most, since some never sleep
 
 
 class NativeCall(NamedTuple):
     function: Any
     arguments: tuple[Any, ...] = ()
-    checked: bool = False
-    """Whether a status other than 0 ends the run."""
+    checked: bool = False  # whether a status other than 0 cancels the calls after this one
 
 
 @cache
@@ -24,13 +23,13 @@ def library() -> Any:
     return native.load(Path(__file__).with_suffix(".c"))
 
 
-def run(*calls: NativeCall, wait: bool = True, patience: float = _PATIENCE) -> int:
-    """Make the calls in order. Returns the status of a checked one that fails, or else 0.
+def run(*calls: NativeCall, wait: bool = True, timeout: float = _TIMEOUT) -> int:
+    """Make the calls in order, holding the GIL. Returns a failed checked call's status, or else 0.
 
-    Without `wait`, they do not wait for the other threads' native calls to end.
+    With `wait`, first wait for the native calls that other threads are in to end.
     """
     if wait and threading.active_count() > 1:
-        calls = (NativeCall(library().truelap_wait_until_quiet, (c_double(patience),)), *calls)
+        calls = (NativeCall(library().truelap_wait_until_quiet, (c_double(timeout),)), *calls)
     keeping_the_gil = [
         partial(cast(call.function, PYFUNCTYPE(c_int if call.checked else None)), *call.arguments)
         for call in calls

@@ -39,7 +39,7 @@ _device = cache("cuda:{}".format)
 
 
 class Synchronization(NamedTuple):
-    """CUPTI's record of a wait or a poll, which it gives also when API calls are not recorded."""
+    """CUPTI's record of a wait or a poll, which comes even when API calls are not recorded."""
 
     type: int
     start: float
@@ -55,8 +55,7 @@ CuptiRecord = Activity | Synchronization | HostCall
 
 @dataclass(frozen=True)
 class RecordParser:
-    seconds_at: Callable[[int], float]
-    """Turns CUPTI's ticks into seconds."""
+    seconds_at: Callable[[int], float]  # turns CUPTI's ticks into seconds
     kernel_name: Callable[[int], str]
     api_name: Callable[[int, int], str]
 
@@ -142,7 +141,7 @@ def split_into_calls(
 
 
 def live_trace(records: Sequence[CuptiRecord], start: float, end: float) -> Trace:
-    """The trace of a running program. Each launch gets the time of the last poll or wait before."""
+    """A running program's trace. Each launch is dated by the last poll or wait before it."""
     syncs = [record for record in records if isinstance(record, Synchronization)]
     api_calls = [record for record in records if isinstance(record, HostCall)]
     anchors = sorted((sync.launch, sync.start) for sync in syncs)
@@ -163,6 +162,7 @@ def live_trace(records: Sequence[CuptiRecord], start: float, end: float) -> Trac
 
 
 def _unjoined(activities: list[Activity]) -> float:
+    """Seconds for which work ran on after the join kernels on the caller's streams had begun."""
     joined: dict[str, float] = {}
     for join in (activity for activity in activities if activity.name == JOIN):
         joined[join.device] = max(join.start, joined.get(join.device, join.start))

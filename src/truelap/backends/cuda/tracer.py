@@ -1,4 +1,4 @@
-"""One traced pass through CUPTI."""
+"""Tracing a series of calls through CUPTI."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +10,10 @@ from truelap.backends.cuda.driver import Context
 from truelap.trace.model import Trace
 
 Detail = Literal["work", "waits", "api"]
-"""What a trace adds to GPU work: nothing, waits and unjoined streams, or waits and API calls."""
 _HOST_KINDS: dict[Detail, tuple[int, ...]] = {
-    "work": (),
-    "waits": (records.SYNCHRONIZATION,),
-    "api": (records.SYNCHRONIZATION, *records.API_KINDS),
+    "work": (),  # only the GPU's work
+    "waits": (records.SYNCHRONIZATION,),  # also the host's waits, and streams that run on
+    "api": (records.SYNCHRONIZATION, *records.API_KINDS),  # also the host's waits and API calls
 }
 
 

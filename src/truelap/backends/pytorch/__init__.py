@@ -1,4 +1,4 @@
-"""What truelap asks of PyTorch, private names included. It never imports or starts it."""
+"""What truelap asks of PyTorch, private names included. Nothing here imports it or starts CUDA."""
 
 import copy
 import sys
@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cache
 from typing import Any
 
-_MOST_MEMORY_EVENTS = 1_000_000
+_MOST_MEMORY_EVENTS = 1_000_000  # allocations and frees kept in the history; ample for one call
 
 
 def loaded() -> Any:
@@ -34,7 +34,7 @@ def on_device(index: int) -> AbstractContextManager[object]:
 
 @cache
 def spare_stream(index: int, number: int) -> Any:
-    """Always the same ones, because cuBLAS keeps a workspace for each stream that it meets."""
+    """One of truelap's streams. They are reused, as cuBLAS keeps a workspace for each stream."""
     return loaded().cuda.Stream(index)
 
 
@@ -73,9 +73,9 @@ def pool_bytes() -> int:
 
 @contextmanager
 def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
-    """Yields the bytes in use, and a list that gets each change to them when the block ends.
+    """Yield the bytes in use, and a list that gets each change to that number when the block ends.
 
-    The allocator's own peak would have to be reset, and the program may be relying on it.
+    The allocator's peak statistic would have to be reset, and the program may be relying on it.
     """
     torch = gpu_started()
     record = torch and getattr(torch.cuda.memory, "_record_memory_history", None)
@@ -105,7 +105,7 @@ def other_accelerator() -> str | None:
 
 
 def has_accelerator() -> bool:
-    """Whether this PyTorch was built for one. Asking starts nothing."""
+    """Whether this PyTorch was built for an accelerator. Asking does not start it."""
     return loaded().accelerator.current_accelerator() is not None
 
 
@@ -114,7 +114,7 @@ def accelerator_count() -> int:
 
 
 def accelerators_in_use(kind: str) -> list[int]:
-    """Indices of the devices on which PyTorch holds memory. Asking starts none."""
+    """Indices of the devices on which PyTorch holds memory. Asking starts no device."""
     torch = loaded()
     module = torch.get_device_module(kind)
     if kind == "mps":
@@ -129,7 +129,7 @@ def synchronize(index: int) -> None:
 
 
 def save_random_state() -> Callable[[], None]:
-    """Returns the function that puts the state back."""
+    """Note the state of PyTorch's generators, and return a function that restores it."""
     if not (torch := loaded()):
         return lambda: None
     known = (torch.default_generator, *torch.cuda.default_generators)
@@ -156,7 +156,7 @@ def is_module(value: object) -> bool:
 
 
 def is_collective(value: object) -> bool:
-    """The handle of one that was started with `async_op=True`."""
+    """Whether a value is the handle of a collective that was started with `async_op=True`."""
     return isinstance(value, getattr(sys.modules.get("torch.distributed"), "Work", ()))
 
 
@@ -168,12 +168,11 @@ def is_optimizer(value: object) -> bool:
 def copy_module(module: Any, convert: Callable[[Any], Any]) -> Any:
     """A deep copy in which `convert` has replaced each tensor, also those that `to` would miss.
 
-    `convert` must give the same object each time that it is given a tensor.
+    `convert` must return the same object each time that it is given the same tensor.
     """
     held = [*module.parameters(), *module.buffers()]
-    loose = [
-        value for part in module.modules() for value in vars(part).values() if is_tensor(value)
-    ]
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    loose = filter(is_tensor, attributes)  # neither parameters nor buffers
     made = copy.deepcopy(module, {id(tensor): convert(tensor) for tensor in (*held, *loose)})
     for old, new in zip(held, [*made.parameters(), *made.buffers()], strict=True):
         if new is not convert(old):  # TorchScript makes its own copies
@@ -205,24 +204,22 @@ def memory(tensor: Any) -> tuple[str, int, int] | None:
 
 
 def is_tracing() -> bool:
-    """Whether the running code only describes a graph, to export or to TorchScript."""
+    """Whether the running code is only being traced into a graph, for export or TorchScript."""
     torch = loaded()
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
 def leading_size(value: Any) -> int:
-    """0 unless it is a plain tensor: asking for a symbolic size would fix it."""
+    """A plain tensor's first dimension, or else 0: reading a symbolic size would specialise it."""
     torch = sys.modules["torch"]
     plain = type(value) is torch.Tensor and not value.is_nested and not torch._C._is_tracing()
     return int(value.size(0)) if plain and value.ndim else 0
 
 
 def devices_of(module: object, example: Any) -> list[Any]:
-    """Those of a module's first parameter and of an input, as far as they are PyTorch's."""
+    """The devices of a module's first parameter and of an input, where those are tensors."""
     weight = next(loaded().nn.Module.parameters(module), None) if is_module(module) else None
-    return [
-        tensor.device for tensor in (weight, example) if tensor is not None and is_tensor(tensor)
-    ]
+    return [t.device for t in (weight, example) if t is not None and is_tensor(t)]
 
 
 def thread_count() -> int | None:
@@ -231,7 +228,7 @@ def thread_count() -> int | None:
 
 
 def rank_and_size() -> tuple[int, int] | None:
-    """This process's place in the default group, once there is one."""
+    """This process's rank and the world size; None until there is a default process group."""
     distributed = getattr(loaded(), "distributed", None)
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
         return None

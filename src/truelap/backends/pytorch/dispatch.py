@@ -9,28 +9,26 @@ from typing import Any, NamedTuple
 
 
 def uncompiled() -> AbstractContextManager[object]:
-    """Runs compiled functions eagerly, so that watching them compiles nothing."""
-    in_use = "torch._dynamo" in sys.modules
-    context: AbstractContextManager[object] = (
-        sys.modules["torch"].compiler.set_stance("force_eager") if in_use else nullcontext()
-    )
-    return context
+    """A context in which compiled functions run eagerly, so that watching them compiles nothing."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    eager: AbstractContextManager[object] = sys.modules["torch"].compiler.set_stance("force_eager")
+    return eager
 
 
 class Operation(NamedTuple):
     name: str
     arguments: dict[str, Any]
-    written: tuple[str, ...]
-    """The arguments that it writes to."""
+    written: tuple[str, ...]  # the names of the arguments that the operator writes to
     result: Any
-    built_in: bool
-    pytorchs_flops: Callable[[], int] | None
+    built_in: bool  # False for a custom operator
+    pytorchs_flops: Callable[[], int] | None  # PyTorch's FLOP formula, bound to the arguments
 
 
 def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
-    """Tells `watch` of each operator that this thread and its backward passes run.
+    """A context that calls `watch` for each operator that this thread and its backward passes run.
 
-    FlopCounterMode's formulas are used without it: it hooks every module, and mixes all dtypes.
+    FlopCounterMode hooks every module and mixes all dtypes, so only its formulas are used.
     """
     formulas = import_module("torch.utils.flop_counter").flop_registry
 
@@ -45,20 +43,19 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
         declared = op._schema.arguments
         given = {a.name: value for a, value in zip(declared, args, strict=False)} | kwargs
         written = (a.name for a in declared if a.alias_info and a.alias_info.is_write)
-        watch(
-            Operation(
-                name=op.overloadpacket.__name__,
-                arguments=given,
-                written=tuple(filter(given.__contains__, written)),
-                result=result,
-                built_in=op.namespace in ("aten", "prim", "profiler"),
-                pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
-            )
+        operation = Operation(
+            name=op.overloadpacket.__name__,
+            arguments=given,
+            written=tuple(name for name in written if name in given),
+            result=result,
+            built_in=op.namespace in ("aten", "prim", "profiler"),
+            pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
         )
+        watch(operation)
         return result
 
     base = import_module("torch.utils._python_dispatch").TorchDispatchMode
-    # Without the second, the first operator would import all of Dynamo.
+    # Without `_should_skip_dynamo`, the first operator would import all of Dynamo.
     members = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": classmethod(lambda _: False)}
     mode: AbstractContextManager[object] = type("Watch", (base,), members)()
     return mode

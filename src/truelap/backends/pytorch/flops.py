@@ -13,10 +13,11 @@ _HEAVY = re.compile(r"mm_?$|convolution|attention|rnn|lstm|gru|linalg|fft|cdist|
 
 
 def flops_of(operation: Operation) -> int | None:
-    """None if the operator does arithmetic that cannot be counted."""
+    """An operator's FLOPs; None if it does arithmetic that cannot be counted."""
     name = operation.name
-    formula = _attention if _is_attention(name) else _FORMULAS.get(name)
-    # A formula refuses what it does not know, such as nested tensors.
+    is_attention = name.startswith("_scaled_dot_product") and "math" not in name
+    formula = _attention if is_attention else _FORMULAS.get(name)
+    # A formula raises on inputs that it does not know, such as nested tensors.
     with tolerating(f"counting the FLOPs of {name}"):
         if formula:
             return formula(operation.arguments)
@@ -26,12 +27,8 @@ def flops_of(operation: Operation) -> int | None:
     return None
 
 
-def _is_attention(name: str) -> bool:
-    return name.startswith("_scaled_dot_product") and "math" not in name
-
-
 def _attention(given: dict[str, Any]) -> int:
-    """PyTorch's refuses grouped queries, and counts the half that a causal kernel skips."""
+    """Attention's FLOPs. PyTorch's formula rejects grouped queries, and ignores a causal mask."""
     query, key, value = (given[name].shape for name in ("query", "key", "value"))
     scores = prod(query[:-1]) * key[-2]
     backward = "grad_out" in given or "grad_out_" in given
@@ -40,11 +37,12 @@ def _attention(given: dict[str, Any]) -> int:
 
 
 def _through_weights(rows: Any, weights: list[Any]) -> int:
+    """The FLOPs of multiplying `rows` by each matrix among `weights`."""
     return int(2 * prod(rows.shape[:-1]) * sum(w.numel() for w in weights if w.dim() == 2))
 
 
 def _fused_layer(given: dict[str, Any]) -> int:
-    """The inference paths of MultiheadAttention and TransformerEncoderLayer."""
+    """The FLOPs of the fused inference paths of MultiheadAttention and TransformerEncoderLayer."""
     tokens = given["src" if "src" in given else "query"]
     weights = [value for name, value in given.items() if "weight" in name]
     return int(_through_weights(tokens, weights) + 4 * tokens.numel() * tokens.shape[-2])

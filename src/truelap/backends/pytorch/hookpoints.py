@@ -17,9 +17,9 @@ FETCHES = (
     "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch",
     "torch.utils.data._utils.fetch:_IterableDatasetFetcher.fetch",
 )
-FETCHERS_COLLATE = "collate_fn"  # the attribute that holds it
+FETCHERS_COLLATE = "collate_fn"  # the attribute in which a fetcher keeps the collate function
 PIN = "torch.utils.data._utils.pin_memory:pin_memory"
-WORKER_DIED = "DataLoader worker (pid"  # PyTorch's plain RuntimeError has no other sign of that
+WORKER_DIED = "DataLoader worker (pid"  # only these words mark the RuntimeError for a dead worker
 SCALER = tuple(f"torch.amp:GradScaler.{name}" for name in ("step", "update", "unscale_"))
 REGION_ENTER = "torch.autograd.profiler:record_function.__enter__"
 REGION_EXIT = "torch.autograd.profiler:record_function.__exit__"
@@ -38,7 +38,7 @@ KNOWN_MODULE_CALLS = (
 )
 
 GROUP_SET_UP = "torch.distributed:init_process_group"
-# The group's methods, because Dynamo knows the functions of torch.distributed by their identity.
+# The group's methods are hooked, as Dynamo knows torch.distributed's functions by their identity.
 COLLECTIVES = tuple(
     f"torch.distributed:ProcessGroup.{name}"
     for name in (
@@ -53,7 +53,7 @@ COLLECTIVES = tuple(
 POINT_TO_POINT = tuple(
     f"torch.distributed:ProcessGroup.{name}" for name in ("send", "recv", "recv_anysource")
 )
-# The second is how DDP shares its buffers, at the start of each forward pass.
+# DDP shares its buffers through `_broadcast_coalesced`, at the start of each forward pass.
 COLLECTIVE_WAITS = ("torch.distributed:Work.wait", "torch.distributed:_broadcast_coalesced")
 
 READERS = (
@@ -84,7 +84,7 @@ FIXED_CACHE_ROOT = "precompiled_headers"
 
 
 def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> None:
-    """Between two graphs Dynamo would otherwise compile truelap's own functions."""
+    """Have Dynamo skip one of truelap's functions, which it would compile between two graphs."""
     frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
     if frames and hasattr(frames, "set_code_exec_strategy"):
         action = frames._FrameAction
@@ -94,7 +94,7 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
 
 
 def compiled_function(frame: FrameType) -> Any:
-    """What a caller of `AROUND_COMPILED` is about to run, if it is a compiled function."""
+    """The function that a frame calling `AROUND_COMPILED` is about to run, if it is compiled."""
     return frame.f_locals.get("fn") if frame.f_code.co_name == "compile_wrapper" else None
 
 
@@ -106,7 +106,7 @@ def optimizer_call(frame: FrameType) -> tuple[Any, bool]:
 
 
 def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[], None]:
-    """Call back in the next backward pass, before DDP waits for its peers. Returns the undoing."""
+    """Call back late in the next backward pass, before DDP waits. The result removes the hook."""
     engine = sys.modules["torch"].autograd.Variable._execution_engine
 
     def first_node(gradients: object) -> None:
@@ -119,7 +119,7 @@ def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[
 
 
 def collectives_by_group() -> dict[Any, int]:
-    """How many each group has begun, also from C++, as DDP's are."""
+    """How many collectives each process group has begun, including those from C++, as DDP's are."""
     world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     counts = {}
     for group in list(getattr(world, "pg_map", ())):
@@ -129,7 +129,7 @@ def collectives_by_group() -> dict[Any, int]:
 
 
 def has_optimizer() -> bool:
-    """Whether the program has made one: PyTorch marks a class's `step` at its first use."""
+    """Whether the program has made an optimizer: PyTorch then marks its class's `step`."""
     torch = sys.modules.get("torch")
     classes = [torch.optim.Optimizer] if torch else []
     for known in classes:
@@ -138,7 +138,7 @@ def has_optimizer() -> bool:
 
 
 def raw_stream_getter() -> Callable[[int], int] | None:
-    """Twenty times quicker than `torch.cuda.current_stream`."""
+    """A function for a GPU's current stream, 20 times quicker than `torch.cuda.current_stream`."""
     torch = sys.modules.get("torch")
     started = torch and torch.cuda.is_initialized()
     return getattr(torch._C, "_cuda_getCurrentRawStream", None) if torch and started else None
@@ -152,11 +152,11 @@ def loader_of(iterator: Any) -> tuple[Any, int, int | None]:
 
 
 def samples_in_epoch(iterator: Any) -> int | None:
-    """Only PyTorch's own samplers are asked: another's `len` may do its shuffling."""
+    """The length of an iterator's sampler, if it is PyTorch's own: another's `len` may shuffle."""
     batching = getattr(iterator, "_index_sampler", None)
     sampler: Any = getattr(batching, "sampler", None)
     if all(type(part).__module__.startswith("torch.") for part in (batching, sampler)):
-        with tolerating("asking a sampler for its length"), suppress(TypeError):  # it has none
+        with tolerating("asking a sampler for its length"), suppress(TypeError):  # no length
             return len(sampler)
     return None
 
@@ -167,7 +167,7 @@ def batches_given(iterator: Any) -> int:
 
 
 def forget_iterator(loader: Any) -> None:
-    """Part a DataLoader from its persistent workers."""
+    """Make a DataLoader drop its iterator, and with it any persistent workers."""
     vars(loader)["_iterator"] = None
 
 

@@ -8,7 +8,7 @@ from truelap.backends.pytorch import gpu_started, loaded
 
 
 def of_this_thread() -> Callable[[], AbstractContextManager[object]]:
-    """For another thread to enter: this one's grad, inference and autocast modes."""
+    """A context manager that gives another thread this one's grad, inference and autocast modes."""
     if not (torch := loaded()):
         return nullcontext
     inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
@@ -36,7 +36,7 @@ def _flag_holders() -> list[tuple[Any, str]]:
 
 
 def global_flags() -> tuple[Any, ...]:
-    """Those that bear on speed, for `set_global_flags` in another process."""
+    """PyTorch's settings that affect speed, for `set_global_flags` in another process."""
     torch = loaded()
     device = torch.cuda.current_device() if gpu_started() else None
     values = [getattr(*flag) for flag in _flag_holders()]

@@ -19,16 +19,12 @@ _SCATTERS = ("index_", "_index_put", "scatter", "put_", "masked_")
 
 @dataclass
 class Counts:
+    # By dtype. Only matmuls, convolutions and attention have a formula.
     flops: Counter[str] = field(default_factory=Counter)
-    """By dtype. Only matmuls, convolutions and attention have a formula."""
-    uncounted: set[str] = field(default_factory=set)
-    """Operators that are likely to do much arithmetic, and have none."""
-    traffic: list[int] = field(default_factory=list)
-    """The bytes that each operator reads and writes, if it touches each once."""
-    unavoidable: int = 0
-    """The bytes of the call's inputs and results, which even fused kernels must move."""
-    footprint: int = 0
-    """The bytes of all the memory that the operators touch."""
+    uncounted: set[str] = field(default_factory=set)  # heavy operators that have no formula
+    traffic: list[int] = field(default_factory=list)  # bytes each operator moves, each byte once
+    unavoidable: int = 0  # bytes of the call's inputs and results, which even fused kernels move
+    footprint: int = 0  # bytes of all the memory that the operators touch
 
 
 def count(call: Callable[[], object], on_gpu: bool) -> tuple[Counts, object]:
@@ -43,23 +39,20 @@ class _Tally:
     def __init__(self, on_gpu: bool) -> None:
         self._on_gpu = on_gpu
         self._counts = Counts()
-        # Bytes by address: of all that was touched, read before any write, and last written.
-        self._touched: dict[int, int] = {}
-        self._inputs: dict[int, int] = {}
-        self._updated: dict[int, int] = {}
-        self._made: set[int] = set()
+        self._touched: dict[int, int] = {}  # bytes by address, of all that was read or written
+        self._inputs: dict[int, int] = {}  # the same, for reads of tensors older than the call
+        self._updated: dict[int, int] = {}  # the same, for writes to those tensors
+        self._made: set[int] = set()  # addresses of the storages that the call allocated
 
     def add(self, operation: dispatch.Operation) -> None:
-        inputs = [t for v in operation.arguments.values() for t in self._tensors(v)]
+        inputs = list(self._tensors(operation.arguments))
         outputs = list(self._tensors(operation.result))
         if outputs and (flops := flops_of(operation)) is None:
             self._counts.uncounted.add(operation.name)
         elif outputs and inputs and flops:
             self._counts.flops[_dtype(operation.name, inputs[0])] += flops
 
-        written = [
-            t for name in operation.written for t in self._tensors(operation.arguments[name])
-        ]
+        written = list(self._tensors([operation.arguments[name] for name in operation.written]))
         known = set(map(_storage, inputs))
         fresh = [tensor for tensor in outputs if _storage(tensor) not in known]
         self._made.update(map(_storage, fresh))
@@ -67,7 +60,7 @@ class _Tally:
             return
         reads, writes = self._reads(operation, fresh), _spans([*written, *fresh])
         if written and operation.name.startswith(_SCATTERS):
-            # Only the places named change, and there are no more of them than values given.
+            # A scatter writes only the indexed elements, which are no more than the values given.
             reads = {at: size for at, size in reads.items() if at not in writes}
             writes = {at: min(size, max(reads.values(), default=0)) for at, size in writes.items()}
         self._counts.traffic.append(sum(reads.values()) + sum(writes.values()))
@@ -84,7 +77,7 @@ class _Tally:
                 del arguments[output]
         if name.endswith("_like") or name.startswith("new_"):
             return {}
-        reads = _spans([t for value in arguments.values() for t in self._tensors(value)])
+        reads = _spans(list(self._tensors(arguments)))
         if name.removesuffix("_forward_only") in _GATHERS and fresh:
             return {at: min(size, _size(fresh[0])) for at, size in reads.items()}
         return reads
@@ -110,7 +103,7 @@ def _spans(tensors: list[Any]) -> dict[int, int]:
 
 
 def _size(tensor: Any) -> int:
-    """A broadcast dimension has stride 0, and is read once."""
+    """The bytes that reading a tensor touches. A broadcast dimension (stride 0) is read once."""
     lengths = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
     return int(prod(lengths) * tensor.element_size())
 

@@ -1,4 +1,4 @@
-"""The ranks of a process group, when they have to measure in step."""
+"""The ranks of a process group, when they have to measure in lockstep."""
 
 import random
 import sys
@@ -14,7 +14,7 @@ _Value = TypeVar("_Value")
 
 
 class Team:
-    """Making one, and each of its methods, is a collective."""
+    """The ranks of a group. Creating a Team is a collective, and so is each of its methods."""
 
     def __init__(self, group: Any) -> None:
         self._torch, self._group = sys.modules["torch"], group
@@ -37,13 +37,14 @@ class Team:
         return values
 
     def leaders(self, value: _Value) -> _Value:
+        """The value that the group's first rank gave."""
         return self.gather(value)[0]
 
     def most(self, value: float) -> float:
         return max(self.gather(value))
 
     def line_up(self) -> None:
-        """So that no rank's time includes waiting for another to begin."""
+        """Wait for all ranks, so that no rank's time includes waiting for another to begin."""
         with self._on_device():
             token = self._torch.zeros(1, device=self._device)
             self._dist.all_reduce(token, group=self._group)
@@ -51,10 +52,8 @@ class Team:
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        with (
-            self._torch.inference_mode(False),
-            self._torch.accelerator.device_index(self._device.index),
-        ):
+        torch = self._torch
+        with torch.inference_mode(False), torch.accelerator.device_index(self._device.index):
             yield
 
 
@@ -69,7 +68,7 @@ def require_group(group: object) -> None:
 
 @contextmanager
 def noticing_collectives() -> Iterator[list[Any]]:
-    """Yields a list that gets the group which the block used, or the default one for several."""
+    """Yield a list that gets the group which the block used; WORLD if several differ in ranks."""
     used: list[Any] = []
     before = hookpoints.collectives_by_group()
     yield used

@@ -1,1 +1,1 @@
-"""Numbers in, numbers out."""
+"""Statistics of plain numbers: series of samples, groups of processes, and sequential intervals."""

@@ -5,25 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 
-_STEEPEST = 1.25
+_STEEPEST_SLOPE = 1.25  # change in y per unit of x; 1 is following x fully, and the rest is margin
 _Pair = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Difference:
-    value: float
-    error: float
-    """Its standard error."""
-    freedom: float
+    value: float  # the new group's mean less the old group's
+    error: float  # the standard error of `value`
+    freedom: float  # degrees of freedom
 
     def chance_of(self, distance: float) -> float:
-        """That noise alone moves the value at least this far upwards."""
+        """The probability that noise alone raises the value by at least `distance`."""
         if not self.error:
             return float(distance <= 0)
         return upper_tail(distance / self.error, self.freedom)
 
     def margin(self, alpha: float) -> float:
-        """Half the width of the two-sided interval."""
+        """Half the width of the two-sided confidence interval, found by bisection."""
         low, high = 0.0, 1e4 * self.error
         for _ in range(50):
             middle = (low + high) / 2
@@ -32,9 +31,9 @@ class Difference:
 
 
 def difference(old: Sequence[float], new: Sequence[float]) -> Difference:
-    """Welch's. A group of one is taken to vary as the other does, which must then have more."""
+    """Welch's difference of two groups' means. At least one group needs two values or more."""
     value = fmean(new) - fmean(old)
-    if min(len(old), len(new)) == 1:
+    if min(len(old), len(new)) == 1:  # a single value is taken to vary as the other group does
         many = max(old, new, key=len)
         return Difference(value, math.sqrt(variance(many) * (1 + 1 / len(many))), len(many) - 1)
     parts = [(variance(group) / len(group), len(group) - 1) for group in (old, new)]
@@ -44,30 +43,30 @@ def difference(old: Sequence[float], new: Sequence[float]) -> Difference:
 
 
 def adjusted_difference(old: Sequence[_Pair], new: Sequence[_Pair]) -> Difference:
-    """The difference in y, less what a difference in x explains; each item is (x, y).
+    """The difference in y, less the part that a difference in x explains; each item is (x, y).
 
-    How far y follows x is fitted within the groups, and lies between not at all and a bit over
-    fully. What is not known of that slope widens the error.
+    The slope of y on x is fitted within the groups, and kept between 0 and `_STEEPEST_SLOPE`.
+    The slope's uncertainty widens the standard error.
     """
     centred = [
         (x - fmean(x for x, _ in group), y - fmean(y for _, y in group))
         for group in (old, new)
         for x, y in group
     ]
-    spread, spare = sum(x * x for x, _ in centred), len(centred) - 3
-    slope, doubt = _STEEPEST / 2, _STEEPEST / 2
-    if spread and spare > 0:
-        slope = min(max(sum(x * y for x, y in centred) / spread, 0.0), _STEEPEST)
+    x_squares, freedom = sum(x * x for x, _ in centred), len(centred) - 3
+    slope, slope_error = _STEEPEST_SLOPE / 2, _STEEPEST_SLOPE / 2
+    if x_squares and freedom > 0:
+        slope = min(max(sum(x * y for x, y in centred) / x_squares, 0.0), _STEEPEST_SLOPE)
         unexplained = sum((y - slope * x) ** 2 for x, y in centred)
-        doubt = min(doubt, math.sqrt(unexplained / spare / spread))
+        slope_error = min(slope_error, math.sqrt(unexplained / freedom / x_squares))
     found = difference(*([y - slope * x for x, y in group] for group in (old, new)))
-    apart = fmean(x for x, _ in new) - fmean(x for x, _ in old)
-    error = math.hypot(found.error, doubt * apart)
-    return Difference(found.value, error, max(1.0, min(found.freedom, spare)))
+    x_shift = fmean(x for x, _ in new) - fmean(x for x, _ in old)
+    error = math.hypot(found.error, slope_error * x_shift)
+    return Difference(found.value, error, max(1.0, min(found.freedom, freedom)))
 
 
 def upper_tail(t: float, freedom: float) -> float:
-    """Of Student's t. With t = sqrt(freedom) tan(a), its density is a power of cos(a)."""
+    """P(T > t) for Student's t, integrated over the angle a for which t = sqrt(freedom) tan(a)."""
     steps, angle = 200, math.atan(t / math.sqrt(freedom))
     scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)) / math.sqrt(math.pi)
     width = (math.pi / 2 - abs(angle)) / steps
@@ -76,20 +75,20 @@ def upper_tail(t: float, freedom: float) -> float:
 
 
 def holm(chances: Sequence[float], alpha: float) -> list[bool]:
-    """Which tests stand, with `alpha` for a false alarm among all of them together."""
-    stands = [False] * len(chances)
+    """Which p-values are significant by Holm's method, with `alpha` for all the tests together."""
+    significant = [False] * len(chances)
     for rank, i in enumerate(sorted(range(len(chances)), key=chances.__getitem__)):
         if chances[i] > alpha / (len(chances) - rank):
             break
-        stands[i] = True
-    return stands
+        significant[i] = True
+    return significant
 
 
 def fit_line(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float]:
     """The intercept and slope with the least squared relative error.
 
-    A time's noise grows with its length, so a plain fit would let long ones swamp the intercept.
-    It needs two different `xs`, and positive `ys`.
+    A time's noise grows with its length, so a plain fit would let long times swamp the intercept.
+    There must be two different `xs`, and all `ys` must be positive.
     """
     weights = [1 / y**2 for y in ys]
 

@@ -1,4 +1,4 @@
-"""An interval for a median that holds however often it is looked at, and whenever sampling stops.
+"""A confidence interval for a median that stays valid however often it is checked while sampling.
 
 It is the beta-binomial confidence sequence of Robbins, as Howard and Ramdas apply it to quantiles.
 """
@@ -9,7 +9,7 @@ from functools import cache
 from itertools import count
 from math import lgamma, log
 
-_PRIOR = 10
+_PRIOR = 10  # both parameters of the beta prior; more narrows late intervals, but delays the first
 
 
 def _log_beta(a: float, b: float) -> float:
@@ -17,7 +17,7 @@ def _log_beta(a: float, b: float) -> float:
 
 
 def droppable(n: int, alpha: float) -> int | None:
-    """How many of `n` sorted values to drop from each end; None while there is no interval."""
+    """How many of `n` sorted values lie beyond each end of the interval; None if it has no ends."""
 
     def too_many(k: int) -> bool:
         evidence = n * log(2) + _log_beta(_PRIOR + k, _PRIOR + n - k) - _log_beta(_PRIOR, _PRIOR)

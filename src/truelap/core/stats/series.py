@@ -7,18 +7,14 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-INTERVAL_BATCHES = 10
-_DRIFT_BATCHES = 15
-_FEWEST_FOR_DRIFT = 12
+INTERVAL_BATCHES = 10  # batches; the second-lowest and second-highest median then bound over 95%
+_DRIFT_BATCHES = 15  # batches; five in each third, which noise alone seldom separates
+_FEWEST_FOR_DRIFT = 12  # samples; with under four in each third, noise separates them too often
 
 
 def _batches(samples: Sequence[float], batches: int) -> list[Sequence[float]]:
     n, batches = len(samples), min(len(samples), batches)
     return [samples[i * n // batches : (i + 1) * n // batches] for i in range(batches)]
-
-
-def batch_medians(samples: Sequence[float], batches: int) -> list[float]:
-    return [median(batch) for batch in _batches(samples, batches)]
 
 
 def batch_means(samples: Sequence[float], batches: int) -> list[float]:
@@ -30,13 +26,13 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float]:
     if len(samples) < INTERVAL_BATCHES:
         return min(samples), max(samples)
     # Covers 97.9% for independent batches, which leaves room for some dependence.
-    ordered = sorted(batch_medians(samples, INTERVAL_BATCHES))
+    ordered = sorted(median(batch) for batch in _batches(samples, INTERVAL_BATCHES))
     centre = median(samples)
     return min(ordered[1], centre), max(ordered[-2], centre)
 
 
 def quantile(samples: Sequence[float], share: float) -> float:
-    """Interpolated linearly between ranks, as NumPy and Triton do."""
+    """The value below which `share` of the samples lie, interpolated as NumPy and Triton do."""
     ordered = sorted(samples)
     rank = share * (len(ordered) - 1)
     below, above = ordered[math.floor(rank)], ordered[math.ceil(rank)]
@@ -47,7 +43,7 @@ def drift(samples: Sequence[float]) -> float:
     """The relative change from the first third to the last; 0 where noise could explain it."""
     if len(samples) < _FEWEST_FOR_DRIFT:
         return 0.0
-    medians = batch_medians(samples, _DRIFT_BATCHES)
+    medians = [median(batch) for batch in _batches(samples, _DRIFT_BATCHES)]
     third = len(medians) // 3
     early, late = medians[:third], medians[-third:]
     separated = min(late) > max(early) or max(late) < min(early)
@@ -55,17 +51,17 @@ def drift(samples: Sequence[float]) -> float:
 
 
 def samples_needed(pilot: Sequence[float], precision: float) -> int:
-    """How many samples like the pilot's put the median within `precision` of itself, at 95%."""
+    """How many samples like `pilot` give the median to a relative `precision`, at 95%."""
     centre = median(pilot)
     if centre <= 0:
         return 1
-    sigma = 1.4826 * median(abs(sample - centre) for sample in pilot)
+    sigma = 1.4826 * median(abs(sample - centre) for sample in pilot)  # for normal noise
     # The median's standard error is sqrt(pi / 2) times the mean's.
     return max(1, math.ceil(math.pi / 2 * (1.96 * sigma / centre / precision) ** 2))
 
 
 def regrouped(means: Sequence[float], counts: Sequence[int], size: int) -> list[float]:
-    """Means of `size` successive values, from means of `counts` each. A remainder goes in front."""
+    """Turn means of `counts` values into means of `size`. A remainder at the start is dropped."""
     groups, total, room = [], 0.0, size
     for mean, count in zip(reversed(means), reversed(counts), strict=True):
         while count >= room:
@@ -86,7 +82,7 @@ def union_length(spans: Iterable[tuple[float, float]]) -> float:
 
 
 def merged(spans: Iterable[tuple[float, float]], gap: float) -> list[tuple[float, float]]:
-    """The spans in order, with those joined that are no more than `gap` apart."""
+    """The spans in order, joined wherever the space between them is no more than `gap`."""
     runs: list[tuple[float, float]] = []
     for start, end in sorted(spans):
         if runs and start - runs[-1][1] <= gap:
