@@ -41,8 +41,10 @@ def test_gpu_time_goes_to_the_phase_that_queued_it(clock, probe):
 
 
 def test_short_steps_are_read_together_and_none_is_lost(clock, probe, monkeypatch):
-    rounds, book = [], follower.Follower.book_finished
-    monkeypatch.setattr(follower.Follower, "book_finished", lambda self: rounds.append(book(self)))
+    rounds, write = [], follower.Follower.write_finished
+    monkeypatch.setattr(
+        follower.Follower, "write_finished", lambda self: rounds.append(write(self))
+    )
     run = watched(clock, 1e-3, after=clock.synchronize, steps=200)
     assert (run.steps, run.step.mean) == (200, pytest.approx(2e-3, rel=0.02))
     assert len(rounds) < 20

@@ -1,1 +1,1 @@
-"""Hooks in a live program. They record into a journal, and never print or stop it."""
+"""Hooks in a running program. They write to a journal, and never print or raise errors."""

@@ -6,23 +6,21 @@ from typing import Any, NamedTuple
 
 from truelap.backends.pytorch import hookpoints
 
-_MOST_SOURCES = 64
+_MOST_SOURCES = 64  # iterators remembered at once, as each epoch can make new ones
 
 
 class Source(NamedTuple):
     iterator: "weakref.ref[Any]"
     workers: int
-    loaders: Mapping[int, int]
-    """Its workers, by the id of its dataset."""
+    loaders: Mapping[int, int]  # the number of workers, by the id of the dataset
     batch_size: int
     full_batches: float
-    rest: int
-    """The size of the batch that follows the full ones."""
+    rest: int  # the size of the batch that follows the full ones
     reads_ahead: bool
 
 
 class Sources:
-    """Each is looked at once, as a dataset's `len` can be slow."""
+    """A cache of each iterator's `Source`, because a dataset's `len` can be slow."""
 
     def __init__(self) -> None:
         self._known: dict[int, Source] = {}
@@ -37,7 +35,7 @@ class Sources:
 
 
 def _source(iterator: object, exhausted: bool) -> Source:
-    inner = getattr(iterator, "batches", iterator)  # beneath `prefetch`
+    inner = getattr(iterator, "batches", iterator)  # the iterator that `prefetch` wraps
     dataset, workers, batch_size = hookpoints.loader_of(inner)
     loaders = {} if exhausted and dataset is None else {id(dataset): workers}
     samples = hookpoints.samples_in_epoch(inner)

@@ -7,7 +7,7 @@ from truelap.trace.timeline import HOST, LAPS, MOST_SPANS, STEPS, Span
 from truelap.watching.journal import PHASES, FirstSteps
 from truelap.watching.steps import Step
 
-STEPS_KEPT = 40  # enough to take in the first traced steps
+STEPS_KEPT = 40  # steps in the timeline: enough to include the first traced ones
 
 
 class FirstStepsLog:

@@ -1,9 +1,8 @@
-"""What watching records: entries that are only ever appended, so a killed program leaves them."""
+"""The entries that watching records. They are only appended, so they outlive a killed program."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import add
 from typing import Any, NamedTuple
 
 from truelap.system.rank_identity import Identity
@@ -12,70 +11,63 @@ from truelap.trace.timeline import Span
 
 PHASES = ("data", "transfer", "forward", "backward", "communication", "optimizer", "other")
 DATA, TRANSFER, FORWARD, BACKWARD, COMMUNICATION, OPTIMIZER, OTHER = range(len(PHASES))
-# A row's sums continue with these. PACE is its length on the GPU's own timeline, which is known
-# for PACED of its steps, and BLOCKED the part of that which its stream spent in communication.
+# The sums of a step have a column for the seconds of each phase, and then these. GPU_LENGTH is the
+# step's seconds between CUDA events, GPU_TIMED is 1 if that is known, and BLOCKED is the part of it
+# spent in collectives. RAN and QUEUED are the seconds for which the loop's thread had a core and
+# waited for one. SAMPLES is the batch's size, and UPDATES is 1 if an optimizer stepped.
 COLUMNS = 14
-PACE, PACED, BLOCKED, RAN, QUEUED, SAMPLES, UPDATES = range(len(PHASES), COLUMNS)
+GPU_LENGTH, GPU_TIMED, BLOCKED, RAN, QUEUED, SAMPLES, UPDATES = range(len(PHASES), COLUMNS)
 
+# The kinds of step. No model is called in LOADING, which only fetches, or BETWEEN two epochs.
 TRAINING, EVALUATION, LOADING, BETWEEN, LAP = "training", "evaluation", "loading", "between", "lap"
-# Why a step may not be a steady one. A step that is UNDIFFERENTIATED had gradients on but no
-# backward pass, before any training: inference, or a trial call of the model.
+# Labels, which say why a step may not be a steady one.
 EPOCH_START, CUT_SHORT, TRACED, SLOW = "epoch start", "cut short", "traced", "slow"
-UNDIFFERENTIATED = "undifferentiated"
+NO_BACKWARD = "undifferentiated"  # gradients on, before any training: inference or a trial call
 
-SINGLE_ROWS = 1024
-
-SourceLine = tuple[str, int]
-"""A file and a line number."""
+SourceLine = tuple[str, int]  # a file and a line number
 
 
 class Place(NamedTuple):
-    """Where the loop's thread was."""
+    """The source lines at which a sample found the loop's thread."""
 
-    line: SourceLine
-    """In the loop itself."""
-    callee: str
-    """The user's function that was running beneath it, if any."""
-    inner: SourceLine | None
-    """The innermost line beneath it that is the user's, or else a library's."""
-    iterating: bool
-    """Whether the line is the loop's own `for`."""
+    line: SourceLine  # the line of the loop itself
+    callee: str  # the user's function that this line was calling, if any
+    inner: SourceLine | None  # the innermost line of that call: the user's, or else a library's
+    iterating: bool  # whether `line` is the loop's own `for`
+
+
+LineSamples = list[tuple[float, Place]]  # each with the host's time at which it was taken
 
 
 class StepSums(NamedTuple):
-    """The sums over `steps` steps of one kind, or passes through one lap."""
+    """A row of the journal: the sums over some steps of one kind, or passes through one lap."""
 
     kind: str
-    label: str
-    """Why the steps stand apart, if they do; a lap's name."""
-    first: int
+    label: str  # why the steps are not steady ones, or ""; for a lap, its name
+    first: int  # the number of the first step
     steps: int
-    sums: Sequence[float]
-    places: dict[Place, float]
-    """Seconds of "other" that samples found at each."""
+    sums: Sequence[float]  # by column
+    places: dict[Place, float]  # seconds of "other" that were sampled at each line
 
 
 class GpuStep(NamedTuple):
-    """What the GPU did for one step. Sequences go by phase."""
+    """What the GPU did for one step, in seconds."""
 
     kind: str
-    updated: bool
-    device: Sequence[float]
-    busy: float | None = None
-    """None if `device` was read from events, and so includes the gaps between kernels."""
-    exposed: float = 0.0
-    """Communication with no other work beside it."""
+    updated: bool  # whether an optimizer stepped
+    device: Sequence[float]  # the GPU's time for the work that each phase launched
+    busy: float | None = None  # None if `device` is from events, with the gaps between kernels
+    exposed: float = 0.0  # communication that no other GPU work overlapped
     launches: int = 0
-    waits: Sequence[float] = ()
-    waiting: Sequence[tuple[int, Place, float]] = ()
+    waits: Sequence[float] = ()  # the host's waits for the GPU, by phase
+    waiting: Sequence[tuple[int, Place, float]] = ()  # the phase, line and length of sampled waits
 
 
 class FirstSteps(NamedTuple):
     """The host's side of a run's first steps, for the timeline."""
 
     rows: dict[str, list[Span]]
-    epoch: float
-    """Added to the spans' times, it gives seconds since 1970."""
+    epoch: float  # added to the spans' times, it gives seconds since 1970
 
 
 class TracedSteps(NamedTuple):
@@ -83,52 +75,45 @@ class TracedSteps(NamedTuple):
 
     kind: str
     trace: Trace
-    launches: int
-    """How many the steps had, before the trace was cut to its limit."""
+    launches: int  # in those steps, before the trace was cut to its limit
 
 
 class Loaders(NamedTuple):
     """The DataLoaders that feed one kind of step. A later entry replaces an earlier one."""
 
     kind: str
-    workers: Mapping[int, int]
-    """Each loader's number of workers, by the id of its dataset."""
-    zipped: int = 0
-    """How many loaders every step reads side by side; 0 until that has been seen."""
+    workers: Mapping[int, int]  # each loader's number of workers, by the id of its dataset
+    zipped: int = 0  # how many loaders every step reads side by side; 0 until that is known
 
 
 class StageTimes(NamedTuple):
     """The timed batches of one dataset so far. A later entry replaces an earlier one."""
 
-    dataset: int
-    first_batches: bool
+    dataset: int  # its id
+    first_batches: bool  # each worker's first batch is kept separate, as it pays for start-up
     batches: int
     samples: int
-    cpu: float
-    seconds: dict[str, float]
-    shortest: dict[str, float]
-    """The least that each stage took for a batch."""
-    untimed: int = 0
+    cpu: float  # CPU seconds of the thread that loaded them
+    seconds: dict[str, float]  # by stage
+    shortest: dict[str, float]  # the least that each stage took for a batch
+    untimed: int = 0  # further batches, which were timed only as a whole and not by stage
     untimed_samples: int = 0
     untimed_seconds: float = 0.0
-    """Of further batches, which were timed only as a whole."""
 
 
-class Beat(NamedTuple):
+class Heartbeat(NamedTuple):
     identity: Identity
     started: float
-    collectives: int
-    """Those that it has begun; -1 before it has asked to join a group."""
+    collectives: int  # how many the rank has begun; -1 before it asks to join a group
     steps: int
     communicating: bool
-    stalled: float
-    """Seconds since the counts changed."""
+    stalled: float  # seconds since `collectives` or `steps` changed
     place: Place | None
 
 
 @dataclass(slots=True)
 class ProcessFacts:
-    """What is known about a watched process beside its steps. Moments are by `time.monotonic`."""
+    """What is known of a watched process besides its steps. `_at` times are `time.monotonic`."""
 
     script: str = ""
     started_at: float = 0.0
@@ -145,11 +130,11 @@ class ProcessFacts:
     gpu_uuid: str | None = None
     other_accelerator: str | None = None
     # What limits the watching.
-    fault: str | None = None
+    fault: str | None = None  # the error in truelap that ended the watching
     missing_hooks: tuple[str, ...] = ()
-    untraced: tuple[str, str] | None = None  # the reason and the remedy
+    untraced: tuple[str, str] | None = None  # why CUPTI could not trace, and the remedy
     still_attached: str | None = None  # why CUPTI could not be detached
-    reads_ahead: bool = False
+    reads_ahead: bool = False  # whether the loop uses `prefetch`
     replays_graphs: bool = False
     ignored_step_limit: bool = False
     # The process as a rank of a job.
@@ -159,7 +144,7 @@ class ProcessFacts:
     lost_peer: str | None = None  # "timeout" or "closed", if a collective failed
     # What the parent process adds.
     pid: int = 0
-    beat: Beat | None = None
+    heartbeat: Heartbeat | None = None
     status: int | None = None
     stopped: bool = False  # by --steps
 
@@ -215,33 +200,3 @@ class Journal:
                 self.loaders[entry.kind] = entry
             case Fact():
                 setattr(self.facts, *entry)
-
-
-class SumsWriter:
-    """The first steps get a row each. Later rows grow, so a billion steps need 8,000."""
-
-    def __init__(self, kind: str, label: str, write: Write) -> None:
-        self._kind, self._label, self._write = kind, label, write
-        self._first, self._steps = 0, 0
-        self._sums: Sequence[float] = ()
-        self._places: dict[Place, float] = {}
-        self.count = 0
-
-    def add(self, number: int, sums: Sequence[float], places: Mapping[Place, float]) -> None:
-        if self._steps:
-            self._sums = list(map(add, self._sums, sums))
-            for place, seconds in places.items():
-                self._places[place] = self._places.get(place, 0.0) + seconds
-        else:
-            self._first, self._sums, self._places = number, sums, dict(places)
-        self._steps += 1
-        self.count += 1
-        if self._steps >= 2 * self.count // (SINGLE_ROWS + 1):
-            self.flush()
-
-    def flush(self) -> None:
-        steps, self._steps = self._steps, 0
-        if steps:
-            self._write(
-                StepSums(self._kind, self._label, self._first, steps, self._sums, self._places)
-            )

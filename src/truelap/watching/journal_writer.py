@@ -1,112 +1,129 @@
-"""Booking finished steps, laps and loader stages in the journal, in bounded space."""
+"""Writing finished steps, laps and loader stages to the journal, in bounded space."""
 
 import threading
 from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from operator import add
 
-from truelap.watching import outliers
-from truelap.watching.journal import (
-    LAP,
-    OTHER,
-    SINGLE_ROWS,
-    SLOW,
-    TRACED,
-    UPDATES,
-    JournalledFacts,
-    Loaders,
-    ProcessFacts,
-    StageTimes,
-    SumsWriter,
-    Write,
-)
+from truelap.watching import journal
+from truelap.watching.journal import LAP, Loaders, Place, StageTimes, StepSums, Write
+from truelap.watching.outliers import host_time, length, slow_above, without_bursts
 from truelap.watching.steps import Period
 
-_MOST_LAPS, _MOST_DATASETS = 256, 128
+_SINGLE_ROWS = 1024  # steps that get a row each; later rows grow, so a billion steps need 8,000
+_MOST_LAPS = 256  # lap names, to bound memory; later ones share the name below
 _FURTHER_LAPS = "(further names)"
-_RECENT = 0.01  # the weight of a step in the running means
-_REWRITE_AFTER = 1.25
-_AT_ONCE, _SHORT = 32, 2e-3
-_WORTH_NAMING, _LEAST_OTHER = 0.1, 5e-4
+_MOST_DATASETS = 128  # to bound memory in a program that keeps making datasets
+_RECENT_WEIGHT = 0.01  # of the latest step in the running means, which so span about 100 steps
+_REWRITE_GROWTH = 1.25  # times the batches last written, so that stage totals take few entries
+_SHORT_STEP = 2e-3  # seconds; shorter steps are written in groups, which is quicker
+_GROUP_SIZE = 32  # short steps that are written together
+_LARGE_OTHER_SHARE = 0.1  # of a step; with less "other", its lines are not worth many samples
+_LARGE_OTHER = 5e-4  # seconds a step, likewise
+
+
+class _SumsWriter:
+    """Adds up the steps of one kind and label, and writes them as rows."""
+
+    def __init__(self, kind: str, label: str, write: Write) -> None:
+        self._kind, self._label, self._write = kind, label, write
+        self._first, self._steps = 0, 0
+        self._sums: Sequence[float] = ()
+        self._places: dict[Place, float] = {}
+        self.count = 0
+
+    def add(self, number: int, sums: Sequence[float], places: Mapping[Place, float]) -> None:
+        if self._steps:
+            self._sums = list(map(add, self._sums, sums))
+            for place, seconds in places.items():
+                self._places[place] = self._places.get(place, 0.0) + seconds
+        else:
+            self._first, self._sums, self._places = number, sums, dict(places)
+        self._steps += 1
+        self.count += 1
+        if self._steps >= 2 * self.count // (_SINGLE_ROWS + 1):
+            self.flush()
+
+    def flush(self) -> None:
+        steps, self._steps = self._steps, 0
+        if steps:
+            row = StepSums(self._kind, self._label, self._first, steps, self._sums, self._places)
+            self._write(row)
 
 
 class JournalWriter:
     def __init__(self, write: Write) -> None:
         self.write = write
-        self.facts: ProcessFacts = JournalledFacts(write)
+        self.facts: journal.ProcessFacts = journal.JournalledFacts(write)
         self._workers = 0
-        self._series: dict[tuple[str, str], SumsWriter] = {}
+        self._series: dict[tuple[str, str], _SumsWriter] = {}
         self._recent: dict[str, tuple[float, float]] = {}
         self._loaders: dict[str, Loaders] = {}
         self._stages: dict[tuple[int, bool], StageTimes] = {}
         self._stages_written: Counter[tuple[int, bool]] = Counter()
         self._waiting: deque[Period] = deque()
-        self._laps, self._timed, self._at_once = 0, 0, 1
+        self._laps, self._timed, self._group_size = 0, 0, 1
         self._other = self._total = 0.0
         self._lock = threading.RLock()  # laps and stages come from any thread
 
     def book(self, period: Period) -> None:
-        """Very short steps wait for each other, as booking many at once is quicker."""
+        """Take a finished step or lap. Very short ones wait, to be written in a group."""
         self._waiting.append(period)
-        if len(self._waiting) >= self._at_once:
-            self.catch_up()
+        if len(self._waiting) >= self._group_size:
+            self.write_waiting()
 
-    def catch_up(self) -> None:
+    def write_waiting(self) -> None:
         with self._lock:
             while self._waiting:
-                self._book(self._waiting.popleft())
-            short = self._timed > _AT_ONCE and self._total < _SHORT * self._timed
-            self._at_once = _AT_ONCE if short else 1
+                self._add(self._waiting.popleft())
+            short = self._timed > _GROUP_SIZE and self._total < _SHORT_STEP * self._timed
+            self._group_size = _GROUP_SIZE if short else 1
 
     def other_is_large(self) -> bool:
-        return self._other >= max(_WORTH_NAMING * self._total, _LEAST_OTHER * self._timed)
+        return self._other >= max(_LARGE_OTHER_SHARE * self._total, _LARGE_OTHER * self._timed)
 
-    def _book(self, period: Period) -> None:
+    def _add(self, period: Period) -> None:
         kind, label, sums = period.kind, period.label, period.sums
         if kind != LAP:
-            if period.number and label != TRACED:
+            if period.number and label != journal.TRACED:
                 self._timed += 1
-                self._other += sums[OTHER]
-                self._total += outliers.host_time(sums)
+                self._other += sums[journal.OTHER]
+                self._total += host_time(sums)
             if period.loaders:
                 self._note_loaders(period)
-            label = label or (SLOW if self._is_slow(period) else "")
+            label = label or (journal.SLOW if self._is_slow(period) else "")
         elif (kind, label) not in self._series:
             self._laps += 1
             label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
         if (series := self._series.get((kind, label))) is None:
-            series = self._series[kind, label] = SumsWriter(kind, label, self.write)
+            series = self._series[kind, label] = _SumsWriter(kind, label, self.write)
         series.add(series.count if kind == LAP else period.number, sums, period.places)
 
     def _note_loaders(self, step: Period) -> None:
         known = loaders = self._loaders.get(step.kind) or Loaders(step.kind, {})
-        if (
-            not step.loaders.items() <= known.workers.items()
-            and len(known.workers) < _MOST_DATASETS
-        ):
+        all_known = step.loaders.items() <= known.workers.items()
+        if not all_known and len(known.workers) < _MOST_DATASETS:
             self._workers = max(self._workers, *step.loaders.values())
             loaders = loaders._replace(workers={**known.workers, **step.loaders})
         if step.number.bit_count() == 1:  # at steps 1, 2, 4, 8 and so on
-            loaders = loaders._replace(
-                zipped=min(known.zipped or _MOST_DATASETS, len(step.loaders))
-            )
+            zipped = min(known.zipped or _MOST_DATASETS, len(step.loaders))
+            loaders = loaders._replace(zipped=zipped)
         if loaders != known:
             self._loaders[step.kind] = loaders
             self.write(loaders)
 
     def _is_slow(self, step: Period) -> bool:
-        """Only asked of steps that would vanish into a row of many."""
-        length, updated = outliers.length(step.sums), step.sums[UPDATES]
-        mean, updating = self._recent.get(step.kind, (length, updated))
-        limit = outliers.slow_above(mean)
-        slow = (
-            length > limit
-            and outliers.regular_part(step.sums, mean, self._workers, updating < 0.9) > limit
-        )
+        """Whether a step is slow and would be hidden in a row of many. Analysis finds the rest."""
+        time, updated = length(step.sums), step.sums[journal.UPDATES]
+        mean, updating = self._recent.get(step.kind, (time, updated))
+        limit = slow_above(mean)
+        slow = time > limit and without_bursts(step.sums, mean, self._workers, updating) > limit
         self._recent[step.kind] = (
-            mean + _RECENT * ((limit if slow else length) - mean),
-            updating + _RECENT * (updated - updating),
+            mean + _RECENT_WEIGHT * ((limit if slow else time) - mean),
+            updating + _RECENT_WEIGHT * (updated - updating),
         )
         steady = self._series.get((step.kind, ""))
-        return slow and steady is not None and steady.count >= SINGLE_ROWS
+        return slow and steady is not None and steady.count >= _SINGLE_ROWS
 
     def add_stages(self, batch: StageTimes) -> None:
         key = batch.dataset, batch.first_batches
@@ -114,13 +131,13 @@ class JournalWriter:
             if key not in self._stages and len(self._stages) >= _MOST_DATASETS:
                 return
             total = self._stages[key] = added(self._stages.get(key), batch)
-            if total.batches >= _REWRITE_AFTER * self._stages_written[key]:
+            if total.batches >= _REWRITE_GROWTH * self._stages_written[key]:
                 self._stages_written[key] = total.batches
                 self.write(total)
 
     def flush(self) -> None:
         with self._lock:
-            self.catch_up()
+            self.write_waiting()
             for series in self._series.values():
                 series.flush()
             for total in self._stages.values():

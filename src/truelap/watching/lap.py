@@ -10,11 +10,8 @@ from truelap.introspect.imports import when_imported
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-recorder: Any = None
-"""That of the watch which is running, if one is."""
-
-
-_compiling: Callable[[], bool] = bool  # which gives False, until there is a PyTorch to ask
+recorder: Any = None  # the `Recorder` of the running watch, if there is one
+_compiling: Callable[[], bool] = bool  # returns False, until PyTorch is imported and can be asked
 
 
 class lap:
@@ -54,8 +51,8 @@ class lap:
         return in_lap
 
 
-def _know_pytorch() -> None:
-    """Within a compiled graph a lap has to vanish, or it would break the graph."""
+def _hide_from_dynamo() -> None:
+    """Hide laps from torch.compile, where they would break the graph."""
     from truelap.backends.pytorch.hookpoints import never_compile
 
     global _compiling
@@ -64,4 +61,4 @@ def _know_pytorch() -> None:
         never_compile(method, nor_its_callees=True)
 
 
-when_imported("torch", _know_pytorch)
+when_imported("torch", _hide_from_dynamo)

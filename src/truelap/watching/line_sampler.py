@@ -1,23 +1,24 @@
-"""Sampling the line at which the loop's thread is, from a thread beside it."""
+"""Sampling which source line the loop's thread is running, from a background thread."""
 
 import _thread
 import sys
 import time
 
-from truelap.watching.journal import OTHER, Place
+from truelap.watching.journal import OTHER
 from truelap.watching.recorder import Recorder
-from truelap.watching.step_clock import shielded
+from truelap.watching.step_clock import fail_safe
 
-_SHORTEST_PERIOD, _LONGEST_PERIOD = 2e-3, 25e-3
-_PERIOD_AT_REST = 0.05
-_SAMPLES_TO_DOUBLE = 200
-_GOLDEN = 0.6180339887  # its multiples never fall into step with a loop
-_QUICK_SWITCH = 2e-4
-_LATE = 1e-3
+_SHORTEST_PERIOD = 2e-3  # seconds between samples early in a run, and while the GPU is traced
+_LONGEST_PERIOD = 25e-3  # seconds between samples late in a run, which has many already
+_PERIOD_AT_REST = 0.05  # seconds between samples while "other" is too small to matter
+_SAMPLES_PER_AGE = 200  # the period is the run's age over this, within the bounds above
+_GOLDEN = 0.6180339887  # jitters the period; its multiples never fall into step with a loop
+_QUICK_SWITCH = 2e-4  # seconds; a GIL switch interval that lets short Python lines be sampled
+_LATE = 1e-3  # seconds; a sample that is this late probably had to wait for the GIL
 
 
 class LineSampler:
-    """Ever more rarely, but for GPU windows. Its thread is unknown to `threading`."""
+    """Samples less often as the run ages. The program cannot see its thread in `threading`."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.fail = recorder, recorder.fail
@@ -51,23 +52,20 @@ class LineSampler:
             self._finished.release()
 
     def _period(self, age: float) -> float:
-        """Each sample takes the GIL from the loop, so they are rare with little to find."""
+        """Seconds until the next sample. Each takes the GIL from the loop, so they are kept few."""
         if (windows := self._recorder.windows) and windows.wants_samples:
             return _SHORTEST_PERIOD
         if not self._recorder.journal.other_is_large():
             return _PERIOD_AT_REST
-        return min(max(age / _SAMPLES_TO_DOUBLE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+        return min(max(age / _SAMPLES_PER_AGE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
 
-    def _window(self) -> list[tuple[float, Place]] | None:
-        windows = self._recorder.windows
-        return windows.samples if windows else None
-
-    @shielded
+    @fail_safe
     def _sample(self, seconds: float) -> None:
-        recorder, window = self._recorder, self._window()
+        recorder, windows = self._recorder, self._recorder.windows
+        window = windows.samples if windows else None
         step, phase, now = recorder.step, recorder.phase, recorder.now()
-        if step is self._last_step:  # the loop may have ended, with short steps still to book
-            recorder.journal.catch_up()
+        if step is self._last_step:  # the loop may have ended, with short steps still to write
+            recorder.journal.write_waiting()
         self._last_step = step
         if phase != OTHER and window is None:
             return
@@ -80,7 +78,7 @@ class LineSampler:
             window.append((now, place))
 
     def _set_switching(self, late: bool) -> None:
-        """Pure Python keeps the GIL for 5 ms, so its shorter lines would never be seen."""
+        """Shorten the GIL's switch interval if needed: its usual 5 ms hides shorter lines."""
         if not self._recorder.journal.other_is_large():
             self.restore_switching()
         elif late and self._usual_switch is None:

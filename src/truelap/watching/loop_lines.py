@@ -1,4 +1,4 @@
-"""Naming the line of the user's loop that a stack is in."""
+"""Finding which line of the user's loop a stack is in."""
 
 import dis
 from collections.abc import Iterator
@@ -10,24 +10,24 @@ from truelap.watching.journal import Place, SourceLine
 
 
 class Loop:
-    """The frames from which the model is called."""
+    """The user's functions that make up the loop: those on the stack when the model is called."""
 
     def __init__(self) -> None:
         self._for_offsets: dict[CodeType, set[int]] = {}
         self._known: set[tuple[int, int]] = set()
-        self._starts_a_library: set[tuple[int, int]] = set()
+        self._library_calls: set[tuple[int, int]] = set()  # calls that run a library's own loop
 
     def learn(self, frame: FrameType | None) -> None:
-        beneath = PLUMBING
+        callee_owner = PLUMBING
         for outer in _frames(frame):
             site, owner = (id(outer.f_code), outer.f_lasti), owner_of(outer.f_code.co_filename)
             if owner == USER and site not in self._known:
                 self._known.add(site)
-                feeding = _enclosing_for(outer.f_code, outer.f_lasti)
-                self._for_offsets.setdefault(outer.f_code, set()).update(feeding)
-                if beneath == LIBRARY and not feeding:
-                    self._starts_a_library.add(site)
-            beneath = beneath if owner == PLUMBING else owner
+                for_offsets = _enclosing_for(outer.f_code, outer.f_lasti)
+                self._for_offsets.setdefault(outer.f_code, set()).update(for_offsets)
+                if callee_owner == LIBRARY and not for_offsets:
+                    self._library_calls.add(site)
+            callee_owner = callee_owner if owner == PLUMBING else owner
 
     def place_of(self, frame: FrameType) -> Place | None:
         inner: SourceLine | None = None
@@ -38,11 +38,10 @@ class Loop:
             code = outer.f_code
             owner, line = owner_of(code.co_filename), (code.co_filename, outer.f_lineno or 0)
             if owner == USER and code in self._for_offsets:
-                if (id(code), outer.f_lasti) in self._starts_a_library and (inner or in_library):
-                    break  # all of `trainer.fit()` is one line, so those beneath it are named
-                return Place(
-                    line, callee, inner or in_library, outer.f_lasti in self._for_offsets[code]
-                )
+                if (id(code), outer.f_lasti) in self._library_calls and (inner or in_library):
+                    break  # all of `trainer.fit()` is one line, so name the lines inside it
+                iterating = outer.f_lasti in self._for_offsets[code]
+                return Place(line, callee, inner or in_library, iterating)
             if owner == USER:
                 inner, outermost, callee = inner or line, line, code.co_name
             elif owner == LIBRARY:
@@ -58,7 +57,7 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _enclosing_for(code: CodeType, offset: int) -> range:
-    """The bytes of the instruction that feeds the innermost `for` around another, if any."""
+    """The offsets of the FOR_ITER instruction of the innermost loop around `offset`, if any."""
     loops = [
         range(instruction.offset, following.offset)
         for instruction, following in pairwise(dis.get_instructions(code))

@@ -1,6 +1,6 @@
-"""What each thing that PyTorch does means for the timeline.
+"""Turning what the hooks see of PyTorch into phases and steps. `steps.py` states the step rules.
 
-A method that begins a phase returns the one to go back to, or None if it began none.
+A method that begins a phase returns the phase to go back to, or None if it began none.
 """
 
 import inspect
@@ -15,78 +15,63 @@ from truelap.backends import pytorch
 from truelap.backends.pytorch import hookpoints
 from truelap.system import rank_identity
 from truelap.system.cpu import ThreadTimes
+from truelap.watching import journal
 from truelap.watching.batch_sources import Sources
-from truelap.watching.journal import (
-    BACKWARD,
-    COMMUNICATION,
-    DATA,
-    EPOCH_START,
-    EVALUATION,
-    FORWARD,
-    LOADING,
-    OPTIMIZER,
-    OTHER,
-    QUEUED,
-    RAN,
-    SAMPLES,
-    TRAINING,
-    StageTimes,
-)
+from truelap.watching.journal import BACKWARD, DATA, FORWARD, OPTIMIZER, OTHER, SAMPLES, TRAINING
 from truelap.watching.loop_lines import Loop
-from truelap.watching.step_clock import StepClock, shielded
+from truelap.watching.step_clock import StepClock, fail_safe
 from truelap.watching.steps import CallSite, ValidationCalls
 
-_FIRST_SITES, _MOST_SITES = 4, 64
+_FIRST_SITES = 4  # call sites of a step whose stacks are walked to find the loop, which is slow
+_MOST_SITES = 64  # call sites, and iterators, that a step remembers, to bound the search
 
 
 class Recorder(StepClock):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.loop, self._checks, self._sources = Loop(), ValidationCalls(), Sources()
-        self.closures = 0
-        """Within an optimizer's closure no step ends."""
+        self.loop, self._validation, self._sources = Loop(), ValidationCalls(), Sources()
+        self.closures = 0  # optimizer closures that are running
         self.times = ThreadTimes()
-        self._scheduled: tuple[float, float] | None = None
-        self._home = self.thread
-        self._compiled: bool | None = None
-        """Within a compiled function, whether it steps an optimizer."""
-        self._graph_trains = False
+        self._scheduled: tuple[float, float] | None = None  # `times` at the end of the last fetch
+        self._starter = self.thread  # the thread that began the watching
+        self._compiled: bool | None = None  # in a compiled function, whether it names a `step`
+        self._graph_trains = False  # whether a captured CUDA graph holds a backward pass
         self.identity: rank_identity.Identity | None = None
-        self.joining = False
-        """Whether it has begun to set up a process group."""
+        self.joining = False  # whether the process has begun to set up a process group
         self._unhook: Callable[[], object] | None = None
 
-    @shielded
+    @fail_safe
     def claim(self, trains: bool) -> bool:
-        """Whether the calling thread becomes the loop's. Training settles it."""
+        """Make the calling thread the loop's if it can be. After any training, it cannot."""
         if self.thread is None or self.main == TRAINING or self.step.trains or self.phase != OTHER:
             return False
-        unused = self.thread == self._home and self.main == LOADING and not self.step.worked
-        if not (trains or unused or get_ident() == self._home):
+        no_work = self.main == journal.LOADING and not self.step.worked
+        unused = self.thread == self._starter and no_work
+        if not (trains or unused or get_ident() == self._starter):
             return False
         self.times.close()
         self.thread, self.times, self._scheduled = get_ident(), ThreadTimes(), None
         return True
 
-    @shielded
+    @fail_safe
     def begin_fetch(self, source: object | None, caller: FrameType) -> int | None:
-        """`source` is the iterator that is asked for a batch; None while one is being made."""
+        """`source` is the iterator that is asked for a batch, or None for `iter(loader)`."""
         step = self.step
         if step.cut_off:
-            self._checks.review(step)
+            self._validation.review(step)
         if self._scheduled and (times := self.times.read()):
-            step.sums[RAN] += times[0] - self._scheduled[0]
-            step.sums[QUEUED] += times[1] - self._scheduled[1]
+            step.sums[journal.RAN] += times[0] - self._scheduled[0]
+            step.sums[journal.QUEUED] += times[1] - self._scheduled[1]
         self._scheduled = None
         if self.closures:
             pass
         elif not self.began or step.worked or step.exhausted not in (None, id(source)):
             self.next_step()
-        elif self.main == LOADING and id(source) in step.fetches:
+        elif self.main == journal.LOADING and id(source) in step.fetches:
             self.loop.learn(caller)
             self.next_step(step.batches_ahead + 1)
         if source is None:
-            self.step.label = EPOCH_START
+            self.step.label = journal.EPOCH_START
         else:
             step = self.step
             if id(source) in step.fetches:
@@ -95,7 +80,7 @@ class Recorder(StepClock):
                 step.fetches = (*step.fetches[-_MOST_SITES:], id(source))
         return self.switch(DATA)
 
-    @shielded
+    @fail_safe
     def end_fetch(self, source: object, outer: int, exhausted: bool) -> None:
         step = self.step
         known, workers, loaders, size, full, rest, ahead = self._sources.of(source, exhausted)
@@ -111,11 +96,11 @@ class Recorder(StepClock):
             self._scheduled = self.times.read()
         self.switch(outer)
 
-    @shielded
+    @fail_safe
     def begin_work(
         self, phase: int, caller: FrameType, callee: object, example: object, differentiable: bool
     ) -> int | None:
-        """`example` is an input, which may tell the GPU and the batch's size."""
+        """Begin a model call, backward pass or update. Its input `example` shows GPU and size."""
         step, above = self.step, caller.f_back
         if (step.worked or not step.fetches) and pytorch.is_tracing():
             return None
@@ -123,19 +108,19 @@ class Recorder(StepClock):
         validates = regular = False
         if not differentiable:
             validates = getattr(callee, "training", True) is False
-            regular = self._checks.is_regular(site, self.counts[TRAINING] + step.trains)
+            regular = self._validation.is_regular(site, self.counts[TRAINING] + step.trains)
         if not self.began:
             self.next_step()
         elif step.sites and not self.closures:
-            awaits_backward = differentiable and (step.trains or self.main == TRAINING)
+            will_train = differentiable and (step.trains or self.main == TRAINING)
             if step.cut_off:
-                self._checks.review(step)
-            if not (differentiable or regular) and self._checks.interrupt(step, site, validates):
+                self._validation.review(step)
+            may_validate = not (differentiable or regular)
+            if may_validate and self._validation.interrupts(step, site, validates):
                 self.next_step()
-                self.step.interrupted, self.step.cut_off = step.settled, step.paced or step.cut_off
-            elif site in step.interrupted or step.ends_at(
-                site, awaits_backward, validates, regular
-            ):
+                self.step.interrupted = step.settled
+                self.step.cut_off = step.has_loader or step.cut_off
+            elif site in step.interrupted or step.ends_at(site, will_train, validates, regular):
                 self._step_without_fetch(site)
         step = self.step
         if len(step.sites) < _MOST_SITES and site not in step.sites:
@@ -148,8 +133,8 @@ class Recorder(StepClock):
             step.differentiable = True
             if phase == FORWARD and not step.fetches:  # a teacher may have had the batch in parts
                 step.sums[SAMPLES] = pytorch.leading_size(example) or step.sums[SAMPLES]
-        steps = self.counts[TRAINING] or self.counts[EVALUATION]
-        if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # ever more rarely
+        steps = self.counts[TRAINING] or self.counts[journal.EVALUATION]
+        if steps & (steps - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # steps 0, 1, 2, 4, 8...
             self.loop.learn(caller)
             if not self.windows:
                 self._find_gpu(pytorch.devices_of(callee, example))
@@ -173,11 +158,11 @@ class Recorder(StepClock):
                 return
             self.journal.facts.other_accelerator = device.type
 
-    @shielded
+    @fail_safe
     def begin_backward(self, engine: FrameType, outputs: Any, accumulates: bool) -> int | None:
-        # `autograd.grad` within a module or an optimizer is part of it.
-        own = accumulates or self._compiled is not None
-        if self.phase != OTHER and not (own and self.phase in (FORWARD, OPTIMIZER)):
+        # `autograd.grad` inside a module or an optimizer counts as forward or optimizer.
+        is_backward = accumulates or self._compiled is not None
+        if self.phase != OTHER and not (is_backward and self.phase in (FORWARD, OPTIMIZER)):
             return None
         loss = outputs[0] if len(outputs) else None
         outer: int | None
@@ -194,11 +179,11 @@ class Recorder(StepClock):
             self._unhook = hookpoints.after_last_gradient(loss, self._gradients_done)
         return outer
 
-    @shielded
+    @fail_safe
     def _gradients_done(self) -> None:
         """What is left of DDP's backward pass is the wait for its last all-reduce."""
         if self.phase == BACKWARD:
-            self.switch(COMMUNICATION)
+            self.switch(journal.COMMUNICATION)
 
     def end_backward(self, outer: int) -> None:
         if self._unhook:
@@ -216,9 +201,9 @@ class Recorder(StepClock):
             self.step.note_update()
         return outer
 
-    @shielded
+    @fail_safe
     def begin_compiled(self, wrapper: FrameType, function: Any, differentiable: bool) -> bool:
-        """It counts as forward, but after a backward pass as optimizer if it names a `step`."""
+        """A compiled function is forward, or after a backward pass optimizer if it names `step`."""
         steps = _names_step(function)
         outer: int | None
         if steps and self.step.backward and not self.step.updates:
@@ -229,14 +214,14 @@ class Recorder(StepClock):
         self._compiled = None if outer is None else steps
         return outer is not None
 
-    @shielded
+    @fail_safe
     def end_compiled(self) -> None:
         if self.phase == OPTIMIZER and not self.step.updates:
             self.step.note_update()
         self._compiled = None
         self.switch(OTHER)
 
-    @shielded
+    @fail_safe
     def begin_replay(self, caller: FrameType, graph: object) -> int | None:
         outer = self.begin_work(FORWARD, caller, graph, None, False)
         if self._graph_trains:
@@ -244,17 +229,17 @@ class Recorder(StepClock):
         self.journal.facts.replays_graphs = True
         return outer
 
-    @shielded
+    @fail_safe
     def end_copy(self, tensor: Any, other: object, pins: bool) -> None:
         if not pins and getattr(other, "device", tensor.device) == tensor.device:
             self.relabel(OTHER)  # it changed the dtype, or nothing
         self.switch(OTHER)
 
-    @shielded
-    def add_stages(self, batch: StageTimes) -> None:
+    @fail_safe
+    def add_stages(self, batch: journal.StageTimes) -> None:
         self.journal.add_stages(batch)
 
-    @shielded
+    @fail_safe
     def note_group(self, set_up: float | None = None) -> None:
         if set_up is not None:
             self.journal.facts.group_setup = set_up
@@ -263,11 +248,12 @@ class Recorder(StepClock):
             self.identity, self.joining = rank_identity.identity(*group), True
             self.journal.facts.rank = self.identity
 
-    @shielded
+    @fail_safe
     def note_error(self, error: RuntimeError) -> None:
-        """A rank whose collective fails is a victim, as a rule."""
+        """Note if a collective lost its peer, since the fault is then usually another rank's."""
         text = f"{type(error).__name__} {error}".lower()
-        if self.phase == COMMUNICATION or re.search(r"gloo|nccl|pair clos|^dist\w*error", text):
+        communicating = self.phase == journal.COMMUNICATION
+        if communicating or re.search(r"gloo|nccl|pair clos|^dist\w*error", text):
             timed_out = re.search("timed out|timeout", text)
             if timed_out or re.search("closed|reset|broken pipe|remote", text):
                 self.journal.facts.lost_peer = "timeout" if timed_out else "closed"
@@ -280,7 +266,7 @@ def _outside_pytorch(frame: FrameType) -> FrameType:
 
 
 def _names_step(function: Any) -> bool:
-    """Dynamo wraps PyTorch's own functions, an optimizer's among them, but keeps their names."""
+    """Whether a function is or uses a `step`. Dynamo wraps an optimizer's, but keeps its name."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     named = (*code.co_names, *code.co_freevars) if code else ()
     return "step" in named or getattr(function, "__name__", "") == "step"

@@ -17,7 +17,7 @@ from truelap.watching.hooks import collectives, loader_stages, optimizers, train
 from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
 from truelap.watching.line_sampler import LineSampler
 from truelap.watching.recorder import Recorder
-from truelap.watching.step_clock import shielded
+from truelap.watching.step_clock import fail_safe
 
 current: "Session | None" = None
 
@@ -28,8 +28,8 @@ class Session:
     ) -> None:
         """`truelap run` gives `on_limit`, which a hook calls once `limit` steps have ended."""
         global current
-        self.yields = on_limit is not None
-        """To a `watch` in the program itself, whose steps `truelap run` then reports too."""
+        # A `watch` in the script may replace the session of `truelap run`, which shares its steps.
+        self.replaceable = on_limit is not None
         if outer := current:
             outer.stop()
             if not outer.recorder.counts[TRAINING]:
@@ -38,13 +38,11 @@ class Session:
         self._patches = Patches()
         self._sampler: LineSampler | None = None
         self.recorder: Recorder = Recorder(write, probe.find, self._on_step)
+        self.fail = self.recorder.fail
         current, lap.recorder = self, self.recorder
         self._patches.callback(when_imported("torch", self._install))
 
-    def fail(self, error: Exception) -> None:
-        self.recorder.fail(error)
-
-    @shielded
+    @fail_safe
     def _install(self) -> None:
         training_loop.install(self.recorder, self._patches)
         optimizers.install(self.recorder, self._patches)
@@ -64,13 +62,13 @@ class Session:
         return 1 if not steps else self._limit or math.inf
 
     def _counts_towards_limit(self) -> bool:
-        """A check of the model before training must not end the run."""
+        """Whether --steps applies to these steps. Validation before training must not count."""
         kind = self.recorder.main
         counts = kind == TRAINING or (kind == EVALUATION and not hookpoints.has_optimizer())
         self.recorder.journal.facts.ignored_step_limit = not counts
         return counts
 
-    @shielded
+    @fail_safe
     def _describe(self) -> None:
         facts = self.recorder.journal.facts
         facts.environment = environment.describe({})
@@ -95,13 +93,13 @@ class Session:
             self.recorder.times.close()
             self._patches.close()
 
-    @shielded
+    @fail_safe
     def _note_end(self) -> None:
         if any(self.recorder.counts.values()):
             self.recorder.journal.facts.ended_at = time.monotonic()
 
     def abandon(self) -> None:
-        """In a new process, which has no sampler and must not touch its parent's GPU."""
+        """Drop the watch in a child process, which must not touch its parent's GPU or sampler."""
         global current
         current = lap.recorder = self.recorder.thread = None
         self.recorder.gpu = self.recorder.windows = None

@@ -8,21 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 
 from truelap.backends.cuda.probe import Probe
 from truelap.core.log import log, tolerating
-from truelap.watching import first_steps
+from truelap.watching import first_steps, journal
 from truelap.watching.gpu.follower import Follower
-from truelap.watching.gpu.windows import Windows
-from truelap.watching.journal import (
-    BETWEEN,
-    COMMUNICATION,
-    CUT_SHORT,
-    EVALUATION,
-    LAP,
-    LOADING,
-    OTHER,
-    TRAINING,
-    UNDIFFERENTIATED,
-    Write,
-)
+from truelap.watching.gpu.windows import TraceWindows
+from truelap.watching.journal import COMMUNICATION, EVALUATION, LAP, LOADING, OTHER, TRAINING, Write
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Period, Step
 
@@ -30,8 +19,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def shielded(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
-    """A fault ends the watching, and never the program. The first argument has `fail`."""
+def fail_safe(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
+    """Pass a method's errors to `self.fail`, so that they end the watching and not the program."""
 
     @wraps(method)
     def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
@@ -53,25 +42,21 @@ class StepClock:
         on_step: Callable[[int], float],
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """`on_step` gets the number of steps that have ended, and says at which to call again."""
+        """`on_step` gets the number of steps so far, and returns the number for its next call."""
         self.journal, self.now = JournalWriter(write), now
         self._find_probe, self._on_step = find_probe, on_step
-        self.thread: int | None = get_ident()
-        """The loop's; None once watching has ended."""
+        self.thread: int | None = get_ident()  # the loop's thread; None once watching has ended
         self.phase, self.step = OTHER, Step()
-        self.began = False
-        self.counts = dict.fromkeys((TRAINING, EVALUATION, LOADING, BETWEEN, LAP), 0)
-        self.main = LOADING
-        """The kind of step that the report will be about."""
+        self.began = False  # whether the first step has begun
+        self.counts = dict.fromkeys((TRAINING, EVALUATION, LOADING, journal.BETWEEN, LAP), 0)
+        self.main = LOADING  # the kind of step that the report will be about
         self.gpu: Follower | None = None
-        self.windows: Windows | None = None
-        """Set once the steps, and not only laps, are known to use the GPU."""
-        self.may_wait = True
-        """False where even a short wait could deadlock, as with a receive that is still open."""
-        self._profiled = False
-        self._due = 0.0
+        self.windows: TraceWindows | None = None  # set once steps, and not only laps, use the GPU
+        self.may_wait = True  # False if waiting for the GPU could deadlock, as with an open receive
+        self._profiled = False  # whether the program has started a profiler of its own
+        self._due = 0.0  # the number of steps at which to call `on_step`
         self._since = now()
-        self._communication = 0.0
+        self._communication = 0.0  # seconds so far, from which each lap takes its part
         self._first_steps: first_steps.FirstStepsLog | None = first_steps.FirstStepsLog(self._since)
 
     def fail(self, error: Exception) -> None:
@@ -79,13 +64,16 @@ class StepClock:
         log("watching stopped after an error in truelap", error)
         with tolerating("writing the error to the journal"):  # which may itself be at fault
             self.journal.facts.fault = f"{type(error).__name__}: {error}"
-        with tolerating("letting go of the GPU"):
+        with tolerating("releasing the GPU"):
             if gpu:
-                gpu.book_the_rest()
+                gpu.write_pending()
                 gpu.probe.abandon_trace()
 
     def switch(self, phase: int) -> int:
-        """Returns the phase that this ends. It runs ten times a step, so it is its own shield."""
+        """Begin a phase, and return the one that ends.
+
+        It catches its own errors, because `@fail_safe` costs too much at ten calls a step.
+        """
         now, old = self.now(), self.phase
         self.step.sums[old] += now - self._since
         if old == COMMUNICATION:
@@ -97,14 +85,14 @@ class StepClock:
             try:
                 if COMMUNICATION in (old, phase):
                     self.gpu.change_phase(old, phase)
-                if self.windows and self.windows.attentive:
+                if self.windows and self.windows.needs_phases:
                     self.windows.change_phase(now, self.step, old, phase)
             except Exception as error:
                 self.fail(error)
         return old
 
     def relabel(self, phase: int) -> None:
-        """The phase that is running turns out to be another."""
+        """Count the running phase as `phase`, from its start."""
         self.phase = phase
         if self._first_steps:
             self._first_steps.relabel(phase)
@@ -140,16 +128,16 @@ class StepClock:
             self.journal.facts.first_steps = first.finished()
 
     def _end(self, step: Step) -> Any:
-        """Returns the GPU's mark, if there is one."""
+        """Classify and record a finished step. Returns the CUDA event at its end, if it has one."""
         if step.trains:
             step.kind = self.main = TRAINING
         elif step.called:
             step.kind = EVALUATION
             if self.main != TRAINING:
                 self.main = EVALUATION
-                step.label = step.label or (UNDIFFERENTIATED if step.differentiable else "")
+                step.label = step.label or (journal.NO_BACKWARD if step.differentiable else "")
         else:
-            step.kind = LOADING if self._only_loads(step) else BETWEEN
+            step.kind = LOADING if self._only_loads(step) else journal.BETWEEN
         step.number = self.counts[step.kind]
         self.counts[step.kind] += 1
         if not (self.gpu and self.windows):
@@ -162,32 +150,32 @@ class StepClock:
         return self.main == LOADING and bool(step.fetches) and step.exhausted is None
 
     def follow_gpu(self, index: int | None, for_steps: bool) -> bool:
-        """False if the program has not started such a GPU."""
+        """Start to time GPU `index`, or the current one. False if the program does not use it."""
         if not (probe := self._find_probe(index)):
             return False
         if probe.capturing():
             return True
         if not self.gpu or self.gpu.probe is not probe:
             if self.gpu:
-                self.gpu.book_the_rest()
+                self.gpu.write_pending()
             self.gpu = Follower(probe, self.journal.book, self.now)
             self.journal.facts.gpus = {probe.device: probe.describe()}
             self.journal.facts.gpu_uuid = probe.identity()
         if for_steps:
             self.switch(self.phase)
-            self.windows = Windows(self.gpu, self.journal, self.now, lambda: self.may_wait)
-            # The model has queued nothing yet that attaching could wait for.
-            (self.windows.give_way if self._profiled else self.windows.attach)()
+            self.windows = TraceWindows(self.gpu, self.journal, lambda: self.may_wait)
+            # Attaching CUPTI waits for the GPU, but the model has queued nothing yet.
+            (self.windows.yield_to_profiler if self._profiled else self.windows.attach)()
             self._since = self.now()
         return True
 
-    @shielded
-    def give_way(self) -> None:
+    @fail_safe
+    def yield_to_profiler(self) -> None:
         self._profiled = True
         if self.windows:
-            self.windows.give_way()
+            self.windows.yield_to_profiler()
 
-    @shielded
+    @fail_safe
     def begin_lap(self, name: str) -> tuple[Period, float, float] | None:
         lap = Period()
         lap.kind, lap.label = LAP, name
@@ -201,28 +189,29 @@ class StepClock:
                 self.gpu.begin(lap, self.gpu.mark())
         return None if self.thread is None else (lap, self._communication, self.now())
 
-    @shielded
-    def end_lap(self, lap: Period, communication: float, began: float) -> None:
-        spent, own = self.now() - began, get_ident() == self.thread
-        lap.sums[COMMUNICATION] = min(spent, self._communication - communication) if own else 0.0
+    @fail_safe
+    def end_lap(self, lap: Period, before: float, began: float) -> None:
+        """Takes what `begin_lap` returned: `before` is the communication up to the lap's start."""
+        spent, in_loop = self.now() - began, get_ident() == self.thread
+        lap.sums[COMMUNICATION] = min(spent, self._communication - before) if in_loop else 0.0
         lap.sums[OTHER] = spent - lap.sums[COMMUNICATION]
-        if self._first_steps and own:
+        if self._first_steps and in_loop:
             self._first_steps.note_lap(lap.label, began, began + spent)
-        if self.gpu and own:
+        if self.gpu and in_loop:
             self.gpu.end(lap, self.gpu.mark())
         elif self.thread is not None:
             self.journal.book(lap)
 
-    @shielded
+    @fail_safe
     def finish(self) -> None:
-        """The last step ends with its last work: what follows a loop is no part of it."""
+        """End the watching. The last step ends with its last work, not with what follows it."""
         faulty, self.thread, step = self.thread is None, None, self.step
         try:
             fetching = step.fetches and step.exhausted is None
             if self.began and not faulty and (step.worked or fetching):
                 if self.phase != OTHER:
                     step.sums[self.phase] += self.now() - self._since
-                step.label, step.places, step.start = CUT_SHORT, {}, None
+                step.label, step.places, step.start = journal.CUT_SHORT, {}, None
                 self._end(step)
             self._write_first_steps()
             if self.gpu:
@@ -231,6 +220,6 @@ class StepClock:
                     self.windows.finish(caught_up)
         finally:
             if self.gpu:
-                self.gpu.book_the_rest()
+                self.gpu.write_pending()
             self.gpu = self.windows = None
             self.journal.flush()

@@ -14,11 +14,11 @@ from truelap.backends.cuda import driver
 from truelap.system import cpu, foreground, process_tree
 from truelap.watching.startup import boot
 
-_MOST_RANKS = 1024
+_MOST_RANKS = 1024  # processes on one machine; a larger count is surely a mistake
 
 
 def require_room(sizes: Sequence[int], share: bool) -> int:
-    """Returns the number of GPUs."""
+    """Raise ValueError unless this machine can run these sizes. Returns its number of GPUs."""
     if not all(1 <= size <= _MOST_RANKS for size in sizes):
         raise ValueError(f"--ranks takes counts from 1 to {_MOST_RANKS}")
     if importlib.util.find_spec("torch") is None:
@@ -32,7 +32,7 @@ def require_room(sizes: Sequence[int], share: bool) -> int:
 
 
 def threads_for(most_ranks: int) -> int:
-    """The same at every size: torchrun would give one rank all cores, and several one each."""
+    """A rank's threads at every size. torchrun gives a lone rank all cores, and others one."""
     given = os.environ.get("OMP_NUM_THREADS", "")
     usual = max(1, math.floor(cpu.cores() / most_ranks))
     return int(given) if given.isdecimal() and int(given) else usual
@@ -42,10 +42,11 @@ def threads_for(most_ranks: int) -> int:
 def started(
     words: Sequence[str], ranks: int, gpus: int, threads: int, variables: Mapping[str, str]
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """`words` are Python's arguments. What the ranks print goes to standard error."""
+    """Run Python with the arguments `words` on each rank. Their output goes to standard error."""
     loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     own = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    own |= {process_tree.MARK: (mark := uuid.uuid4().hex), boot.SHARED: str(gpus * (ranks > gpus))}
+    shared_gpus = gpus if ranks > gpus else 0
+    own |= {process_tree.MARK: (mark := uuid.uuid4().hex), boot.SHARED: str(shared_gpus)}
     options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     program = ["--module", "--", *words[1:]] if words[0] == "-m" else ["--", *words]
     launcher = subprocess.Popen(
@@ -61,8 +62,7 @@ def started(
             yield launcher
     finally:
         with foreground.interrupts_ignored():
-            process_tree.end_tree(
-                launcher.pid, grace=3.0, kill_first=True
-            )  # or it prints a traceback
+            # torchrun is killed first, since asking it to end makes it print a traceback.
+            process_tree.end_tree(launcher.pid, grace=3.0, kill_first=True)
             process_tree.kill_all(launcher.pid, mark)
             launcher.poll()

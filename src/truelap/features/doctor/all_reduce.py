@@ -21,24 +21,23 @@ from truelap.system.children import Mailbox
 from truelap.system.process_tree import describe_exit
 from truelap.watching.startup import boot
 
-_SIZES = [4 << shift for shift in range(0, 28, 4)] + [256 << 20]
-_LARGEST_ON_CPU = 4 << 20
-_TIMEOUT, _BUDGET = 300.0, 0.3
+_SIZES = [4 << shift for shift in range(0, 28, 4)] + [256 << 20]  # bytes, from one float32 up
+_LARGEST_ON_CPU = 4 << 20  # bytes; larger sizes take too long over gloo
+_TIMEOUT = 300.0  # seconds for all sizes and the ranks' start, after which they are taken to hang
+_BUDGET = 0.3  # seconds for timing each size, so that all take only a few seconds
 
 
 def add_to(checkup: Checkup, ranks: int, gpus: int, progress: Progress) -> Checkup:
-    """Raises RuntimeError if the ranks fail."""
+    """The checkup with all-reduce times added. Raises RuntimeError if the ranks fail."""
     progress(f"timing all-reduce between {plural(ranks, 'rank')}")
     with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
-        # With no folder to write to, the hook only shares the GPUs out, and watches nothing.
+        # With no folder to write to, the start-up hook only assigns GPUs, and watches nothing.
         variables = script.variables(Path(folder), None) | {boot.FOLDER: ""}
         with torchrun.started(["-m", __name__, folder], ranks, gpus, 1, variables) as launcher:
             try:
                 status = launcher.wait(_TIMEOUT)
             except subprocess.TimeoutExpired:
-                raise RuntimeError(
-                    f"the ranks had not finished after {duration(_TIMEOUT)}"
-                ) from None
+                raise RuntimeError(f"the ranks did not finish in {duration(_TIMEOUT)}") from None
         if not (answers := list(Mailbox(folder, "rows").take())):
             raise RuntimeError(f"torchrun ended {describe_exit(status)}; its errors are above")
         backend, rows = answers[0]

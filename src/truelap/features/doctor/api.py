@@ -1,10 +1,10 @@
-"""`truelap doctor`: what is here, and whether truelap reads known durations right on it."""
+"""`truelap doctor`: describe this machine, and check that known durations are measured right."""
 
 import time
 from collections.abc import Callable, Iterator
 from ctypes import c_void_p
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.nvidia import CudaBackend
@@ -15,13 +15,12 @@ from truelap.features.timing.api import bench
 from truelap.results.findings import ABOUT_THE_MACHINE, Finding
 from truelap.system import environment, nvml
 
-_NON_BLOCKING = 1
-# A spin ends up to a microsecond late; events add a few more.
-_SLACK_TRACED, _SLACK_EVENTS = 1.5e-6, 6e-6
+_NON_BLOCKING = 1  # cuda.h: CU_STREAM_NON_BLOCKING
+_SLACK_TRACED = 1.5e-6  # seconds allowed for each kernel, since a spin ends up to 1 µs late
+_SLACK_EVENTS = 6e-6  # the same when timing with events, which add a few µs
 
 
-@dataclass(frozen=True)
-class _Known:
+class _KnownWork(NamedTuple):
     name: str
     fn: Callable[[], object]
     seconds: float
@@ -40,18 +39,14 @@ def doctor(progress: Progress = log) -> Checkup:
         try:
             context = driver.open_context(index)
             for known in _gpu_workloads(context):
-                progress(f"checking {device}: {known.name}")
+                name = f"{device} {known.name}"
+                progress(f"checking {name}")
                 timing = bench(known.fn, device=device)
                 slack = (_SLACK_TRACED if timing.kernels else _SLACK_EVENTS) * known.kernels
-                checks.append(
-                    Check(
-                        f"{device} {known.name}",
-                        known.seconds,
-                        0.02 * known.seconds + slack,
-                        timing.device.median if timing.device else None,
-                        timing.methods["device"],
-                    )
-                )
+                tolerance = 0.02 * known.seconds + slack
+                measured = timing.device.median if timing.device else None
+                how = timing.methods["device"]
+                checks.append(Check(name, known.seconds, tolerance, measured, how))
                 machine = timing.environment
                 for finding in timing.findings:
                     if finding.code in ABOUT_THE_MACHINE:
@@ -94,7 +89,7 @@ def _cpu_checks() -> Iterator[Check]:
         yield Check(name, seconds, tolerance, timing.wall.median, timing.methods["wall"])
 
 
-def _gpu_workloads(context: driver.Context) -> list[_Known]:
+def _gpu_workloads(context: driver.Context) -> list[_KnownWork]:
     with context:
         side = driver.fetch(c_void_p, "cuStreamCreate", _NON_BLOCKING)
 
@@ -106,10 +101,10 @@ def _gpu_workloads(context: driver.Context) -> list[_Known]:
         short()
 
     return [
-        _Known("short kernel", short, 20e-6),
-        _Known("long kernel", kernels.spin(context, 2e-3), 2e-3),
-        _Known("two kernels, host between", with_gap, 40e-6, kernels=2),
-        _Known("kernel on a side stream", partial(kernels.spin(context, 500e-6), side), 500e-6),
+        _KnownWork("short kernel", short, 20e-6),
+        _KnownWork("long kernel", kernels.spin(context, 2e-3), 2e-3),
+        _KnownWork("two kernels, host between", with_gap, 40e-6, kernels=2),
+        _KnownWork("kernel on a side stream", partial(kernels.spin(context, 500e-6), side), 500e-6),
     ]
 
 

@@ -9,7 +9,7 @@ from truelap.results.ceilings import Ceilings
 
 @dataclass(frozen=True)
 class Check:
-    """A workload of known duration, and what truelap read for it."""
+    """A workload of known duration, and the seconds that truelap measured for it."""
 
     name: str
     expected: float
@@ -25,7 +25,7 @@ class Check:
 
 @dataclass(frozen=True)
 class AllReduce:
-    """Back to back, on the slowest rank. Bandwidths are bytes a second, as nccl-tests has them."""
+    """One size's time, back to back on the slowest rank, and nccl-tests' two bandwidths in B/s."""
 
     nbytes: int
     time: float

@@ -24,18 +24,12 @@ def _blocks(checkup: Checkup) -> Iterator[Block]:
             rows = [bar(key, rate, Colour.GREEN, amount(rate, unit)) for key, rate in rates.items()]
             yield Table(f"{name} of {device}, as measured", rows, axis=Axis(unit=unit))
     header = ["latency", "algorithm", "bus"]
-    yield Table(
-        "All-reduce, float32",
-        [*map(_all_reduce, checkup.all_reduce)],
-        header,
-        Axis(unit="B/s"),
-        "Bars show the bus bandwidth.",
-    )
-    caption = "The dot is the time read over the known time, and the line is what is allowed."
+    rows = list(map(_all_reduce, checkup.all_reduce))
+    yield Table("All-reduce, float32", rows, header, Axis(unit="B/s"), "Bars show bus bandwidth.")
+    rows = list(map(_check, checkup.checks))
+    caption = "The dot is the measured time over the known time, and the line is the tolerance."
     axis = Axis(unit="x", from_zero=False)
-    yield Table(
-        "Self-check", [*map(_check, checkup.checks)], ["known", "read"], axis, caption, rules=[1]
-    )
+    yield Table("Self-check", rows, ["known", "measured"], axis, caption, rules=[1])
 
 
 def _all_reduce(row: AllReduce) -> Row:
@@ -56,21 +50,19 @@ def _check(check: Check) -> Row:
 
 def conclusion(checkup: Checkup) -> str:
     if failed := sum(check.failed for check in checkup.checks):
-        return f"Failed: {plural(failed, 'known duration')} read wrong; is the machine busy?"
+        return (
+            f"Failed: truelap mismeasured {plural(failed, 'known duration')}; is the machine busy?"
+        )
     if skipped := sum(check.measured is None for check in checkup.checks):
-        return f"Incomplete: {plural(skipped, 'check')} could not be measured; the rest read right."
-    return f"Healthy: all {len(checkup.checks)} known durations read right."
+        return f"Incomplete: {plural(skipped, 'check')} could not be measured; the rest passed."
+    return f"Healthy: truelap measured all {len(checkup.checks)} known durations correctly."
 
 
 def records(checkup: Checkup) -> Iterator[Record]:
     for check in checkup.checks:
         outcome = "" if check.measured is None else "wrong" if check.failed else "ok"
-        yield {
-            "name": check.name,
-            "median_s": check.measured,
-            "method": check.method,
-            "verdict": outcome,
-        }
+        measurement = {"name": check.name, "median_s": check.measured, "method": check.method}
+        yield measurement | {"verdict": outcome}
     for row in map(asdict, checkup.all_reduce):
         yield {"name": "all-reduce", "clock": "pipelined", "median_s": row.pop("time"), **row}
 

@@ -1,4 +1,4 @@
-"""From a process's journal to its result."""
+"""Turning a process's journal into its result."""
 
 import math
 from collections import defaultdict
@@ -10,17 +10,8 @@ from typing import Any
 from truelap.core.estimate import Estimate
 from truelap.core.stats.series import regrouped
 from truelap.core.units import duration, plural
-from truelap.features.training import rank, slow_lines, stage_costs, steady
-from truelap.features.training.result import (
-    BATCH,
-    INFERENCE_STEP,
-    STEPS_KEY,
-    TRAINING_STEP,
-    Apart,
-    Aside,
-    Device,
-    Run,
-)
+from truelap.features.training import rank, result, slow_lines, stage_costs, steady
+from truelap.features.training.result import STEPS_KEY, Apart, Aside, Device, Run
 from truelap.features.training.steady import count, estimate_of, mean_of, total_time
 from truelap.features.training.verdict import judge
 from truelap.results import findings
@@ -28,33 +19,23 @@ from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
-from truelap.trace.timeline import Timeline
 from truelap.watching import journal
-from truelap.watching.journal import (
-    LAP,
-    PACE,
-    PACED,
-    PHASES,
-    FirstSteps,
-    GpuStep,
-    Journal,
-    Loaders,
-    ProcessFacts,
-    StepSums,
-    TracedSteps,
-)
+from truelap.watching.journal import PHASES, GpuStep, Journal, Loaders, ProcessFacts, StepSums
 from truelap.watching.outliers import host_time, length
 
-_UNITS = {journal.TRAINING: TRAINING_STEP, journal.EVALUATION: INFERENCE_STEP}
-_HISTORY = 100
-_RUNS_AHEAD = 0.05
-# Workers run beside the step, so stages that bound it would take longer than the whole wait.
-_EXPLAINED, _EXPLAINED_BY_WORKERS = 0.5, 0.75
+_UNITS = {journal.TRAINING: result.TRAINING_STEP, journal.EVALUATION: result.INFERENCE_STEP}
+_HISTORY = 100  # the most stretches in `Run.history`: enough for a chart
+_RUNS_AHEAD = 0.05  # of a step; if the host is ahead of the GPU by more, the report says so
+_EXPLAINED = 0.5  # of the wait for data; stages that add up to less are not what causes it
+_EXPLAINED_BY_WORKERS = 0.75  # likewise, but more, since workers also load during the step
 
 
 def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
-    facts, laps = recorded.facts, laps_in(recorded.rows)
-    rows = [row for row in recorded.rows if row.kind != LAP]
+    facts, laps = recorded.facts, defaultdict[str, list[StepSums]](list)
+    for row in recorded.rows:
+        if row.kind == journal.LAP:
+            laps[row.label].append(row)
+    rows = [row for row in recorded.rows if row.kind != journal.LAP]
     loaders = recorded.loaders.get(steady.main_kind(rows) or "", Loaders("", {}))
     workers = max(loaders.workers.values(), default=None)
     found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders)
@@ -66,43 +47,33 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
         hardware=(not gpus and facts.other_accelerator) or environment.hardware(described),
         steps=count(found.steps),
         updates=round(sum(row.sums[journal.UPDATES] for row in found.steps)),
-        unit=_UNITS.get(found.kind or journal.TRAINING, BATCH),
+        unit=_UNITS.get(found.kind or journal.TRAINING, result.BATCH),
         step=None,
         phases={},
         verdict=Bound.UNKNOWN,
         gain=None,
         workers=workers,
-        laps={
-            lap: estimate_of(own, [host_time(row.sums, row.steps) for row in own])
-            for lap, own in laps.items()
-        },
+        laps={lap: estimate_of(own, host_time) for lap, own in laps.items()},
         device_laps=dict(_device_laps(laps)),
         lap_counts={lap: count(own) for lap, own in laps.items()},
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
-        timeline=_timeline(facts.first_steps, recorded.traced.get(found.kind or "")),
+        timeline=_timeline(recorded, found.kind or ""),
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:
         rows, cycle = steady.in_whole_cycles(found.steady, workers or 0)
-        run = _with_steps(run, found, rows, cycle, recorded, loaders)
+        run = _with_steps(run, rows, cycle, recorded, loaders)
+        run = replace(run, apart={name: _apart(name, own) for name, own in found.apart.items()})
         exposed = run.device.exposed if run.device else 0.0
         timed[STEPS_KEY] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
 
 
-def laps_in(rows: Sequence[StepSums]) -> dict[str, list[StepSums]]:
-    laps = defaultdict(list)
-    for row in rows:
-        if row.kind == LAP:
-            laps[row.label].append(row)
-    return laps
-
-
 def _device_laps(laps: dict[str, list[StepSums]]) -> Iterator[tuple[str, Estimate]]:
     for name, rows in laps.items():
-        if paced := [row for row in rows if row.sums[PACED]]:
-            yield name, estimate_of(paced, [row.sums[PACE] / row.sums[PACED] for row in paced])
+        if on_gpu := [row for row in rows if row.sums[journal.GPU_TIMED]]:
+            yield name, estimate_of(on_gpu, length)
 
 
 def _about_watching(facts: ProcessFacts, has_steps: bool, has_laps: bool) -> Iterator[Finding]:
@@ -115,7 +86,8 @@ def _about_watching(facts: ProcessFacts, has_steps: bool, has_laps: bool) -> Ite
         yield findings.tracing_unavailable(reason=reason, remedy=remedy, used_events=True)
 
 
-def _timeline(first: FirstSteps | None, traced: TracedSteps | None) -> Timeline | None:
+def _timeline(recorded: Journal, kind: str) -> timeline.Timeline | None:
+    first, traced = recorded.facts.first_steps, recorded.traced.get(kind)
     if not first or not any(first.rows.values()):
         return None
     trace, launches = (traced.trace, traced.launches) if traced else (None, 0)
@@ -123,39 +95,37 @@ def _timeline(first: FirstSteps | None, traced: TracedSteps | None) -> Timeline 
 
 
 def _with_steps(
-    run: Run,
-    found: steady.SortedSteps,
-    rows: list[StepSums],
-    cycle: int,
-    recorded: Journal,
-    loaders: Loaders,
+    run: Run, rows: list[StepSums], cycle: int, recorded: Journal, loaders: Loaders
 ) -> Run:
+    """The run with all that follows from its steady steps, which are `rows`."""
     facts, workers, has_loader = recorded.facts, run.workers or 0, bool(loaders.workers)
-    step = estimate_of(rows, [length(row.sums, row.steps) for row in rows], cycle)
+    step = estimate_of(rows, length, cycle)
     host = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
-    traced = [entry for entry in recorded.gpu_steps if entry.kind == found.kind]
+    traced = [entry for entry in recorded.gpu_steps if entry.kind == rows[0].kind]
     traced = [entry for entry in traced if entry.busy is not None] or traced
     if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
         traced = []  # the program has a GPU, but its steps do not use it
         facts = replace(facts, gpus=None)
     device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
-    device = device and _within(device, host, step.mean)
-    named = slow_lines.of_steady_step(rows, host["other"], step.mean, traced, has_loader)
-    named = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in named)
+    device = device and _capped(device, host, step.mean)
+    lines = slow_lines.of_steady_step(rows, step.mean, traced, has_loader)
+    lines = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in lines)
     phases, methods = _reconciled(host, rows, step.mean, has_loader)
-    unseen = device is None and bool(facts.gpus or facts.other_accelerator)
+    untimed = device is None and bool(facts.gpus or facts.other_accelerator)
     queued = max(0.0, step.mean - sum(host.values()))
     own = phases | {"other": max(0.0, phases["other"] - queued)}
-    loads_beside = bool(workers) or facts.reads_ahead
-    verdict, gain = judge(step.mean, own, device, loads_beside, unseen)
+    loads_ahead = bool(workers) or facts.reads_ahead
+    verdict, gain = judge(step.mean, own, device, loads_ahead, untimed)
     zipped = loaders.zipped or 1
     costs = stage_costs.of_a_step(recorded.stages, loaders.workers, zipped)
-    wait = phases["data"] if verdict == Bound.DATA else 0.0
-    explained = _little_explained(costs, min(loaders.workers.values()), wait) if costs else None
     if costs and zipped > 1:
-        methods["zipped"] = f"{zipped} loaders are read side by side, and the stages add them up"
-    if explained is not None:
-        methods["stages"] = f"a batch's stages explain {duration(explained)} of the wait for data"
+        methods["zipped"] = f"the stages are summed over {zipped} loaders, read side by side"
+    if costs and verdict == Bound.DATA:
+        fewest_workers = min(loaders.workers.values())
+        explained = costs.batch_interval(fewest_workers)
+        if explained < (_EXPLAINED_BY_WORKERS if fewest_workers else _EXPLAINED) * phases["data"]:
+            methods["stages"] = f"the stages explain {duration(explained)} of the wait for data"
+            run = replace(run, stages_explain_wait=False)
     run = replace(
         run,
         step=step,
@@ -164,15 +134,13 @@ def _with_steps(
         gain=gain,
         device=device,
         samples=mean_of(rows, journal.SAMPLES) or None,
-        apart={str(name): _apart(name, own) for name, own in found.apart.items()},
-        lines=named,
+        lines=lines,
         stages=costs.stages if costs else {},
         has_loader=has_loader,
-        stages_explain_wait=explained is None,
         history=_history(rows),
-        methods=dict(_methods(rows, cycle, traced, facts, unseen)) | methods,
+        methods=dict(_methods(rows, cycle, traced, facts, untimed)) | methods,
     )
-    more = list(slow_lines.about_lines(named, step.mean, phases["other"], run.idle))
+    more = list(slow_lines.about_lines(run, step.mean))
     if costs and workers and (ran := mean_of(rows, journal.RAN)):
         more += stage_costs.about_contention(
             compute=sum(host.values()) - host["data"],
@@ -186,16 +154,8 @@ def _with_steps(
     return replace(run, findings=(*run.findings, *more))
 
 
-def _little_explained(costs: stage_costs.Costs, workers: int, wait: float) -> float | None:
-    """The part of a wait for data that the stages account for, if that part is small."""
-    explained = costs.pace(workers)
-    return (
-        explained if explained < (_EXPLAINED_BY_WORKERS if workers else _EXPLAINED) * wait else None
-    )
-
-
 def _apart(name: str, rows: Sequence[StepSums]) -> Apart:
-    if name == Aside.TRACED:  # what lengthens them is truelap, and no line of the user's
+    if name == Aside.TRACED:  # truelap itself lengthens these steps, so blame no line or phase
         return Apart(count(rows), total_time(rows))
     return Apart(count(rows), total_time(rows), slow_lines.hottest(rows), steady.main_phase(rows))
 
@@ -203,30 +163,25 @@ def _apart(name: str, rows: Sequence[StepSums]) -> Apart:
 def _reconciled(
     host: dict[str, float], rows: Sequence[StepSums], step: float, has_loader: bool
 ) -> tuple[dict[str, float], dict[str, str]]:
-    """The phases, made to add up to the step, and what had to be done to them."""
+    """The phases, adjusted to add up to the step, and notes on the adjustments."""
     phases, notes = dict(host), {}
     moved = host["other"] * slow_lines.loading_share(slow_lines.sampled(rows), has_loader)
     phases["data"], phases["other"] = host["data"] + moved, host["other"] - moved
     if not has_loader:
-        notes["data"] = (
-            "no DataLoader was seen; this is the time sampled in the loop's `for`"
-            if moved
-            else "no DataLoader was seen, so any loading is in other"
-        )
+        how = "the time sampled in the loop's `for`" if moved else 'counted in "other"'
+        notes["data"] = f"no DataLoader was seen, so loading is {how}"
     ahead = step - (total := sum(host.values()))
     if ahead < 0:
         return {phase: time * step / total for phase, time in phases.items()}, notes
     phases["other"] += ahead
     if ahead > _RUNS_AHEAD * step:
-        notes["other"] = (
-            f"the host runs ahead of the GPU; other includes the {duration(ahead)} a step that it "
-            "has to wait later"
-        )
+        lead = f"{duration(ahead)} a step"
+        notes["other"] = f'the host runs ahead of the GPU by {lead}, which is counted in "other"'
     return phases, notes
 
 
 def _device(traced: Sequence[GpuStep], updating: float) -> Device:
-    """A window need not hold steps with and without an update in their true proportion."""
+    """The mean traced step, weighted by `updating`, the share of the run's steps that update."""
     groups = [[entry for entry in traced if entry.updated == wanted] for wanted in (True, False)]
     weighted = [(groups[0], updating), (groups[1], 1 - updating)] if all(groups) else [(traced, 1)]
 
@@ -245,8 +200,8 @@ def _device(traced: Sequence[GpuStep], updating: float) -> Device:
     )
 
 
-def _within(device: Device, host: dict[str, float], step: float) -> Device:
-    """Waits, for the GPU or for other ranks, can be longer in traced steps than in steady ones."""
+def _capped(device: Device, host: dict[str, float], step: float) -> Device:
+    """Cap the waits, for the GPU or for other ranks, which can be longer in traced steps."""
     excess = min(device.exposed, max(0.0, (device.busy or 0.0) - step))
     return replace(
         device,
@@ -259,32 +214,26 @@ def _within(device: Device, host: dict[str, float], step: float) -> Device:
 
 def _history(rows: Sequence[StepSums]) -> dict[str, tuple[float, ...]]:
     counts, size = [row.steps for row in rows], math.ceil(count(rows) / _HISTORY)
-    return {
-        phase: tuple(
-            round(time, 7)
-            for time in regrouped([row.sums[i] / row.steps for row in rows], counts, size)
-        )
-        for i, phase in enumerate(PHASES)
-    }
+    history = {}
+    for column, phase in enumerate(PHASES):
+        means = [row.sums[column] / row.steps for row in rows]
+        history[phase] = tuple(round(time, 7) for time in regrouped(means, counts, size))
+    return history
 
 
 def _methods(
-    rows: Sequence[StepSums],
-    cycle: int,
-    traced: Sequence[GpuStep],
-    facts: ProcessFacts,
-    unseen: bool,
+    rows: list[StepSums], cycle: int, traced: list[GpuStep], facts: ProcessFacts, untimed: bool
 ) -> Iterator[tuple[str, str]]:
     text = f"means of {plural(count(rows), 'steady step')}"
     if not rows[0].first:
         text = "the first step alone, which includes start-up"
     elif rows[0].label == journal.CUT_SHORT:
         text = "the last step alone, up to its last PyTorch call"
-    yield "step", text + (f", sampled in cycles of {cycle}" if cycle > 1 else "")
+    yield "step", text + (f", with the median over groups of {cycle}" if cycle > 1 else "")
     if traced:
-        how = "CUPTI" if traced[0].busy is not None else "events, gaps included,"
+        how = "CUPTI" if traced[0].busy is not None else "CUDA events, with gaps between kernels,"
         yield "device", f"GPU time by {how} in {plural(len(traced), 'step')}"
-    elif unseen:
+    elif untimed:
         reason = "the run was too short" if facts.gpus else "only NVIDIA GPUs can be traced"
         yield "device", f"GPU time not measured: {reason}"
     if facts.ignored_step_limit and rows[0].kind != journal.TRAINING:
@@ -295,4 +244,4 @@ def _methods(
     if facts.replays_graphs:
         yield "forward", "a CUDA graph's replay counts as forward, whatever it holds"
     if missing := facts.missing_hooks:
-        yield "hooks", f"this PyTorch lacks {', '.join(missing)}, whose time is in other"
+        yield "hooks", f'this PyTorch lacks {", ".join(missing)}, so that time counts as "other"'

@@ -1,7 +1,5 @@
 """`watch`: split the steps of a loop in this process."""
 
-from types import TracebackType
-
 from truelap.core.checks import require_name
 from truelap.features.training.analysis import summarise
 from truelap.features.training.result import Run
@@ -10,7 +8,7 @@ from truelap.watching.journal import Journal
 
 
 class watch:
-    """Within `with watch() as w:`, training runs as it would. Then `w.result` splits its step."""
+    """Times the training loop in `with watch() as w:`. `w.result` splits its step into phases."""
 
     def __init__(self, name: str | None = None) -> None:
         require_name(name)
@@ -21,15 +19,13 @@ class watch:
         self._open: session.Session | None = None
 
     def __enter__(self) -> "watch":
-        if self._open or (session.current and not session.current.yields):
+        if self._open or (session.current and not session.current.replaceable):
             raise RuntimeError("a watch is running already; use truelap.lap for regions within it")
         self._journal, self._result = Journal(), None
         self._open = session.Session(self._journal.add)
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, _: object) -> None:
         running, self._open = self._open, None
         if running:
             running.stop()
@@ -37,7 +33,7 @@ class watch:
 
     @property
     def result(self) -> Run:
-        """Also after the block has raised."""
+        """The result, once the `with` block has ended, even by an exception."""
         if self._open or self._ended is None:
             raise RuntimeError("the result is ready when the `with` block has ended")
         if self._result is None:

@@ -13,9 +13,9 @@ from truelap.watching.journal import Journal, ProcessFacts
 
 
 def summarised(journals: Sequence[Journal], name_of: Callable[[ProcessFacts], str]) -> list[Run]:
-    """A result for each process that is worth one; at least one, given any journal."""
+    """A result for each process that did work worth reporting, and at least one."""
     found = [(summarise(own, name_of(own.facts)), own) for own in journals]
-    found.sort(key=lambda pair: _weight(pair[0]), reverse=True)
+    found.sort(key=lambda pair: _importance(pair[0]), reverse=True)
     best = found[0][0]
     if best.rank:
         return _of_jobs([(run, run.rank, own.facts.started_at) for run, own in found if run.rank])
@@ -36,25 +36,20 @@ def summarised(journals: Sequence[Journal], name_of: Callable[[ProcessFacts], st
     return [*members, *(run for group in alike.values() if group is not pool for run, _ in group)]
 
 
-def _weight(run: Run) -> tuple[int, ...]:
+def _importance(run: Run) -> tuple[int, ...]:
     joined = bool(run.rank and run.rank.group_setup is not None)
-    reaped = bool(run.rank and run.rank.status is not None)
-    return (
-        bool(run.updates),
-        joined,
-        run.steps,
-        len(run.laps),
-        run.rank.size if run.rank else 0,
-        reaped,
-    )
+    has_status = bool(run.rank and run.rank.status is not None)
+    ranks = run.rank.size if run.rank else 0
+    return bool(run.updates), joined, run.steps, len(run.laps), ranks, has_status
 
 
 def _of_jobs(found: Sequence[tuple[Run, Rank, float]]) -> list[Run]:
-    """The weightiest come first. A rank's children inherit its number, but join no group."""
+    """One run for each rank, the main job's first. `found` is in order of importance."""
     best = found[0][1]
     claims: defaultdict[tuple[str, int, int], list[tuple[Run, Rank, float]]] = defaultdict(list)
     for run, rank, started in found:
         key, joined = (rank.job, rank.size, rank.number), rank.group_setup is not None
+        # A rank's child processes inherit its number, but join no group.
         if joined or (key[:2] == (best.job, best.size) and not claims[key]):
             claims[key].append((run, rank, started))
     runs = []

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import sub
 
 from truelap.core.estimate import estimate
 from truelap.core.stats.series import INTERVAL_BATCHES, regrouped
 from truelap.features.training.result import RECURRING, STEPS_KEY, LastSeen, Rank, Timed
-from truelap.features.training.steady import SortedSteps, count, estimate_of, total_time
+from truelap.features.training.steady import SortedSteps, count, mean_over_steps, total_time
 from truelap.introspect.source_lines import describe
 from truelap.system.rank_identity import token
-from truelap.watching.journal import BLOCKED, COMMUNICATION, PACED, Beat, ProcessFacts, StepSums
+from truelap.watching.journal import BLOCKED, COMMUNICATION, GPU_TIMED, ProcessFacts, StepSums
 from truelap.watching.outliers import host_time, length
 
-_ALIGNED_STEPS = 128
+_ALIGNED_STEPS = 128  # early steps whose blocked time is saved singly, to compare ranks by step
 
 
 def timed_steps(rows: Sequence[StepSums], found: SortedSteps, exposed: float) -> Timed:
-    """`exposed` is what a trace saw of communication on streams of its own, as FSDP's is."""
+    """A rank's step times. `exposed` is communication traced on other streams, such as FSDP's."""
     lengths = [length(row.sums, row.steps) for row in rows]
     timed = _timed(rows, lengths, length(found.steps[0].sums), exposed)
     extra = [row for name in RECURRING for row in found.apart.get(name, ())]
@@ -30,7 +31,7 @@ def timed_steps(rows: Sequence[StepSums], found: SortedSteps, exposed: float) ->
 
 
 def _blocked(row: StepSums) -> float:
-    return max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[PACED] or 1))
+    return max(row.sums[COMMUNICATION] / row.steps, row.sums[BLOCKED] / (row.sums[GPU_TIMED] or 1))
 
 
 def timed_lap(rows: Sequence[StepSums]) -> Timed:
@@ -44,18 +45,16 @@ def timed_lap(rows: Sequence[StepSums]) -> Timed:
 def _timed(rows: Sequence[StepSums], lengths: list[float], first: float, exposed: float) -> Timed:
     counts = [row.steps for row in rows]
     blocked = list(map(_blocked, rows))
-    if estimate_of(rows, blocked).mean < exposed / 2:
+    if mean_over_steps(rows, blocked) < exposed / 2:
         blocked = [exposed] * len(rows)
     own = [max(0.0, whole - part) for whole, part in zip(lengths, blocked, strict=True)]
-    # Means, so that a rank which is slow only every few steps shows.
+    # Samples are means of many steps, so that a rank which is slow only now and then still shows.
     stretches = regrouped(own, counts, max(1, count(rows) // INTERVAL_BATCHES))
     return Timed(
         count=count(rows),
-        mean=estimate_of(rows, lengths).mean,
+        mean=mean_over_steps(rows, lengths),
         own=estimate(stretches),
-        blocked=estimate_of(
-            rows, [whole - part for whole, part in zip(lengths, own, strict=True)]
-        ).mean,
+        blocked=mean_over_steps(rows, list(map(sub, lengths, own))),
         first=first,
         blocked_by_step={
             str(row.first): round(time, 7)
@@ -66,7 +65,7 @@ def _timed(rows: Sequence[StepSums], lengths: list[float], first: float, exposed
 
 
 def rank_of(facts: ProcessFacts, timed: dict[str, Timed]) -> Rank | None:
-    if not (identity := facts.rank or (facts.beat and facts.beat.identity)):
+    if not (identity := facts.rank or (facts.heartbeat and facts.heartbeat.identity)):
         return None
     ready = facts.first_step_at if STEPS_KEY in timed else facts.first_lap_at
     joining = (facts.group_setup or 0.0) if facts.group_ready_at <= ready else 0.0
@@ -82,12 +81,14 @@ def rank_of(facts: ProcessFacts, timed: dict[str, Timed]) -> Rank | None:
         group_setup=facts.group_setup,
         status=0 if facts.stopped else facts.status,
         lost_peer=facts.lost_peer,
-        progress=facts.beat and _progress(facts.beat),
+        progress=_last_seen(facts),
     )
 
 
-def _progress(beat: Beat) -> LastSeen:
-    line = beat.place and describe(*beat.place.line)
-    if beat.place and beat.place.inner:
-        line = f"{line}, in {describe(*beat.place.inner)}"
-    return LastSeen(beat.collectives, beat.steps, beat.communicating, beat.stalled, line or None)
+def _last_seen(facts: ProcessFacts) -> LastSeen | None:
+    if not (last := facts.heartbeat):
+        return None
+    line = last.place and describe(*last.place.line)
+    if last.place and last.place.inner:
+        line = f"{line}, in {describe(*last.place.inner)}"
+    return LastSeen(last.collectives, last.steps, last.communicating, last.stalled, line or None)

@@ -10,10 +10,7 @@ from truelap.results.verdicts import Bound
 from truelap.trace.timeline import Timeline
 
 TRAINING_STEP, INFERENCE_STEP, BATCH = "training step", "inference step", "batch"
-
-
-STEPS_KEY = ""
-"""The key of the steps among a rank's laps."""
+STEPS_KEY = ""  # the key of the steps in `Rank.timed`, whose other keys are names of laps
 
 
 class Aside(Word):
@@ -39,15 +36,15 @@ RECURRING = (*_SLOWER_STEPS[1:], Aside.VALIDATION, Aside.INFERENCE, Aside.BETWEE
 
 @dataclass(frozen=True)
 class Apart:
-    """Steps that the steady step leaves out."""
+    """A group of steps that the steady step leaves out, such as warm-up or validation."""
 
     count: int
     time: float
-    """Of them all."""
+    """Seconds for the whole group."""
     line: str | None = None
-    """Where most of their time went, if to one line of the loop."""
+    """The line of the loop that took most of that time, if one did."""
     phase: str | None = None
-    """And if to one phase."""
+    """The phase that took most of that time, if one did."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +52,12 @@ class Line:
     place: str
     """The file's name, the line's number and its text."""
     inside: str | None
-    """The line beneath it that took much of the time, if one did."""
+    """The line, in a function that this one calls, that took much of the time, if one did."""
     phase: str
     time: float
-    """A steady step's share."""
+    """Seconds in a steady step."""
     waits: bool = False
-    """Whether it waits for the GPU, which is then doing work that was queued earlier."""
+    """Whether the line waits for the GPU, which is then doing work that was queued earlier."""
     location: str = ""
     """The file's name and the line's number alone."""
 
@@ -70,14 +67,14 @@ class Device:
     """What the GPU does in a steady step."""
 
     phases: dict[str, float]
-    """Its time for the work that each phase launches."""
+    """The GPU's seconds for the work that each phase launches."""
     busy: float | None
-    """None if it was not traced. `phases` then includes the gaps between kernels."""
+    """Seconds with any work. None without a trace; `phases` then includes gaps between kernels."""
     launches: float | None = None
     waits: dict[str, float] = field(default_factory=dict)
-    """How long the host waits for it in each phase."""
+    """How long the host waits for the GPU in each phase."""
     exposed: float = 0.0
-    """Communication with no other work beside it."""
+    """Seconds of communication that no other GPU work overlaps."""
 
 
 @dataclass(frozen=True)
@@ -87,20 +84,21 @@ class Timed:
     count: int
     mean: float
     own: Estimate
-    """Without communication. Each sample is the mean of a tenth of the run."""
+    """A step without its communication. Each sample is the mean of a tenth of the run."""
     blocked: float
+    """Mean seconds a step in collectives, with the wait for other ranks."""
     first: float
     blocked_by_step: dict[str, float] = field(default_factory=dict)
-    """For some steps, by their numbers."""
+    """The same as `blocked` for each of the early steps, by its number."""
     duties: float = 0.0
-    """Own time beyond the steady steps, in slow steps, validation and between epochs."""
+    """Seconds of extra work of the rank's own in slow steps, validation and between epochs."""
     held_up: float = 0.0
-    """Time blocked in those."""
+    """Extra seconds of waiting for other ranks in slow steps, validation and between epochs."""
 
 
 @dataclass(frozen=True)
 class LastSeen:
-    """Where a rank was last seen."""
+    """A rank's last heartbeat: its counts, the seconds since they changed, and its line."""
 
     collectives: int
     steps: int
@@ -111,7 +109,7 @@ class LastSeen:
 
 @dataclass(frozen=True)
 class Rank:
-    """A process as part of a job. `job`, `node` and `card` are tokens, and name nothing."""
+    """A process as part of a job. `job`, `node` and `card` (its GPU) are anonymous hashes."""
 
     number: int
     size: int
@@ -122,13 +120,13 @@ class Rank:
     cores: float | None = None
     threads: int | None = None
     timed: dict[str, Timed] = field(default_factory=dict)
-    """By lap, and the steps under ""."""
+    """The times of each lap by its name, and those of the steps under `STEPS_KEY`."""
     process_start: float | None = None
     group_setup: float | None = None
     status: int | None = None
-    """Its exit status if that is known, negative for a signal."""
+    """The exit status if it is known, negative for a signal."""
     lost_peer: str | None = None
-    """"timeout" or "closed", if a collective failed."""
+    """How a collective failed, if one did: "timeout", or "closed" by the other rank."""
     progress: LastSeen | None = None
 
 
@@ -138,7 +136,7 @@ class Run(Result):
 
     kind: ClassVar[str] = "run"
     steps: int
-    """All that were seen, steady or not. Validation does not count."""
+    """The number of steps, steady or not. Validation does not count."""
     updates: int
     """Steps in which an optimizer stepped."""
     unit: str
@@ -147,34 +145,35 @@ class Run(Result):
     phases: dict[str, float]
     verdict: Bound
     gain: float | None
-    """The most that mending what the verdict names could speed a step up by."""
+    """The largest speed-up of a step that removing the verdict's cause could give."""
     hardware: str
     device: Device | None = None
     samples: float | None = None
-    """In a step."""
+    """The mean batch size."""
     apart: dict[str, Apart] = field(default_factory=dict)
+    """The parts of the run that are not steady steps, by the names in `Aside`."""
     lines: tuple[Line, ...] = ()
     stages: dict[str, float] = field(default_factory=dict)
     """Seconds for a sample in each stage of the data pipeline."""
     workers: int | None = None
     laps: dict[str, Estimate] = field(default_factory=dict)
     device_laps: dict[str, Estimate] = field(default_factory=dict)
-    """From the GPU's reaching a lap's start to its reaching the end."""
+    """Each lap on the GPU's clock, between events at its start and its end."""
     lap_counts: dict[str, int] = field(default_factory=dict)
     history: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """Each phase's mean over up to 100 successive stretches of the steady steps."""
     methods: dict[str, str] = field(default_factory=dict)
     ended: str | None = None
-    """How the program ended, unless by itself and without an error."""
+    """How the program ended; None if it ended normally."""
     hit_step_limit: bool = False
-    """Whether `--steps` is what ended it."""
+    """Whether `--steps` ended the program."""
     has_loader: bool = True
     """Without a DataLoader, time spent on loading data may be in "other"."""
     stages_explain_wait: bool = True
     """False if the loop waits for data far longer than `stages` account for."""
     rank: Rank | None = None
     timeline: Timeline | None = None
-    """The first steps."""
+    """The phases and GPU work of the first steps."""
 
     def excess(self, aside: str, step: float) -> float:
         """The seconds in one entry of `apart`, beyond what as many steps of length `step` take."""
@@ -182,7 +181,7 @@ class Run(Result):
         return apart.time - (apart.count * step if aside in _SLOWER_STEPS else 0.0)
 
     def whole_laps(self) -> dict[str, Estimate]:
-        """Each lap on the clock, the host's or the GPU's, by which it took longer."""
+        """Each lap's time on the host's clock or on the GPU's, whichever is longer."""
         return {
             name: max(host, self.device_laps.get(name, host), key=lambda time: time.median)
             for name, host in self.laps.items()

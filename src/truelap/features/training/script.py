@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from truelap.features.training.result import Run
 from truelap.system import foreground, process_tree, rank_identity
@@ -16,26 +15,18 @@ from truelap.watching.journal import Journal, ProcessFacts
 from truelap.watching.startup import boot, run_folder
 from truelap.watching.startup.run_folder import JOURNAL, STOPPED
 
-# After --steps: for the program to clean up, and for what is left once the loops have ended.
-_TO_CLEAN_UP, _TO_NOTICE = 60.0, 10.0
-
-
-class ScriptResults(NamedTuple):
-    runs: list[Run]
-    """One for each process that had steps or laps, and at least one."""
-    status: int
+# Seconds without a journal entry, after --steps has stopped a loop, until the program is ended:
+_TO_CLEAN_UP = 60.0  # while a stopped process still runs, as it may be saving a checkpoint
+_TO_NOTICE = 10.0  # once all stopped processes have exited, for their parent to notice
 
 
 def run(
-    words: Sequence[str],
-    name: str,
-    named: bool,
-    steps: int | None,
-    meanwhile: Callable[[], object] = bool,
-) -> ScriptResults:
-    """`words` are Python's arguments. `meanwhile` is called once the program has been started.
+    words: Sequence[str], name: str, named: bool, steps: int | None, meanwhile: Callable[[], object]
+) -> tuple[list[Run], int]:
+    """Run Python with the arguments `words`. Returns its processes' results and its exit status.
 
-    Unless the user has `named` the run, a process that it starts goes by its own script's name.
+    `meanwhile` is called once the program has started. Unless the user has `named` the run, a
+    child process's result takes the name of its own script.
     """
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder = Path(made)
@@ -57,7 +48,7 @@ def run(
     empty = Journal(ProcessFacts(rank=rank_identity.from_environment(), status=status))
     ended = f"by --steps {steps}" if stopped else describe_exit(status)
     runs = summarised(journals or [empty], name_of)
-    return ScriptResults([replace(r, ended=ended, hit_step_limit=stopped) for r in runs], status)
+    return [replace(each, ended=ended, hit_step_limit=stopped) for each in runs], status
 
 
 def variables(folder: Path, steps: int | None) -> dict[str, str]:

@@ -1,23 +1,25 @@
-"""The source lines behind "other", and those that wait for the GPU."""
+"""The source lines that take the time in "other", and those that wait for the GPU."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from truelap.features.training.result import Line
+from truelap.features.training.result import Line, Run
+from truelap.features.training.steady import mean_of
 from truelap.introspect.source_lines import describe, location
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.watching.journal import DATA, OTHER, PHASES, GpuStep, Place, StepSums
 from truelap.watching.outliers import host_time
 
-_MOST_LINES = 5
-_LARGE = 0.2
-_WORTH_A_FINDING = 0.1
-_SHORTEST_LINE = 1e-3
-_WORTH_NAMING = 0.03  # of a step
-_MUCH = 0.4  # of a line's time, for one beneath it to be named
-_FEWEST_SAMPLES, _SEEN_BY_SAMPLES = 3, 0.05
+_MOST_LINES = 5  # in a result, to keep its report short
+_LARGE_OTHER = 0.2  # of a step; with less in "other", only lines that wait get a finding
+_WORTH_A_FINDING = 0.1  # of a step, for a line's time and for the GPU's idle time
+_SHORTEST_LINE = 1e-3  # seconds a step; a quicker line gets no finding, however short the step
+_WORTH_LISTING = 0.03  # of a step; quicker lines are left out of the result
+_INNER_SHARE = 0.4  # of a line's time, for a line in the function that it calls to be named too
+_FEWEST_SAMPLES = 3  # fewer could be chance, so no line is named
+_SEEN_BY_SAMPLES = 0.05  # seconds of "other"; less can fall between two samples
 
 
 def sampled(rows: Sequence[StepSums]) -> dict[Place, float]:
@@ -29,12 +31,12 @@ def sampled(rows: Sequence[StepSums]) -> dict[Place, float]:
 
 
 def is_loading(place: Place, has_loader: bool) -> bool:
-    """Whether the loop's `for` was asking for a batch. Around a loader, that may be tqdm."""
-    return place.iterating and (bool(place.callee) or not has_loader)
+    """Whether the loop's `for` was getting a batch. With a DataLoader, only user code counts."""
+    return place.iterating and (bool(place.callee) or not has_loader)  # the rest may be tqdm
 
 
 def loading_share(places: dict[Place, float], has_loader: bool) -> float:
-    """Of "other"."""
+    """The share of "other" in which the loop's `for` was getting a batch."""
     loading = sum(time for place, time in places.items() if is_loading(place, has_loader))
     return loading / sum(places.values()) if loading else 0.0
 
@@ -49,16 +51,12 @@ def hottest(rows: Sequence[StepSums]) -> str | None:
 
 
 def of_steady_step(
-    steady: Sequence[StepSums],
-    other: float,
-    step: float,
-    traced: Sequence[GpuStep],
-    has_loader: bool,
+    steady: Sequence[StepSums], step: float, traced: Sequence[GpuStep], has_loader: bool
 ) -> tuple[Line, ...]:
-    """Samples give each line its share of "other", which the clock has measured."""
+    """The slowest lines. Samples give each its share of "other", which the clock has measured."""
     places, lines = sampled(steady), list[Line]()
     if sum(len(row.places) * row.steps for row in steady) >= _FEWEST_SAMPLES:
-        scale = other / sum(places.values())
+        scale = mean_of(steady, OTHER) / sum(places.values())
         lines = _lines(
             (DATA if is_loading(place, has_loader) else OTHER, place, time * scale)
             for place, time in places.items()
@@ -71,7 +69,7 @@ def of_steady_step(
         elif line.time > same.time / 2:
             lines[lines.index(same)] = replace(same, inside=line.inside, waits=True)
     lines.sort(key=lambda line: -line.time)
-    return tuple(line for line in lines[:_MOST_LINES] if line.time >= _WORTH_NAMING * step)
+    return tuple(line for line in lines[:_MOST_LINES] if line.time >= _WORTH_LISTING * step)
 
 
 def _lines(times: Iterable[tuple[int, Place, float]], waits: bool = False) -> list[Line]:
@@ -81,25 +79,29 @@ def _lines(times: Iterable[tuple[int, Place, float]], waits: bool = False) -> li
     lines = []
     for (phase, _, _), places in groups.items():
         top, total = max(places, key=places.__getitem__), sum(places.values())
-        inside = describe(*top.inner) if top.inner and places[top] >= _MUCH * total else None
+        inside = describe(*top.inner) if top.inner and places[top] >= _INNER_SHARE * total else None
         text, where = describe(*top.line), location(*top.line)
         lines.append(Line(text, inside, PHASES[phase], total, waits, where))
     return sorted(lines, key=lambda line: -line.time)
 
 
-def about_lines(
-    lines: Sequence[Line], step: float, other: float, idle: float | None
-) -> Iterator[Finding]:
+def about_lines(run: Run, step: float) -> Iterator[Finding]:
+    idle = run.idle
     large = [
         line
-        for line in lines
+        for line in run.lines
         if line.time >= max(_WORTH_A_FINDING * step, _SHORTEST_LINE)
-        and (line.waits or (line.phase == "other" and other >= _LARGE * step))
-        # Beside a GPU that is never idle, only a wait outside the model can mislead.
+        and (line.waits or (line.phase == "other" and run.phases["other"] >= _LARGE_OTHER * step))
+        # If the GPU is hardly idle, no line costs time, but a wait in "other" looks as if it did.
         and (idle is None or idle >= _WORTH_A_FINDING or (line.waits and line.phase == "other"))
     ]
     for line in large[:3]:
         yield findings.slow_line(
-            line=line.place, inside=line.inside, phase=line.phase, waits=line.waits,
-            time=line.time, share=min(1, line.time / step), gpu_idle=idle,
-        )  # fmt: skip
+            line=line.place,
+            inside=line.inside,
+            phase=line.phase,
+            waits=line.waits,
+            time=line.time,
+            share=min(1, line.time / step),
+            gpu_idle=idle,
+        )

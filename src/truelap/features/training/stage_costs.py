@@ -11,39 +11,34 @@ from truelap.watching.journal import StageTimes
 from truelap.watching.journal_writer import added
 
 RARE = "rare slow batches"
-_UNEXPLAINED = 1.5
-_CONTENDED, _BUSY_WORKERS = 0.1, 0.3
+_MISMATCH = 1.5  # a ratio between the timed and the mean batch that is too large to be noise
+_CONTENDED = 0.1  # of the loop's compute time; a longer wait for a core is worth a finding
+_BUSY_WORKERS = 0.3  # cores; workers that use less cannot be what the loop waits for
 
 
 class Costs(NamedTuple):
-    stages: dict[str, float]
-    """Seconds for a sample, largest first."""
-    batch: float
-    cpu: float
-    """A batch's, outside the thread that pins."""
-    samples: float
-    """In a batch."""
+    stages: dict[str, float]  # seconds for a sample, largest first
+    batch: float  # seconds for a batch, without pinning
+    cpu: float  # CPU seconds for a batch, without pinning
+    samples: float  # in a batch
 
-    def pace(self, workers: int) -> float:
+    def batch_interval(self, workers: int) -> float:
         """The time from batch to batch that these stages account for."""
         return self.batch / max(1, workers) + self.stages.get(PINNING, 0.0) * self.samples
 
 
 def costs(totals: Iterable[StageTimes], datasets: Collection[int]) -> Costs | None:
-    """A worker's first batch pays for imports and opening files, so it counts only if alone."""
+    """What loading `datasets` costs. First batches pay for start-up, so count only if alone."""
     latest = list({(entry.dataset, entry.first_batches): entry for entry in totals}.values())
 
     def total(wanted: Collection[int]) -> StageTimes | None:
         own = [entry for entry in latest if entry.dataset in wanted]
-        return reduce(
-            added,
-            [entry for entry in own if not entry.first_batches and entry.batches] or own,
-            None,
-        )
+        later = [entry for entry in own if not entry.first_batches and entry.batches]
+        return reduce(added, later or own, None)
 
     if not (fetched := total(datasets)) or not fetched.samples:
         return None
-    # Batches can differ in size, so the timed ones and the rest are set side by side by sample.
+    # Batches can differ in size, so those timed by stage are compared with the rest per sample.
     all_samples = fetched.samples + fetched.untimed_samples
     sample = (sum(fetched.seconds.values()) + fetched.untimed_seconds) / all_samples
     size = all_samples / (fetched.batches + fetched.untimed)
@@ -58,20 +53,20 @@ def _parts_of(batch: float, fetched: StageTimes) -> dict[str, float]:
     """The timed batches' stages, fitted to the mean of all batches."""
     means = {name: seconds / fetched.batches for name, seconds in fetched.seconds.items()}
     timed = sum(means.values())
-    if batch > _UNEXPLAINED * timed:
+    if batch > _MISMATCH * timed:
         return means | {RARE: batch - timed}
-    # A hiccup weighs much among so few batches, so an excess comes off the stages that varied.
+    # One hiccup skews the mean of a few batches, so an excess comes off the stages that varied.
     varied = timed - sum(fetched.shortest.values())
     if timed > batch and varied > 0:
         cut = min(1.0, (timed - batch) / varied)
         means = {name: t - cut * (t - fetched.shortest[name]) for name, t in means.items()}
-    if (timed := sum(means.values())) > _UNEXPLAINED * batch:
+    if (timed := sum(means.values())) > _MISMATCH * batch:
         return {name: seconds * batch / timed for name, seconds in means.items()}
     return means
 
 
 def of_a_step(totals: Sequence[StageTimes], datasets: Collection[int], zipped: int) -> Costs | None:
-    """Loaders that are read side by side add up, over the samples of the first."""
+    """A step's loading costs. `zipped` loaders are added up, per sample of the first one."""
     if zipped == 1:
         return costs(totals, datasets)
     if not (each := [own for dataset in datasets if (own := costs(totals, [dataset]))]):
@@ -90,14 +85,24 @@ def _largest_first(stages: dict[str, float]) -> dict[str, float]:
 
 
 def about_contention(
-    compute: float, ran: float, queued: float, workers: int, worker_cores: float, threads: int,
+    compute: float,
+    ran: float,
+    queued: float,
+    workers: int,
+    worker_cores: float,
+    threads: int,
     cores: float,
-) -> Iterator[Finding]:  # fmt: skip
-    """Times are the training thread's in one step, outside its wait for data."""
-    # With room for them all, it is something else that holds the cores.
+) -> Iterator[Finding]:
+    """A finding if workers take the loop's cores. Times are for a step, without its data wait."""
+    # If there are cores enough for the workers and the threads, another program is the cause.
     crowded = worker_cores >= _BUSY_WORKERS and worker_cores + threads >= 0.9 * cores
     if crowded and queued > _CONTENDED * compute > 0:
         yield findings.cpu_contention(
-            compute=compute, ran=ran, queued=queued, workers=workers, worker_cores=worker_cores,
-            cores=cores, threads=threads,
-        )  # fmt: skip
+            compute=compute,
+            ran=ran,
+            queued=queued,
+            workers=workers,
+            worker_cores=worker_cores,
+            cores=cores,
+            threads=threads,
+        )

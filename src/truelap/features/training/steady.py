@@ -1,8 +1,8 @@
-"""Sorting a program's steps into the steady ones and those that stand apart."""
+"""Sorting a program's steps into the steady ones and the rest, such as warm-up and validation."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, median, median_low
@@ -12,37 +12,30 @@ from truelap.core.estimate import Estimate, estimate
 from truelap.core.stats.series import quantile, regrouped
 from truelap.features.training.result import Aside
 from truelap.watching import journal
-from truelap.watching.journal import (
-    BETWEEN,
-    EVALUATION,
-    LOADING,
-    SAMPLES,
-    SLOW,
-    TRAINING,
-    UNDIFFERENTIATED,
-    UPDATES,
-    StepSums,
-)
-from truelap.watching.outliers import length, regular_part, slow_above
+from truelap.watching.journal import EVALUATION, LOADING, SAMPLES, TRAINING, UPDATES, StepSums
+from truelap.watching.outliers import length, slow_above, without_bursts
 
 _GROUPS = {
     journal.EPOCH_START: Aside.EPOCH_STARTS,
     journal.CUT_SHORT: Aside.LAST,
     journal.TRACED: Aside.TRACED,
-    SLOW: Aside.SLOW_STEPS,
+    journal.SLOW: Aside.SLOW_STEPS,
 }
-_FEWEST_STEADY, _FEWEST_TO_JUDGE = 3, 5
-_RARE, _NEARLY_FULL = 0.15, 0.9
-_WARM, _JITTER = 1.3, 3e-4
-_SKEWED = 0.1
-_MOST_SAMPLES = 1024
+_FEWEST_STEADY = 3  # steps; with fewer, traced steps and epoch starts count as steady too
+_FEWEST_TO_JUDGE = 5  # steps; fewer do not show what is usual, so none counts as warm-up or slow
+_RARE = 0.15  # of all steps; slow steps beyond this share are how the loop runs, and so steady
+_NEARLY_FULL = 0.9  # of an epoch's first batch; steps with fewer samples are its short last batch
+_WARM = 1.3  # times the usual step; warm-up ends at the first step that is within this
+_JITTER = 3e-4  # seconds allowed on top of that, for the noise in short steps
+_SKEWED = 0.1  # of the mean; a median further from it than this shows that batches come in bursts
+_MOST_SAMPLES = 1024  # in an estimate, to keep the result of a long run small
 
 
 class SortedSteps(NamedTuple):
-    kind: str | None
-    steps: list[StepSums]
+    kind: str | None  # the kind of step that the report is about
+    steps: list[StepSums]  # all rows of that kind
     steady: list[StepSums]
-    apart: dict[str, list[StepSums]]
+    apart: dict[str, list[StepSums]]  # the rows that are not steady, by `Aside`
 
 
 def count(rows: Sequence[StepSums]) -> int:
@@ -67,19 +60,18 @@ def main_kind(rows: Sequence[StepSums]) -> str | None:
 def sort(rows: Sequence[StepSums], workers: int, validates: bool) -> SortedSteps:
     kind, steps = main_kind(rows), []
     groups: defaultdict[str, list[StepSums]] = defaultdict(list)
-    cold_check = _cold_check(rows)
-    for row in sorted(rows, key=lambda row: row.first):
+    cold_start = _cold_validation(rows)
+    for row in _in_order(rows):
         if row.kind == kind:
             steps.append(row)
             groups[_GROUPS.get(row.label, "") if row.first else Aside.FIRST].append(row)
-        elif row.kind == LOADING or row.label == UNDIFFERENTIATED or row is cold_check:
+        elif row.kind == LOADING or row.label == journal.NO_BACKWARD or row is cold_start:
             groups[Aside.BEFORE].append(row)
         elif row.kind == EVALUATION and row.label == journal.CUT_SHORT and not row.first:
             groups[Aside.UNFINISHED_STEP].append(row)  # it never got as far as its backward pass
-        elif row.kind == BETWEEN:
-            groups[
-                Aside.UNFINISHED if row.label == journal.CUT_SHORT else Aside.BETWEEN_EPOCHS
-            ].append(row)
+        elif row.kind == journal.BETWEEN:
+            cut_short = row.label == journal.CUT_SHORT
+            groups[Aside.UNFINISHED if cut_short else Aside.BETWEEN_EPOCHS].append(row)
         else:
             groups[Aside.VALIDATION if validates else Aside.INFERENCE].append(row)
     steady = groups.pop("", [])
@@ -91,21 +83,20 @@ def sort(rows: Sequence[StepSums], workers: int, validates: bool) -> SortedSteps
     steady = _without_slow_ones(_in_order(steady), groups, workers)
     for fallback in (Aside.LAST, Aside.FIRST):
         steady = steady or groups.pop(fallback, [])
-    return SortedSteps(
-        kind, steps, steady, {name: groups[name] for name in Aside if groups.get(name)}
-    )
+    apart = {str(name): groups[name] for name in Aside if groups.get(name)}
+    return SortedSteps(kind, steps, steady, apart)
 
 
 def _starts_are_usual(starts: Sequence[StepSums], others: Sequence[StepSums], workers: int) -> bool:
-    """If they are most of the steps, or if short epochs leave little but their smaller last one."""
+    """Whether epoch starts are steady: if they are most steps, or the rest are short batches."""
     if count(starts) > count(others):
         return True
-    if workers or not starts:  # the start of workers is better told apart
+    if workers or not starts:  # starting workers is slow, so it is reported separately
         return False
     return mean_of(others, SAMPLES) < _NEARLY_FULL * mean_of(starts, SAMPLES)
 
 
-def _cold_check(rows: Sequence[StepSums]) -> StepSums | None:
+def _cold_validation(rows: Sequence[StepSums]) -> StepSums | None:
     """A validation step that came first of all, and so paid for the program's start."""
     worked = [row for row in rows if row.kind in (TRAINING, EVALUATION)]
     later = [length(row.sums, row.steps) for row in worked[1:] if row.kind == EVALUATION]
@@ -114,19 +105,20 @@ def _cold_check(rows: Sequence[StepSums]) -> StepSums | None:
     return worked[0] if length(worked[0].sums) > slow_above(median(later)) else None
 
 
-def _in_order(rows: list[StepSums]) -> list[StepSums]:
+def _in_order(rows: Sequence[StepSums]) -> list[StepSums]:
     return sorted(rows, key=lambda row: row.first)
 
 
 def _without_slow_ones(
     rows: list[StepSums], groups: dict[str, list[StepSums]], workers: int
 ) -> list[StepSums]:
+    """Move the warm-up and the rare slow steps into `groups`, and return the other rows."""
     single = [row for row in rows if row.steps == 1]
     if len(single) < _FEWEST_TO_JUDGE:
         return rows
     later = single[len(single) // 2 :]
-    mean, accumulates = total_time(later) / len(later), mean_of(rows, UPDATES) < 0.9
-    times = [regular_part(row.sums, mean, workers, accumulates) for row in single]
+    mean, update_share = total_time(later) / len(later), mean_of(rows, UPDATES)
+    times = [without_bursts(row.sums, mean, workers, update_share) for row in single]
     usual = quantile(times[len(times) // 2 :], 0.75)
     warm = _WARM * usual + _JITTER
     cold = next((i for i, time in enumerate(times[: len(times) // 2]) if time <= warm), 0)
@@ -146,13 +138,13 @@ def _without_slow_ones(
 
 
 def main_phase(rows: Sequence[StepSums]) -> str | None:
-    """The one with most of their time, if one has."""
+    """The phase that took over half of the rows' time, if one did."""
     times = {phase: sum(row.sums[i] for row in rows) for i, phase in enumerate(journal.PHASES)}
     return next((phase for phase, time in times.items() if 2 * time > sum(times.values())), None)
 
 
 def in_whole_cycles(steady: list[StepSums], workers: int) -> tuple[list[StepSums], int]:
-    """The rows without a broken cycle at their start, and the steps in a cycle.
+    """The rows, trimmed at their start to whole cycles, and the number of steps in a cycle.
 
     Workers deliver in bursts, and updates come every few steps. A median of single steps would
     then show neither.
@@ -170,15 +162,19 @@ def in_whole_cycles(steady: list[StepSums], workers: int) -> tuple[list[StepSums
 
 
 def _balanced(rows: list[StepSums], period: int) -> list[StepSums]:
-    """The latest rows that have one update in `period`. Those set apart may have held more."""
+    """The latest rows that have one update in `period` steps. Leaving steps out upsets that."""
     updating, others = ([r for r in rows if bool(r.sums[UPDATES]) == u] for u in (True, False))
     cycles = min(len(updating), len(others) // (period - 1))
     return _in_order(updating[-cycles:] + others[-cycles * (period - 1) :]) if cycles else rows
 
 
-def estimate_of(rows: Sequence[StepSums], means: Sequence[float], cycle: int = 1) -> Estimate:
-    """From each row's mean. In a long run a sample is the mean of several steps."""
-    counts = [row.steps for row in rows]
+def estimate_of(rows: Sequence[StepSums], time: Callable[..., float], cycle: int = 1) -> Estimate:
+    """An estimate of a step's `time`. In a long run a sample is the mean of several steps."""
+    means, counts = [time(row.sums, row.steps) for row in rows], [row.steps for row in rows]
     size = max(cycle, math.ceil(sum(counts) / _MOST_SAMPLES))
-    mean = sum(value * steps for value, steps in zip(means, counts, strict=True)) / sum(counts)
-    return replace(estimate([round(t, 9) for t in regrouped(means, counts, size)]), mean=mean)
+    samples = [round(sample, 9) for sample in regrouped(means, counts, size)]
+    return replace(estimate(samples), mean=mean_over_steps(rows, means))
+
+
+def mean_over_steps(rows: Sequence[StepSums], means: Sequence[float]) -> float:
+    return sum(mean * row.steps for mean, row in zip(means, rows, strict=True)) / count(rows)

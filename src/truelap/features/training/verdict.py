@@ -1,17 +1,18 @@
-"""What bounds a program's step, and the most that mending it could gain."""
+"""What bounds a program's step, and the largest speed-up that removing it could give."""
 
 from truelap.features.training.result import Device
 from truelap.results.verdicts import Bound
 
-_BUSY = 0.85
-_LOADER_SETS_THE_PACE = 0.2
-_MOSTLY_WAITING = 0.3
-_QUEUED = 1.2
+_BUSY = 0.85  # of a step; a GPU that is busy for this much leaves little to gain on the host
+_DATA_BOUND = 0.2  # of a step; a loader that runs in parallel and is waited for this long bounds it
+_MOSTLY_WAITING = 0.3  # of a step; a host that waits less for the GPU is not sync-bound
+_QUEUED = 1.2  # times the host's time in the model; a longer GPU time shows that work queues up
+_UNKNOWN = Bound.UNKNOWN, None
 MODEL = ("forward", "backward", "optimizer")
 
 
 def causes(phases: dict[str, float], device: Device | None) -> dict[Bound, float]:
-    """The host's time by verdict. Its waits for the GPU are taken out, unless for a copy."""
+    """The host's time that speaks for each verdict, without waits for the GPU except for copies."""
     waits = device.waits if device else {}
     own = {phase: max(0.0, time - waits.get(phase, 0.0)) for phase, time in phases.items()}
     copying = min(waits.get("transfer", 0.0), device.phases.get("transfer", 0.0)) if device else 0
@@ -25,20 +26,16 @@ def causes(phases: dict[str, float], device: Device | None) -> dict[Bound, float
 
 
 def judge(
-    step: float,
-    phases: dict[str, float],
-    device: Device | None,
-    loads_beside: bool,
-    unseen_device: bool,
+    step: float, phases: dict[str, float], device: Device | None, loads_ahead: bool, untimed: bool
 ) -> tuple[Bound, float | None]:
-    """Where loading runs beside the step, the loop waits only if it is the slower of the two."""
+    """The verdict and its gain. `untimed` says that there is an accelerator, but no `device`."""
     if not step:
         return Bound.UNKNOWN, None
     host = causes(phases, device)
     verdict = max(host, key=host.__getitem__)
-    if loads_beside and host[Bound.DATA] >= _LOADER_SETS_THE_PACE * step:
-        verdict = Bound.DATA
-    if unseen_device:  # any phase but data may be a wait for it
+    if loads_ahead and host[Bound.DATA] >= _DATA_BOUND * step:
+        verdict = Bound.DATA  # the loop waits for a parallel loader only if that is the slower
+    if untimed:  # any phase but data may be a wait for the accelerator
         return (verdict, _gain(step, step - host[verdict])) if verdict == Bound.DATA else _UNKNOWN
     if device is None:
         rest = step - host[verdict]
@@ -46,9 +43,6 @@ def judge(
     if device.busy is None:
         return _judge_by_events(step, phases, device, verdict, host[verdict])
     return _judge_by_trace(step, phases, device, verdict, host[verdict])
-
-
-_UNKNOWN = Bound.UNKNOWN, None
 
 
 def _judge_by_trace(

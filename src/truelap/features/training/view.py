@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from truelap.core.estimate import Estimate, interval_text, median_text
-from truelap.core.units import duration, duration_or_dash, number, plural
-from truelap.features.training.conclusion import conclusion, longest_laps
-from truelap.features.training.result import TRAINING_STEP, Apart, Line, Run
+from truelap.core.units import duration, duration_or_dash, number, plural, times
+from truelap.features.training.result import RECURRING, TRAINING_STEP, Apart, Aside, Line, Run
+from truelap.features.training.verdict import causes
 from truelap.render import timeline_chart
 from truelap.render.blocks import Block, Chart, Charts, Facts, Headlines, Report, Row, Table, bar
 from truelap.render.perfetto import NamedTimeline
@@ -14,10 +14,20 @@ from truelap.render.spreadsheet import Record, clock_record, mean_records
 from truelap.render.timeline_chart import PHASE_COLOURS
 from truelap.results.base import Benchmark, View
 from truelap.results.benchmarks import benchmark_of
+from truelap.results.verdicts import Bound
 
 _MOST_STAGES = 6  # rows; the rest are summed in one
 _MOST_LAPS = 20  # rows, for the longest ones
 _NEGLIGIBLE = 0.01  # of a step or of a sample; a smaller wait or stage gets no figure of its own
+_WORTH_SAYING = 0.25  # of a run's time, for something outside its steady steps to be named
+_CURES = {
+    Bound.DATA: "with no wait for data",
+    Bound.HOST: "without any of that time",
+    Bound.DEVICE: "with the GPU never idle",
+    Bound.COMPUTE: "with a model that cost nothing",
+    Bound.LAUNCH: "compiled or as a CUDA graph",
+    Bound.SYNC: "without the waits",
+}
 
 
 def report(run: Run) -> Report:
@@ -32,16 +42,15 @@ def _blocks(run: Run) -> Iterator[Block]:
     if run.step:
         yield from _step(run, run.step)
     yield Charts(_charts(run))
-    yield Facts(
-        [(duration(line.time), _line_text(line)) for line in run.lines], "Slow lines, a step"
-    )
+    slow_lines = [(duration(line.time), _line_text(line)) for line in run.lines]
+    yield Facts(slow_lines, "Slow lines, with their time in a step")
     yield stages_table(run.stages, run.workers)
     yield _laps(run)
     rows = [
         Row(name, [number(apart.count), duration(apart.time)], _where(apart))
         for name, apart in run.apart.items()
     ]
-    yield Table("Outside the steady steps", rows, ["count", "in all"])
+    yield Table("Outside the steady steps", rows, ["count", "total"])
     yield Facts([("method", "; ".join(run.methods.values())), ("ended", run.ended)])
 
 
@@ -55,9 +64,8 @@ def _step(run: Run, step: Estimate) -> Iterator[Block]:
     busy = None
     if device and device.busy is not None and run.idle is not None:
         figures["GPU idle"] = idle = f"{run.idle:.0%}"
-        busy = (
-            f"{duration(device.busy)}; idle {idle}, {plural(round(device.launches or 0), 'launch')}"
-        )
+        launches = plural(round(device.launches or 0), "launch")
+        busy = f"{duration(device.busy)}; idle {idle}, {launches}"
     yield Charts([Headlines(figures | {"steps seen": number(run.steps)})])
     yield Facts([("step", text)])
     yield _phases(run, mean)
@@ -67,7 +75,7 @@ def _step(run: Run, step: Estimate) -> Iterator[Block]:
 def _phases(run: Run, step: float) -> Table:
     on_gpu, waits = (run.device.phases, run.device.waits) if run.device else ({}, {})
     waits = {phase: time for phase, time in waits.items() if time > _NEGLIGIBLE * step}
-    columns = {name: times for name, times in (("GPU", on_gpu), ("host waits", waits)) if times}
+    columns = {name: column for name, column in (("GPU", on_gpu), ("host waits", waits)) if column}
     rows = []
     for phase, time in run.phases.items():
         if phase == "data" and not time and not run.has_loader:
@@ -106,7 +114,7 @@ def stages_table(stages: dict[str, float], workers: int | None = None) -> Table:
 
 
 def _laps(run: Run) -> Table:
-    rows, longest, whole = [], set(longest_laps(run)[:_MOST_LAPS]), run.whole_laps()
+    rows, longest, whole = [], set(_longest_laps(run)[:_MOST_LAPS]), run.whole_laps()
     for name, lap in (pair for pair in run.laps.items() if pair[0] in longest):
         count = number(run.lap_counts.get(name, len(lap.samples)))
         on_gpu = [median_text(run.device_laps.get(name))] if run.device_laps else []
@@ -123,8 +131,8 @@ def _charts(run: Run) -> Iterator[Chart]:
     if (length := min(map(len, run.history.values()), default=0)) < 2:
         return
     floor, series = [0.0] * length, []
-    for phase, times in (pair for pair in run.history.items() if any(pair[1])):
-        top = [below + time for below, time in zip(floor, times, strict=False)]
+    for phase, seconds in (pair for pair in run.history.items() if any(pair[1])):
+        top = [below + time for below, time in zip(floor, seconds, strict=False)]
         ends = ((i, (i + side) / length) for i in range(length) for side in (0, 1))
         dots = [Dot(x, top[i], (floor[i], top[i])) for i, x in ends]
         series.append(Series(phase, dots, PHASE_COLOURS.get(phase, Colour.GREY), "area"))
@@ -134,14 +142,89 @@ def _charts(run: Run) -> Iterator[Chart]:
     yield Plot("Phases over the steps", x, Axis(), series, caption, wide=True)
 
 
+def conclusion(run: Run) -> str:
+    if not run.step or not run.step.mean:
+        sentence = "No steps were seen, so nothing is split into phases"
+        if laps := _longest_laps(run):
+            sentence += f"; the lap {laps[0]!r} takes {duration(run.whole_laps()[laps[0]].median)}"
+        return f"{sentence}."
+    step = run.step.mean
+    sentence = f"{run.verdict.capitalize()}: {_cause(run, step)}"
+    if run.gain and run.gain >= 1.05:
+        sentence += f"; {_CURES.get(run.verdict, 'without that')}, a step could be at most "
+        sentence += f"{times(run.gain)} as fast"
+    elif run.verdict == Bound.DEVICE and run.gain:
+        sentence += "; only less work on the GPU will help"
+    return sentence + _outside_steps(run, step) + "."
+
+
+def _cause(run: Run, step: float) -> str:
+    def of_step(time: float) -> str:
+        return f"{duration(min(time, step))} of a {duration(step)} step"
+
+    try:
+        cost = causes(run.phases, run.device).get(run.verdict, 0.0)
+    except KeyError:  # phases from a later release
+        cost = 0.0
+    device = run.device
+    if run.verdict == Bound.DATA:
+        return f"the loop waits {of_step(cost)} for data{_slow_stage(run)}"
+    if run.verdict == Bound.HOST:
+        line = next((line for line in run.lines if line.phase == "other" and not line.waits), None)
+        place = line.location if line and line.time > cost / 2 else ""
+        most = place and f", most in {place}"
+        return f"{of_step(cost)} is spent outside the model and its loader{most}"
+    if run.verdict == Bound.COMPUTE:
+        return f"the model and its optimizer take {of_step(cost)}"
+    if run.verdict == Bound.LAUNCH:
+        return f"the GPU waits while the host spends {of_step(cost)} on launching work"
+    if run.verdict == Bound.TRANSFER:
+        copying = device.phases.get("transfer", 0.0) if device else 0.0
+        return f"copies between host and GPU take {of_step(max(cost, copying))}"
+    if run.verdict == Bound.COMMUNICATION:
+        blocked = max(cost, device.exposed if device else 0.0)
+        return f"communication, with any wait for other ranks, takes {of_step(blocked)}"
+    if run.verdict == Bound.SYNC and device:
+        return f"host and GPU take turns, and the host waits {of_step(sum(device.waits.values()))}"
+    if run.verdict == Bound.DEVICE:
+        busy = device and device.busy
+        return f"the GPU is busy for {of_step(busy)}" if busy else "work queues up for the GPU"
+    return f"a step takes {duration(step)}, but the GPU's own time is not known"
+
+
+def _slow_stage(run: Run) -> str:
+    if not run.stages_explain_wait:
+        sending = " or at the cost of sending batches from the workers" if run.workers else ""
+        return f", more than the loading stages explain, so look at the sampler{sending}"
+    return f", whose slowest stage is {next(iter(run.stages))}" if run.stages else ""
+
+
+def _longest_laps(run: Run) -> list[str]:
+    return sorted(run.laps, key=lambda name: -run.laps[name].mean * run.lap_counts.get(name, 1))
+
+
+def _outside_steps(run: Run, step: float) -> str:
+    """A clause about what takes much of the run outside its steady steps, such as validation."""
+    recurring = (name for name in run.apart if name in (Aside.WARM_UP, *RECURRING))
+    extra = {name: run.excess(name, step) for name in recurring if run.apart[name].count > 1}
+    total = step * run.steps + sum(max(0.0, time) for time in extra.values())
+    name = max(extra, key=extra.__getitem__, default=None)
+    if name is None or not extra[name] > _WORTH_SAYING * total > 0:
+        return ""
+    restarts = name == Aside.EPOCH_STARTS and run.workers
+    advice = ", so check that persistent_workers is set" if restarts else ""
+    share = extra[name] / total
+    return f'; also, {share:.0%} of the time after the first step goes to "{name}"{advice}'
+
+
 def _records(run: Run) -> Iterator[dict[str, object]]:
     yield clock_record("step", run.step, run.methods.get("step", "no step was seen"))
     for row, phase in zip(mean_records("host", run.phases), run.phases, strict=True):
         yield row | {"method": run.methods.get(phase, "")}
     if run.device:
         method = {"method": run.methods.get("device", "")}
-        times = run.device.phases | {"busy": run.device.busy}
-        yield from (row | method for row in mean_records("GPU", times))
+        seconds = run.device.phases | {"busy": run.device.busy}
+        yield from (row | method for row in mean_records("GPU", seconds))
     yield from mean_records("line", {line.place: line.time for line in run.lines})
     yield from mean_records("stage", run.stages)
     for clock, laps in (("lap", run.laps), ("GPU lap", run.device_laps)):
@@ -152,9 +235,9 @@ def _records(run: Run) -> Iterator[dict[str, object]]:
 
 def benchmarks(run: Run) -> Iterator[Benchmark]:
     if not _job_of(run):  # a rank's times count through its job
-        times = {run.name: run.step} if run.step else {}
-        times |= {f"{run.name}: {lap}": time for lap, time in run.whole_laps().items()}
-        yield from (benchmark_of(run, name, run.hardware, {"wall": times[name]}) for name in times)
+        walls = {run.name: run.step} if run.step else {}
+        walls |= {f"{run.name}: {lap}": time for lap, time in run.whole_laps().items()}
+        yield from (benchmark_of(run, name, run.hardware, {"wall": walls[name]}) for name in walls)
 
 
 def timelines(run: Run) -> Iterator[NamedTimeline]:

@@ -1,1 +1,1 @@
-"""Following a watched program's GPU."""
+"""Timing a watched program's GPU work."""

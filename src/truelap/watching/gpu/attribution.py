@@ -1,4 +1,4 @@
-"""Giving a window's GPU work and waits to the steps and phases that caused them."""
+"""Assigning a trace's GPU work and waits to the steps and phases that caused them."""
 
 import threading
 from bisect import bisect_left, bisect_right
@@ -10,21 +10,16 @@ from typing import Any, NamedTuple
 from truelap.core.stats.series import union_length
 from truelap.trace.model import Activity, Trace
 from truelap.trace.timeline import MOST_SPANS
-from truelap.watching.journal import (
-    BACKWARD,
-    COMMUNICATION,
-    PHASES,
-    TRANSFER,
-    UPDATES,
-    GpuStep,
-    Place,
-    TracedSteps,
-)
+from truelap.watching import journal
+from truelap.watching.journal import COMMUNICATION, PHASES, GpuStep, LineSamples, TracedSteps
 from truelap.watching.steps import Step
+
+_Launched = list[tuple[int, Activity]]  # GPU work, each with its phase
+_Waited = list[tuple[int, float, float]]  # the phase, start and end of each wait for the GPU
 
 
 class Moment(NamedTuple):
-    """A phase began."""
+    """The start of a phase: the host's time, and a CUDA event recorded then."""
 
     time: float
     step: Step
@@ -39,34 +34,31 @@ def from_events(
     for moment, following in pairwise(moments):
         if moment.step in spans:
             spans[moment.step][moment.phase] += between(moment.mark, following.mark) or 0.0
-    return [GpuStep(step.kind, bool(step.sums[UPDATES]), spans[step]) for step in steps]
+    return [GpuStep(step.kind, bool(step.sums[journal.UPDATES]), spans[step]) for step in steps]
 
 
 def from_trace(
-    steps: Sequence[Step],
-    moments: Sequence[Moment],
-    trace: Trace,
-    samples: Sequence[tuple[float, Place]],
+    steps: Sequence[Step], moments: Sequence[Moment], trace: Trace, samples: LineSamples
 ) -> list[GpuStep]:
     times = [moment.time for moment in moments]
     own = _own_threads(trace)
-    work: defaultdict[Step, list[tuple[int, Activity]]] = defaultdict(list)
+    work: defaultdict[Step, _Launched] = defaultdict(list)
     for activity in trace.activities:
         if after := bisect_right(times, activity.launched):
             moment = moments[after - 1]
             work[moment.step].append((_phase_of(activity, moment.phase), activity))
-    waits: defaultdict[Step, list[tuple[int, float, float]]] = defaultdict(list)
+    waits: defaultdict[Step, _Waited] = defaultdict(list)
     for _, began, ended, _, waiter in trace.waits:
         if after := bisect_right(times, began):
             moment = moments[after - 1]
             # The backward pass runs on a thread of its own, while the loop's thread waits.
-            if waiter in own or moment.phase == BACKWARD:
+            if waiter in own or moment.phase == journal.BACKWARD:
                 waits[moment.step].append((moment.phase, began, ended))
     return [_summary(step, work[step], waits[step], samples) for step in steps]
 
 
-def window(kind: str, moments: Sequence[Moment], trace: Trace) -> TracedSteps:
-    """What was launched between the first moment and the last."""
+def for_timeline(kind: str, moments: Sequence[Moment], trace: Trace) -> TracedSteps:
+    """The part of a trace that was launched between the first moment and the last."""
     began, ended, own = moments[0].time, moments[-1].time, _own_threads(trace)
     work = [done for done in trace.activities if began <= done.launched < ended and done.end]
     waits = [wait for wait in trace.waits if wait.thread in own and began <= wait.start < ended]
@@ -75,26 +67,21 @@ def window(kind: str, moments: Sequence[Moment], trace: Trace) -> TracedSteps:
 
 
 def _own_threads(trace: Trace) -> set[int]:
+    """The ids that this thread may have in a trace, or all callers if none of them occurs."""
     own = {0, threading.get_ident() & 0xFFFFFFFF, threading.get_native_id()}
-    # CUPTI may name threads in some other way.
-    callers = {call.thread for call in trace.api_calls}
+    callers = {call.thread for call in trace.api_calls}  # CUPTI may number threads in another way
     return own | callers if own.isdisjoint(callers) else own
 
 
 def _phase_of(activity: Activity, launched_in: int) -> int:
     if activity.kind == "transfer":
-        return TRANSFER
+        return journal.TRANSFER
     return COMMUNICATION if "nccl" in activity.name[:16] else launched_in
 
 
-def _summary(
-    step: Step,
-    work: list[tuple[int, Activity]],
-    waits: list[tuple[int, float, float]],
-    samples: Sequence[tuple[float, Place]],
-) -> GpuStep:
-    def covered(phases: Iterable[int]) -> float:
-        """On the busiest GPU."""
+def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) -> GpuStep:
+    def busy_in(phases: Iterable[int]) -> float:
+        """The seconds in which the busiest GPU ran work of these phases."""
         spans, wanted = defaultdict(list), set(phases)
         for phase, activity in work:
             if phase in wanted:
@@ -108,13 +95,13 @@ def _summary(
         first, last = (bisect_left(samples, at, key=lambda s: s[0]) for at in (began, ended))
         for place, _ in Counter(place for _, place in samples[first:last]).most_common(1):
             waiting.append((phase, place, ended - began))
-    busy = covered(every)
+    busy = busy_in(every)
     return GpuStep(
         kind=step.kind,
-        updated=bool(step.sums[UPDATES]),
-        device=[covered([phase]) for phase in every],
+        updated=bool(step.sums[journal.UPDATES]),
+        device=[busy_in([phase]) for phase in every],
         busy=busy,
-        exposed=busy - covered(phase for phase in every if phase != COMMUNICATION),
+        exposed=busy - busy_in(phase for phase in every if phase != COMMUNICATION),
         launches=len(work),
         waits=waited,
         waiting=waiting,

@@ -1,7 +1,7 @@
-"""Tracing a few steps now and then, to see what the GPU does in each phase.
+"""Tracing a "window" of a few steps now and then, to see what the GPU does in each phase.
 
-Attaching and detaching CUPTI wait for the GPU, so both happen only when it is idle anyway. A GPU
-that is never idle hides what an attached CUPTI adds to each launch.
+Attaching and detaching CUPTI wait for the GPU, so both happen only when it is idle anyway. If it is
+never idle, CUPTI stays attached, and the queued work hides what that adds to each launch.
 """
 
 from collections.abc import Callable
@@ -12,56 +12,55 @@ from truelap.core.log import log
 from truelap.watching.gpu import attribution
 from truelap.watching.gpu.attribution import Moment
 from truelap.watching.gpu.follower import Follower
-from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, Place
+from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, LineSamples
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Step
 
-_FIRST_STEP, _LAST_CHANCE = 3, 6
-_FEWEST_STEPS, _STEPS_LATER, _MOST_STEPS = 3, 8, 33
-_MOST_MOMENTS = 20_000
-_LAST_KERNEL, _PATIENT_LOOKS = 1e-4, 20
-# Each window costs time, and each detaching 0.6 MB, so they become ever rarer.
-_PAUSE_IN_COSTS, _PAUSE_IN_AGES = 200, 4
+_STEPS_BEFORE = 3  # steps before the first window, since they include start-up
+_EVENTS_FROM_STEP = 6  # if CUPTI is not attached by this step, the first window uses events alone
+_FIRST_WINDOW = 3  # steps; few, so that a short run keeps most of its steps untraced
+_LATER_WINDOW = 8  # steps in each later window
+_LONGEST_WINDOW = 33  # steps of any kind, even if the window still lacks an optimizer's update
+_MOST_MOMENTS = 20_000  # phase changes in a window, since each holds an event
+_IDLE_WAIT = 1e-4  # seconds to let the last kernel finish, when asking whether the GPU is idle
+_MOST_IDLE_WAITS = 20  # for each window; after that the GPU is taken to be busy, and not waited for
+# Each window costs time, and each detaching 0.6 MB, so the pause between windows is the longer of:
+_PAUSE_PER_COST = 200  # times what the windows have cost so far, which keeps that cost small
+_PAUSE_PER_AGE = 4  # times the run's length so far, which makes windows ever rarer
 
 
-class Windows:
-    def __init__(
-        self,
-        gpu: Follower,
-        journal: JournalWriter,
-        now: Callable[[], float],
-        may_wait: Callable[[], bool],
-    ) -> None:
-        self._gpu, self._probe, self._journal, self._now = gpu, gpu.probe, journal, now
+class TraceWindows:
+    def __init__(self, gpu: Follower, journal: JournalWriter, may_wait: Callable[[], bool]) -> None:
+        self._gpu, self._probe, self._journal, self._now = gpu, gpu.probe, journal, gpu.now
         self._may_wait = may_wait
-        self.samples: list[tuple[float, Place]] | None = None
-        """While a window is open, the sampler adds where the loop's thread is."""
-        self._attached = self._tracing = self._refused = self._wanted = False
+        self.samples: LineSamples | None = None  # a list for `LineSampler` while a window is open
+        self._attached = self._tracing = self._unavailable = self._wanted = False
         self._moments: list[Moment] = []
         self._steps: list[Step] = []
-        self._seen: list[tuple[float, Place]] = []
-        self._kind, self._windows, self._looks = "", 0, 0
-        self._began, self._cost, self._due = now(), 0.0, 0.0
+        self._kept_samples: LineSamples = []  # of a closed window, until the GPU has finished it
+        self._kind, self._windows, self._idle_checks = "", 0, 0
+        self._began, self._cost, self._due = gpu.now(), 0.0, 0.0
 
     def attach(self) -> None:
         self._wanted = True
-        if self._may_wait() and not self._refused:
+        if self._may_wait() and not self._unavailable:
             self._attached = self._try(self._probe.attach)
 
     @property
-    def attentive(self) -> bool:
+    def needs_phases(self) -> bool:
+        """Whether `change_phase` has work: a window is open, or CUPTI is to attach or detach."""
         return self.samples is not None or self._attached != self._wanted
 
     @property
     def wants_samples(self) -> bool:
-        """From a little before a window, since the sampler may be in a long sleep."""
+        """True in a window and a little before it, since the sampler may be in a long sleep."""
         return self.samples is not None or (self._attached and self._wanted and not self._moments)
 
     def change_phase(self, now: float, step: Step, old: int, phase: int) -> None:
         if self.samples is not None:
             self._note(now, step, phase)
-        elif self._attached != self._wanted and old == OTHER and self._may_change(phase):
-            _disturb(step)
+        elif self._attached != self._wanted and old == OTHER and self._may_toggle(phase):
+            _label_traced(step)
             (self.attach if self._wanted else self._detach)()
             self._cost += self._now() - now
 
@@ -79,31 +78,31 @@ class Windows:
             self._note(now, new, phase)
             self._steps.append(ended)
             if self._is_enough():
-                self._seen, self.samples = self.samples, None
+                self._kept_samples, self.samples = self.samples, None
         elif self._moments:
             if self._probe.reached(self._moments[-1].mark):
                 self._read()
-                _disturb(new)
-        elif ended.kind == main and ended.number + 1 >= _FIRST_STEP and now >= self._due:
+                _label_traced(new)
+        elif ended.kind == main and ended.number + 1 >= _STEPS_BEFORE and now >= self._due:
             self._wanted = True
-            desperate = not self._windows and (self._refused or ended.number >= _LAST_CHANCE)
-            if self._attached or desperate:
+            events_only = self._unavailable or ended.number >= _EVENTS_FROM_STEP
+            if self._attached or (events_only and not self._windows):
                 self._open(new, phase)
         if self._moments or (self._attached and not self._windows):
-            _disturb(new)
+            _label_traced(new)
 
-    def give_way(self) -> None:
-        """To the program's own profiler, for good."""
+    def yield_to_profiler(self) -> None:
+        """Leave CUPTI to the program's own profiler for the rest of the run."""
         self._probe.abandon_trace()
         if self._attached and self._may_wait():
             self._detach()
         self._tracing = False
-        self._refuse(Unavailable("another profiler is using CUPTI", "Watch without the profiler."))
+        self._give_up(Unavailable("another profiler is using CUPTI", "Watch without the profiler."))
 
     def finish(self, caught_up: bool) -> None:
         try:
             if caught_up and self._steps:
-                self._seen, self.samples = self.samples or self._seen, None
+                self._kept_samples, self.samples = self.samples or self._kept_samples, None
                 self._read()
         finally:
             self.samples = None
@@ -122,7 +121,7 @@ class Windows:
             if self._tracing:
                 self._probe.note_time()
         if len(self._moments) > _MOST_MOMENTS:  # a step that never ends
-            self._seen, self.samples = self.samples or [], None
+            self._kept_samples, self.samples = self.samples or [], None
             self._probe.abandon_trace()
             self._tracing = False
 
@@ -130,8 +129,8 @@ class Windows:
         steps = [step for step in self._steps if step.kind == self._kind]
         updates = self._kind == TRAINING and has_optimizer()
         whole = not updates or any(step.sums[UPDATES] for step in steps)
-        wanted = _STEPS_LATER if self._windows else _FEWEST_STEPS
-        return (whole and len(steps) >= wanted) or len(self._steps) >= _MOST_STEPS
+        wanted = _LATER_WINDOW if self._windows else _FIRST_WINDOW
+        return (whole and len(steps) >= wanted) or len(self._steps) >= _LONGEST_WINDOW
 
     def _read(self) -> None:
         began, found = self._now(), None
@@ -140,25 +139,25 @@ class Windows:
             self._tracing = False
             try:
                 trace = self._probe.stop_trace()
-                found = attribution.from_trace(steps, self._moments, trace, self._seen)
+                found = attribution.from_trace(steps, self._moments, trace, self._kept_samples)
                 if not self._windows:
-                    self._journal.write(attribution.window(self._kind, self._moments, trace))
+                    self._journal.write(attribution.for_timeline(self._kind, self._moments, trace))
             except Unavailable as reason:
-                self._refuse(reason)
+                self._give_up(reason)
         for entry in found or attribution.from_events(steps, self._moments, self._probe.between):
             self._journal.write(entry)
-        self._moments, self._steps, self._seen, self._wanted = [], [], [], False
-        self._windows, self._looks = self._windows + 1, 0
+        self._moments, self._steps, self._kept_samples, self._wanted = [], [], [], False
+        self._windows, self._idle_checks = self._windows + 1, 0
         now = self._now()
         self._cost += now - began
-        self._due = now + max(_PAUSE_IN_COSTS * self._cost, _PAUSE_IN_AGES * (now - self._began))
+        self._due = now + max(_PAUSE_PER_COST * self._cost, _PAUSE_PER_AGE * (now - self._began))
 
-    def _may_change(self, phase: int) -> bool:
-        if self._refused or phase == COMMUNICATION or not self._may_wait():
+    def _may_toggle(self, phase: int) -> bool:
+        if self._unavailable or phase == COMMUNICATION or not self._may_wait():
             return False
-        self._looks += 1
+        self._idle_checks += 1
         # Even a GPU that is mostly idle may still be running the kernel that was launched last.
-        patience = _LAST_KERNEL if self._looks <= _PATIENT_LOOKS else 0.0
+        patience = _IDLE_WAIT if self._idle_checks <= _MOST_IDLE_WAITS else 0.0
         return not self._probe.capturing() and self._probe.idle(self._gpu.stream, patience)
 
     def _detach(self) -> None:
@@ -169,14 +168,14 @@ class Windows:
         try:
             action()
         except Unavailable as reason:
-            self._refuse(reason)
-        return not self._refused
+            self._give_up(reason)
+        return not self._unavailable
 
-    def _refuse(self, reason: Unavailable) -> None:
+    def _give_up(self, reason: Unavailable) -> None:
         log("GPU work cannot be traced", reason)
-        self._refused, self._attached = True, False
+        self._unavailable, self._attached = True, False
         self._journal.facts.untraced = (str(reason), reason.remedy)
 
 
-def _disturb(step: Step) -> None:
+def _label_traced(step: Step) -> None:
     step.label = step.label or TRACED

@@ -7,7 +7,7 @@ from typing import Any
 
 from truelap.backends.pytorch import hookpoints
 from truelap.introspect.patching import Function, Patches
-from truelap.watching.hooks.training_loop import passing, uncompiled
+from truelap.watching.hooks.training_loop import before_reraise, uncompiled
 from truelap.watching.journal import COMMUNICATION, DATA
 from truelap.watching.recorder import Recorder
 
@@ -30,7 +30,7 @@ def _communicating(recorder: Recorder, method: Function) -> Function:
         try:
             return method(*args, **kwargs)
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             if outer is not None:
@@ -55,7 +55,7 @@ def _setting_up(recorder: Recorder, set_up: Function) -> Function:
         try:
             result = set_up(*args, **kwargs)
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         recorder.note_group(time.monotonic() - began)
         return result

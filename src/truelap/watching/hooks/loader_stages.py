@@ -1,7 +1,7 @@
-"""Timing the stages of a data pipeline in place, in whichever process runs them.
+"""Timing the stages of a data pipeline, in whichever process runs them.
 
-The stages are wrapped only while a chosen batch is being fetched. A worker's figures ride back with
-the batch, and come off it as the loop's process unpickles it.
+The stages are wrapped only while a chosen batch is being fetched. A worker pickles its times with
+the batch, and unpickling in the loop's process separates them again.
 """
 
 import math
@@ -21,23 +21,24 @@ from truelap.watching.hooks import pipeline
 from truelap.watching.journal import StageTimes
 
 PINNING, COLLATE = "pinning", "collate"
-PINNED = 0
-"""Stands for the dataset in the entries for pinning, whose thread does not know it."""
+PINNED = 0  # the dataset id in the entries for pinning, whose thread does not know the dataset
 # Wrapping takes a few tenths of a millisecond, so after the first batches only some are timed.
-_ALWAYS, _PAUSE_IN_COSTS, _LONGEST_PAUSE = 6, 400, 0.5
-_STALL, _SHORTEST_STALL, _AFTER_A_STALL = 5, 0.03, 100
-_MOST_DATASETS = 64
+_FIRST_BATCHES = 6  # these are all timed by stage
+_PAUSE_PER_COST = 400  # the pause after a timed batch, in times what wrapping cost: 0.25% overhead
+_LONGEST_PAUSE = 0.5  # seconds, so that one slow wrapping does not stop the timing for long
+_STALL_FACTOR = 5  # a batch has stalled if it takes this many times the quickest timed one
+_SHORTEST_STALL = 0.03  # and this many seconds, so that jitter in quick batches does not count
+_BATCHES_AFTER_STALL = 100  # these are all timed by stage, to catch the next stall
+_MOST_DATASETS = 64  # schedules remembered at once, to bound memory
 
 _sink: Callable[[StageTimes], object] | None = None
-_worker_of: int | None = None
-"""In a worker, the id that its dataset has in the loop's process."""
+_worker_of: int | None = None  # in a worker, the id that its dataset has in the loop's process
 _busy = threading.Lock()
-on_worker_start: list[Callable[[], None]] = []
-"""These take out what a worker has inherited, or has set up by importing the script."""
+on_worker_start: list[Callable[[], None]] = []  # to end a watch that a worker inherited or began
 
 
 class _StageClock:
-    """Exclusive times: a stage within another is taken out of it."""
+    """The time in each stage, without that of the stages that it calls."""
 
     def __init__(self, root: str) -> None:
         self.thread: int | None = threading.get_ident()
@@ -77,7 +78,7 @@ class _Schedule:
     """Which of a dataset's batches are timed by stage. The rest are timed only as a whole."""
 
     def __init__(self) -> None:
-        self.fetched, self.all_until, self.due = 0, _ALWAYS, 0.0
+        self.fetched, self.all_until, self.due = 0, _FIRST_BATCHES, 0.0
         self.stall = math.inf
         self.usual_size = 1
         self.untimed, self.samples, self.seconds = 0, 0, 0.0
@@ -90,7 +91,7 @@ class _Schedule:
         return whole
 
 
-def _asked_for(collates: bool, index: Any) -> int:
+def _batch_size(collates: bool, index: Any) -> int:
     """The samples in a batch, or 0 if its indices do not tell: an IterableDataset's are None."""
     listed = collates and type(index) is list and index and index[0] is not None
     return len(index) if listed else 0
@@ -101,33 +102,33 @@ def _fetch(fetch: Function) -> Function:
 
     def hook(fetcher: Any, index: Any) -> Any:
         dataset, collates = hookpoints.fetcher_parts(fetcher)
-        if (own := schedules.get(key := id(dataset))) is None:
+        if (plan := schedules.get(key := id(dataset))) is None:
             if len(schedules) > _MOST_DATASETS:
                 schedules.clear()
-            own = schedules[key] = _Schedule()
-        own.fetched, began = own.fetched + 1, time.monotonic()
-        wanted = own.fetched <= own.all_until or began >= own.due
+            plan = schedules[key] = _Schedule()
+        plan.fetched, began = plan.fetched + 1, time.monotonic()
+        wanted = plan.fetched <= plan.all_until or began >= plan.due
         if wanted and (_sink or _worker_of) and _busy.acquire(blocking=False):
             try:
-                batch, timed = _timed_fetch(fetch, fetcher, index, first=own.fetched == 1)
+                batch, timed = _timed_fetch(fetch, fetcher, index, first=plan.fetched == 1)
             finally:
                 _busy.release()
             now, seconds = time.monotonic(), sum(timed.seconds.values())
-            own.due = now + min(_PAUSE_IN_COSTS * (now - began - seconds), _LONGEST_PAUSE)
-            own.usual_size = timed.samples
-            own.stall = min(own.stall, max(_STALL * seconds, _SHORTEST_STALL))
+            plan.due = now + min(_PAUSE_PER_COST * (now - began - seconds), _LONGEST_PAUSE)
+            plan.usual_size = timed.samples
+            plan.stall = min(plan.stall, max(_STALL_FACTOR * seconds, _SHORTEST_STALL))
         else:
             batch = fetch(fetcher, index)
             seconds = time.monotonic() - began
-            own.untimed, own.seconds = own.untimed + 1, own.seconds + seconds
-            own.samples += _asked_for(collates, index) or own.usual_size
+            plan.untimed, plan.seconds = plan.untimed + 1, plan.seconds + seconds
+            plan.samples += _batch_size(collates, index) or plan.usual_size
             # A short run may end before the next timed batch, which would report these.
-            if seconds < own.stall and own.untimed <= _ALWAYS + own.fetched // 8:
+            if seconds < plan.stall and plan.untimed <= _FIRST_BATCHES + plan.fetched // 8:
                 return batch
             timed = StageTimes(_worker_of or key, False, 0, 0, 0.0, {}, {})
-        if seconds >= own.stall:  # a rare slow sample would slip between the timed batches
-            own.all_until = own.fetched + _AFTER_A_STALL
-        return (_Carried if _worker_of else _deliver)(batch, own.report(timed))
+        if seconds >= plan.stall:  # a rare slow sample would slip between the timed batches
+            plan.all_until = plan.fetched + _BATCHES_AFTER_STALL
+        return (_TimedBatch if _worker_of else _deliver)(batch, plan.report(timed))
 
     return hook
 
@@ -154,7 +155,7 @@ def _timed_fetch(fetch: Function, fetcher: Any, index: Any, first: bool) -> tupl
         finally:
             clock.switch(clock.root)
             clock.thread, cpu = None, time.thread_time() - cpu
-    key, samples = _worker_of or id(dataset), _asked_for(collates, index) or samples
+    key, samples = _worker_of or id(dataset), _batch_size(collates, index) or samples
     return batch, StageTimes(key, first, 1, samples, cpu, clock.seconds, clock.seconds)
 
 
@@ -183,7 +184,7 @@ def _by_id(names: dict[int, str], args: tuple[Any, ...]) -> str | None:
 
 
 def _at_top(clock: _StageClock, name: str, args: object) -> str | None:
-    """When a transform calls the same helper, the time is the transform's."""
+    """Name a helper only if the dataset calls it. Inside a transform it is the transform's time."""
     return name if clock.stage == clock.root or clock.stage.endswith(".__getitem__") else None
 
 
@@ -205,7 +206,7 @@ def _pin(pin: Function) -> Function:
     return hook
 
 
-class _Carried:
+class _TimedBatch:
     def __init__(self, batch: object, timed: StageTimes) -> None:
         self._parts = batch, timed
 
@@ -220,10 +221,10 @@ def _deliver(batch: Any, timed: StageTimes) -> Any:
 
 
 class _WorkerStart:
-    """A worker's first act. An object, since spawn and forkserver have to pickle it."""
+    """A `worker_init_fn` that installs the hooks. It is a class so that spawn can pickle it."""
 
-    def __init__(self, users: Function | None, dataset: int) -> None:
-        self._users, self._dataset, self._parent = users, dataset, os.getpid()
+    def __init__(self, users_init: Function | None, dataset: int) -> None:
+        self._users_init, self._dataset, self._parent = users_init, dataset, os.getpid()
 
     def __call__(self, worker: int) -> None:
         global _worker_of, _busy
@@ -233,8 +234,8 @@ class _WorkerStart:
                     action()
                 install(Patches(), None)
                 _worker_of, _busy = self._dataset, threading.Lock()
-        if self._users:
-            self._users(worker)
+        if self._users_init:
+            self._users_init(worker)
 
 
 @contextmanager

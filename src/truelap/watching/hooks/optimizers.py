@@ -1,7 +1,7 @@
 """Telling the recorder when an optimizer or a gradient scaler works.
 
-An optimizer names its work for PyTorch's profiler, and that is what is hooked. Its own global hooks
-would have Dynamo compile it anew, and are not told when a step raises.
+The hooks are on the `record_function` regions that an optimizer opens for PyTorch's profiler. Its
+global step hooks would make Dynamo recompile it, and are not called when a step raises.
 """
 
 import sys
@@ -11,12 +11,12 @@ from typing import Any
 
 from truelap.backends.pytorch import hookpoints
 from truelap.introspect.patching import Function, Patches
-from truelap.watching.hooks.training_loop import claims, passing, uncompiled
+from truelap.watching.hooks.training_loop import before_reraise, claim_thread, uncompiled
 from truelap.watching.journal import DATA, OPTIMIZER, OTHER
 from truelap.watching.recorder import Recorder
-from truelap.watching.step_clock import shielded
+from truelap.watching.step_clock import fail_safe
 
-_SURELY_PLAIN = 8
+_CLOSURE_CHECKS = 8  # steps in a row without a closure, after which the slow look for one stops
 
 
 def install(recorder: Recorder, patches: Patches) -> None:
@@ -32,10 +32,9 @@ def install(recorder: Recorder, patches: Patches) -> None:
 class _Regions:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.fail = recorder, recorder.fail
-        self._outer: dict[int, int] = {}
+        self._outer: dict[int, int] = {}  # the phase to go back to, by the id of each open region
         self._hooks: dict[int, Any] = {}
-        self._plain_steps: dict[str, int] = {}
-        """By the region's name, how many steps in a row had no closure."""
+        self._plain_steps: dict[str, int] = {}  # steps in a row with no closure, by region name
 
     def entering(self, recorder: Recorder, enter: Function) -> Function:
         def hook(region: Any) -> Any:
@@ -60,13 +59,13 @@ class _Regions:
 
         return hook
 
-    @shielded
+    @fail_safe
     def _begin_step(self, region: Any, frame: FrameType) -> None:
         recorder, plain = self._recorder, self._plain_steps.get(region.name, 0)
-        if recorder.thread != get_ident() and not claims(recorder, trains=True):
+        if recorder.thread != get_ident() and not claim_thread(recorder, trains=True):
             return
         optimizer, has_closure = None, False
-        if plain < _SURELY_PLAIN or not recorder.step.backward:  # reading a frame's names is slow
+        if plain < _CLOSURE_CHECKS or not recorder.step.backward:  # `f_locals` is slow to read
             optimizer, has_closure = hookpoints.optimizer_call(frame)
             self._plain_steps[region.name] = 0 if has_closure else plain + 1
         if (outer := recorder.begin_update(frame, optimizer, has_closure)) is not None:
@@ -85,7 +84,7 @@ class _Regions:
 
 
 class _Closure:
-    """What an optimizer's closure does, which in Lightning is the whole step, is not its own."""
+    """Runs an optimizer's closure outside the optimizer phase. In Lightning it is a whole step."""
 
     def __init__(self, recorder: Recorder, closure: Function) -> None:
         self.__wrapped__, self._recorder = closure, recorder
@@ -100,7 +99,7 @@ class _Closure:
         try:
             return self.__wrapped__(*args, **kwargs)
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             recorder.closures -= 1

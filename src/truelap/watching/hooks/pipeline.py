@@ -14,16 +14,16 @@ from truelap.backends.pytorch import hookpoints
 
 _ENTRIES = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, partial)
-_DEEPEST, _MOST = 6, 64
-_IMMUTABLE_TYPE = 1 << 8
+_DEEPEST = 6  # levels of nested datasets and transforms that are searched, to keep the search quick
+_MOST_PARTS = 64  # stages in all, and items searched in one container, which may be huge data
+_IMMUTABLE_TYPE = 1 << 8  # object.h: Py_TPFLAGS_IMMUTABLETYPE; such a class cannot be patched
 
 
 class Pipeline:
     def __init__(self) -> None:
-        self.functions: dict[FunctionType, str] = {}
-        self.helpers: dict[FunctionType, str] = {}
-        self.objects: dict[type, dict[int, str]] = {}
-        """Names by id. Their classes are wrapped, so that each object stays what it is."""
+        self.functions: dict[FunctionType, str] = {}  # the names of stages that are functions
+        self.helpers: dict[FunctionType, str] = {}  # of functions that the dataset's methods call
+        self.objects: dict[type, dict[int, str]] = {}  # of objects, by the class to patch and id
         self._named: Counter[str] = Counter()
         self._seen: set[object] = set()
 
@@ -34,12 +34,12 @@ class Pipeline:
             if isinstance(method, FunctionType) and not method.__module__.startswith("torch."):
                 self._add_helpers(type(dataset), method)
         for key, value in list(getattr(dataset, "__dict__", {}).items()):
-            members = value[:_MOST] if isinstance(value, (list, tuple)) else [value]
-            if len(members) and _is_dataset(members[0]):
+            members = value[:_MOST_PARTS] if isinstance(value, (list, tuple)) else [value]
+            if len(members) and isinstance(members[0], sys.modules["torch.utils.data"].Dataset):
                 for member in members:
                     self.add_dataset(member, depth - 1)
                     if type(dataset).__name__ == "ConcatDataset":
-                        self._add_member(_whole(member))
+                        self._add_member(_without_subsets(member))
             else:
                 self._add_stage(key, value, depth)
 
@@ -55,7 +55,7 @@ class Pipeline:
                     self.helpers[found] = name
 
     def _add_stage(self, key: Any, value: Any, depth: int) -> None:
-        if not depth or len(self._named) >= _MOST or isinstance(value, type):
+        if not depth or len(self._named) >= _MOST_PARTS or isinstance(value, type):
             return
         if isinstance(value, _FUNCTIONS):
             while isinstance(value, (partial, MethodType)):
@@ -66,7 +66,7 @@ class Pipeline:
         elif parts := list(_parts(value)):
             for part in parts:
                 self._add_stage(*part, depth - 1)
-        elif callable(value) and _is_open_class(type(value)) and self._is_new(id(value)):
+        elif callable(value) and _can_patch(type(value)) and self._is_new(id(value)):
             self.objects.setdefault(type(value), {})[id(value)] = self._name(type(value).__name__)
 
     def _is_new(self, key: object) -> bool:
@@ -86,41 +86,37 @@ def stages_of(dataset: object) -> Pipeline:
 
 
 def root_name(dataset: Any) -> str:
-    """For the time that is in no stage."""
-    dataset = _whole(dataset)
+    """The name under which a dataset's time outside all of its stages is reported."""
+    dataset = _without_subsets(dataset)
     iterable = isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)
     return f"{type(dataset).__name__}.{'__iter__' if iterable else '__getitem__'}"
 
 
-def _whole(dataset: Any) -> Any:
+def _without_subsets(dataset: Any) -> Any:
     while type(dataset).__name__ == "Subset" and hasattr(dataset, "dataset"):
         dataset = dataset.dataset
     return dataset
 
 
-def _is_open_class(kind: type) -> bool:
+def _can_patch(kind: type) -> bool:
     return not kind.__flags__ & _IMMUTABLE_TYPE
-
-
-def _is_dataset(value: object) -> bool:
-    return isinstance(value, sys.modules["torch.utils.data"].Dataset)
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
     """The members of a Compose, a Sequential, a list or a dict, each with its key."""
-    if type(value) is dict:  # one within another is data, and may be huge
-        return [item for item in islice(value.items(), _MOST) if type(item[1]) is not dict]
+    if type(value) is dict:  # a dict inside a dict is taken for data, which may be huge
+        return [item for item in islice(value.items(), _MOST_PARTS) if type(item[1]) is not dict]
     if pytorch.is_module(value) and isinstance(value, sys.modules["torch"].nn.Sequential):
         return list(value.named_children())
     if callable(value):
         lists = (v for v in getattr(value, "__dict__", {}).values() if isinstance(v, (list, tuple)))
         value = next((found for found in lists if found and callable(found[0])), ())
-    listed = isinstance(value, (list, tuple)) and all(map(callable, value[:_MOST]))
-    return enumerate(value[:_MOST]) if listed else ()
+    listed = isinstance(value, (list, tuple)) and all(map(callable, value[:_MOST_PARTS]))
+    return enumerate(value[:_MOST_PARTS]) if listed else ()
 
 
 def is_plain_function(value: object) -> bool:
-    """Written in Python, not compiled, and done when it returns."""
+    """Whether this is a Python function that is not compiled, a generator or a coroutine."""
     lazy = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
     plain = isinstance(value, FunctionType) and not value.__code__.co_flags & lazy
     return plain and not hookpoints.is_compiled(value)

@@ -28,7 +28,7 @@ _fetching = threading.local()
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
     never_compile(hookpoints.accumulates_gradients, nor_its_callees=True)
-    # All methods that are shielded share their code with `claim`.
+    # All `@fail_safe` methods share one code object, so `claim` stands for them all.
     for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
         never_compile(method, nor_its_callees=True)
     wanted: dict[str, Callable[[Recorder, Function], Function]] = {
@@ -53,6 +53,8 @@ def install(recorder: Recorder, patches: Patches) -> None:
 def uncompiled(
     hook: Callable[[Recorder, Function], Function], recorder: Recorder
 ) -> Callable[[Function], Function]:
+    """Bind a hook to the recorder for `Patches.wrap`, and keep Dynamo from compiling it."""
+
     def make(original: Function) -> Function:
         never_compile(made := hook(recorder, original), nor_its_callees=False)
         return made
@@ -60,8 +62,8 @@ def uncompiled(
     return make
 
 
-def passing(recorder: Recorder, error: BaseException) -> None:
-    """Call in a hook's own `except`, so that the traceback is what it would be without it."""
+def before_reraise(recorder: Recorder, error: BaseException) -> None:
+    """Drop the hook's frame from the traceback, and note a lost peer. Call in its `except`."""
     if recorder.joining and isinstance(error, RuntimeError):
         recorder.note_error(error)
     if error.__traceback__:
@@ -70,46 +72,44 @@ def passing(recorder: Recorder, error: BaseException) -> None:
 
 def _module_call(recorder: Recorder, call: Function) -> Function:
     torch = sys.modules["torch"]
-    compiling, differentiable = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+    compiling, grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
 
     def hook(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if compiling():
             return call(module, *args, **kwargs)
         outer = None
-        if recorder.phase == OTHER and (recorder.thread == get_ident() or claims(recorder)):
+        if recorder.phase == OTHER and (recorder.thread == get_ident() or claim_thread(recorder)):
             example = args[0] if args else next(iter(kwargs.values()), None)
-            outer = recorder.begin_work(
-                FORWARD, sys._getframe(1), module, example, differentiable()
-            )
+            outer = recorder.begin_work(FORWARD, sys._getframe(1), module, example, grad_enabled())
         try:
             return call(module, *args, **kwargs)
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             if outer is not None:
                 recorder.switch(outer)
 
-    for helper in (claims, passing):
+    for helper in (claim_thread, before_reraise):
         never_compile(helper, nor_its_callees=True)
     return hook
 
 
-def claims(recorder: Recorder, trains: bool = False) -> bool:
-    """A module that runs as a transform, in a thread that loads data, is no model."""
+def claim_thread(recorder: Recorder, trains: bool = False) -> bool:
+    """Try to make this thread the loop's. Not while it loads data: a transform is no model."""
     return not getattr(_fetching, "active", False) and bool(recorder.claim(trains))
 
 
 def _backward(recorder: Recorder, run: Function) -> Function:
     def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         outer = None
-        if recorder.thread == get_ident() or claims(recorder, trains=True):
+        if recorder.thread == get_ident() or claim_thread(recorder, trains=True):
             accumulates = hookpoints.accumulates_gradients(kwargs)
             outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
         try:
             return run(outputs, *args, **kwargs)
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             if outer is not None:
@@ -143,7 +143,7 @@ def _loader_next(recorder: Recorder, fetch: Function) -> Function:
             return fetch(iterator)
         except BaseException as error:
             exhausted = isinstance(error, StopIteration)
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             _fetching.active = False
@@ -178,16 +178,16 @@ def _replay(recorder: Recorder, replay: Function) -> Function:
 
 def _profiler_start(recorder: Recorder, prepare: Function) -> Function:
     def hook(*args: Any, **kwargs: Any) -> Any:
-        recorder.give_way()
+        recorder.yield_to_profiler()
         return prepare(*args, **kwargs)
 
     return hook
 
 
 class _Copying:
-    """Stands in for a tensor's method, but `Tensor.to` itself stays what it was.
+    """A descriptor that times a tensor's copying method, such as `to`, as the transfer phase.
 
-    Lazy modules and tensor subclasses know the method by its identity.
+    `Tensor.to` still gives the original: lazy modules and tensor subclasses know it by identity.
     """
 
     def __init__(self, recorder: Recorder, method: Any) -> None:
@@ -207,7 +207,7 @@ class _Copying:
 
     def _timed(self, tensor: Any, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
         recorder, result = self._recorder, None
-        # Clipping gradients asks this of each one, and nothing moves.
+        # Gradient clipping calls `to` with a tensor's own device for each gradient: no transfer.
         stays = args and type(args[0]) is self._device and args[0] == tensor.device
         timed = not stays and recorder.phase == OTHER and recorder.thread == get_ident()
         if timed:
@@ -215,7 +215,7 @@ class _Copying:
         try:
             return (result := bound(*args, **kwargs))
         except BaseException as error:
-            passing(recorder, error)
+            before_reraise(recorder, error)
             raise
         finally:
             if timed:
@@ -225,7 +225,7 @@ class _Copying:
 
 
 def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
-    """A compiled function calls no module that could be seen, so it counts as forward itself."""
+    """Time each compiled function as a whole, since no hook sees the modules inside it."""
     torch = sys.modules["torch"]
     running: list[FrameType] = []
 
@@ -248,6 +248,6 @@ def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
 
 
 def _tell_dynamo(module_call: Function) -> None:
-    """Dynamo may load while the hook is in place, so this is set at both ends and not undone."""
+    """Set Dynamo's copy of `Module.__call__`, at both ends of a watch: it may load in between."""
     for target in filter(None, map(patching.find, hookpoints.KNOWN_MODULE_CALLS)):
         Patches().attribute(*target, module_call)

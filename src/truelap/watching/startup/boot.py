@@ -1,4 +1,4 @@
-"""What `truelap run` has each Python of the program do at its start. It imports little."""
+"""What each Python process under `truelap run` does at its start. It imports little."""
 
 import os
 import sys
@@ -8,12 +8,12 @@ from truelap.core.log import log
 from truelap.introspect.imports import when_imported
 
 FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
-SHARED = "TRUELAP_SHARED_GPUS"
+SHARED = "TRUELAP_SHARED_GPUS"  # the number of GPUs, if there are more ranks than GPUs
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 
-def arm() -> None:
-    """Watching begins when the program imports PyTorch, or first makes a lap."""
+def watch_on_import() -> None:
+    """Begin to watch when the program imports PyTorch or `truelap.lap`."""
     folder, began = os.environ.get(FOLDER, ""), time.monotonic()
     waiting = [True]
     _share_gpus(int(os.environ.get(SHARED) or 0))
@@ -33,7 +33,7 @@ def arm() -> None:
 
 
 def _share_gpus(gpus: int) -> None:
-    """NCCL refuses two ranks on one GPU, unless it takes them for different hosts."""
+    """Spread ranks over the GPUs. NCCL allows two on one only if they claim different hosts."""
     if gpus and "LOCAL_RANK" in os.environ:
         os.environ["LOCAL_RANK"] = str(int(os.environ["LOCAL_RANK"]) % gpus)
         os.environ["NCCL_HOSTID"] = f"rank-{os.environ.get('RANK')}"

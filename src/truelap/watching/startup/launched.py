@@ -16,11 +16,11 @@ from truelap.system import rank_identity
 from truelap.system.rank_identity import Identity
 from truelap.watching import session
 from truelap.watching.journal import DATA, Entry, Fact, JournalledFacts, ProcessFacts
-from truelap.watching.startup.heartbeat import Heartbeat
-from truelap.watching.startup.run_folder import BEAT, STATUS, STOPPED, JournalFile
+from truelap.watching.startup.heartbeat import HeartbeatWriter
+from truelap.watching.startup.run_folder import HEARTBEAT, STATUS, STOPPED, JournalFile
 
 # Where torchrun and torch.multiprocessing learn how a rank has ended.
-_REAPERS = {
+_EXIT_POLLS = {
     "torch.distributed.elastic.multiprocessing": "subprocess:Popen.poll",
     "multiprocessing.popen_fork": "multiprocessing.popen_fork:Popen.poll",
 }
@@ -28,7 +28,7 @@ _REAPERS = {
 
 def begin(folder: str, limit: int, began: float) -> None:
     _Process(folder, limit).watch(began)
-    for module, path in _REAPERS.items():
+    for module, path in _EXIT_POLLS.items():
         when_imported(module, partial(Patches().wrap, path, partial(_noting_status, folder)))
 
 
@@ -36,7 +36,7 @@ def _noting_status(folder: str, poll: Function) -> Function:
     def hook(child: Any, *args: Any, **kwargs: Any) -> Any:
         known = child.returncode is not None
         status = poll(child, *args, **kwargs)
-        if status is not None and not known and Path(folder, f"{child.pid}{BEAT}").exists():
+        if status is not None and not known and Path(folder, f"{child.pid}{HEARTBEAT}").exists():
             with suppress(OSError):
                 Path(folder, f"{child.pid}{STATUS}").write_text(str(status))
         return status
@@ -49,7 +49,7 @@ class _Process:
         self._folder, self._limit = folder, limit
         self._forks_a_worker = False
         self._finalizer: Any = None
-        self._heartbeat: Heartbeat | None = None
+        self._heartbeat: HeartbeatWriter | None = None
         atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
@@ -58,11 +58,11 @@ class _Process:
         self._journal, self._began, self._written = JournalFile(self._folder), began, False
         self._session = session.Session(self._write, self._limit, self._stop_program)
         if rank_identity.from_environment():
-            self._keep_beating()
+            self._start_heartbeat()
 
-    def _keep_beating(self) -> None:
+    def _start_heartbeat(self) -> None:
         if self._heartbeat is None:
-            self._heartbeat = Heartbeat(self._folder, self._session.recorder, self._began)
+            self._heartbeat = HeartbeatWriter(self._folder, self._session.recorder, self._began)
 
     def _write(self, entry: Entry) -> None:
         if not self._written:
@@ -70,12 +70,12 @@ class _Process:
             facts: ProcessFacts = JournalledFacts(self._journal.write)
             facts.started_at, facts.script = self._began, os.path.basename(next(iter(sys.argv), ""))
         # A child of multiprocessing ends without `atexit`, and begins by dropping its finalizers.
-        tools = sys.modules.get("multiprocessing.util")
-        if tools and session.current and not (self._finalizer and self._finalizer.still_active()):
-            self._finalizer = tools.Finalize(None, self._finish, exitpriority=100)
+        util = sys.modules.get("multiprocessing.util")
+        if util and session.current and not (self._finalizer and self._finalizer.still_active()):
+            self._finalizer = util.Finalize(None, self._finish, exitpriority=100)
         self._journal.write(entry)
         if isinstance(entry, Fact) and isinstance(entry.value, Identity):
-            self._keep_beating()
+            self._start_heartbeat()
 
     def _stop_program(self) -> None:
         with suppress(OSError):
@@ -93,7 +93,7 @@ class _Process:
         self._forks_a_worker = not watching or self._session.recorder.phase == DATA
 
     def _after_fork(self) -> None:
-        """The session has let go by now. A child that is no loader's worker may be a rank."""
+        """Watch a forked child anew, as it may be a rank, unless it is a loader's worker."""
         self._heartbeat = None
         if not self._forks_a_worker:
             with tolerating("watching a forked process"):

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from truelap.watching.journal import Beat, Entry, Journal
+from truelap.watching.journal import Entry, Heartbeat, Journal
 
 # A run's folder has files named by pid: a journal, a rank's heartbeat, a child's exit status, and
 # a sign that --steps has stopped the process.
-JOURNAL, BEAT, STATUS, STOPPED = ".journal", ".beat", ".status", ".stopped"
+JOURNAL, HEARTBEAT, STATUS, STOPPED = ".journal", ".beat", ".status", ".stopped"
 
 
 class JournalFile:
-    """One process's journal. It is made by the first entry."""
+    """One process's journal file, which is created when the first entry is written."""
 
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}{JOURNAL}")
@@ -27,8 +27,9 @@ class JournalFile:
         os.write(self._file, pickle.dumps(entry, 4))
 
 
-def beats(folder: Path) -> dict[int, Beat]:
-    return {int(path.stem): pickle.loads(path.read_bytes()) for path in folder.glob(f"*{BEAT}")}
+def heartbeats(folder: Path) -> dict[int, Heartbeat]:
+    paths = folder.glob(f"*{HEARTBEAT}")
+    return {int(path.stem): pickle.loads(path.read_bytes()) for path in paths}
 
 
 def journals(folder: Path, statuses: Mapping[int, int]) -> list[Journal]:
@@ -40,8 +41,8 @@ def journals(folder: Path, statuses: Mapping[int, int]) -> list[Journal]:
         with open(path, "rb") as file, suppress(EOFError, pickle.UnpicklingError):
             while True:
                 journal.add(pickle.load(file))
-    for pid, beat in beats(folder).items():
-        found[pid].facts.beat = beat
+    for pid, heartbeat in heartbeats(folder).items():
+        found[pid].facts.heartbeat = heartbeat
     for pid, journal in found.items():
         journal.facts.pid, journal.facts.status = pid, statuses.get(pid)
         with suppress(OSError, ValueError):

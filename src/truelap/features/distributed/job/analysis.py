@@ -15,10 +15,13 @@ from truelap.results import findings
 from truelap.results.base import Result
 from truelap.results.verdicts import Bound
 
-_STRAGGLES, _CLEARLY = 0.05, 0.025  # of a step: on average, and in nearly all stretches of the run
-_SHORTEST_EXCESS = 2e-4
-_FEWEST_STEPS, _SAME_PACE, _WORTH_NAMING = 5, 1.25, 0.15
-_MOST_RANKS = 1 << 20
+_STRAGGLER_EXCESS = 0.05  # of a step; a rank with this much more own time is a straggler
+_CERTAIN_EXCESS = 0.025  # of a step; this much must hold across the confidence intervals too
+_SHORTEST_EXCESS = 2e-4  # seconds; a smaller excess is jitter, however short the step
+_FEWEST_STEPS = 5  # steady steps; fewer cannot tell a slow rank from noise
+_DISAGREEING = 1.25  # slowest step over fastest; ranks that wait for each other cannot differ so
+_WORTH_NAMING = 0.15  # of the run; a rank whose work outside steady steps costs this is a straggler
+_MOST_RANKS = 1 << 20  # a larger size comes from a damaged file
 
 
 class _RankTimes(NamedTuple):
@@ -28,29 +31,29 @@ class _RankTimes(NamedTuple):
 
 
 def with_jobs(results: Sequence[Result]) -> list[Result]:
-    """The results, after a `Job` for each set of ranks among them."""
+    """The results, preceded by a `Job` for each set of ranks among them."""
     groups: defaultdict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
     for result in results:
         if isinstance(result, Run) and result.rank and result.rank.size > 1:
             own = groups[result.rank.job, result.rank.size]
             if own.setdefault(result.rank.number, result) != result:
-                raise ValueError(
-                    f"rank {result.rank.number} is there twice, from two runs; report one at a time"
-                )
+                twice = f"rank {result.rank.number} is there twice"
+                raise ValueError(f"{twice}, from two runs; report one run at a time")
     rest = [r for r in results if not (isinstance(r, Job) and (r.token, r.ranks) in groups)]
     return [*(merge(list(own.values()), size) for (_, size), own in groups.items()), *rest]
 
 
 def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
-    """Training steps are what is timed, or else the longest lap, or else any steps."""
+    """Merge ranks by `lap`, or else by training steps, their longest lap or any steps."""
     if size > _MOST_RANKS:
         raise ValueError(f"a job cannot have {size:,} ranks")
     present = sorted(((run, run.rank) for run in runs if run.rank), key=lambda p: p[1].number)
-    key = _usual_key(present) if lap is None else lap
+    key = _default_key(present) if lap is None else lap
     parts = [_RankTimes(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
     nodes = {node: i for i, node in enumerate(dict.fromkeys(rank.node for _, rank in present))}
     ranks = [rank for _, rank in present]
-    step, ended = max((p.timed.mean for p in parts), default=0.0), _ended(runs)
+    step = max((part.timed.mean for part in parts), default=0.0)
+    ended = next((run.ended for run in runs if run.ended and not run.hit_step_limit), None)
     failed, failure = diagnosis.failure(ranks, step, cut_short=bool(ended))
     missing = tuple(sorted(set(range(size)) - {rank.number for rank in ranks}))
     job = Job(
@@ -72,16 +75,13 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
     )
     if parts:
         return _with_times(job, parts, key)
-    unseen = [f for run in runs[:1] for f in run.findings if f.code == findings.no_steps.code]
-    unseen = [] if failed or lap else unseen
-    return replace(job, findings=(*job.findings, *unseen))
+    if failed or lap:
+        return job
+    no_steps = [f for run in runs[:1] for f in run.findings if f.code == findings.no_steps.code]
+    return replace(job, findings=(*job.findings, *no_steps))
 
 
-def _ended(runs: Sequence[Run]) -> str | None:
-    return next((run.ended for run in runs if run.ended and not run.hit_step_limit), None)
-
-
-def _usual_key(present: Sequence[tuple[Run, Rank]]) -> str:
+def _default_key(present: Sequence[tuple[Run, Rank]]) -> str:
     totals: defaultdict[str, float] = defaultdict(float)
     for run, rank in present:
         if STEPS_KEY in rank.timed and run.unit == TRAINING_STEP:
@@ -119,11 +119,10 @@ def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
         first_step=_longest(part.timed.first for part in parts),
     )
     means = [part.timed.mean for part in parts]
-    in_step = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
-    if in_step and not job.failed and max(means) > _SAME_PACE * min(means):
-        return replace(
-            job, findings=(*job.findings, findings.ranks_disagree(fastest=min(means), slowest=step))
-        )
+    lockstep = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
+    if lockstep and not job.failed and max(means) > _DISAGREEING * min(means):
+        finding = findings.ranks_disagree(fastest=min(means), slowest=step)
+        return replace(job, findings=(*job.findings, finding))
     if found := _straggler(parts, step):
         part, excess = found
         others = [other.run for other in parts if other is not part]
@@ -140,17 +139,14 @@ def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
         finding = findings.straggler(rank=part.rank.number, share=share, part=phase, line=line)
     else:
         return job
-    return replace(
-        job, straggler=part.rank.number, straggler_phase=phase, findings=(*job.findings, finding)
-    )
+    job = replace(job, straggler=part.rank.number, straggler_phase=phase)
+    return replace(job, findings=(*job.findings, finding))
 
 
 def _least_blocked(parts: Sequence[_RankTimes]) -> float:
-    """Step by step where that is known, since the last to arrive need not always be the same."""
-    least, each = (
-        min(part.timed.blocked for part in parts),
-        [p.timed.blocked_by_step for p in parts],
-    )
+    """The blocked time of the rank that waits least: step by step, as that rank can change."""
+    least = min(part.timed.blocked for part in parts)
+    each = [part.timed.blocked_by_step for part in parts]
     if len(common := set(each[0]).intersection(*each[1:])) < _FEWEST_STEPS:
         return least
     return min(least, fmean(min(times[step] for times in each) for step in common))
@@ -168,7 +164,7 @@ def _busy_elsewhere(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTime
 
 
 def _slow_line(run: Run, others: Sequence[Run], phase: str | None, excess: float) -> str | None:
-    """One that costs this rank most of the excess more than it costs the others."""
+    """A line whose extra cost on this rank, over the other ranks, is most of the `excess`."""
 
     def cost(of: Run, place: str) -> float:
         return sum(line.time for line in of.lines if line.place == place)
@@ -190,7 +186,7 @@ def _longest(times: Iterable[float | None]) -> float | None:
 
 
 def _straggler(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTimes, float] | None:
-    """Ranks that wait for each other take equally long. The straggler waits least."""
+    """The rank with clearly the most own time, and its excess. Whole steps are alike on all."""
     last = max(parts, key=lambda part: part.timed.own.median)
     others = [part.timed.own for part in parts if part is not last]
     if not others or last.timed.count < _FEWEST_STEPS:
@@ -198,7 +194,10 @@ def _straggler(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTimes, fl
     excess = last.timed.own.median - median(own.median for own in others)
     at_least = last.timed.own.low - median(own.median for own in others)
     at_least = min(at_least, last.timed.own.median - median(own.high for own in others))
-    named = excess >= max(_STRAGGLES * step, _SHORTEST_EXCESS) and at_least >= _CLEARLY * step
+    named = (
+        excess >= max(_STRAGGLER_EXCESS * step, _SHORTEST_EXCESS)
+        and at_least >= _CERTAIN_EXCESS * step
+    )
     return (last, excess) if named else None
 
 

@@ -46,7 +46,7 @@ def heat_map(job: Job, title: str) -> Iterator[Table]:
         colour = Colour.PURPLE if name == "blocked" else Colour.RED
         cells = _cells(dict(zip(ranks, times, strict=True)), full, colour)
         lanes.append(Row(name, [f"{duration(min(times))} to {duration(max(times))}"], pieces=cells))
-    caption = f"Deeper colour is longer than in the quickest rank, the deepest by {duration(full)}."
+    caption = f"Deeper colour means longer than on the quickest rank, by up to {duration(full)}."
     caption += " Phases are the host's time." if members[0].phases else ""
     caption += " A cell is the slowest of several ranks." if len(ranks) > _MOST_CELLS else ""
     ticks = {float(rank): str(rank) for rank in ranks if len(ranks) <= MOST_NAMED}

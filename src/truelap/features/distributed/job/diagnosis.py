@@ -1,4 +1,4 @@
-"""The findings about a job's ranks, each with its evidence."""
+"""Findings about a job's ranks: which share hardware, and which failed."""
 
 import signal
 from collections import Counter, defaultdict
@@ -9,8 +9,10 @@ from truelap.features.training.result import Rank
 from truelap.results import findings
 from truelap.results.findings import Finding
 
+_Blame = tuple[tuple[int, ...], list[Finding]]  # the ranks at fault, and a finding if there are any
 _ASKED_TO_END = (-signal.SIGTERM, -signal.SIGINT, 128 + signal.SIGTERM, 128 + signal.SIGINT)
-_STALLED, _STALLED_STEPS = 1.0, 5
+_STALLED = 1.0  # seconds, or four heartbeats; a rank that stood still for less has not hung
+_STALLED_STEPS = 5  # steps' lengths, likewise, for a job whose steps are long
 
 
 def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
@@ -31,16 +33,14 @@ def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
             return
 
 
-def failure(
-    ranks: Sequence[Rank], step: float, cut_short: bool
-) -> tuple[tuple[int, ...], list[Finding]]:
-    """The ranks at fault. A timeout is raised by a rank that waited, not by one that hung."""
+def failure(ranks: Sequence[Rank], step: float, cut_short: bool) -> _Blame:
+    """Which ranks died, hung or left early. A rank that times out was waiting for a hung one."""
     ended_badly = [rank for rank in ranks if rank.status or rank.lost_peer]
     died = [r for r in ended_badly if r.status not in _ASKED_TO_END and not r.lost_peer]
     hung = _hung(ranks, step) if ended_badly or cut_short else []
     # NCCL's watchdog aborts a rank that has waited too long, and a launcher kills one that hangs.
-    outcome = {-signal.SIGABRT, *(-9 for rank in died if rank in hung)}
-    if hung and all(rank.status in outcome for rank in died):
+    hang_statuses = {-signal.SIGABRT, *(-9 for rank in died if rank in hung)}
+    if hung and all(rank.status in hang_statuses for rank in died):
         progress = hung[0].progress
         assert progress
         return _failed(hung, "hung", stalled=progress.stalled, line=progress.line)
@@ -49,14 +49,14 @@ def failure(
     left = [rank for rank in ranks if rank.status == 0 and not rank.lost_peer]
     if left and any(rank.lost_peer for rank in ranks):
         return _failed(left, "left")
-    gone = [rank for rank in ranks if not rank.lost_peer]
+    gone = [rank for rank in ranks if not rank.lost_peer]  # the others all lost their peer
     if len(gone) == 1 and any(rank.lost_peer == "closed" for rank in ranks):
         return _failed(gone, "died", status=gone[0].status or 0)
     return (), []
 
 
 def _hung(ranks: Sequence[Rank], step: float) -> list[Rank]:
-    """Those that are behind the rest, if all have stood still."""
+    """The ranks that are behind the rest, if all have stood still or a collective timed out."""
     least = max(_STALLED, _STALLED_STEPS * step)
     known = [(rank, rank.progress) for rank in ranks if rank.progress]
     timed_out = any(rank.lost_peer == "timeout" for rank in ranks)
@@ -69,6 +69,6 @@ def _hung(ranks: Sequence[Rank], step: float) -> list[Rank]:
     return [rank for rank in behind if rank.status != 0]
 
 
-def _failed(ranks: Sequence[Rank], how: str, **facts: Any) -> tuple[tuple[int, ...], list[Finding]]:
+def _failed(ranks: Sequence[Rank], how: str, **facts: Any) -> _Blame:
     numbers = [rank.number for rank in ranks]
     return tuple(numbers), [findings.rank_failed(ranks=numbers, how=how, **facts)]

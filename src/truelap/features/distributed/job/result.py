@@ -14,11 +14,11 @@ class Member:
 
     rank: int
     node: int
-    """Numbered in the order of their lowest ranks."""
+    """The node's number. Nodes are numbered in the order of their lowest ranks."""
     steps: int
     latency: float
     blocked: float
-    """In communication, its wait for other ranks included."""
+    """The time in collectives, with the wait for other ranks."""
     phases: dict[str, float] = field(default_factory=dict)
     verdict: Bound = Bound.UNKNOWN
 
@@ -40,26 +40,26 @@ class Job(Result):
     lap: str | None = None
     """The lap that stands in for a step, if one does."""
     latency: Estimate | None = None
-    """The slowest rank's step. Its mean is the sum of the next three."""
+    """The slowest rank's step. Its mean is `compute` + `communication` + `waiting`."""
     compute: float = 0.0
-    """The mean rank's own time."""
+    """Seconds a step outside collectives, as a mean over the ranks."""
     communication: float = 0.0
-    """That of the rank which waits least."""
+    """Seconds a step in collectives on the least-blocked rank: communication without waiting."""
     waiting: float = 0.0
-    """For slower ranks."""
+    """Seconds a step that the mean rank waits for slower ones."""
     samples: float | None = None
-    """In a step, over all ranks."""
+    """Samples in a step, over all ranks."""
     steps_per_update: float | None = None
     straggler: int | None = None
     straggler_phase: str | None = None
-    """Or the kind of step that stands apart, if the rank is slow only in those."""
+    """The phase in which the straggler is slow, or a key of `Run.apart` if it is slow there."""
     straggler_sought: bool = False
     """False if there were too few ranks or steps to tell whether one rank holds the others up."""
     ended: str | None = None
     failed: tuple[int, ...] = ()
-    """The ranks that died or hung, and not those that only followed."""
+    """The ranks that died or hung, without those that failed only as a result."""
     process_start: float | None = None
-    """Until the loop begins, without `group_setup`. This and the next two are the longest."""
+    """Seconds until the loop, less `group_setup`. This and the next two are the worst rank's."""
     group_setup: float | None = None
     first_step: float | None = None
 

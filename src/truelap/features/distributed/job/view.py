@@ -15,10 +15,10 @@ from truelap.results.benchmarks import benchmark_of
 from truelap.results.findings import listed
 from truelap.results.verdicts import Bound
 
-_MOST_ROWS = 8
+_MOST_ROWS = 8  # ranks; of more, the table shows the slowest, the quickest and a mean of the rest
 _EXPORTED = ("compute", "communication", "waiting", "process_start", "group_setup", "first_step")
 _SHOWN = ("data", "forward", "backward")
-_WORTH_NAMING = 0.1
+_WORTH_NAMING = 0.1  # of a step; less waiting or communication is left out of the conclusion
 
 
 def report(job: Job) -> Report:
@@ -51,21 +51,19 @@ def _row(members: list[Member], phases: list[str], nodes: int) -> Row:
 
 def _facts(job: Job) -> Iterator[tuple[str, str]]:
     if job.lap:
-        yield "timed", f"the lap {job.lap!r}, apart from its first pass"
+        yield "timed", f"the lap {job.lap!r}, without its first pass"
     if job.latency and job.latency.mean:
         rate = f"; {number(round(job.samples / job.latency.mean))} samples/s" if job.samples else ""
-        yield (
-            "job",
-            f"{duration(job.latency.mean)}: {duration(job.compute)} own work, "
-            f"{duration(job.communication)} communication, {duration(job.waiting)} waiting for "
-            f"slower ranks{rate}",
-        )
+        parts = f"{duration(job.compute)} own work, {duration(job.communication)} communication"
+        parts += f", {duration(job.waiting)} waiting for slower ranks"
+        yield "job", f"{duration(job.latency.mean)}: {parts}{rate}"
     verdicts = Counter(member.verdict for member in job.members if member.verdict != Bound.UNKNOWN)
     if verdicts:
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common(3))
-        yield "by rank", f"{counts}; `truelap report --rank N` shows one"
-    starts = {"process": job.process_start, "group": job.group_setup, "first": job.first_step}
-    if known := [f"{name} {duration(time)}" for name, time in starts.items() if time is not None]:
+        yield "by rank", f"{counts}; `truelap report --rank N` shows one rank"
+    names = "process", "group set-up", "first lap" if job.lap else "first step"
+    starts = zip(names, (job.process_start, job.group_setup, job.first_step), strict=True)
+    if known := [f"{name} {duration(time)}" for name, time in starts if time is not None]:
         yield "start-up", ", ".join(known)
     if job.ended:
         yield "ended", job.ended
@@ -81,13 +79,13 @@ def conclusion(job: Job) -> str:
         phase = f", which is slow in {job.straggler_phase}" if job.straggler_phase else ""
         return f"{takes}, and the job is held up by rank {job.straggler}{phase}."
     if findings.ranks_disagree.among(job.findings):
-        return "These ranks do not seem to be one job."
+        return "These ranks' steps differ so much that they do not seem to be one job."
     if job.waiting > _WORTH_NAMING * step:
         share = percent(job.waiting / step)
         return f"{takes}, {share} of it waiting, though not always for the same rank."
-    judged = "no rank straggles" if not job.missing else "none of the ranks seen straggles"
+    judged = "no rank that reported is a straggler" if job.missing else "no rank is a straggler"
     if not job.straggler_sought:
-        judged = "too little was seen to tell whether a rank straggles"
+        judged = "there were too few ranks or steps to find a straggler"
     if job.communication > _WORTH_NAMING * step:
         return f"{takes}, {percent(job.communication / step)} of it communication; {judged}."
     return f"{takes}; {judged}."
@@ -109,7 +107,7 @@ def as_benchmark(job: Job, within: Result) -> Benchmark:
 
 
 def _summary_of(job: Job) -> Hashable:
-    """A job of which only one rank is known does not stand for that rank."""
+    """The job whose ranks this result sums up, unless only one of its ranks is known."""
     return (job.token, job.ranks) if len(job.missing) + 1 < job.ranks else ()
 
 

@@ -12,18 +12,19 @@ from truelap.core.units import duration, plural
 from truelap.features.distributed import torchrun
 from truelap.features.distributed.job.analysis import merge
 from truelap.features.distributed.job.result import Job
-from truelap.features.distributed.scaling import analysis
-from truelap.features.distributed.scaling.result import Scaling, ScalingKind, Size, lacks_a_group
+from truelap.features.distributed.scaling import analysis, result
+from truelap.features.distributed.scaling.result import Scaling, ScalingKind, Size
 from truelap.features.training import script
 from truelap.features.training.processes import summarised
 from truelap.results import findings
-from truelap.results.findings import ABOUT_SHARED_HARDWARE, Finding, within
+from truelap.results.findings import Finding, within
 from truelap.system import environment, process_tree
 from truelap.system.process_tree import describe_exit
 from truelap.watching.journal import Journal
 from truelap.watching.startup import run_folder
 
-_POLL, _TO_START = 0.1, 60.0
+_POLL = 0.1  # seconds between looks at the ranks' heartbeats
+_TO_START = 60.0  # seconds; the least timeout before the second step, since start-up is slow
 
 
 @dataclass(frozen=True)
@@ -52,26 +53,19 @@ def scale(plan: ScalePlan) -> Scaling:
         interrupted = True
     work = analysis.work_of(sizes, plan.scaling)
     rows, found = analysis.compared(sizes, work, bool(plan.scaling)), tuple(_findings(sizes))
-    roomy = [
-        row for row in rows if not any(f.code in ABOUT_SHARED_HARDWARE for f in row.job.findings)
-    ]
-    projections = analysis.projected(roomy, work.scaling, plan.project)
+    unshared = [row for row in rows if not result.shares_hardware(row)]
+    projections = analysis.projected(unshared, work.scaling, plan.project)
     methods = {"scaling": f"{work.scaling}: {work.how}"} if any(r.speedup for r in rows) else {}
-    if lacks_a_group(rows):
-        methods["no group"] = (
-            "each rank ran by itself; that is scaling only if they shared the work"
-        )
+    if result.lacks_a_group(rows):
+        methods["no group"] = "the ranks ran independently; this is scaling only if they split work"
     if lap := next((size.job.lap for size in sizes if not size.error), None):
-        methods["timed"] = f"the lap {lap!r}, apart from its first pass"
+        methods["timed"] = f"the lap {lap!r}, without its first pass"
     if projections:
-        fit = (
-            "Amdahl's law"
-            if work.scaling == ScalingKind.STRONG
-            else "a step that grows with log(ranks)"
-        )
-        methods["projected"] = f"by fitting {fit}; not measured, and blind to a second node"
+        strong = work.scaling == ScalingKind.STRONG
+        fit = "Amdahl's law" if strong else "a step that grows with log(ranks)"
+        methods["projected"] = f"by fitting {fit}; not measured, and ignores costs between nodes"
     elif plan.project:
-        methods["projected"] = "nothing: that needs two sizes whose ranks share no hardware"
+        methods["projected"] = "nothing: --project needs two sizes whose ranks share no hardware"
     ran = next((size.job for size in sizes if size.job.latency), None)
     return Scaling(
         name=plan.name,
@@ -94,14 +88,14 @@ def _one_size(plan: ScalePlan, ranks: int) -> Size:
         variables = script.variables(folder, None if plan.lap else plan.steps)
         with torchrun.started(plan.words, ranks, plan.gpus, plan.threads, variables) as launcher:
             status = _wait(launcher, folder, plan.timeout)
-            # As they are now, before being ended changes them.
-            stuck = dict.fromkeys(filter(process_tree.is_running, run_folder.beats(folder)), -15)
-            journals = run_folder.journals(folder, stuck)
+            # Read the journals before the ranks are ended. Those still running will get SIGTERM.
+            running = filter(process_tree.is_running, run_folder.heartbeats(folder))
+            journals = run_folder.journals(folder, dict.fromkeys(running, -15))
     runs = summarised(journals or [Journal()], lambda _: plan.name)
     first = runs[0].rank and runs[0].rank.job
     merged = merge([run for run in runs if not run.rank or run.rank.job == first], ranks, plan.lap)
     facts = [journal.facts for journal in journals]
-    launched = min((own.beat.started - began for own in facts if own.beat), default=0.0)
+    launched = min((own.heartbeat.started - began for own in facts if own.heartbeat), default=0.0)
     if merged.process_start is not None:
         merged = replace(merged, process_start=merged.process_start + max(0.0, launched))
     stopped = sum(own.stopped for own in facts) >= ranks
@@ -109,14 +103,14 @@ def _one_size(plan: ScalePlan, ranks: int) -> Size:
 
 
 def _wait(launcher: "subprocess.Popen[bytes]", folder: Path, timeout: float) -> int | None:
-    """None if no rank has begun a step, a lap or a collective for `timeout` seconds."""
+    """torchrun's exit status, or None if no rank makes progress for `timeout` seconds."""
     seen: dict[int, tuple[int, int]] = {}
     since, limit, patience = time.monotonic(), script.StepLimit(folder), max(timeout, _TO_START)
     while time.monotonic() - since < patience:
         with suppress(subprocess.TimeoutExpired):
             return launcher.wait(_POLL)
         limit.enforce(launcher.pid)
-        counts = {pid: (b.collectives, b.steps) for pid, b in run_folder.beats(folder).items()}
+        counts = {pid: (b.collectives, b.steps) for pid, b in run_folder.heartbeats(folder).items()}
         if counts != seen:
             seen, since = counts, time.monotonic()
         if any(steps > 1 for _, steps in counts.values()):
@@ -128,7 +122,7 @@ def _error(merged: Job, status: int | None, plan: ScalePlan, laps: list[str]) ->
     if failure := findings.rank_failed.among(merged.findings):
         return failure.message
     if status is None:
-        return f"No rank made progress for {duration(plan.timeout)} or more; --timeout allows more."
+        return f"No rank made progress for {duration(plan.timeout)} or more; raise --timeout."
     if status:
         return f"torchrun ended {describe_exit(status)}; its errors are above."
     if not merged.latency:

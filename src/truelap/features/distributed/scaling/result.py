@@ -8,6 +8,7 @@ from truelap.core.estimate import Estimate, Signed
 from truelap.core.units import Word
 from truelap.features.distributed.job.result import Job
 from truelap.results.base import Result
+from truelap.results.findings import ABOUT_SHARED_HARDWARE
 
 
 class ScalingKind(Word):
@@ -18,7 +19,7 @@ class ScalingKind(Word):
 
 @dataclass(frozen=True)
 class Size:
-    """A job at one number of ranks, set against the smallest that ran."""
+    """A job at one number of ranks, compared with the smallest job that ran."""
 
     ranks: int
     job: Job
@@ -44,7 +45,7 @@ class Size:
 
 @dataclass(frozen=True)
 class Projection:
-    """From a fit. It was not measured."""
+    """A speed-up that was predicted from a fit to the other sizes, and not measured."""
 
     ranks: int
     speedup: float
@@ -67,6 +68,10 @@ class Scaling(Result):
     @property
     def ok(self) -> bool:
         return not any(row.error for row in self.rows)
+
+
+def shares_hardware(size: Size) -> bool:
+    return any(finding.code in ABOUT_SHARED_HARDWARE for finding in size.job.findings)
 
 
 def lacks_a_group(sizes: Iterable[Size]) -> bool:

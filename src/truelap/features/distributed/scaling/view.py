@@ -6,26 +6,25 @@ from truelap.core.units import duration, duration_or_dash, number, plural
 from truelap.features.distributed.job import charts
 from truelap.features.distributed.job.result import Job
 from truelap.features.distributed.job.view import as_benchmark, job_records
-from truelap.features.distributed.scaling.result import Scaling, Size, lacks_a_group
+from truelap.features.distributed.scaling import result
+from truelap.features.distributed.scaling.result import Scaling, Size
 from truelap.render.blocks import Block, Chart, Charts, Facts, Report, Row, Table
 from truelap.render.plots import Axis, Colour, Dot, Plot, Series
 from truelap.render.spreadsheet import Record
 from truelap.results.base import Benchmark, View
-from truelap.results.findings import ABOUT_SHARED_HARDWARE
 
 _CAUSES = {
     "communication": "communication",
     "waiting": "waiting for slower ranks",
     "compute": "slower compute",
 }
-_MOST_LISTED = 8
-_NEAR_PERFECT = 0.95
+_MOST_LISTED = 8  # ranks whose steps are listed; more would not fit a line, and get a range
+_NEAR_PERFECT = 0.95  # efficiency from which the loss is too small to name a cause for
 
 
 def report(scaling: Scaling) -> Report:
-    setting = ", ".join(
-        filter(None, (scaling.hardware, f"{plural(scaling.threads, 'thread')} a rank"))
-    )
+    threads = f"{plural(scaling.threads, 'thread')} a rank"
+    setting = f"{scaling.hardware}, {threads}" if scaling.hardware else threads
     return Report(scaling.name, setting, conclusion(scaling), _blocks(scaling))
 
 
@@ -42,9 +41,7 @@ def _blocks(scaling: Scaling) -> Iterator[Block]:
     starts = {job.ranks: (job.process_start, job.group_setup, job.first_step) for job in jobs}
     rows = [Row(plural(n, "rank"), [*map(duration_or_dash, starts[n])]) for n in starts]
     yield Table("Start-up", rows, ["process", "group set-up", f"first {step}"])
-    each = [
-        (f"{j.ranks} ranks", f"each one's {step}: {_latencies(j)}") for j in jobs if j.ranks > 1
-    ]
+    each = [(f"{j.ranks} ranks", f"{step} by rank: {_latencies(j)}") for j in jobs if j.ranks > 1]
     yield Facts([*each, *scaling.methods.items()])
 
 
@@ -57,10 +54,8 @@ def _latencies(job: Job) -> str:
 def _row(size: Size) -> Row:
     if size.error or not (size.latency and size.throughput and size.speedup and size.efficiency):
         return Row(str(size.ranks), ["-"] * 4, size.error or "")
-    lost = [size.lost.get(cause, 0.0) for cause in _CAUSES]
-    shares = [
-        f"{round(100 * min(max(share, -1e6), 1e6))}%" if size.speedup != 1 else "" for share in lost
-    ]
+    lost = [min(max(size.lost.get(cause, 0.0), -1e6), 1e6) for cause in _CAUSES]
+    shares = [f"{round(100 * share)}%" if size.speedup != 1 else "" for share in lost]
     rate = number(round(size.throughput, 1))
     figures = [duration(size.latency.mean), rate, f"{size.speedup:.2f}x", f"{size.efficiency:.0%}"]
     return Row(str(size.ranks), [*figures, *shares])
@@ -70,13 +65,13 @@ def conclusion(scaling: Scaling) -> str:
     measured = [size for size in scaling.rows if size.speedup and size.efficiency]
     failed = [size for size in scaling.rows if size.error]
     rest = f"; it failed at size {', '.join(str(size.ranks) for size in failed)}" if failed else ""
-    rest += "; but the ranks never formed a group" if lacks_a_group(scaling.rows) else ""
-    rest += "; the rest was interrupted" if scaling.interrupted else ""
+    rest += "; but no process group was set up" if result.lacks_a_group(scaling.rows) else ""
+    rest += "; the remaining sizes were interrupted" if scaling.interrupted else ""
     if len(measured) < 2:
         return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."
     base, last = measured[0], measured[-1]
     gives = f"{last.ranks} ranks give {last.speedup:.2f}x the throughput of {base.ranks}"
-    if any(finding.code in ABOUT_SHARED_HARDWARE for finding in last.job.findings):
+    if result.shares_hardware(last):
         return f"Not a measure of scaling, as ranks share hardware: {gives}{rest}."
     sentence = f"{scaling.scaling.capitalize()} scaling: {gives}, {last.efficiency:.0%} efficiency"
     if (last.efficiency or 1) < _NEAR_PERFECT:
@@ -95,11 +90,8 @@ def _charts(scaling: Scaling) -> Iterator[Chart]:
 
 
 def _against_the_ideal(scaling: Scaling, base: int) -> Plot:
-    found = [
-        Dot(size.ranks, size.speedup, note=f"{size.speedup:.2f}x")
-        for size in scaling.rows
-        if size.speedup
-    ]
+    speedups = [(size.ranks, size.speedup) for size in scaling.rows if size.speedup]
+    found = [Dot(ranks, speedup, note=f"{speedup:.2f}x") for ranks, speedup in speedups]
     guessed = [Dot(each.ranks, each.speedup) for each in scaling.projections]
     counts = sorted({dot.x for dot in (*found, *guessed)})
     series = [

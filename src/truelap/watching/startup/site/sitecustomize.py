@@ -10,7 +10,7 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     ours = sys.modules.pop("sitecustomize")
     try:
-        import_module("sitecustomize")  # the one that this hid
+        import_module("sitecustomize")  # the user's own, which this file shadows
     except ModuleNotFoundError as error:
         if error.name != "sitecustomize":
             raise
@@ -20,7 +20,7 @@ def _start() -> None:
     sys.path.append(folder.rsplit(os.sep, 4)[0])
     try:
         if sys.version_info[:2] >= (3, 10):  # noqa: UP036
-            import_module("truelap.watching.startup.boot").arm()
+            import_module("truelap.watching.startup.boot").watch_on_import()
     finally:
         sys.path.pop()
 
