@@ -1,1 +1,1 @@
-"""The sampling passes. They know devices only as backends, and never print."""
+"""The passes that time one callable. They reach devices only through backends, and never print."""

@@ -1,4 +1,4 @@
-"""How a budget is shared out. It is an upper limit: quick, quiet calls need little of it."""
+"""How the passes share a budget. It is an upper limit: quick, steady calls need little of it."""
 
 import math
 from dataclasses import dataclass
@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from truelap.core.stats.series import INTERVAL_BATCHES, samples_needed
 from truelap.measure.host_clock import Samples
 
-_PRECISION = 0.01
-_FEWEST_SAMPLES = 20
-# For each second of budget: the most samples for noise's sake, the most in all, and those traced.
-_SAMPLES_FOR_NOISE = 50
-_MOST_SAMPLES = 2000
-_TRACED_SAMPLES = 25
-# The shortest pass, as a share of the budget. A CPU's speed wanders more slowly than a GPU's.
-_SHORTEST_ON_GPU = 0.004
-_SHORTEST_ON_CPU = 0.1
+_PRECISION = 0.01  # relative error of the median to aim for; `compare` calls less than 1% a tie
+_FEWEST_SAMPLES = 20  # two for each batch of the confidence interval
+_SAMPLES_FOR_NOISE = 50  # the most, for each second of budget, spent on reaching `_PRECISION`
+_MOST_SAMPLES = 2000  # for each second of budget, as every sample is kept and saved
+_TRACED_SAMPLES = 25  # for each second of budget; device time leaves out the host's noise
+_SHORTEST_ON_GPU = 0.004  # share of the budget that a pass lasts at least, to average out noise
+_SHORTEST_ON_CPU = 0.1  # the same for CPU code, whose speed wanders more slowly
 _LONGEST_TRACE = 2.0  # seconds; it bounds the memory that records take
-_LONGEST_BLOCK = 200
+_LONGEST_BLOCK = 200  # calls; by then the one wait at a pipelined block's end hardly counts
 
 
 @dataclass(frozen=True)
@@ -41,12 +39,12 @@ class Budget:
         return 0.2 * self.seconds
 
     def wall_limit(self, spent: float, pipelined: bool) -> float:
-        """What is left of the budget. Earlier passes that overran do not eat into it."""
-        earlier = min(spent, self.warmup_limit + self.on_gpu * self.device_limit)
-        return self.seconds - earlier - pipelined * self.pipelined_limit
+        """Seconds left for the wall pass. Earlier passes that overran do not shorten it."""
+        earlier = min(spent, self.warmup_limit + (self.device_limit if self.on_gpu else 0))
+        return self.seconds - earlier - (self.pipelined_limit if pipelined else 0)
 
     def sample_count(self, pilot: Samples) -> int:
-        """Fixed beforehand: stopping once an interval looks narrow would make it too narrow."""
+        """The count is fixed first: stopping once an interval looks narrow makes it too narrow."""
         seconds = max(1.0, self.seconds)
         for_noise = min(samples_needed(pilot.wall, _PRECISION), _SAMPLES_FOR_NOISE * seconds)
         for_length = min(self.shortest_pass / pilot.cost, _MOST_SAMPLES * seconds)
@@ -54,11 +52,10 @@ class Budget:
 
     @property
     def traced_calls(self) -> int:
-        """Device time leaves out the host, and with it most of the noise."""
         return math.ceil(_TRACED_SAMPLES * max(1.0, self.seconds))
 
     def block_length(self, wall: float) -> int:
-        """Calls in a pipelined block."""
+        """How many calls to put in a pipelined block, if one alone takes `wall` seconds."""
         wanted = max(5, self.shortest_pass / INTERVAL_BATCHES / wall)
         affordable = self.pipelined_limit / INTERVAL_BATCHES / wall
         return max(2, int(min(wanted, affordable, _LONGEST_BLOCK)))

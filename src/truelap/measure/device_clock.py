@@ -1,4 +1,4 @@
-"""Device time: from a trace, or else from events behind a gate."""
+"""Device time: from a CUPTI trace, or else from CUDA events behind a stream gate."""
 
 from dataclasses import dataclass, field
 from statistics import median
@@ -11,9 +11,9 @@ from truelap.core.log import log
 from truelap.measure.workload import Workload, turns
 from truelap.trace.model import Trace
 
-_CALLS_IF_UNEVEN = 200
-_EMPTY_READINGS = 3
-_EXPIRIES_TO_GIVE_UP = 3
+_CALLS_IF_UNEVEN = 200  # further calls to trace, so that occasional GPU work is seen and averaged
+_EMPTY_READINGS = 3  # of events with no work between them; their median ignores one outlier
+_EXPIRIES_TO_GIVE_UP = 3  # calls; if the gate expires in all of them, the code waits for the GPU
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TracedCalls:
 
     @property
     def waits(self) -> int:
-        """How often a usual call waits for the GPU."""
+        """How often a typical call waits for the GPU."""
         return int(median(len(call.waits) for call in self.calls))
 
     @property
@@ -32,35 +32,32 @@ class TracedCalls:
 
 @dataclass(frozen=True)
 class GatedCalls:
-    untraceable: Unavailable
+    untraceable: Unavailable  # why CUPTI could not be used
     readings: list[dict[str, float]] = field(default_factory=list)
-    """For each call that fitted behind the gate, seconds on each GPU."""
-    empty: float = 0.0
-    """What the events read with nothing between them."""
+    """Seconds on each GPU, for each call that queued its work before the gate expired."""
+    empty: float = 0.0  # seconds that the events read with no work between them
     unjoined: list[float] = field(default_factory=list)
-    """For each call, how long work ran on after the caller's streams had finished."""
-    ungateable: Unavailable | None = None
+    """For each call, seconds that other streams ran on after the caller's streams had finished."""
+    ungateable: Unavailable | None = None  # why the stream gate could not be used either
 
 
 def sample_device(
     workload: Workload, count: int, limit: float, host: float, detail: Detail = "waits"
 ) -> TracedCalls | GatedCalls:
-    """`count` calls, or as many as fit in `limit` seconds. `host` is about how long one takes."""
+    """Time `count` calls, or as many as fit in `limit` seconds. `host` is a call's host time."""
     try:
         deadline = workload.backend.now() + limit
         traced = trace_calls(workload, count, limit, detail)
         alike = traced.saw_work and len({len(call.activities) for call in traced.calls}) == 1
         if not alike and (left := deadline - workload.backend.now()) > host:
-            # Work that comes only now and then takes many calls to be seen, and to be averaged.
-            return TracedCalls(
-                traced.calls + trace_calls(workload, _CALLS_IF_UNEVEN, left, detail).calls
-            )
+            more = trace_calls(workload, _CALLS_IF_UNEVEN, left, detail)
+            return TracedCalls(traced.calls + more.calls)
         return traced
     except Unavailable as error:
         log("GPU work cannot be traced", error)
         untraceable = error.with_traceback(None)
     try:
-        return _gated(workload, count, limit, host, untraceable)
+        return _sample_with_events(workload, count, limit, host, untraceable)
     except Unavailable as error:
         return GatedCalls(untraceable, ungateable=error.with_traceback(None))
 
@@ -85,11 +82,11 @@ def trace_call(workload: Workload, tracer: Tracer) -> None:
     tracer.end_call()
 
 
-def _gated(
+def _sample_with_events(
     workload: Workload, count: int, limit: float, host: float, untraceable: Unavailable
 ) -> GatedCalls:
     backend = workload.backend
-    hold = 2 * host + 5e-3
+    hold = 2 * host + 5e-3  # seconds until the gate expires: ample time to queue the work
     readings: list[dict[str, float]] = []
     unjoined: list[float] = []
     with backend.gate() as gate:
@@ -117,7 +114,7 @@ def _empty_reading(backend: Backend, gate: StreamGate, hold: float) -> float:
 
 
 def _wait_in_two_steps(backend: Backend) -> float:
-    """Wait for everything, and return how much longer that took than for the caller's streams."""
+    """Wait for the caller's streams and then for the rest. Returns the second wait's seconds."""
     backend.wait_for_caller()
     began = backend.now()
     backend.wait()

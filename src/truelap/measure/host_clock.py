@@ -9,41 +9,36 @@ from statistics import median
 from truelap.core.stats.series import INTERVAL_BATCHES, drift
 from truelap.measure.workload import Workload, time_calls, turns
 
-STEADY_WITHIN = 0.10
-# Reading the clock takes some 50 ns, a thousandth of this.
-BATCH_LENGTH = 50e-6
-_LARGEST_BATCH = 1 << 14
+STEADY_WITHIN = 0.10  # relative drift over a pass; less is ordinary noise, and counts as steady
+BATCH_LENGTH = 50e-6  # seconds that a sample should last: 1,000 times the cost of a clock reading
+_LARGEST_BATCH = 1 << 14  # calls; it ends the doubling if the clock reads no time at all
 
 
 @dataclass(frozen=True)
 class Samples:
     host: list[float]
     wall: list[float]
-    batch: int
-    """Calls in a sample."""
-    cost: float
-    """Seconds that taking a sample takes, with setup and flushing."""
-    left_threads: bool
-    """Whether most calls left a thread of their own running."""
-    yardstick: list[float]
-    """After each sample, the time of a fixed loop: how fast the host itself was then."""
-    computing: bool = False
-    """Whether the calling thread spent most of the time on the CPU."""
+    batch: int  # calls in a sample
+    cost: float  # seconds to take one sample, with setup and cache flushing
+    left_threads: bool  # whether most calls left a new thread running
+    loop_times: list[float]  # the reference loop's time after each sample: the host's speed
+    computing: bool = False  # whether the calling thread was on a CPU for over 25% of the time
 
     @property
     def host_pace(self) -> float | None:
-        """None if the host's speed can hardly matter."""
-        return matching_pace(self.wall, self.yardstick) if self.computing else None
+        """The reference loop's time; None if the calls mostly sleep, so it hardly matters."""
+        return host_pace_at_median(self.wall, self.loop_times) if self.computing else None
 
     @property
-    def own_drift(self) -> float:
-        """The drift of wall time, unless it is gone once each sample is set against the yardstick.
+    def code_drift(self) -> float:
+        """The drift of wall time, or 0 if a change in the host's own speed explains it.
 
         Shared and virtual cores change speed all the time. The interval shows that, and it is no
         fault of the code.
         """
-        change, left = drift(self.wall), drift(_in_yardsticks(self.wall, self.yardstick))
-        explained = abs(change) > STEADY_WITHIN >= abs(left) or change * left <= 0
+        change = drift(self.wall)
+        remaining = drift(_relative_times(self.wall, self.loop_times))
+        explained = abs(change) > STEADY_WITHIN >= abs(remaining) or change * remaining <= 0
         return 0.0 if explained else change
 
 
@@ -55,7 +50,7 @@ def sample(workload: Workload, count: int, limit: float) -> Samples:
     can_batch = workload.can_batch
     host: list[float] = []
     wall: list[float] = []
-    yardstick: list[float] = []
+    loop_times: list[float] = []
     batch, left_threads, threads = 1, 0, set(threading.enumerate())
     while True:
         returned, finished = time_calls(workload, batch)
@@ -64,11 +59,11 @@ def sample(workload: Workload, count: int, limit: float) -> Samples:
             # Only double, as the next calls may be slow ones. And start again, or samples would be
             # kept by how slow they were.
             batch *= 2
-            host, wall, yardstick, left_threads, began = [], [], [], 0, now()
+            host, wall, loop_times, left_threads, began = [], [], [], 0, now()
             continue
         host.append(returned / batch)
         wall.append(finished / batch)
-        yardstick.append(time_yardstick(now))
+        loop_times.append(time_reference_loop(now))
         earlier_threads, threads = threads, set(threading.enumerate())
         left_threads += bool(threads - earlier_threads)
         moment = now()
@@ -78,20 +73,21 @@ def sample(workload: Workload, count: int, limit: float) -> Samples:
             cost = min(cost, max(cost / batch, 2 * BATCH_LENGTH))
             leaves_threads = left_threads > max(1, len(wall) / 2)
             computing = time.thread_time() - cpu_began > (moment - began) / 4
-            return Samples(host, wall, batch, cost, leaves_threads, yardstick, computing)
+            return Samples(host, wall, batch, cost, leaves_threads, loop_times, computing)
 
 
-def matching_pace(times: Sequence[float], yardsticks: Sequence[float]) -> float | None:
-    """The yardstick that goes with the median time, even if the host changed speed half way."""
-    ratios = _in_yardsticks(times, yardsticks)
+def host_pace_at_median(times: Sequence[float], loop_times: Sequence[float]) -> float | None:
+    """The loop time that goes with the median of `times`, even if the host changed speed."""
+    ratios = _relative_times(times, loop_times)
     return median(times) / median(ratios) if ratios else None
 
 
-def _in_yardsticks(times: Sequence[float], yardsticks: Sequence[float]) -> list[float]:
-    return [t / y for t, y in zip(times, yardsticks, strict=True) if t and y]
+def _relative_times(times: Sequence[float], loop_times: Sequence[float]) -> list[float]:
+    return [t / loop for t, loop in zip(times, loop_times, strict=True) if t and loop]
 
 
-def time_yardstick(now: Callable[[], float]) -> float:
+def time_reference_loop(now: Callable[[], float]) -> float:
+    """Seconds for a fixed Python loop, which show how fast the host itself is just now."""
     return min(_time_fixed_loop(now), _time_fixed_loop(now))
 
 
@@ -105,13 +101,13 @@ def _time_fixed_loop(now: Callable[[], float]) -> float:
 def sample_until_steady(
     workload: Workload, count: int, limit: float
 ) -> tuple[Samples, list[float]]:
-    """Sample afresh, for twice as long, while times drift. Also returns the times set aside."""
+    """Sample afresh, for twice as long, while times drift. Also returns the discarded times."""
     deadline = workload.backend.now() + limit
     set_aside: list[float] = []
     while True:
         samples = sample(workload, count, deadline - workload.backend.now())
-        count, change = 2 * len(samples.wall), samples.own_drift
-        # After a slow start, half as many samples of the fast kind are the better answer.
+        count, change = 2 * len(samples.wall), samples.code_drift
+        # If times are falling, even half as many samples at the new speed are the better answer.
         needed = count * samples.cost if change > 0 else count * samples.cost * (1 + change) / 4
         if workload.backend.now() + needed > deadline or abs(change) <= STEADY_WITHIN:
             return samples, set_aside
@@ -121,7 +117,7 @@ def sample_until_steady(
 def sample_pipelined(
     workload: Workload, wall: list[float], calls: int, limit: float
 ) -> list[float]:
-    """A call's share in blocks of `calls` calls that nothing waits between."""
+    """Seconds a call in blocks of `calls` back-to-back calls. `wall` has single calls' times."""
     alone = median(wall)
     shares = []
     for _ in turns(workload.backend, INTERVAL_BATCHES, limit):

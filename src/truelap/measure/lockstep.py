@@ -12,15 +12,14 @@ from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.measure.budget import Budget
 from truelap.measure.device_clock import GatedCalls, TracedCalls, trace_call
 from truelap.measure.host_clock import Samples, sample, sample_pipelined
-from truelap.measure.warmup import Warmup
+from truelap.measure.warmup import SETTLED_WITHIN, Warmup
 from truelap.measure.workload import Workload, time_calls
 
-_SETTLED_WITHIN = 0.05
-_ROUNDS_OF_GRACE = 3
+_CALLS_OF_GRACE = 3  # these may overrun the budget: early calls connect ranks and compile
 
 
 def warm_up(workload: Workload, team: Team, plan: Budget, seconds: float | None) -> Warmup:
-    """Its pilot is the slowest rank's."""
+    """Call until times settle, or for `seconds` if given. The pilot is the slowest rank's."""
     times: list[float] = []
     count, spent, previous = 1, 0.0, math.inf
     least, most = (plan.shortest_pass, plan.warmup_limit) if seconds is None else (seconds,) * 2
@@ -29,9 +28,8 @@ def warm_up(workload: Workload, team: Team, plan: Budget, seconds: float | None)
         times += own.wall
         pilot = max(team.gather(own), key=lambda samples: samples.cost)
         spent, latest = spent + count * pilot.cost, median(pilot.wall)
-        settled = count > 1 and latest >= (1 - _SETTLED_WITHIN) * previous and spent >= least
-        # Early calls connect ranks and compile, which can take longer than the whole budget.
-        still_falling = latest < previous / 2 and len(times) < _ROUNDS_OF_GRACE and seconds is None
+        settled = count > 1 and latest >= (1 - SETTLED_WITHIN) * previous and spent >= least
+        still_falling = latest < previous / 2 and len(times) < _CALLS_OF_GRACE and seconds is None
         if settled or (spent + pilot.cost > most and not still_falling):
             return Warmup(times, pilot)
         count, previous = _affordable(max(3, 2 * count), most - spent, pilot), latest
@@ -40,7 +38,7 @@ def warm_up(workload: Workload, team: Team, plan: Budget, seconds: float | None)
 def sample_device(
     workload: Workload, plan: Budget, pilot: Samples
 ) -> TracedCalls | GatedCalls | None:
-    """A rank that cannot trace still makes the calls."""
+    """Trace some calls. A rank that cannot trace still makes them, as the others wait for it."""
     left, found = 1 + _affordable(plan.traced_calls, plan.device_limit, pilot), None
     if workload.backend.asynchronous:
         try:

@@ -19,7 +19,17 @@ from truelap.system import environment
 from truelap.system.cpu import wait_for_gil
 from truelap.system.nvml import Health
 
-_AFTER_TRACING = 4  # short calls are up to three times slower just after CUPTI has left
+_CALLS_AFTER_TRACING = 4  # more warm-up: just after CUPTI detaches, short calls are up to 3x slower
+
+
+@dataclass(frozen=True)
+class BenchConditions:
+    """What may have affected the times."""
+
+    changed_inputs: list[str]
+    health: dict[str, Health]
+    environment: dict[str, Any]
+    gil_wait: float | None
 
 
 @dataclass(frozen=True)
@@ -29,13 +39,10 @@ class Passes:
     warmup: Warmup
     device_pass: TracedCalls | GatedCalls | None
     waiting_lines: WaitsByLine
-    still_attached: str | None
+    still_attached: str | None  # why CUPTI could not be detached
     samples: Samples
     pipelined: list[float] | None
-    changed_inputs: list[str]
-    health: dict[str, Health]
-    environment: dict[str, Any]
-    gil_wait: float | None
+    conditions: BenchConditions
 
 
 def run_passes(
@@ -43,14 +50,14 @@ def run_passes(
     budget: float,
     warmup_time: float | None,
     progress: Progress,
-    inputs: NamedInputs,
-    group: object = None,
+    inputs_to_check: NamedInputs | None,
+    group: object,
 ) -> Passes:
     with ExitStack() as cleanup:
         cleanup.callback(lambda: workload.backend.close())
         progress("first call")
         workload = on_idle_devices(workload)
-        watch = InputWatch(inputs)
+        watch = InputWatch(inputs_to_check or dict)  # `dict()` is no inputs
         with noticing_collectives() as noticed:
             workload, first = first_call(workload)
         watch.look()
@@ -58,8 +65,10 @@ def run_passes(
         progress("warming up")
         workload = on_idle_devices(workload)
         if groups := noticed if group is None else [group]:
-            workload = replace(workload, team=(team := Team(groups[0])))
-            return _in_lockstep(workload, team, first, *team.leaders((budget, warmup_time)), watch)
+            team = Team(groups[0])
+            workload = replace(workload, team=team)
+            budget, warmup_time = team.leaders((budget, warmup_time))
+            return _in_lockstep(workload, team, first, budget, warmup_time, watch)
         plan = Budget(float(budget), workload.backend.asynchronous)
 
         def warm(workload: Workload) -> Warmup:
@@ -82,20 +91,17 @@ def run_passes(
             host = median(warmup.pilot.host)
             try:
                 device_pass = sample_device(workload, plan.traced_calls, plan.device_limit, host)
-                if (
-                    isinstance(device_pass, TracedCalls)
-                    and device_pass.saw_work
-                    and device_pass.waits
-                ):
+                traced = device_pass if isinstance(device_pass, TracedCalls) else None
+                if traced and traced.saw_work and traced.waits:
                     lines = waiting_lines(workload)
             finally:
                 still_attached = workload.backend.detach()
-            if isinstance(device_pass, TracedCalls) and not device_pass.saw_work:
+            if traced and not traced.saw_work:  # so time it as CPU code
                 workload.backend.close()
                 workload, still_attached = replace(workload, backend=workload.backend.host()), None
                 plan = replace(plan, on_gpu=False)
-            elif _AFTER_TRACING * warmup.pilot.cost <= plan.shortest_pass:
-                again = sample(workload, _AFTER_TRACING, plan.warmup_limit)
+            elif _CALLS_AFTER_TRACING * warmup.pilot.cost <= plan.shortest_pass:
+                again = sample(workload, _CALLS_AFTER_TRACING, plan.warmup_limit)
                 warmup = replace(warmup, times=warmup.times + again.wall)
         health = workload.backend.health()
 
@@ -113,19 +119,9 @@ def run_passes(
             pipelined = sample_pipelined(workload, samples.wall, calls, plan.pipelined_limit)
         health = {d: max(h, health[d], key=_slowness) for d, h in workload.backend.health().items()}
         watch.look()
+    conditions = BenchConditions(watch.changed, health, machine, wait_for_gil())
     return Passes(
-        workload,
-        first,
-        warmup,
-        device_pass,
-        lines,
-        still_attached,
-        samples,
-        pipelined,
-        watch.changed,
-        health,
-        machine,
-        wait_for_gil(),
+        workload, first, warmup, device_pass, lines, still_attached, samples, pipelined, conditions
     )
 
 
@@ -151,10 +147,11 @@ def _in_lockstep(
     samples = lockstep.sample_wall(workload, plan, warmup.pilot)
     pipelined = lockstep.sample_back_to_back(workload, plan, warmup.pilot, samples)
     watch.look()
+    conditions = BenchConditions(watch.changed, workload.backend.health(), machine, wait_for_gil())
+    lines = WaitsByLine()  # finding them takes an extra call, which no rank may make alone
     return Passes(
-        workload, first, warmup, device_pass, WaitsByLine(), still_attached, samples, pipelined,
-        watch.changed, workload.backend.health(), machine, wait_for_gil(),
-    )  # fmt: skip
+        workload, first, warmup, device_pass, lines, still_attached, samples, pipelined, conditions
+    )
 
 
 def _slowness(health: Health) -> tuple[bool, int]:

@@ -10,41 +10,41 @@ from statistics import fmean, median
 
 from truelap.backends.cuda.tracer import Tracer
 from truelap.measure.device_clock import trace_call
-from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined, time_yardstick
+from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined, time_reference_loop
 from truelap.measure.workload import Workload, time_calls
 from truelap.trace.model import Trace
 
-_TURN, _MOST_TIMED = 1e-3, 5
-_LEAD_IN_ON_GPU, _MOST_LEAD_IN, _TOO_SLOW_TO_NEED_ONE = 2, 8, 20e-3
-_FEWEST_IN_BLOCK = 4
+_TURN = 1e-3  # seconds of calls to aim for; short turns let drift hit all candidates alike
+_MOST_TIMED = 5  # calls in a turn: enough for its median to ignore a spike
+_LEAD_IN_ON_GPU = 2  # the most untimed calls before a turn, to refill the caches
+_LEAD_IN_ON_CPU = 8  # the same for CPU code, whose caches take more calls to refill
+_TOO_SLOW_FOR_LEAD_IN = 20e-3  # seconds; in a longer call, refilling caches hardly counts
+_FEWEST_IN_BLOCK = 4  # calls in a pipelined block, so that even slow calls overlap
 
 
 @dataclass(frozen=True)
 class Entrant:
+    """A candidate, and how many calls make up one of its turns."""
+
     name: str
     workload: Workload
-    wall: float
-    """About how long a call takes."""
+    wall: float  # about how many seconds a call takes
 
     @property
-    def lead_in(self) -> int:
-        """Untimed calls, in which caches forget the last candidate. A CPU's take several."""
-        if self.workload.cold or self.wall > _TOO_SLOW_TO_NEED_ONE:
+    def lead_in_calls(self) -> int:
+        """How many untimed calls begin a turn, so that caches forget the previous candidate."""
+        if self.workload.cold or self.wall > _TOO_SLOW_FOR_LEAD_IN:
             return 0
-        most = (
-            _LEAD_IN_ON_GPU
-            if self.workload.backend.asynchronous or self.workload.team
-            else _MOST_LEAD_IN
-        )
-        return min(most, math.ceil(_TURN / self.wall))
+        like_gpu = self.workload.backend.asynchronous or self.workload.team
+        return min(_LEAD_IN_ON_GPU if like_gpu else _LEAD_IN_ON_CPU, math.ceil(_TURN / self.wall))
 
     @property
-    def timed(self) -> int:
+    def timed_calls(self) -> int:
         return min(_MOST_TIMED, math.ceil(_TURN / self.wall))
 
     @property
     def batch(self) -> int:
-        """Calls in one reading, for those too short for the clock."""
+        """Calls in one clock reading: more than one if a call is too short to time."""
         return math.ceil(BATCH_LENGTH / self.wall) if self.workload.can_batch else 1
 
 
@@ -52,20 +52,20 @@ class Entrant:
 class Turn:
     median: float
     mean: float
-    yardstick: float = 0.0
+    loop_time: float = 0.0  # the reference loop's time just after the turn
 
 
 Round = Mapping[str, Turn]
-"""By candidate, in the order in which they ran."""
+"""Each candidate's turn, by name, in the order in which they ran."""
 Rounds = Callable[[list[Entrant], Iterator[object]], list[Round]]
 """Runs a round for each item of the iterator."""
 
-# Its own, since the program's generator is put back afterwards and would repeat its orders.
+# Not the global generator: its state is restored afterwards, so it would repeat its orders.
 _shuffler = random.SystemRandom()
 
 
 @contextmanager
-def naming(name: str) -> Iterator[None]:
+def naming_errors(name: str) -> Iterator[None]:
     """Put a candidate's name into its exception, which keeps its type wherever that can be done."""
     try:
         yield
@@ -87,27 +87,24 @@ def rounds_of(
     for _ in each:
         turns = {}
         for entrant in (team.shuffler if team else _shuffler).sample(entrants, len(entrants)):
-            with naming(entrant.name):
-                _lead_in(entrant)
+            with naming_errors(entrant.name):
+                for _ in range(entrant.lead_in_calls):
+                    time_calls(entrant.workload, entrant.batch)
                 readings = take_turn(entrant)
-            turns[entrant.name] = _turn(readings, time_yardstick(entrant.workload.backend.now))
+            turns[entrant.name] = _turn(readings, time_reference_loop(entrant.workload.backend.now))
         rounds.append(turns)
-    return list(map(_slowest, zip(*team.gather(rounds), strict=True))) if team else rounds
+    return list(map(_slowest_turns, zip(*team.gather(rounds), strict=True))) if team else rounds
 
 
-def _slowest(ranks: Sequence[Round]) -> Round:
+def _slowest_turns(ranks: Sequence[Round]) -> Round:
     return {name: max((own[name] for own in ranks), key=lambda t: t.median) for name in ranks[0]}
 
 
-def on_host_clock(clock: str) -> Rounds:
-    return partial(rounds_of, partial(_host_turn, clock))
-
-
 def traced_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
-    """All in one trace, whose records can be read only when it has ended."""
+    """Rounds of device time. They share one trace, which can be read only when it has ended."""
 
     def take_turn(tracer: Tracer, entrant: Entrant) -> list[float]:
-        for _ in range(entrant.timed):
+        for _ in range(entrant.timed_calls):
             trace_call(entrant.workload, tracer)
         return [0.0]
 
@@ -116,30 +113,28 @@ def traced_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round
     calls, by_name = iter(tracer.calls), {entrant.name: entrant for entrant in entrants}
 
     def read(entrant: Entrant) -> Turn:
-        return _turn([_busy(next(calls), entrant.workload.device) for _ in range(entrant.timed)])
+        device = entrant.workload.device
+        return _turn([_busy(next(calls), device) for _ in range(entrant.timed_calls)])
 
     return [{name: read(by_name[name]) for name in order} for order in orders]
 
 
-def _lead_in(entrant: Entrant) -> None:
-    for _ in range(entrant.lead_in):
-        time_calls(entrant.workload, entrant.batch)
-
-
-def _host_turn(clock: str, entrant: Entrant) -> list[float]:
+def host_turn(clock: str, entrant: Entrant) -> list[float]:
+    """One turn's readings of wall, host or pipelined time."""
     workload, batch = entrant.workload, entrant.batch
     if clock == "pipelined" and (workload.asynchronous or workload.team) and workload.back_to_back:
         calls = max(_FEWEST_IN_BLOCK, math.ceil(_TURN / entrant.wall))
         return sample_pipelined(workload, [entrant.wall], calls, 0.0)
-    readings = [time_calls(workload, batch)[clock != "host"] / batch for _ in range(entrant.timed)]
+    end = 0 if clock == "host" else 1  # when the calls returned, or when their work was done
+    readings = [time_calls(workload, batch)[end] / batch for _ in range(entrant.timed_calls)]
     return [fmean(readings)] if clock == "pipelined" else readings
 
 
-def _turn(readings: list[float], yardstick: float = 0.0) -> Turn:
-    return Turn(median(readings), fmean(readings), yardstick)
+def _turn(readings: list[float], loop_time: float = 0.0) -> Turn:
+    return Turn(median(readings), fmean(readings), loop_time)
 
 
 def _busy(call: Trace, named: str | None) -> float:
-    """On the GPU named, or else on the busiest."""
+    """A call's device time on the GPU named, or else on the busiest."""
     devices = [named] if named and ":" in named else {a.device for a in call.activities}
     return max(map(call.busy, devices), default=0.0)

@@ -14,9 +14,9 @@ from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, describe, o
 from truelap.measure.workload import Workload
 
 _BlamedLines = tuple[tuple[str, int], ...]
-"""A file and a line number, and perhaps those of a library inside it."""
+"""The user's file and line number, then those of the library code that it calls, if any."""
 WaitsByLine = Counter[tuple[str, ...]]
-"""How many fall in each line, which may be followed by a library's line inside it."""
+"""The number of waits for the GPU at each such place, with the lines described as text."""
 
 
 def waiting_lines(workload: Workload) -> WaitsByLine:
@@ -63,7 +63,7 @@ def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_
 
 
 def _line_to_blame(frame: FrameType | None) -> _BlamedLines:
-    """The user's innermost line within the call, and that of a library that it runs."""
+    """The user's innermost line in the timed call, and the library line that it is running."""
     in_library: _BlamedLines = ()
     while frame and frame.f_code is not waiting_lines.__code__:
         owner, line = owner_of(frame.f_code.co_filename), (frame.f_code.co_filename, frame.f_lineno)

@@ -1,4 +1,4 @@
-"""Calling until times, counters and the GPU's clock have settled."""
+"""Warming up: calls until times, allocator and compiler counters and the GPU's clock settle."""
 
 import math
 from collections.abc import Callable
@@ -9,19 +9,18 @@ from truelap.backends import jax
 from truelap.measure.host_clock import Samples, sample
 from truelap.measure.workload import Workload
 
-_CLOCK_RISING = 1.02
-_FEWEST_IN_ROUND = 3
-_ROUNDS_OF_GRACE = 3
-_ROUNDS_TO_CALL_ENDLESS = 3
+SETTLED_WITHIN = 0.05  # share by which a round may beat the last and still count as warm
+_CLOCK_RISING = 1.02  # ratio of the SM clock to the last round's; above it, it is still ramping up
+_FEWEST_IN_ROUND = 3  # calls, so that the round's median ignores one outlier
+_ROUNDS_OF_GRACE = 3  # rounds that may overrun the time limit while calls still compile
+_ROUNDS_TO_CALL_ENDLESS = 3  # in a row in which a counter moved; fewer can be one-time work
 
 
 @dataclass(frozen=True)
 class Warmup:
     times: list[float]
-    pilot: Samples
-    """The last round, from which later passes take their sample counts."""
-    endless: tuple[str, ...] = ()
-    """What the calls were still doing, round after round, when time ran out."""
+    pilot: Samples  # the last round, from which later passes take their sample counts
+    endless: tuple[str, ...] = ()  # what the calls still did at the end, such as "compiling"
 
 
 def warm_up(
@@ -30,11 +29,11 @@ def warm_up(
     least: float,
     most: float,
     after_round: Callable[[], None] = lambda: None,
-    tolerance: float = 0.05,
+    tolerance: float = SETTLED_WITHIN,
 ) -> Warmup:
-    """Run rounds of growing length for `least` to `most` seconds, until one is like the last.
+    """Run rounds of growing length for `least` to `most` seconds, until the calls have settled.
 
-    That is: faster by no more than `tolerance`, with counters and the GPU's clock at rest.
+    A settled round beats the last by at most `tolerance`, and no counter or GPU clock has risen.
     """
     backend = workload.backend
     began = backend.now()
@@ -70,15 +69,15 @@ def warm_up(
                 endless = tuple(what for what, n in moving if n >= _ROUNDS_TO_CALL_ENDLESS)
                 return Warmup(times, pilot, endless)
             grace -= 1
-        # Up to `least` in two equal rounds; beyond it, each is twice the last.
+        # Two equal rounds fill `least` seconds. After that, each is twice as long as the last.
         length = least / 2 if spent < least else 2 * len(pilot.wall) * pilot.cost
         count, previous = max(_FEWEST_IN_ROUND, math.ceil(length / pilot.cost)), latest
 
 
 def warmed(workload: Workload, warm: Callable[[Workload], Warmup]) -> tuple[Workload, Warmup]:
-    """The job after `warm`, which also shows whether its calls leave work in JAX's queue.
+    """Run `warm`, and again with the workload marked lazy if its calls leave work in JAX's queue.
 
-    The first call may not have: its work can end unseen while a busy host holds this thread up.
+    The first call can hide that: its work can end unseen while a busy host delays this thread.
     """
     warmup = warm(workload)
     if workload.lazy or not jax.drain_cpu_queues():

@@ -16,7 +16,7 @@ from truelap.core.checks import reject_unstarted
 from truelap.introspect.lazy import is_lazy, waits_for
 
 Setup = Callable[[], tuple[Any, ...] | None]
-_HELD_UP = 150e-6
+_THREAD_DELAYED = 150e-6  # seconds; a longer look at JAX's queue means the thread was preempted
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,8 @@ class Workload:
     cold: bool = False
     device: str | None = None
     backend: Backend = field(default_factory=Backend)
-    lazy: bool = False
-    """Whether a call can return before its work has even reached a device."""
-    team: Team | None = None
-    """The ranks that make each call together."""
+    lazy: bool = False  # whether a call can return before its work has even reached a device
+    team: Team | None = None  # the ranks that make each call together
 
     @property
     def asynchronous(self) -> bool:
@@ -47,7 +45,7 @@ class Workload:
         return self.back_to_back and not self.asynchronous and not self.team
 
     def prepare(self) -> tuple[Any, ...]:
-        """All that comes before a call, outside the clocks. Returns the call's arguments."""
+        """Run what comes before a call, outside the clocks. Returns the call's arguments."""
         args = self.args
         if self.setup is not None:
             args = _arguments(self.setup(), args)
@@ -64,15 +62,15 @@ class Workload:
             _wait_for(result)
 
     def finish(self, result: object, returned: float) -> float:
-        """Wait for all of a call's work, and return when it was done."""
+        """Wait for all of a call's work, and return the moment at which it was done."""
         backend, finished = self.backend, returned
         if backend.asynchronous:
             backend.wait()
             finished = backend.now()
         if not self.lazy:
             return finished
-        # If this thread was held up, an empty queue does not show that the work ended earlier.
-        if jax.drain_cpu_queues() or backend.now() - finished > _HELD_UP:
+        # If this thread was delayed, an empty queue does not show that the work ended earlier.
+        if jax.drain_cpu_queues() or backend.now() - finished > _THREAD_DELAYED:
             finished = backend.now()
         for wait in waits_for(result):
             wait()
@@ -98,7 +96,7 @@ def time_calls(workload: Workload, calls: int = 1) -> tuple[float, float]:
 
 
 def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
-    """Count up to `count` while another turn fits in `limit` seconds; always at least once."""
+    """Yield 0 to `count` - 1 while another iteration fits in `limit` seconds; always yield 0."""
     began = backend.now()
     for turn in range(count):
         if turn and (backend.now() - began) * (1 + 1 / turn) > limit:
@@ -107,7 +105,7 @@ def turns(backend: Backend, count: int, limit: float) -> Iterator[int]:
 
 
 def on_idle_devices(workload: Workload) -> Workload:
-    """The job on the devices that are in use by now, with their earlier work finished."""
+    """The workload with a backend for the devices now in use, once their earlier work is done."""
     workload.backend.close()
     backend = devices.in_use(workload.device)
     _finish_earlier_work(backend, workload.args)
@@ -146,7 +144,7 @@ def _wait_for(value: object) -> None:
 
 
 def _finish_earlier_work(backend: Backend, args: tuple[Any, ...]) -> None:
-    # As attributes, so that a future among them is left for the call itself to wait for.
+    # Inside an object only JAX arrays are waited for, so a future is left for the call itself.
     if jax.platform():
         _wait_for(SimpleNamespace(args=args))
     backend.wait()
@@ -161,13 +159,13 @@ def _arguments(prepared: object, given: tuple[Any, ...]) -> tuple[Any, ...]:
             f"not {type(prepared).__name__}"
         )
     if given:
-        raise TypeError("the arguments come both from setup and from the call; give them once")
+        raise TypeError("arguments were both passed and returned by setup; give them once")
     return prepared
 
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    """The number of calls varies from run to run; the program's random numbers must not."""
+    """Restore the global random state, so that the varying number of calls cannot affect it."""
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy.random"):

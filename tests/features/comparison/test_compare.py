@@ -81,7 +81,7 @@ def test_a_small_difference_on_separate_arrays_may_be_placement(cpu):
 
 
 class TestClocks:
-    def test_device_time_when_the_gpu_sets_the_pace(self, gpu):
+    def test_device_time_when_the_gpu_limits_the_speed(self, gpu):
         result = truelap.compare({"a": lambda: gpu.launch(1e-4), "b": lambda: gpu.launch(102e-6)})
         assert (result.clock, result["b"].verdict, result.findings) == ("device", "slower", ())
         assert result["b"].ratio.median == approx(1.02)

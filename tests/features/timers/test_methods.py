@@ -40,7 +40,7 @@ def test_events_are_seen_to_time_the_host_or_the_wrong_stream(gpu, rows_of):
     starved = rows_of(lambda: (gpu.work(895e-6), gpu.launch(1e-4)))
     aside = rows_of(lambda: gpu.launch(1e-3, stream=3))
     assert starved["CUDA events, each call, sync"].note.startswith("90% gaps")
-    assert "sets the pace" in starved["host timer, whole loop, no sync"].note
+    assert "here is the limit" in starved["host timer, whole loop, no sync"].note
     assert "misses the work" in aside["CUDA events, each call, sync"].note
 
 

@@ -185,7 +185,7 @@ class TestSustain:
 
     @pytest.mark.parametrize(
         ("options", "why"),
-        [({"sustain": 0.5}, "trails"), ({"sustain": 3, "setup": tuple}, "setup")],
+        [({"sustain": 0.5}, "reading lags"), ({"sustain": 3, "setup": tuple}, "setup")],
     )
     def test_power_that_would_be_wrong_is_not_given(self, heating, options, why):
         timing = truelap.bench(heating, **options)

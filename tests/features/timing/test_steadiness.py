@@ -16,7 +16,7 @@ def share_called_unsteady(length, growth):
         window = slice(start, start + length)
         wall = [t * growth ** (i / length) for i, t in enumerate(RECORDED["wall_us"][window])]
         samples = Samples(wall, wall, 1, 0.0, False, RECORDED["yardstick_ns"][window])
-        return abs(samples.own_drift) > STEADY_WITHIN
+        return abs(samples.code_drift) > STEADY_WITHIN
 
     return fmean(map(unsteady, range(0, len(RECORDED["wall_us"]) - length, 3)))
 

@@ -1,4 +1,4 @@
-"""Where the time of a cold start went, from Python's own spans and from native stacks."""
+"""Where the time of a cold start went, from spans timed in Python and sampled native stacks."""
 
 import re
 from bisect import bisect_left
@@ -7,76 +7,56 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
+from truelap.features.cold import result
 from truelap.features.cold.messages import CauseSpan, ColdRecord, Stack, TimedPart
-from truelap.features.cold.result import (
-    ALLOCATOR,
-    COMPILING,
-    CONTEXT,
-    CUDNN_TUNING,
-    HANDLES,
-    LIBRARIES,
-    MODULES,
-    PAGE_FAULTS,
-    REMAINDER,
-    WORK,
-    Stage,
-)
-from truelap.results import findings
-from truelap.results.findings import Finding
+from truelap.features.cold.result import Stage
 
 # A stack gets the first cause whose pattern any of its frames matches.
 _EVIDENCE = {
-    CONTEXT: r":(cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate|nvmlInit)",
-    COMPILING: r"^lib(nvrtc|nvidia-ptxjitcompiler|nvJitLink|nvidia-nvvm|nvidia-gpucomp)",
-    LIBRARIES: r":dlm?open$|^ld-linux",
+    result.CONTEXT: r":(cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate|nvmlInit)",
+    result.COMPILING: r"^lib(nvrtc|nvidia-ptxjitcompiler|nvJitLink|nvidia-nvvm|nvidia-gpucomp)",
+    result.LIBRARIES: r":dlm?open$|^ld-linux",
     # The driver loads each kernel at its first launch or query.
-    MODULES: r":(cu(Library|Module|Kernel|Func|Launch|Occupancy)|__cudaGetKernel)",
-    CUDNN_TUNING: r":\w*cudnn_convolution|:cudnnBackend|:cudnnFind",
-    HANDLES: r":(cublas|cudnn|cufft|cusolver|cusparse|curand|cutensor|nccl)\w*"
+    result.MODULES: r":(cu(Library|Module|Kernel|Func|Launch|Occupancy)|__cudaGetKernel)",
+    result.CUDNN_TUNING: r":\w*cudnn_convolution|:cudnnBackend|:cudnnFind",
+    result.HANDLES: r":(cublas|cudnn|cufft|cusolver|cusparse|curand|cutensor|nccl)\w*"
     r"(Create|Init|Plan|Heuristic|BackendFinalize|BackendGetAttribute|BackendSetAttribute)"
     r"|:\w*dnnl_primitive(_desc)?_create|:cu(da)?StreamCreate",
-    ALLOCATOR: r":(cudaMalloc|cudaHostAlloc|cuMem(Alloc|HostAlloc|Create|Map|SetAccess|Addr))",
+    result.ALLOCATOR: r":(cudaMalloc|cudaHostAlloc"
+    r"|cuMem(Alloc|HostAlloc|Create|Map|SetAccess|Addr))",
 }
 _PATTERNS = {cause: re.compile(pattern, re.MULTILINE) for cause, pattern in _EVIDENCE.items()}
 
-_CausedTime = tuple[float, float, str | None]
+_CausedTime = tuple[float, float, str | None]  # start, end, and the cause if one is known
 
 
 def split(record: ColdRecord) -> tuple[Stage, list[Stage]]:
-    """The setup and each call. The sampler's own time is taken out of all of them."""
+    """Split the setup's and each call's time by cause, leaving out the sampler's own time."""
     pieces = list(_sampled_pieces(record.stacks, record.tunes_convolutions))
     spans = _innermost(record.spans)
     steady = median(record.steady)
     usual = _seconds_by_cause(record.warm_call, pieces, spans)
 
-    def stage(stretch: TimedPart, is_call: bool) -> Stage:
-        seen = _seconds_by_cause(stretch, pieces, spans)
+    def stage(part: TimedPart, is_call: bool) -> Stage:
+        seen = _seconds_by_cause(part, pieces, spans)
         time = sum(seen.values())
         # What a warm call also does belongs to the work, however much it looks like a cause.
-        excess = {
-            cause: seconds - is_call * min(usual.get(cause, 0.0), steady)
-            for cause, seconds in seen.items()
-            if cause
-        }
+        work = {cause: min(seconds, steady) for cause, seconds in usual.items()} if is_call else {}
+        excess = {cause: seconds - work.get(cause, 0.0) for cause, seconds in seen.items() if cause}
         causes = {cause: seconds for cause, seconds in excess.items() if seconds > 0}
         if is_call:
-            causes[WORK] = max(0.0, min(steady, time - sum(causes.values())))
+            causes[result.WORK] = max(0.0, min(steady, time - sum(causes.values())))
         ordered = dict(sorted(causes.items(), key=lambda pair: -pair[1]))
-        ordered[REMAINDER] = max(0.0, time - sum(causes.values()))
-        return Stage(time, ordered, stretch.new_memory)
+        ordered[result.REMAINDER] = max(0.0, time - sum(causes.values()))
+        return Stage(time, ordered, part.new_memory)
 
     return stage(record.setup, False), [stage(call, True) for call in record.calls]
-
-
-def about_preloaded(record: ColdRecord) -> Iterator[Finding]:
-    if record.preloaded:
-        yield findings.preloaded(modules=list(record.preloaded))
 
 
 def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:
     text = "\n".join(frames)
     for cause, pattern in _PATTERNS.items():
-        if cause == CUDNN_TUNING and (not tunes_convolutions or ":cudnnCreate" in text):
+        if cause == result.CUDNN_TUNING and (not tunes_convolutions or ":cudnnCreate" in text):
             continue
         if pattern.search(text):
             return cause
@@ -84,7 +64,7 @@ def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:
 
 
 def _causes(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[str | None]:
-    """Some of the driver's code cannot be unwound. It belongs to the nearest whole driver call."""
+    """Each stack's cause. Driver code that cannot be unwound takes the nearest full stack's."""
     for in_driver, group in groupby(stacks, key=lambda s: any(map(_in_driver, s.frames))):
         frames = [stack.frames for stack in group]
         cut_short = [in_driver and _in_driver(stack[-1]) for stack in frames]
@@ -99,19 +79,19 @@ def _in_driver(frame: str) -> bool:
 
 
 def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterator[_CausedTime]:
-    """Each stack stands for the time since the one before: a signal waits out a long ioctl."""
+    """Charge the time since the last sample to each stack, as long ioctls delay the signal."""
     reached = 0.0
     for stack, cause in zip(stacks, _causes(stacks, tunes_convolutions), strict=True):
         if stack.began > reached:
             faulted = reached if cause else min(reached + stack.in_page_faults, stack.began)
-            yield reached, faulted, PAGE_FAULTS
+            yield reached, faulted, result.PAGE_FAULTS
             yield faulted, stack.began, cause
         reached = max(reached, stack.ended)
     yield reached, float("inf"), None
 
 
 def _innermost(spans: Sequence[CauseSpan]) -> list[_CausedTime]:
-    """All of time, in pieces that each have the cause of the latest span to have begun."""
+    """Cut the time axis into pieces, each with the cause of the innermost span that covers it."""
     waiting = sorted(spans, key=lambda span: span.began, reverse=True)
     edges = sorted({0.0, float("inf"), *(t for span in spans for t in (span.began, span.ended))})
     pieces: list[_CausedTime] = []
@@ -126,13 +106,13 @@ def _innermost(spans: Sequence[CauseSpan]) -> list[_CausedTime]:
 
 
 def _seconds_by_cause(
-    stretch: TimedPart, sampled: list[_CausedTime], spans: list[_CausedTime]
+    part: TimedPart, sampled: list[_CausedTime], spans: list[_CausedTime]
 ) -> dict[str | None, float]:
     seconds: defaultdict[str | None, float] = defaultdict(float)
-    for start, end, native in _within(sampled, stretch.began, stretch.ended):
+    for start, end, native in _within(sampled, part.began, part.ended):
         for began, ended, in_python in _within(spans, start, end):
             # A library that an import loads is part of that import; a context is not.
-            seconds[native if native == CONTEXT else in_python or native] += ended - began
+            seconds[native if native == result.CONTEXT else in_python or native] += ended - began
     return seconds
 
 

@@ -15,6 +15,7 @@ from truelap.features.cold.caches import redirect
 from truelap.features.cold.messages import ColdRecord, Request
 from truelap.features.cold.result import CACHES, ColdStart
 from truelap.introspect.statement import Program, one_line
+from truelap.results import findings
 from truelap.system import environment
 from truelap.system.children import ChildError, ChildRaised, ChildTimeout, call_in_child
 
@@ -31,7 +32,7 @@ def cold_start(
     calls: int = 5,
     timeout: float = 600.0,
 ) -> ColdStart:
-    """Run `setup` and then `stmt` in a new process, and split the way to the first result.
+    """Run `setup` and then `stmt` in a new process, and split the time to the first result.
 
     Args:
         caches: The compile caches that the process starts with: a copy of the "current" ones,
@@ -45,14 +46,14 @@ def cold_start(
 
 
 def run(request: Request, name: str | None, caches: str, progress: Progress = log) -> ColdStart:
-    _check(request, name, caches)
+    _check_arguments(request, name, caches)
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)
         progress("preparing compile caches")
         variables = redirect(folder, empty=caches == "empty")
         if caches == "filled":
             _run_child(request, folder / "filling", variables)
-        progress("a new process")
+        progress("running in a new process")
         record, spawned = _run_child(request, folder / "timed", variables)
     setup, calls = analysis.split(record)
     machine = record.environment
@@ -68,7 +69,7 @@ def run(request: Request, name: str | None, caches: str, progress: Progress = lo
         method=f"one process; only imports and compilers were watched: {record.unsampled}"
         if record.unsampled
         else "one process; imports and compilers are timed, and the native stack is sampled",
-        findings=tuple(analysis.about_preloaded(record)),
+        findings=(findings.preloaded(modules=list(record.preloaded)),) if record.preloaded else (),
         environment=machine,
     )
 
@@ -100,7 +101,7 @@ def _run_child(
         raise type(error)(problem, "\n".join(lines)) from None
 
 
-def _check(request: Request, name: str | None, caches: str) -> None:
+def _check_arguments(request: Request, name: str | None, caches: str) -> None:
     for role, code in (("stmt", request.statement), ("setup", request.setup)):
         if not isinstance(code, str):
             raise TypeError(

@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
-# Large files are compiled code, which is replaced but never edited, so a hard link will do.
-_LARGEST_TO_COPY = 1 << 20
+_LARGEST_TO_COPY = 1 << 20  # bytes; larger files are compiled code, never edited, so links will do
 
 
 def redirect(folder: Path, empty: bool) -> dict[str, str]:
-    """The variables that move each cache into `folder`, as a copy unless it is to be `empty`."""
+    """Environment variables that point each cache into `folder`: at a copy, or an `empty` one."""
     moved = {}
     for variable, usual in _usual_places().items():
         if not (source := os.environ.get(variable) or usual):
@@ -29,7 +28,7 @@ def redirect(folder: Path, empty: bool) -> dict[str, str]:
         moved["TRITON_HOME"] = str(folder)
         os.makedirs(folder / ".triton", exist_ok=True)
         os.rename(moved.pop("TRITON_CACHE_DIR"), folder / ".triton" / "cache")
-    # These builds name their own folder, so a copy would only be built again.
+    # C++ extensions record their folder's path, so a copy would only be built again.
     if empty:
         moved["TORCH_EXTENSIONS_DIR"] = str(folder / "extensions")
     return moved

@@ -25,26 +25,26 @@ def note_spans() -> list[CauseSpan]:
     """Install the hooks, and return the list to which they add their spans."""
     spans, seen = list[CauseSpan](), set[str]()
 
-    def watching_modules(load: Function) -> Function:
-        timed = _noting(IMPORTS, spans, load)
+    def hooking_imports(load: Function) -> Function:
+        timed = _recording(IMPORTS, spans, load)
 
-        def load_and_watch(name: str, *rest: Any) -> Any:
+        def load_and_hook(name: str, *rest: Any) -> Any:
             spec = getattr(module := timed(name, *rest), "__spec__", None)
             # A circular import returns while the module is still half empty.
             if name not in seen and not getattr(spec, "_initializing", False):
                 seen.add(name)
-                _watch(name, spans)
+                _hook_module(name, spans)
             return module
 
-        return load_and_watch
+        return load_and_hook
 
-    Patches().wrap(_IMPORTER, watching_modules)
+    Patches().wrap(_IMPORTER, hooking_imports)
     return spans
 
 
-def _watch(module: str, spans: list[CauseSpan]) -> None:
+def _hook_module(module: str, spans: list[CauseSpan]) -> None:
     for path in (path for path in _CAUSES if path.startswith(f"{module}:")):
-        Patches().wrap(path, partial(_noting, _CAUSES[path], spans))
+        Patches().wrap(path, partial(_recording, _CAUSES[path], spans))
     for path in hookpoints.FIXED_CACHE_FOLDERS:
         if path.startswith(f"{module}:") and (target := patching.find(path)):
             usual = getattr(*target)
@@ -55,12 +55,12 @@ def _watch(module: str, spans: list[CauseSpan]) -> None:
         jax.report_compiling(lambda took: spans.append(CauseSpan(now() - took, now(), COMPILING)))
 
 
-def _noting(cause: str, spans: list[CauseSpan], function: Function) -> Function:
-    def noted(*args: Any, **kwargs: Any) -> Any:
+def _recording(cause: str, spans: list[CauseSpan], function: Function) -> Function:
+    def recorded(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
         try:
             return function(*args, **kwargs)
         finally:
             spans.append(CauseSpan(began, time.monotonic(), cause))
 
-    return noted
+    return recorded

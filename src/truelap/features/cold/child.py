@@ -25,22 +25,11 @@ from truelap.introspect.statement import Program, modules_named
 from truelap.measure.workload import Setup, Workload, time_calls, turns
 from truelap.system import children, environment
 
-# Only a GPU's first call is sampled densely. Samples would swamp a short later call, and hold up
-# CPU code that uses every core.
-_DENSE, _SPARSE = 200e-6, 2e-3
-_STEADY_CALLS, _STEADY_LIMIT = 20, 1.0
-
-
+_DENSE_PERIOD = 200e-6  # seconds between stack samples in a GPU's first call, to see short causes
+_SPARSE_PERIOD = 2e-3  # elsewhere, as samples swamp short calls and delay code that uses all cores
+_STEADY_CALLS = 20  # for the steady time: plenty for a median
+_STEADY_LIMIT = 1.0  # seconds for those calls, so that slow code does not make them all
 STACK_FILE, STAGE_FILE = "stack.txt", "stage.txt"
-
-
-def main(request: Request, folder: Path) -> ColdRecord:
-    """Run the request. If the code crashes or hangs, its stack is left in `folder`."""
-    stacks = os.open(folder / STACK_FILE, os.O_WRONLY | os.O_CREAT)
-    faulthandler.enable(stacks, all_threads=False)
-    left = children.started_at + request.timeout - time.monotonic()
-    faulthandler.dump_traceback_later(max(left, 1e-3), file=stacks)
-    return _run(request, children.started_at, folder / STAGE_FILE)
 
 
 class _Caller:
@@ -50,7 +39,7 @@ class _Caller:
         self._stacks = stacks
         self.result: object = None
 
-    def time(self, code: Callable[[], object], period: float = _SPARSE) -> TimedPart:
+    def time(self, code: Callable[[], object], period: float = _SPARSE_PERIOD) -> TimedPart:
         backend, memory = devices.in_use(), _memory()
         backend.wait()
         if self._stacks:
@@ -66,22 +55,24 @@ class _Caller:
                 wait()
             started.wait()
             ended = time.monotonic()
-        growth = (after - before for before, after in zip(memory, _memory(), strict=True))
-        on_gpu, on_host = growth
+        on_gpu, on_host = (after - before for before, after in zip(memory, _memory(), strict=True))
         self.result = result
         return TimedPart(began, ended, max(0, on_gpu if started.asynchronous else on_host))
 
     def steady(self, code: Callable[[], object], prepare: Setup | None) -> tuple[float, ...]:
-        """As `bench` times them: the bookkeeping in `time` cools the host's caches."""
-        workload = Workload(
-            code, setup=prepare, backend=devices.in_use(), lazy=is_lazy(self.result)
-        )
-        return tuple(
-            time_calls(workload)[1] for _ in turns(workload.backend, _STEADY_CALLS, _STEADY_LIMIT)
-        )
+        """Time later calls as `bench` does, as the bookkeeping in `time` cools the CPU's caches."""
+        backend = devices.in_use()
+        workload = Workload(code, setup=prepare, backend=backend, lazy=is_lazy(self.result))
+        return tuple(time_calls(workload)[1] for _ in turns(backend, _STEADY_CALLS, _STEADY_LIMIT))
 
 
-def _run(request: Request, python_started: float, stage: Path) -> ColdRecord:
+def main(request: Request, folder: Path) -> ColdRecord:
+    """Run the request. If the code crashes or hangs, its stack is left in `folder`."""
+    stack_file = os.open(folder / STACK_FILE, os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(stack_file, all_threads=False)
+    left = children.started_at + request.timeout - time.monotonic()
+    faulthandler.dump_traceback_later(max(left, 1e-3), file=stack_file)
+
     program = Program(request.setup, request.before_each)
     statement = program.add(request.statement)
     stacks, unsampled = None, None
@@ -92,8 +83,9 @@ def _run(request: Request, python_started: float, stage: Path) -> ColdRecord:
         unsampled = str(error)
     preloaded = modules_named(request.statement) & sys.modules.keys() - modules_named(request.setup)
     spans, caller = note_spans(), _Caller(stacks)
-    numbers, notes = itertools.count(1), os.open(stage, os.O_WRONLY | os.O_CREAT)
-    os.write(notes, b"the setup\n")
+    numbers = itertools.count(1)
+    stage_file = os.open(folder / STAGE_FILE, os.O_WRONLY | os.O_CREAT)
+    os.write(stage_file, b"the setup\n")
 
     def prepare() -> None:
         if program.before_each:
@@ -101,22 +93,22 @@ def _run(request: Request, python_started: float, stage: Path) -> ColdRecord:
         for wait in waits_for(SimpleNamespace(**program.inputs())):
             wait()
 
-    def call(period: float = _SPARSE) -> TimedPart:
-        os.write(notes, f"call {next(numbers)}\n".encode())
+    def call(period: float = _SPARSE_PERIOD) -> TimedPart:
+        os.write(stage_file, f"call {next(numbers)}\n".encode())
         prepare()
         return caller.time(statement, period)
 
     setup = caller.time(program.run_setup)
-    calls = [call(_DENSE if devices.in_use().asynchronous else _SPARSE)]
+    calls = [call(_DENSE_PERIOD if devices.in_use().asynchronous else _SPARSE_PERIOD)]
     result_bytes = bytes_of(arrays_in(caller.result))
     calls += [call() for _ in range(request.calls - 1)]
     warm_call = call()
     samples = stacks.stop() if stacks else []
-    os.write(notes, b"a later call\n")
+    os.write(stage_file, b"a later call\n")
     steady = caller.steady(statement, prepare if program.before_each else None)
     fault_cost = stack_sampler.page_fault_cost() if stacks else 0.0
     return ColdRecord(
-        python_started=python_started,
+        python_started=children.started_at,
         setup=setup,
         calls=tuple(calls),
         warm_call=warm_call,

@@ -26,10 +26,8 @@ class TimedPart:
 class Stack:
     began: float
     ended: float
-    in_page_faults: float
-    """Seconds since the last stack, from their number and the cost of one."""
-    frames: tuple[str, ...]
-    """As `library:symbol`, innermost first; none if the thread was asleep."""
+    in_page_faults: float  # seconds since the last stack: the faults' count times their cost
+    frames: tuple[str, ...]  # as `library:symbol`, innermost first; none if asleep
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,12 @@ class ColdRecord:
     python_started: float
     setup: TimedPart
     calls: tuple[TimedPart, ...]
-    warm_call: TimedPart
-    """One more call under the sampler: what it shows is no cost of being first."""
+    warm_call: TimedPart  # one more sampled call, whose causes belong to every call
     steady: tuple[float, ...]
     spans: tuple[CauseSpan, ...]
     stacks: tuple[Stack, ...]
-    unsampled: str | None
-    """Why there are no stacks."""
+    unsampled: str | None  # why there are no stacks
     tunes_convolutions: bool
     result_bytes: int
     environment: dict[str, Any]
-    preloaded: tuple[str, ...] = ()
-    """Modules that the statement imports, and that truelap had loaded for itself."""
+    preloaded: tuple[str, ...] = ()  # the statement's imports that truelap had already loaded

@@ -26,11 +26,11 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ColdStart(Result):
-    """The way to a statement's first result in a new process, in seconds."""
+    """The time until a statement's first result in a new process, in seconds."""
 
     kind: ClassVar[str] = "cold"
     startup: float
-    """Starting Python."""
+    """The time to start Python."""
     setup: Stage
     calls: tuple[Stage, ...]
     """The first few calls. Each one's result is held until the next has returned."""
@@ -52,10 +52,10 @@ class ColdStart(Result):
 
     @property
     def causes(self) -> dict[str, float]:
-        """Where the first call went. With "remainder" they add up to `first_call`."""
+        """Seconds of the first call for each cause. With "remainder" they sum to `first_call`."""
         return self.calls[0].causes
 
     @property
     def total(self) -> float:
-        """From starting the process to the first result."""
+        """Seconds from starting the process to the first result."""
         return self.startup + self.setup.time + self.first_call

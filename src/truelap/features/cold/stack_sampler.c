@@ -20,11 +20,17 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DEEPEST = 200, WORDS = 1 << 24, MOST_THREADS = 17 };
-enum { SAMPLES_TO_DOUBLE = 200, LONGEST_PERIOD_NS = 10000000, WAITS_BETWEEN_SEARCHES = 10 };
+enum {
+    DEEPEST = 200,                /* frames in a sample; the innermost ones show the cause */
+    WORDS = 1 << 24,              /* of the buffer: 128 MiB, of which only used pages take memory */
+    MOST_THREADS = 17,            /* the caller's, and an autograd thread for each of 16 GPUs */
+    SAMPLES_PER_AGE = 200,        /* the period is a stage's age over this, so 0.5% of it */
+    LONGEST_PERIOD_NS = 10000000, /* 10 ms, so that long stages still show their shorter causes */
+    WAITS_BETWEEN_SEARCHES = 10,  /* for new autograd threads, as a search reads much of /proc */
+};
 enum state { SAFE_TO_SIGNAL, WAITING_FOR_A_THREAD, ASLEEP };
 
-/* Each sample is: when it began and ended (ns), the first thread's page faults since its last
+/* Each sample is: when it began and ended (ns), the calling thread's page faults since its last
  * sample, a depth, and that many addresses, innermost first. */
 uint64_t *truelap_samples;
 size_t truelap_words_used;
@@ -112,9 +118,10 @@ static enum state state_of(struct thread thread) {
     }
 }
 
-/* The period grows with the stage: short ones are resolved, and long ones hardly slowed. */
-static int period_passes(void) {
-    uint64_t period = (now() - stage_began) / SAMPLES_TO_DOUBLE;
+/* Returns 0 if a new stage cut the wait short. The period grows with the stage's age, so that short
+ * stages are finely sampled and long ones hardly slowed. */
+static int wait_one_period(void) {
+    uint64_t period = (now() - stage_began) / SAMPLES_PER_AGE;
     if (period < shortest_period) period = shortest_period;
     if (period > LONGEST_PERIOD_NS) period = LONGEST_PERIOD_NS;
     struct timespec until;
@@ -126,7 +133,7 @@ static int period_passes(void) {
 
 static void *sample(void *unused) {
     for (unsigned waited = 0; running;) {
-        if (!period_passes()) continue;
+        if (!wait_one_period()) continue;
         int chosen = 0;
         enum state state = state_of(threads[0]);
         if (state != SAFE_TO_SIGNAL && waited++ % WAITS_BETWEEN_SEARCHES == 0)

@@ -12,21 +12,18 @@ from typing import NamedTuple
 from truelap.backends import native
 from truelap.core.errors import Unavailable
 
-_HANDLER_FRAMES = 2
+_HANDLER_FRAMES = 2  # on top of each stack: the signal handler and the kernel's trampoline
 
 
 class StackSample(NamedTuple):
-    """Times are those of `time.monotonic`."""
-
-    began: float
+    began: float  # by `time.monotonic`
     ended: float
     page_faults: int
-    addresses: tuple[int, ...]
-    """Innermost first; none if the thread was asleep."""
+    addresses: tuple[int, ...]  # innermost first; none if the thread was asleep
 
 
 class StackSampler:
-    """Samples from when it is made until `stop`. A process can have one."""
+    """Samples the calling thread's stack until `stop`. A process can have only one."""
 
     def __init__(self) -> None:
         self._library = native.load(Path(__file__).with_suffix(".c"))
@@ -50,7 +47,7 @@ class StackSampler:
 
 
 def page_fault_cost() -> float:
-    """Seconds for the cheapest kind, which maps a page of zeros."""
+    """Seconds for the cheapest kind of page fault, which maps a page of zeros."""
     pages, costs = 256, []
     for _ in range(5):
         with mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE) as memory:
@@ -66,7 +63,7 @@ class _SymbolInfo(ctypes.Structure):
 
 @cache
 def name_at(address: int) -> str:
-    """`library:symbol`. A function that its library does not export has no symbol."""
+    """The function at `address`, as `library:symbol`. The symbol is empty if it is not exported."""
     place = _SymbolInfo()
     # A return address can lie just past the end of its function.
     _dladdr()(c_void_p(address - 1), byref(place))

@@ -12,10 +12,11 @@ from truelap.results import findings
 from truelap.results.base import Benchmark, View
 from truelap.results.benchmarks import benchmark_of
 
-_SLOWER = 1.25
-_WORTH_NAMING, _NEGLIGIBLE = 0.1, 0.005
-_SMALLEST_GROWTH = 1 << 20
-_COLD_CACHES = 50e-6  # what any code may need the first time, for the CPU's caches alone
+_SLOWER = 1.25  # times the steady time; a single call can differ by less from noise alone
+_WORTH_NAMING = 0.1  # share of the time; smaller causes would clutter a sentence
+_NEGLIGIBLE = 0.005  # share of the time; smaller causes would show as 0%, so they share a row
+_SMALLEST_GROWTH = 1 << 20  # bytes of new memory; Python's own objects can account for less
+_COLD_CACHES = 50e-6  # seconds that any code may need the first time, to fill the CPU's caches
 
 
 def report(cold: ColdStart) -> Report:
@@ -40,9 +41,8 @@ def _blocks(cold: ColdStart) -> Iterator[Block]:
         f"The first result ({amount(cold.result_bytes, 'B')}) was still held, as in `y = f()`, so "
         "the second call needed new memory. Later calls reuse the memory of those two."
     )
-    yield Facts(
-        [("call 2", held if _second_call_needs_room(cold) else ""), ("method", cold.method)]
-    )
+    second_call = held if _second_call_needs_memory(cold) else ""
+    yield Facts([("call 2", second_call), ("method", cold.method)])
 
 
 def _waterfall(title: str, parts: dict[str, float], colour: str) -> Table:
@@ -73,7 +73,7 @@ def conclusion(cold: ColdStart) -> str:
 
 
 def _main_causes(stage: Stage) -> dict[str, float]:
-    """With the small ones as one."""
+    """A stage's causes, with the negligible ones summed in one row."""
     rows = dict(stage.causes)
     small = [c for c in rows if rows[c] < _NEGLIGIBLE * stage.time and c not in (WORK, REMAINDER)]
     if len(small) > 1:
@@ -95,8 +95,8 @@ def _why_slow(call: Stage, cold: ColdStart) -> str:
     return ", ".join(notes)
 
 
-def _second_call_needs_room(cold: ColdStart) -> bool:
-    """It alone grew the pool, by enough for a result, and was slower for it."""
+def _second_call_needs_memory(cold: ColdStart) -> bool:
+    """Whether call 2, unlike call 3, grew the pool by about a result's size, and was slower."""
     if len(cold.calls) < 3 or cold.result_bytes < _SMALLEST_GROWTH:
         return False
     second, third = cold.calls[1:3]
@@ -116,11 +116,9 @@ def records(cold: ColdStart) -> Iterator[Record]:
 
 
 def benchmarks(cold: ColdStart) -> Iterator[Benchmark]:
-    name, time = (
-        f"{cold.name} (first call, {cold.caches} compile caches)",
-        estimate([cold.first_call]),
-    )
-    yield benchmark_of(cold, name, cold.hardware, {"wall": time}, repeated=False)
+    name = f"{cold.name} (first call, {cold.caches} compile caches)"
+    clocks = {"wall": estimate([cold.first_call])}
+    yield benchmark_of(cold, name, cold.hardware, clocks, repeated=False)
 
 
 VIEW = View(report, records, benchmarks)

@@ -12,18 +12,21 @@ from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import LIMITED_BY_GPU, Speed
 
-_SHORTEST = 1e-12  # a clock can read zero, and a ratio must not
-_CLOCKS_APART, _FAR_APART = 1.03, 2
-_PLACEMENT = 1.05
-_SKEWED, _SPIKE, _SEVERAL = 1.25, 1.5, 3
+_SHORTEST = 1e-12  # seconds; it stands in for a reading of zero, so that ratios stay finite
+_CLOCKS_DIFFER = 1.03  # factor between two clocks' ratios that matters if their verdicts differ
+_CLOCKS_FAR_APART = 2  # the factor that matters even if their verdicts agree
+_PLACEMENT = 1.05  # the largest ratio that the arrays' places in memory could explain
+_SKEWED = 1.25  # factor between the ratios of means and of medians that shows an occasional cost
+_SPIKE = 1.5  # times a candidate's median; a turn with a higher mean had a slow call
+_MORE_SPIKES = 3  # times the other candidate's count; the machine's own spikes hit both alike
 
 
-def usual_clock(timings: Sequence[Timing]) -> tuple[str, str]:
-    """With the reason. It is chosen before the rounds, so that their outcome cannot sway it."""
+def default_clock(timings: Sequence[Timing]) -> tuple[str, str]:
+    """The clock to judge on, and why. It is chosen before the rounds, so they cannot sway it."""
     if all(t.verdict in LIMITED_BY_GPU and t.kernels and has_device_time(t) for t in timings):
-        return "device", "the GPU sets every candidate's pace"
+        return "device", "the GPU limits every candidate's speed"
     if any(timing.device for timing in timings):
-        return "wall", "the GPU does not set every candidate's pace"
+        return "wall", "the GPU does not limit every candidate's speed"
     return "wall", "there is no device time"
 
 
@@ -70,7 +73,7 @@ def about_candidate(
         )
     spikes = [_spikes(rounds, who) for who in (name, first)]
     skew = ratio.mean / ratio.median
-    if max(skew, 1 / skew) > _SKEWED and max(spikes) >= _SEVERAL * max(1, min(spikes)):
+    if max(skew, 1 / skew) > _SKEWED and max(spikes) >= _MORE_SPIKES * max(1, min(spikes)):
         yield findings.mean_differs(
             candidate=name, baseline=first, ratio=ratio.median, mean_ratio=ratio.mean
         )
@@ -83,8 +86,8 @@ def _clocks_disagree(clocks: Mapping[str, Judgement]) -> bool:
     if "device" not in clocks or "wall" not in clocks:
         return False
     one, other = sorted((clocks["device"], clocks["wall"]), key=lambda j: j.ratio.median)
-    apart = _CLOCKS_APART if one.verdict != other.verdict else _FAR_APART
-    return other.ratio.low > apart * one.ratio.high
+    factor = _CLOCKS_DIFFER if one.verdict != other.verdict else _CLOCKS_FAR_APART
+    return other.ratio.low > factor * one.ratio.high
 
 
 def _spikes(rounds: Sequence[Round], name: str) -> int:

@@ -7,14 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from truelap.backends import devices
-from truelap.backends.pytorch.team import Team
-from truelap.core.checks import (
-    name_of,
-    require_amount,
-    require_clock,
-    require_plain_callable,
-    require_share,
-)
+from truelap.core import checks
 from truelap.core.log import Progress, log
 from truelap.features.comparison import analysis
 from truelap.features.comparison.contest import Contest
@@ -25,15 +18,15 @@ from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
 from truelap.introspect.objects import arrays_in, bytes_of
-from truelap.measure.rounds import Round, naming
+from truelap.measure.rounds import Round, naming_errors
 from truelap.measure.workload import Setup, Workload, random_state_kept
 from truelap.results import findings
 from truelap.results.findings import ABOUT_THE_MACHINE, Finding
 
-DEFAULT_BUDGET = 5.0
-_LONGEST_PILOT = 0.15
-_WORTH_PLACING = 1 << 16
-# Pairing copes with drift, and the short `bench` of each candidate decides nothing.
+DEFAULT_BUDGET = 5.0  # seconds; close calls need many rounds, and clear cases stop early
+_LONGEST_PILOT = 0.15  # seconds for each candidate's own `bench`, which only prepares the rounds
+_PLACEMENT_BYTES = 1 << 16  # of a candidate's own arrays; the placement of fewer hardly matters
+# Findings to drop: paired rounds cope with drift, and the pilot's samples decide nothing.
 _OF_THE_PILOT_ONLY = (findings.not_steady.code, findings.few_samples.code)
 
 Callables = Mapping[str, Callable[..., object]]
@@ -47,10 +40,10 @@ class Rules:
     tolerance: float | None = None
 
     def __post_init__(self) -> None:
-        require_share("band", self.band)
-        require_clock(self.clock)
+        checks.require_share("band", self.band)
+        checks.require_clock(self.clock)
         if self.tolerance is not None:
-            require_amount("tolerance", self.tolerance, "relative error")
+            checks.require_amount("tolerance", self.tolerance, "relative error")
 
 
 def compare(
@@ -72,7 +65,7 @@ def compare(
         band: Differences within this share of the time count as equivalent.
         check: Whether to compare what the candidates return.
         clock: "wall", "host", "pipelined" or "device". By default it is device time if the GPU
-            sets every candidate's pace, and else wall time.
+            limits every candidate's speed, and else wall time.
         tolerance: The mean relative error allowed between outputs; by default, their dtype's.
         budget: About the most seconds to spend. The rounds stop once all verdicts are clear.
 
@@ -86,7 +79,8 @@ def compare(
 
 def by_name(candidates: Any) -> Callables:
     if isinstance(candidates, (list, tuple)):
-        return named([name_of(fn) for fn in candidates], candidates, "a dict such as {'old': f}")
+        names = [checks.name_of(fn) for fn in candidates]
+        return named(names, candidates, "a dict such as {'old': f}")
     if not isinstance(candidates, Mapping):
         kind = type(candidates).__name__
         raise TypeError(f"candidates must be a dict such as {{'old': f, 'new': g}}, not {kind}")
@@ -95,7 +89,7 @@ def by_name(candidates: Any) -> Callables:
 
 def named(names: Sequence[str], callables: Sequence[Any], remedy: str) -> Callables:
     for name, fn in zip(names, callables, strict=True):
-        require_plain_callable(fn, f"candidate {name!r}")
+        checks.require_plain_callable(fn, f"candidate {name!r}")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"two candidates are named {twice[0]!r}; tell them apart with {remedy}")
     return dict(zip(names, callables, strict=True))
@@ -117,26 +111,27 @@ def run(
     device = devices.resolve(options.device)
     with random_state_kept(), devices.made_current(device), ExitStack() as cleanup:
         timings, workloads, untouched = {}, {}, spare_copy(args) if rules.check else ()
+        longest = 1.0 if options.threads > 1 else _LONGEST_PILOT
+        pilot_budget = min(longest, options.budget / 4 / len(candidates))
         for name, fn in candidates.items():
             progress(f"warming up {name}")
-            pilot = _pilot_options(options, name, len(candidates))
-            with naming(name), benched(fn, args, setup, pilot, log, inputs) as warm:
+            pilot = replace(options, name=name, budget=pilot_budget)
+            with naming_errors(name), benched(fn, args, setup, pilot, log, inputs) as warm:
                 timings[name], workloads[name] = warm
             cleanup.callback(workloads[name].backend.close)
         clock, why = _choose_clock(timings, rules.clock)
-        if team := _team_of(workloads):
+        if teams := [workload.team for workload in workloads.values() if workload.team]:
+            team = max(teams, key=lambda team: team.size)  # candidates may use different groups
             workloads = {name: replace(workload, team=team) for name, workload in workloads.items()}
             # A candidate without collectives was timed by each rank alone.
-            everyones = team.gather(timings)
-            timings = {
-                n: max((t[n] for t in everyones), key=lambda t: t.wall.median) for n in workloads
-            }
+            by_rank = team.gather(timings)
+            for name in workloads:
+                timings[name] = max((own[name] for own in by_rank), key=lambda t: t.wall.median)
             options, rules = team.leaders((replace(options, group=None, device=None), rules))
             if rules.clock == "device":
-                raise ValueError(
-                    "clock='device' cannot judge ranks: a collective's kernel also waits"
-                )
-            clock, why = rules.clock or "wall", "that of the slowest rank in each turn"
+                reason = "a collective's kernel time includes waiting for the other ranks"
+                raise ValueError(f"clock='device' cannot judge ranks: {reason}")
+            clock, why = rules.clock or "wall", "the slowest rank's time in each round"
         progress("checking outputs")
         checked = Checked()
         if rules.check:
@@ -148,30 +143,18 @@ def run(
             clock, why = "wall", "the rounds could not be traced"
 
     entries = [contest.candidate(name, clock, name in checked.differing) for name in candidates]
+    about_times = _findings(entries, workloads, contest.rounds[clock])
+    outputs = f"{checked.outcome}: {checked.why_not}" if checked.why_not else str(checked.outcome)
     return Comparison(
         name=" vs ".join(candidates) if options.name is None else options.name,
         candidates=tuple(entries),
         clock=clock,
         band=float(rules.band),
-        methods={"clock": why, "stop": contest.stops[clock], "outputs": checked.method},
+        methods={"clock": why, "stop": contest.stops[clock], "outputs": outputs},
         outputs=checked.outcome,
-        findings=(
-            *checked.differing.values(),
-            *_findings(entries, workloads, contest.rounds[clock]),
-        ),
+        findings=(*checked.differing.values(), *about_times),
         environment=timings[entries[-1].name].environment,
     )
-
-
-def _team_of(workloads: dict[str, Workload]) -> Team | None:
-    """The largest, if candidates use different groups."""
-    teams = [workload.team for workload in workloads.values() if workload.team]
-    return max(teams, key=lambda team: team.size, default=None)
-
-
-def _pilot_options(options: Options, name: str, candidates: int) -> Options:
-    longest = 1.0 if options.threads > 1 else _LONGEST_PILOT
-    return replace(options, name=name, budget=min(longest, options.budget / 4 / candidates))
 
 
 def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, str]:
@@ -179,7 +162,7 @@ def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, s
         if asked == "device" and not analysis.has_device_time(timing):
             reason = "most calls do no GPU work" if timing.device else timing.methods["device"]
             raise ValueError(f"clock='device' cannot judge {name!r}: {reason}")
-    return (asked, "as asked") if asked else analysis.usual_clock(list(timings.values()))
+    return (asked, "as asked") if asked else analysis.default_clock(list(timings.values()))
 
 
 def _findings(
@@ -199,4 +182,4 @@ def _findings(
 
 def _has_own_arrays(workload: Workload, other: Workload) -> bool:
     others = set(map(id, arrays_in(other.fn)))
-    return bytes_of([a for a in arrays_in(workload.fn) if id(a) not in others]) >= _WORTH_PLACING
+    return bytes_of([a for a in arrays_in(workload.fn) if id(a) not in others]) >= _PLACEMENT_BYTES

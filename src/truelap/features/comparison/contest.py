@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from truelap.core.errors import Unavailable
 from truelap.core.log import Progress, log
@@ -12,40 +13,42 @@ from truelap.features.comparison.result import Candidate, Judgement
 from truelap.features.timing.result import Timing
 from truelap.measure.device_clock import sample_device
 from truelap.measure.gpu_work import summarise
-from truelap.measure.host_clock import matching_pace
-from truelap.measure.rounds import Entrant, Round, Rounds, on_host_clock, rounds_of, traced_rounds
+from truelap.measure.host_clock import host_pace_at_median
+from truelap.measure.rounds import Entrant, Round, Rounds, host_turn, rounds_of, traced_rounds
 from truelap.measure.workload import Workload, turns
 from truelap.results.verdicts import Speed
 
-_ALPHA = 0.05  # for all candidates together
-_OVERRUN = 3
-_MOST_ROUNDS = 5000
+_ALPHA = 0.05  # the chance of a wrong verdict, for all candidates together
+_OVERRUN = 3  # times the budget that the fewest rounds may take: without them there is no verdict
+_MOST_ROUNDS = 5000  # beyond this, more rounds hardly narrow the interval
 
 
 def fewest_rounds(candidates: int) -> int:
-    """That give an interval."""
+    """The fewest paired rounds that give a confidence interval."""
     return fewest_samples(_ALPHA / (candidates - 1))
 
 
 @dataclass
 class Contest:
+    """Runs the paired rounds of one comparison, and judges each candidate by them."""
+
     timings: dict[str, Timing]
     workloads: dict[str, Workload]
     band: float
     progress: Progress
-    rounds: dict[str, list[Round]] = field(default_factory=dict)
-    stops: dict[str, str] = field(default_factory=dict)
+    rounds: dict[str, list[Round]] = field(default_factory=dict)  # by clock
+    stops: dict[str, str] = field(default_factory=dict)  # why each clock's rounds ended
 
     @property
     def _first(self) -> str:
         return next(iter(self.workloads))
 
     def run(self, clock: str, budget: float) -> None:
-        """Device and wall time both get rounds, so that a disagreement is seen."""
+        """Run rounds on `clock`. On a GPU both device and wall time get some, to see a conflict."""
         traced = all(t.kernels and analysis.has_device_time(t) for t in self.timings.values())
         if clock == "device" or (traced and not self.workloads[self._first].team):
             try:
-                self._play("device", traced_rounds if traced else _gated, clock, budget)
+                self._run_on("device", traced_rounds if traced else _gated_rounds, clock, budget)
             except Unavailable as error:
                 log("the rounds cannot be timed on the GPU", error)
                 self.rounds.pop("device", None)
@@ -54,9 +57,9 @@ class Contest:
                 self.workloads[self._first].backend.detach()
         for each in dict.fromkeys([clock, "wall"] if "device" in self.rounds else [clock]):
             if each != "device":
-                self._play(each, on_host_clock(each), clock, budget)
+                self._run_on(each, partial(rounds_of, partial(host_turn, each)), clock, budget)
 
-    def _play(self, clock: str, play: Rounds, judging: str, budget: float) -> None:
+    def _run_on(self, clock: str, run_rounds: Rounds, judging: str, budget: float) -> None:
         self.progress(f"rounds of {clock} time")
         entrants = [
             Entrant(name, workload, max(self.timings[name].wall.median, 1e-8))
@@ -69,17 +72,18 @@ class Contest:
         def elapsed() -> float:
             return team.most(backend.now() - began) if team else backend.now() - began
 
-        rounds = self.rounds[clock] = play(entrants, iter([0]))
+        rounds = self.rounds[clock] = run_rounds(entrants, iter([0]))
         needed = fewest * elapsed()
-        if clock == judging and needed <= _OVERRUN * budget:  # with fewer there is no answer at all
-            rounds += play(entrants, iter(range(fewest - 1)))
+        if clock == judging and needed <= _OVERRUN * budget:
+            rounds += run_rounds(entrants, iter(range(fewest - 1)))
         while not (clear := self._is_clear(clock)) and len(rounds) < most:
             spent = elapsed()
             if spent * (1 + 1 / len(rounds)) > limit:
                 break
             count = max(fewest - len(rounds), len(rounds) // 5)
+            # Ranks must all run the same number of rounds, so none may go by its own clock.
             agreed = iter(range(max(1, min(count, int((limit / spent - 1) * len(rounds))))))
-            rounds += play(entrants, agreed if team else turns(backend, count, limit - spent))
+            rounds += run_rounds(entrants, agreed if team else turns(backend, count, limit - spent))
         self.stops[clock] = "every verdict was clear" if clear else "the budget ran out"
         if len(rounds) < fewest:
             self.stops[clock] += f": an interval needs {fewest} rounds, or {duration(needed)}"
@@ -96,23 +100,21 @@ class Contest:
 
     def candidate(self, name: str, clock: str, differs: bool) -> Candidate:
         clocks = {each: self._judge(each, name) for each in self.rounds}
-        if differs:  # a wrong answer is not a faster one
-            clocks = {
-                each: replace(j, verdict=Speed.INCONCLUSIVE) if j.verdict == Speed.FASTER else j
-                for each, j in clocks.items()
-            }
+        for each, judged in clocks.items():
+            if differs and judged.verdict == Speed.FASTER:  # a wrong answer is not a faster one
+                clocks[each] = replace(judged, verdict=Speed.INCONCLUSIVE)
         effect = analysis.order_effect(self.rounds[clock], name, self._first)
         time, ratio, verdict = clocks[clock].time, clocks[clock].ratio, clocks[clock].verdict
-        timing, pace = self.timings[name], None
+        timing, host_pace = self.timings[name], None
         if timing.host_pace:
             own = [turn[name] for turn in self.rounds["wall" if clock == "device" else clock]]
-            pace = matching_pace([turn.median for turn in own], [turn.yardstick for turn in own])
-        return Candidate(time, ratio, verdict, name, clocks, effect, differs, timing, pace)
+            host_pace = host_pace_at_median([t.median for t in own], [t.loop_time for t in own])
+        return Candidate(time, ratio, verdict, name, clocks, effect, differs, timing, host_pace)
 
 
-def _gated(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
+def _gated_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:
     def take_turn(entrant: Entrant) -> list[float]:
-        measured = sample_device(entrant.workload, entrant.timed, float("inf"), entrant.wall)
+        measured = sample_device(entrant.workload, entrant.timed_calls, float("inf"), entrant.wall)
         busy, method = summarise(measured, 0.0).pick(entrant.workload.device)
         if busy is None:
             raise Unavailable(method)

@@ -22,9 +22,9 @@ class Judgement:
     """A candidate against the first one, on one clock."""
 
     time: Estimate
-    """Its own time in each round."""
+    """The candidate's own time in each round."""
     ratio: Estimate
-    """Its time over the first candidate's in each round. `mean` is the ratio of their means."""
+    """`time` over the first candidate's, in each round. `mean` is the ratio of their means."""
     verdict: Speed
 
 
@@ -32,14 +32,14 @@ class Judgement:
 class Candidate(Judgement):
     name: str
     clocks: dict[str, Judgement]
-    """The same on every clock that had rounds."""
+    """The time, ratio and verdict on each clock that had rounds."""
     order_effect: float | None
     """The ratio when it ran after the first candidate, over the ratio when it ran before."""
     outputs_differ: bool
     timing: Timing
-    """A short `bench` of it alone."""
+    """A short `bench` of this candidate alone."""
     host_pace: float | None = None
-    """As in `Timing`, during the rounds on the host's clock."""
+    """Seconds that a fixed Python loop took between the turns; None if calls mostly slept."""
 
     def paired_timing(self) -> Timing:
         """`timing`, with the times from the rounds on each clock that had some."""

@@ -7,35 +7,17 @@ from truelap.core.units import duration, percent, plural, ratio_range, ratio_tex
 from truelap.features.comparison.result import Candidate, Comparison
 from truelap.features.timing import view_parts
 from truelap.features.timing.view import as_benchmark, conclusion, timelines
-from truelap.render.blocks import (
-    Block,
-    Chart,
-    Charts,
-    Facts,
-    Report,
-    Row,
-    Table,
-    estimate_bar,
-    ratio_row,
-)
+from truelap.render import blocks, plots
+from truelap.render.blocks import Block, Chart, Charts, Facts, Report, Row, Table
 from truelap.render.perfetto import NamedTimeline
-from truelap.render.plots import (
-    MOST_SERIES,
-    Axis,
-    Colour,
-    Plot,
-    Series,
-    colour_of,
-    extremes,
-    only_some,
-)
+from truelap.render.plots import MOST_SERIES, Axis, Colour, Plot, Series, colour_of
 from truelap.render.spreadsheet import Record, clock_record
 from truelap.results.base import Benchmark, View
 from truelap.results.verdicts import Speed
 
 OUTPUTS_DIFFER = "its outputs differ from the first candidate's"
-_ORDER_MATTERS = 0.05  # the change of a ratio with the running order that is worth a line
-_FEWEST_FOR_AN_ORDER = 30  # rounds; with fewer, noise looks like an effect of the order
+_ORDER_MATTERS = 0.05  # relative change of a ratio with the running order; less is not shown
+_ROUNDS_TO_SEE_ORDER = 30  # with fewer, noise looks like an effect of the order
 _COLOURS = {Speed.FASTER: Colour.GREEN, Speed.SLOWER: Colour.RED, Speed.EQUIVALENT: Colour.BLUE}
 
 
@@ -81,11 +63,9 @@ def _facts(comparison: Comparison) -> Iterator[tuple[str, str]]:
     yield "outputs", methods.get("outputs", "")
     for candidate in comparison.candidates[1:]:
         effect = candidate.order_effect
-        if effect and rounds >= _FEWEST_FOR_AN_ORDER and abs(effect - 1) > _ORDER_MATTERS:
-            yield (
-                "order",
-                f"the ratio of {candidate.name} is {ratio_text(effect)} when it runs later",
-            )
+        if effect and rounds >= _ROUNDS_TO_SEE_ORDER and abs(effect - 1) > _ORDER_MATTERS:
+            later = f"when it runs after {comparison.candidates[0].name}"
+            yield "order", f"{candidate.name}'s ratio changes by {ratio_text(effect)} {later}"
 
 
 def _sentence(candidate: Candidate, first: str, band: float) -> str:
@@ -103,21 +83,19 @@ def _sentence(candidate: Candidate, first: str, band: float) -> str:
 
 def _charts(comparison: Comparison) -> Iterator[Chart]:
     shown, band = comparison.candidates[:MOST_SERIES], comparison.band
-    left_out = only_some(len(comparison.candidates), MOST_SERIES, "candidates")
-    times = [estimate_bar(each.name, each.time, colour_of(i)) for i, each in enumerate(shown)]
+    left_out = plots.only_some(len(comparison.candidates), MOST_SERIES, "candidates")
+    times = [blocks.estimate_bar(c.name, c.time, colour_of(i)) for i, c in enumerate(shown)]
     yield Table(f"{comparison.clock.capitalize()} time", times, caption=left_out)
-    ratios = [
-        ratio_row(
-            c.name, c.ratio.median, (c.ratio.low, c.ratio.high), c.verdict, _COLOURS.get(c.verdict)
-        )
-        for c in shown[1:]
-        if not c.outputs_differ
-    ]
-    caption = f"With 95% intervals; left is faster. The band of {percent(band)} is equivalent."
+    ratios = []
+    for c in shown[1:]:
+        if not c.outputs_differ:
+            interval, colour = (c.ratio.low, c.ratio.high), _COLOURS.get(c.verdict)
+            ratios.append(blocks.ratio_row(c.name, c.ratio.median, interval, c.verdict, colour))
+    caption = f"With 95% intervals; left is faster. Within {percent(band)} counts as equivalent."
     title, within = f"Time over that of {shown[0].name}", (1 / (1 + band), 1 + band)
     yield Table(title, ratios, (), Axis(unit="x", scale="log"), caption, rules=[1], band=within)
     rounds = [
-        Series(each.name, extremes(each.time.samples, 1), colour_of(i), "dots")
+        Series(each.name, plots.extremes(each.time.samples, 1), colour_of(i), "dots")
         for i, each in enumerate(shown)
     ]
     clock = Axis(scale="either", from_zero=False)
@@ -126,11 +104,8 @@ def _charts(comparison: Comparison) -> Iterator[Chart]:
 
 def records(comparison: Comparison) -> Iterator[Record]:
     for each in comparison.candidates:
-        shared = {
-            "candidate": each.name,
-            "hardware": each.timing.hardware,
-            "cache": each.timing.cache,
-        }
+        timing = each.timing
+        shared = {"candidate": each.name, "hardware": timing.hardware, "cache": timing.cache}
         for clock, judged in each.clocks.items():
             row = clock_record(clock, judged.time, "paired rounds") | shared
             row["verdict"] = "outputs differ" if each.outputs_differ else judged.verdict

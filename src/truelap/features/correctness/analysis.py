@@ -1,23 +1,15 @@
 """Whether two results agree, as far as their precision lets them."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from truelap.backends.arrays import REAL_DTYPES
-from truelap.features.correctness.result import (
-    FOR_ONE_ELEMENT,
-    Agreement,
-    Cause,
-    DeviceRow,
-    OutputSample,
-)
+from truelap.features.correctness.result import FOR_ONE_ELEMENT, Agreement, OutputSample
 from truelap.introspect.outputs import Output, Outputs
-from truelap.results import findings
-from truelap.results.findings import Finding
 
-# For the mean error. 16-bit types lose an ulp or two in all; wider ones pile up many roundings.
+# Mean relative error allowed. 16-bit types lose an ulp or two; wider ones pile up many roundings.
 TOLERANCES = {
     "float64": 1e-10,
     "float32": 2e-5,
@@ -25,14 +17,15 @@ TOLERANCES = {
     "bfloat16": 1.6e-2,
     "float8": 0.15,
 }
-TF32_TOLERANCE = TOLERANCES["float16"]  # they have the same mantissa
-_CHUNK, _POINTS = 1 << 20, 400
-_SMALLEST_MASK = 9e3
-_LARGEST_ERROR = 1e100
+TF32_TOLERANCE = TOLERANCES["float16"]  # TF32 has float16's mantissa
+_CHUNK = 1 << 20  # elements compared at a time, so that a large output needs little memory
+_PLOT_POINTS = 400  # the most elements of an output that are saved for its plot
+_SMALLEST_MASK = 9e3  # magnitude from which a value may be a mask's fill, such as -1e4 or -1e9
+_LARGEST_ERROR = 1e100  # relative errors are capped here, so that their sum stays finite
 
 
 def tolerance_of(dtypes: Iterable[str]) -> float:
-    """That of the finest floating type among them; 0 if there is none."""
+    """The tolerance of the most precise floating type among `dtypes`; 0 if there is none."""
     names = (REAL_DTYPES.get(dtype, dtype.partition("_")[0]) for dtype in dtypes)
     return min((TOLERANCES[name] for name in names if name in TOLERANCES), default=0.0)
 
@@ -40,9 +33,9 @@ def tolerance_of(dtypes: Iterable[str]) -> float:
 def agreement(
     expected: Outputs, actual: Outputs, least: float, tolerance: float | None = None
 ) -> Agreement:
-    """That of the output which agrees least.
+    """Compare two results output by output, and report the output that agrees least.
 
-    Unless `tolerance` is given, floats get that of their dtype, and at least `least`.
+    Unless `tolerance` is given, floats get their dtype's tolerance, and at least `least`.
     """
     if expected.keys() != actual.keys():
         got, wanted = (", ".join(list(side)[:5]) or "nothing" for side in (actual, expected))
@@ -52,13 +45,13 @@ def agreement(
     for name in expected:
         own = max(tolerance_of([side[name].dtype]) for side in (expected, actual))
         allowed = (own and max(own, least)) if tolerance is None else tolerance
-        parts.append(_one_output(name, expected[name], actual[name], allowed))
+        parts.append(_compare_output(name, expected[name], actual[name], allowed))
     worst = max(parts, key=_badness, default=Agreement(ok=True))
     return replace(worst, nan_mismatches=sum(part.nan_mismatches for part in parts))
 
 
 def has_finite_values(outputs: Outputs) -> bool:
-    """Results that are all NaN agree, and show nothing by it."""
+    """Whether there is anything to compare: results that are all NaN agree, but prove nothing."""
     import numpy as np
 
     return any(
@@ -72,7 +65,7 @@ def _badness(part: Agreement) -> tuple[bool, bool, float, bool]:
     return not part.ok, bool(part.problem), error, bool(part.trace)
 
 
-def _one_output(name: str, expected: Output, actual: Output, tolerance: float) -> Agreement:
+def _compare_output(name: str, expected: Output, actual: Output, tolerance: float) -> Agreement:
     if not (expected.numeric and actual.numeric):
         if expected.numeric == actual.numeric and expected.values == actual.values:
             return Agreement(ok=True, relative_error=0.0, largest_error=0.0, tolerance=0.0)
@@ -83,16 +76,16 @@ def _one_output(name: str, expected: Output, actual: Output, tolerance: float) -
         return Agreement(ok=False, problem=f"{name} has shape {actual.values.shape}, not {shape}")
     if not expected.values.size:
         return Agreement(ok=True, relative_error=0.0, largest_error=0.0, tolerance=tolerance)
-    return _numbers(name, shape, expected.values.ravel(), actual.values.ravel(), tolerance)
+    return _compare_numbers(name, shape, expected.values.ravel(), actual.values.ravel(), tolerance)
 
 
-def _numbers(
+def _compare_numbers(
     name: str, shape: tuple[int, ...], expected: Any, actual: Any, tolerance: float
 ) -> Agreement:
     import numpy as np
 
-    step = -(-expected.size // _POINTS)
-    length = step * -(-_CHUNK // step)  # in pieces, so that a large output needs little memory
+    step = -(-expected.size // _PLOT_POINTS)
+    length = step * -(-_CHUNK // step)  # rounded up to whole steps
     pieces = [slice(start, start + length) for start in range(0, expected.size, length)]
     total, unequal, mismatches, worst, peaks = 0.0, 0, 0, (-1.0, 0), []
     with np.errstate(all="ignore"):
@@ -110,6 +103,7 @@ def _numbers(
     close = mean <= tolerance and largest <= FOR_ONE_ELEMENT * tolerance and not mismatches
     index = ", ".join(str(i) for i in np.unravel_index(at, shape))
     place = f"{name}[{index}]" if shape else name
+    sample = OutputSample(name, step, _real(expected[::step]), _real(actual[::step]), tuple(peaks))
     return Agreement(
         ok=close if tolerance else not unequal,
         relative_error=mean,
@@ -117,13 +111,11 @@ def _numbers(
         tolerance=tolerance,
         worst=f"{place} is {_shown(actual[at])}, not {_shown(expected[at])}" if unequal else None,
         nan_mismatches=mismatches,
-        trace=OutputSample(
-            name, step, _sampled(expected[::step]), _sampled(actual[::step]), tuple(peaks)
-        ),
+        trace=sample,
     )
 
 
-def _wide(values: Any) -> Any:
+def _in_float64(values: Any) -> Any:
     return values.astype(complex if values.dtype.kind == "c" else float, copy=False)
 
 
@@ -138,10 +130,10 @@ def _scale(expected: Any, pieces: list[slice]) -> float:
 
 
 def _magnitudes(values: Any, pieces: list[slice], below: float) -> tuple[float, float]:
-    """The mean and the largest."""
+    """The mean and the largest of the magnitudes that are less than `below`."""
     total, count, top = 0.0, 0, 0.0
     for piece in pieces:
-        sizes = abs(_wide(values[piece]))
+        sizes = abs(_in_float64(values[piece]))
         sizes = sizes[sizes < below]
         total += float((sizes / values.size).sum())
         count, top = count + sizes.size, max(top, float(sizes.max(initial=0)))
@@ -149,10 +141,13 @@ def _magnitudes(values: Any, pieces: list[slice], below: float) -> tuple[float, 
 
 
 def _errors(expected: Any, actual: Any, scale: float) -> tuple[Any, Any, Any]:
-    """Relative to an element's own size, or to the scale where that is larger."""
+    """Each element's relative error, whether it differs, and whether it is a NaN or inf mismatch.
+
+    An error is relative to the element's own size, or to `scale` where that is larger.
+    """
     import numpy as np
 
-    wanted, got = _wide(expected), _wide(actual)
+    wanted, got = _in_float64(expected), _in_float64(actual)
     finite = np.isfinite(wanted) & np.isfinite(got)
     differs = (expected != actual) & ~(np.isnan(wanted) & np.isnan(got))
     errors = np.abs(got - wanted) / np.maximum(np.abs(wanted), scale)
@@ -164,24 +159,8 @@ def _shown(value: Any) -> str:
     return str(number) if isinstance(number, int) else f"{number:.9g}"
 
 
-def _sampled(values: Any) -> tuple[Any, ...]:
+def _real(values: Any) -> tuple[Any, ...]:
     import numpy as np
 
-    real = np.abs(values) if values.dtype.kind == "c" else _wide(values)
+    real = np.abs(values) if values.dtype.kind == "c" else _in_float64(values)
     return tuple(float(value) if np.isfinite(value) else None for value in real)
-
-
-def about_outputs(name: str, first: str, found: Agreement) -> Finding:
-    return findings.outputs_differ(
-        candidate=name,
-        baseline=first,
-        difference=found.problem or found.worst or "",
-        error=found.relative_error,
-        tolerance=found.tolerance,
-    )
-
-
-def about_causes(rows: Sequence[DeviceRow]) -> Iterator[Finding]:
-    for cause, finding in ((Cause.TF32, findings.tf32), (Cause.RANDOM, findings.random_outputs)):
-        if devices := [row.device for row in rows if row.cause == cause]:
-            yield finding(devices=devices)

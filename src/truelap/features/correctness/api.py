@@ -11,19 +11,14 @@ from truelap.backends import devices as known_devices
 from truelap.core.checks import name_of, require_amount, require_name, require_plain_callable
 from truelap.core.errors import Unavailable, first_line
 from truelap.core.log import Progress, log, tolerating
-from truelap.features.correctness.analysis import (
-    TF32_TOLERANCE,
-    TOLERANCES,
-    about_causes,
-    agreement,
-    has_finite_values,
-    tolerance_of,
-)
+from truelap.features.correctness import analysis
+from truelap.features.correctness.analysis import TF32_TOLERANCE, agreement, tolerance_of
 from truelap.features.correctness.result import Cause, DeviceRow, Verification
 from truelap.features.correctness.subject import Subject, wall_time
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.outputs import Outputs, outputs_of
 from truelap.measure.workload import random_state_kept
+from truelap.results import findings
 from truelap.system import environment
 
 # What Triton and PyTorch's dispatcher say when a GPU's kernel is given the CPU's tensors.
@@ -81,13 +76,13 @@ def run(
 ) -> Verification:
     require_plain_callable(fn, "fn")
     wanted = _devices(settings.devices)
-    in_sight = arrays_in([fn, *args])
+    inputs = arrays_in([fn, *args])
     rows, skipped = [], {}
     with random_state_kept():
         progress("reference")
-        subject, frameworks = _fitted(Subject(fn, args, settings.device_arg), in_sight)
+        subject, frameworks = _with_frameworks(Subject(fn, args, settings.device_arg), inputs)
         expected, reference, is_own = _reference(subject, settings.reference)
-        least = tolerance_of(map(arrays.dtype_of, in_sight))
+        least = tolerance_of(map(arrays.dtype_of, inputs))
         for device in wanted:
             progress(device)
             try:
@@ -101,19 +96,23 @@ def run(
             rows.append(_row(subject, device, expected, least, settings))
     if settings.devices is None and len(rows) > 1 and _GPU_ONLY.search(rows[0].problem or ""):
         skipped[rows.pop(0).device] = "the code runs only on a GPU"
+    found = []
+    for cause, finding in ((Cause.TF32, findings.tf32), (Cause.RANDOM, findings.random_outputs)):
+        if affected := [row.device for row in rows if row.cause == cause]:
+            found.append(finding(devices=affected))
     return Verification(
         name=name_of(fn) if settings.name is None else settings.name,
         rows=tuple(rows),
         reference=reference,
         is_own_reference=is_own,
         skipped=skipped,
-        findings=tuple(about_causes(rows)),
+        findings=tuple(found),
         environment=environment.describe(known_devices.in_use().gpus()),
     )
 
 
 def _devices(asked: Any) -> list[str]:
-    """In "cpu" and "cuda:1" form. A bare "cuda" is every GPU."""
+    """The devices asked for, as "cpu" or "cuda:1". A bare "cuda" means every GPU."""
     if asked is None:
         return ["cpu", *known_devices.every_gpu()]
     several = isinstance(asked, Iterable) and not isinstance(asked, str)
@@ -126,20 +125,23 @@ def _devices(asked: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _fitted(subject: Subject, in_sight: list[Any]) -> tuple[Subject, set[str]]:
+def _with_frameworks(subject: Subject, inputs: list[Any]) -> tuple[Subject, set[str]]:
     """Learn which framework the function computes with, where NumPy inputs do not tell."""
-    frameworks = {str(arrays.framework_of(array)) for array in in_sight}
+    frameworks = _frameworks_of(inputs)
     if frameworks & {"numpy", "cupy"} and not subject.device_arg:
-        for trial in (subject, *[replace(subject, numpy_on_cpu="torch")] * bool(pytorch.loaded())):
+        with_torch = [replace(subject, numpy_on_cpu="torch")] if pytorch.loaded() else []
+        for trial in (subject, *with_torch):
             with tolerating("a trial call on the CPU"):
-                frameworks |= {
-                    str(arrays.framework_of(a)) for a in arrays_in(trial.result_on("cpu"))
-                }
+                frameworks |= _frameworks_of(arrays_in(trial.result_on("cpu")))
                 subject = trial
                 break
     own = next((name for name in ("torch", "jax") if name in frameworks), "cupy")
     needed = frameworks - {"numpy", "cupy"} | ({own} if frameworks else set())
     return replace(subject, numpy_on_gpu=own, with_jax="jax" in frameworks), needed
+
+
+def _frameworks_of(found: list[Any]) -> set[str]:
+    return {str(arrays.framework_of(array)) for array in found}
 
 
 def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
@@ -153,17 +155,16 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
                 f"the function fails on the CPU in float64 ({first_line(error)}); if it cannot "
                 "run like that, give a reference, and for GPU-only code also devices='cuda'"
             ) from error
-        dtypes = [output.dtype for output in expected.values()]
-        coarse, method = _coarser_than_float64(dtypes), "float64 on the CPU"
+        method = "float64 on the CPU"
+        inputs = arrays_in([subject.fn, *subject.args])
+        coarse = _coarser_than_float64(output.dtype for output in expected.values())
         if coarse:
             same_precision = f"which is {coarse[0]} even from float64 inputs"
-        elif not _coarser_than_float64(
-            map(arrays.dtype_of, arrays_in([subject.fn, *subject.args]))
-        ):
+        elif not _coarser_than_float64(map(arrays.dtype_of, inputs)):
             same_precision = "as no input is coarser than float64"
     elif callable(given):
         own, method = Subject(given, subject.args), f"{name_of(given)}, in float64 on the CPU"
-        own, _ = _fitted(own, arrays_in([given, *subject.args]))
+        own, _ = _with_frameworks(own, arrays_in([given, *subject.args]))
         expected = outputs_of(own.result_on("cpu", wide=True))
     else:
         expected, method = outputs_of(given), "the given result"
@@ -174,7 +175,7 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
 
 
 def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
-    return [dtype for dtype in dtypes if tolerance_of([dtype]) > TOLERANCES["float64"]]
+    return [dtype for dtype in dtypes if tolerance_of([dtype]) > analysis.TOLERANCES["float64"]]
 
 
 def _row(
@@ -183,15 +184,20 @@ def _row(
     def outputs() -> Outputs:
         return outputs_of(subject.result_on(device))
 
+    def right_without_tf32() -> bool:
+        with tolerating("the call without TF32"), arrays.without_tf32():
+            return agreement(expected, outputs(), least, settings.tolerance).ok
+        return False
+
     try:
         actual = outputs()
         found, cause = agreement(expected, actual, least, settings.tolerance), None
-        if found.ok and not has_finite_values(expected):
-            found = replace(found, ok=False, problem="no value is finite, in the reference either")
+        if found.ok and not analysis.has_finite_values(expected):
+            found = replace(found, ok=False, problem="both results are all NaN or infinite")
         if not found.ok and not found.problem:
             if not agreement(actual, outputs(), least, settings.tolerance).ok:
                 cause = Cause.RANDOM
-            elif device != "cpu" and _right_without_tf32(outputs, expected, least, settings):
+            elif device != "cpu" and right_without_tf32():
                 cause = Cause.TF32
                 found = agreement(expected, actual, max(least, TF32_TOLERANCE), settings.tolerance)
         row = DeviceRow(device=device, cause=cause, **vars(found))
@@ -200,14 +206,6 @@ def _row(
         log(f"the function failed on {device}", error)
         problem = f"it raises {first_line(error)}"
         return DeviceRow(device=device, ok=False, problem=problem, raised=True)
-
-
-def _right_without_tf32(
-    outputs: Callable[[], Outputs], expected: Outputs, least: float, settings: VerifyOptions
-) -> bool:
-    with tolerating("the call without TF32"), arrays.without_tf32():
-        return agreement(expected, outputs(), least, settings.tolerance).ok
-    return False
 
 
 def _timed(row: DeviceRow, subject: Subject, budget: float) -> DeviceRow:

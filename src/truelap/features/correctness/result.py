@@ -24,7 +24,7 @@ class OutputSample:
     expected: tuple[Signed | None, ...]
     values: tuple[Signed | None, ...]
     errors: tuple[float, ...]
-    """The largest in each step, so that no bad element falls between two samples."""
+    """The largest error in each `step` elements, so that the plot misses no bad element."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +33,10 @@ class Agreement:
 
     ok: bool
     relative_error: float | None = None
-    """The mean, in the output that agrees least. None if nothing could be compared."""
+    """The mean error, in the output that agrees least. None if nothing could be compared."""
     largest_error: float | None = None
     tolerance: float | None = None
-    """For the mean. One element may be ten times as far off."""
+    """The mean error allowed. One element may be ten times as far off."""
     worst: str | None = None
     """The worst element, with its value and the expected one."""
     nan_mismatches: int = 0

@@ -20,21 +20,20 @@ from truelap.measure.workload import Workload, first_call, on_idle_devices
 class Subject:
     fn: Callable[..., object]
     args: tuple[Any, ...]
-    device_arg: str | None = None
-    """The keyword by which a function that picks its own GPU is told which."""
-    numpy_on_cpu: str = "numpy"
-    numpy_on_gpu: str = "cupy"
-    """The frameworks whose arrays stand in for NumPy's and CuPy's."""
+    device_arg: str | None = None  # the keyword that tells `fn` its GPU, if it picks its own
+    numpy_on_cpu: str = "numpy"  # the framework that NumPy and CuPy inputs become on the CPU
+    numpy_on_gpu: str = "cupy"  # and the one that they become on a GPU
     with_jax: bool = False
 
     def computing_on(self, device: str, wide: bool = False) -> AbstractContextManager[None]:
+        """Make `device` the frameworks' default. In this class, `wide` means in float64."""
         return arrays.computing_on(device, wide, self.with_jax)
 
     def on(self, device: str, wide: bool = False, resident: bool = False) -> Callable[[], object]:
-        """The call on fresh copies. One that picks its own GPU gets host data unless `resident`."""
+        """The call on fresh copies. With `device_arg` they stay on the host, unless `resident`."""
         home = device if resident or not self.device_arg else "cpu"
         fn, args = self._copy((self.fn, self.args), home, wide)
-        return partial(self._told(fn, device), *args)
+        return partial(self._with_device_arg(fn, device), *args)
 
     def result_on(self, device: str, wide: bool = False) -> object:
         with self.computing_on(device, wide):
@@ -44,9 +43,9 @@ class Subject:
         return result
 
     def from_host(self, device: str) -> Callable[[], object]:
-        """The call with its arguments' way to the device, and its results' way back."""
+        """The call, including copying its arguments to the device and its results back."""
         home = "cpu" if self.device_arg else device
-        fn = self._told(self._copy(self.fn, home), device)
+        fn = self._with_device_arg(self._copy(self.fn, home), device)
         args = self._copy(self.args, "cpu")
 
         def call() -> object:
@@ -60,7 +59,7 @@ class Subject:
         place = partial(arrays.placed, device=device, numpy_as=numpy_as, wide=wide)
         return with_arrays_replaced(value, place)
 
-    def _told(self, fn: Callable[..., object], device: str) -> Callable[..., object]:
+    def _with_device_arg(self, fn: Callable[..., object], device: str) -> Callable[..., object]:
         index = -1 if device == "cpu" else devices.index_of(device)
         return partial(fn, **{self.device_arg: index}) if self.device_arg else fn
 
@@ -71,9 +70,7 @@ def wall_time(call: Callable[[], object], device: str, budget: float) -> Estimat
     if device == "cpu":
         workload = replace(workload, backend=workload.backend.host())
     plan = Budget(budget, workload.backend.asynchronous)
-    workload, warmup = warmed(
-        workload, lambda workload: warm_up(workload, first, plan.shortest_pass, plan.warmup_limit)
-    )
-    return estimate(
-        sample(workload, plan.sample_count(warmup.pilot), budget - plan.warmup_limit).wall
-    )
+    warm = partial(warm_up, first_call=first, least=plan.shortest_pass, most=plan.warmup_limit)
+    workload, warmup = warmed(workload, warm)
+    samples = sample(workload, plan.sample_count(warmup.pilot), budget - plan.warmup_limit)
+    return estimate(samples.wall)

@@ -88,20 +88,18 @@ def _overlay(verification: Verification) -> Iterator[Plot]:
         errors.append(replace(own, dots=inexact, style="dots"))
         if limit := FOR_ONE_ELEMENT * (row.tolerance or 0):
             allowed = [Dot(end, limit) for end in x.spans]
-            errors.append(
-                Series(f"limit for an element, {row.device}", allowed, own.colour, "guide")
-            )
+            name = f"limit for an element, {row.device}"
+            errors.append(Series(name, allowed, own.colour, "guide"))
         errors.append(Series("", [dot for dot in inexact if dot.y > limit], Colour.RED, "rings"))
         if row.nan_mismatches:
             count = plural(row.nan_mismatches, "element")
             caption += f" Not drawn: NaN or infinity on {row.device}, in {count}."
     step = traced[0][1].step
-    sampled = f"One element in {step:,} is drawn, so a wrong one may not be." if step > 1 else ""
-    yield Plot(
-        f"Values of {', '.join(outputs)}", x, Axis(unit=""), values, sampled + caption, wide=True
-    )
-    largest = f"The largest of each {step:,} elements. " if step > 1 else ""
-    caption = f"{largest}Exact ones are left out, and those beyond the limit ringed.{caption}"
+    sampled = f"One element in {step:,} is drawn, so a wrong one may be missed." if step > 1 else ""
+    title = f"Values of {', '.join(outputs)}"
+    yield Plot(title, x, Axis(unit=""), values, sampled + caption, wide=True)
+    largest = f"Each dot is the largest error in {step:,} elements. " if step > 1 else ""
+    caption = f"{largest}Errors of zero are left out; those over the limit are ringed.{caption}"
     yield Plot("Relative error", x, Axis(unit="", scale="log"), errors, caption, wide=True)
 
 

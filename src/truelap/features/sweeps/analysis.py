@@ -33,7 +33,7 @@ def crossovers(rows: Sequence[Point], band: float) -> Iterator[Crossover]:
 def _flips(
     line: _RatioCurve, one: str, other: str, band: float
 ) -> Iterator[tuple[Signed, Signed, Signed, bool]]:
-    """Only clear leads count, so that noise around a tie makes no crossover."""
+    """Where the lead passes between two candidates. Only clear leads count, not noise in a tie."""
     leads = []
     for x, ratios in sorted(line.items()):
         if one in ratios and other in ratios:

@@ -69,7 +69,7 @@ def require_axes(axes: Mapping[str, list[Any]]) -> None:
 def run(design: Design, progress: Progress = log) -> Sweep:
     devices.resolve(design.options.device)
     points = [dict(zip(design.axes, p, strict=True)) for p in product(*design.axes.values())]
-    amounts = [_amounts_at(design, point) for point in points]  # a mistake in them shows at once
+    amounts = [_amounts_at(design, point) for point in points]  # up front, so errors show early
     rows: list[Point] = []
     findings: dict[str, Finding] = {}
     environment: dict[str, Any] = {}
@@ -86,7 +86,9 @@ def run(design: Design, progress: Progress = log) -> Sweep:
                 first_seen = within(finding, f"First at {blank.name}", point=blank.name)
                 findings.setdefault(finding.code, first_seen)
             if any(row.error for row in outcome.rows):
-                _free_memory()
+                gc.collect()  # the point may have run out of memory, so free all that can be freed
+                pytorch.release_pool()
+                cupy.release_pool()
     except KeyboardInterrupt:
         interrupted = True
     return Sweep(
@@ -101,12 +103,6 @@ def run(design: Design, progress: Progress = log) -> Sweep:
     )
 
 
-def _free_memory() -> None:
-    gc.collect()
-    pytorch.release_pool()
-    cupy.release_pool()
-
-
 def _is_series(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, (str, bytes))
 
@@ -119,6 +115,7 @@ def _parameters(fn: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
 
 
 def _amount(given: Any) -> Callable[[dict[str, Any]], float]:
+    """A function from a point to its amount, which was `given` as a number or as a function."""
     if not callable(given):
         return lambda point: given
     wanted = _parameters(given)

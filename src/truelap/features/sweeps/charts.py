@@ -10,12 +10,12 @@ from truelap.features.sweeps.result import Point, Sweep
 from truelap.render.axes import are_far_apart
 from truelap.render.plots import MOST_SERIES, Axis, Dot, Plot, Series, colour_of, only_some
 
-_MOST_NAMED = 8  # values of an axis that each get a tick; more would overlap on a phone
+_MOST_TICKS = 8  # values of an axis that each get a tick; more would overlap on a phone
 _MOST_FAILED = 3  # failed points that a caption names
 
 
 def curves(sweep: Sweep) -> Iterator[Plot]:
-    """Along the axis of numbers that has most values, with a curve for each choice of the rest."""
+    """Plots along the numeric axis with most values; a curve for each setting of the other axes."""
     rows = [row for row in sweep.rows if row.time]
     if not (rows and rows[0].params):
         return
@@ -29,7 +29,7 @@ def curves(sweep: Sweep) -> Iterator[Plot]:
         text: float(value) if axis in numeric else i
         for i, (text, value) in enumerate(values[axis].items())
     }
-    moved = _beside_the_logarithms(places) if axis in numeric else {}
+    moved = _places_on_log_axis(places) if axis in numeric else {}
     least = min(at for text, at in places.items() if text not in moved)
     places |= moved
     lines: defaultdict[str, list[tuple[float, Point]]] = defaultdict(list)
@@ -56,7 +56,7 @@ def curves(sweep: Sweep) -> Iterator[Plot]:
         times.append(replace(curve, dots=timed))
         rates.append(replace(curve, dots=rated))
 
-    named = len(places) <= _MOST_NAMED or axis not in numeric or moved
+    named = len(places) <= _MOST_TICKS or axis not in numeric or moved
     ticks = {at: text for text, at in places.items() if named}
     spans = list(places.values()) if axis in numeric else [-0.5, len(places) - 0.5]
     x = Axis(axis, "", "either", from_zero=False, ticks=ticks, spans=spans)
@@ -73,8 +73,8 @@ def curves(sweep: Sweep) -> Iterator[Plot]:
     yield Plot("Throughput", x, Axis(unit=unit, scale="either"), rates, rules=rules)
 
 
-def _beside_the_logarithms(places: dict[str, float]) -> dict[str, float]:
-    """Places for the few values that would keep a wide range off a logarithmic axis."""
+def _places_on_log_axis(places: dict[str, float]) -> dict[str, float]:
+    """Positive stand-ins for a few values of 0 or less, so that a wide range can be logarithmic."""
     positive = [at for at in places.values() if at > 0]
     rest = sorted((text for text in places if places[text] <= 0), key=places.__getitem__)
     if len(rest) >= len(positive) or not are_far_apart(positive):

@@ -38,20 +38,20 @@ class Design:
     options: Options
     rules: Rules
     amounts: Mapping[str, Callable[[dict[str, Any]], float]] = field(default_factory=dict)
-    """For each key of UNITS that was given, a call's amount at a point."""
+    """Functions from a point to a call's "flops", "nbytes" or "items", where given."""
 
     @property
     def clock(self) -> str:
-        """One for the whole sweep, so that its points can be compared."""
+        """The one clock of the whole sweep, so that its points can be compared."""
         return self.rules.clock or "wall"
 
 
 @dataclass
 class PointMeasurement:
-    """Of one point. It keeps nothing that `make` made, so the next point has all the memory."""
+    """Measures one point. It keeps nothing from `make`, so the next point has all the memory."""
 
     design: Design
-    blank: Point
+    blank: Point  # a row with only the point's `params` filled in
     amounts: dict[str, float]
     rows: list[Point] = field(default_factory=list)
     findings: tuple[Finding, ...] = ()
@@ -81,7 +81,7 @@ class PointMeasurement:
         return None
 
     def _working(self, candidates: Callables, made: Timeable) -> Iterator[tuple[str, Any]]:
-        """One that fails, as a naive version does when memory runs out, must not stop the rest."""
+        """The candidates that survive one call, so that one's failure does not stop the others."""
         for name, fn in candidates.items():
             try:
                 with random_state_kept():
@@ -102,9 +102,8 @@ class PointMeasurement:
         if (time := getattr(timing, self.design.clock)) is None:
             raise ValueError(f"there is no device time: {timing.methods['device']}")
         codes = tuple(finding.code for finding in timing.findings)
-        self.rows.append(
-            replace(self._row(name, time, timing), verdict=timing.verdict, codes=codes)
-        )
+        row = self._row(name, time, timing)
+        self.rows.append(replace(row, verdict=timing.verdict, codes=codes))
         self.findings, self.environment = timing.findings, timing.environment
 
     def _compare(self, candidates: Callables, made: Timeable) -> None:
@@ -120,9 +119,8 @@ class PointMeasurement:
             codes = [finding.code for finding in entry.timing.findings if finding.code in shown]
             codes += [outputs_differ.code] if entry.outputs_differ else []
             # Too few rounds give no interval, and so no evidence of a crossover.
-            ratio = (
-                entry.ratio if len(entry.ratio.samples) >= fewest_rounds(len(candidates)) else None
-            )
+            has_interval = len(entry.ratio.samples) >= fewest_rounds(len(candidates))
+            ratio = entry.ratio if has_interval else None
             verdict = Speed.BASELINE if entry is result.candidates[0] else entry.verdict
             self.rows.append(replace(row, ratio=ratio, verdict=verdict, codes=tuple(codes)))
         self.findings, self.environment = result.findings, result.environment
@@ -130,12 +128,5 @@ class PointMeasurement:
     def _row(self, name: str | None, time: Estimate, timing: Timing) -> Point:
         amounts = self.amounts or {"calls/s": 1.0}
         rates = {unit: amount / time.median for unit, amount in amounts.items() if time.median}
-        clocks = time, timing.wall, timing.device
-        return Point(
-            self.blank.params,
-            name,
-            *clocks,
-            rates,
-            hardware=timing.hardware,
-            host_pace=timing.host_pace,
-        )
+        row = Point(self.blank.params, name, time, timing.wall, timing.device, rates)
+        return replace(row, hardware=timing.hardware, host_pace=timing.host_pace)

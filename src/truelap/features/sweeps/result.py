@@ -14,20 +14,20 @@ class Point:
     """One candidate at one combination of the axes. If it failed, `error` says how."""
 
     params: dict[str, Any]
-    """Numbers, booleans and strings as they are; other values as text."""
+    """Each axis's value: numbers, booleans and strings as they are, and others as text."""
     candidate: str | None
     time: Estimate | None = None
-    """On the sweep's clock."""
+    """The time on the sweep's clock."""
     wall: Estimate | None = None
     device: Estimate | None = None
     rates: dict[str, float] = field(default_factory=dict)
-    """By unit, such as "FLOP/s"."""
+    """Throughput by unit, such as "FLOP/s"."""
     ratio: Estimate | None = None
-    """Over the first candidate that ran at this point, if there are several."""
+    """`time` over that of the first candidate that ran at this point, if there are several."""
     verdict: Speed | Bound | None = None
-    """Among several candidates "baseline" or that of `compare`, and else that of `bench`."""
+    """With several candidates, "baseline" or `compare`'s verdict; with one, `bench`'s."""
     codes: tuple[str, ...] = ()
-    """Of its findings."""
+    """The codes of this row's findings."""
     hardware: str = ""
     error: str | None = None
     host_pace: float | None = None
@@ -56,9 +56,9 @@ class Crossover:
     low: Signed
     high: Signed
     at: Signed
-    """Interpolated between the two."""
+    """Where the two are equally fast, interpolated between `low` and `high`."""
     params: dict[str, Any]
-    """The other axes."""
+    """The values of the other axes."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -84,7 +84,7 @@ class Sweep(Plottable):
 
 
 def columns_of(row: Point, taken: tuple[str, ...] = ()) -> dict[str, Any]:
-    """An axis that has the name of another column, or one that is `taken`, becomes "axis NAME"."""
+    """A row as columns. An axis named like another column, or one `taken`, is "axis NAME"."""
 
     def of(time: Estimate | None, part: str = "median") -> float | None:
         return getattr(time, part) if time else None

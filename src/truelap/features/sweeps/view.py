@@ -55,11 +55,8 @@ def _crossover(found: Crossover) -> str:
 
 def records(sweep: Sweep) -> Iterator[Record]:
     for point in sweep.rows:
-        own = {
-            k: v
-            for k, v in columns_of(point, spreadsheet.COLUMNS).items()
-            if k not in ("time", "low", "high")
-        }
+        columns = columns_of(point, spreadsheet.COLUMNS)
+        own = {key: value for key, value in columns.items() if key not in ("time", "low", "high")}
         timed = clock_record(sweep.clock, point.time, point.error or "")
         yield {**timed, "hardware": point.hardware, "cache": sweep.cache, **own}
 
@@ -67,9 +64,8 @@ def records(sweep: Sweep) -> Iterator[Record]:
 def benchmarks(sweep: Sweep) -> Iterator[Benchmark]:
     for row in sweep.rows:
         clocks = {"wall": row.wall, "device": row.device, sweep.clock: row.time}
-        made = benchmark_of(
-            sweep, f"{sweep.name}: {row.name}", row.hardware, clocks, sweep.clock, sweep.cache
-        )
+        name = f"{sweep.name}: {row.name}"
+        made = benchmark_of(sweep, name, row.hardware, clocks, sweep.clock, sweep.cache)
         broken = row.error or (OUTPUTS_DIFFER if row.outputs_differ else None)
         yield replace(made, host_pace=row.host_pace, broken=broken)
 

@@ -16,7 +16,7 @@ _CLOCKS = {
     "pipelined": "throughput: a call's share of a long loop",
     "device": "the GPU's work, without the gaps",
 }
-_NEAR = 1.25
+_NEAR = 1.25  # ratio within which two times count as the same, as timers run at different moments
 
 
 def own_clocks(timing: Timing) -> Iterator[Reading]:
@@ -26,7 +26,7 @@ def own_clocks(timing: Timing) -> Iterator[Reading]:
 
 
 def describe(timer: str, variant: Variant, seconds: float, timing: Timing) -> str:
-    """By how the timer works, and by where its reading lies among truelap's clocks."""
+    """What a reading of `seconds` measured, judged by its timer and by truelap's own clocks."""
     if timing.host == timing.wall:
         return "the whole call" if variant.whole_loop else "the whole call, and reading the clock"
     work = timing.device.median if timing.device else None
@@ -38,14 +38,13 @@ def describe(timer: str, variant: Variant, seconds: float, timing: Timing) -> st
             return "one stream's work, and its gaps"
         if seconds < _NEAR * work:
             return "the GPU's work, and the gaps in it"
-        idle = 1 - work / seconds
-        return f"{idle:.0%} gaps, in which the GPU waits for the host"
+        return f"{1 - work / seconds:.0%} gaps, in which the GPU waits for the host"
     if not variant.synchronised:
         if seconds < timing.pipelined.median / _NEAR:
             return "launching only; the work ran on after it"
         if seconds > _NEAR * timing.host.median and timing.host.median < (work or 0) / _NEAR:
-            return "launching, held up by a full queue"
-        return "the host only, which here sets the pace"
+            return "launching, blocked by a full queue"
+        return "the host only, which here is the limit"
     if timer == TORCH and timing.device is None and seconds < after_return / (1 + _NEAR):
         return "launching only; it waits just for PyTorch"
     if variant.whole_loop:
@@ -59,5 +58,6 @@ def fixed_cost(loops: dict[int, list[float]]) -> tuple[float | None, float | Non
     if len(loops) < 2 or not rounds:
         return None, None
     intercepts, slopes = zip(*(fit_line(list(loops), times) for times in rounds), strict=True)
-    shown = len(rounds) >= INTERVAL_BATCHES and median_interval(intercepts)[0] > 0
-    return median(intercepts) if shown else None, median(slopes) if median(slopes) > 0 else None
+    above_noise = len(rounds) >= INTERVAL_BATCHES and median_interval(intercepts)[0] > 0
+    slope = median(slopes)
+    return median(intercepts) if above_noise else None, slope if slope > 0 else None

@@ -12,7 +12,7 @@ from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.features.timers import timers
 from truelap.features.timers.analysis import EVENTS, HOST, TORCH, describe, fixed_cost, own_clocks
 from truelap.features.timers.result import Methods, Reading
-from truelap.features.timers.timers import Timer, Variant
+from truelap.features.timers.timers import Variant
 from truelap.features.timing.api import benched
 from truelap.features.timing.explain import gpu_of
 from truelap.features.timing.options import Options
@@ -20,11 +20,11 @@ from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
 from truelap.measure.workload import Workload, turns
 
-_VARIANTS = [
-    Variant(loop, synchronised) for loop in (True, False) for synchronised in (False, True)
-]
-_FEWEST_CALLS, _MOST_CALLS = 3, 100
-_LOOP_ROUNDS, _LONGEST_LOOP = 30, 64
+_VARIANTS = [Variant(whole_loop, sync) for whole_loop in (True, False) for sync in (False, True)]
+_FEWEST_CALLS = 3  # in one reading; with fewer, timing a loop is like timing each call
+_MOST_CALLS = 100  # in one reading, as in a typical hand-written timing loop
+_LOOP_ROUNDS = 30  # fits of the fixed cost: three for each batch of its confidence interval
+_LONGEST_LOOP = 64  # calls; longer loops say little about the fixed cost
 
 
 def methods(
@@ -51,7 +51,7 @@ def run(
 ) -> Methods:
     with benched(fn, args, None, options, progress, inputs) as (timing, workload):
         if workload.team:
-            raise ValueError("methods cannot keep ranks in step; time collectives with bench")
+            raise ValueError("methods cannot run ranks in lockstep; time collectives with bench")
         budget, wall = float(options.budget), timing.wall.median
         progress("other timers")
         rows = _readings(workload, timing, 2 * budget)
@@ -72,14 +72,14 @@ def run(
 
 
 def _readings(workload: Workload, timing: Timing, limit: float) -> list[Reading]:
-    known: dict[str, Timer] = {
+    known: dict[str, Callable[[Workload, int, Variant], float]] = {
         HOST: timers.host_timer,
         EVENTS: partial(timers.cuda_events, device=gpu_of(timing, workload)),
         TORCH: timers.torch_timer,
     }
     samples = {(name, variant): list[float]() for name in known for variant in _VARIANTS}
     impossible = {}
-    for name, variant in samples:  # the first use of each is no sample
+    for name, variant in samples:  # warm each timer up, and find those that cannot run
         try:
             known[name](workload, 1, variant)
         except Unavailable as error:
@@ -91,13 +91,13 @@ def _readings(workload: Workload, timing: Timing, limit: float) -> list[Reading]
     for _ in turns(workload.backend, INTERVAL_BATCHES, limit):
         for name, variant in cells:
             samples[name, variant].append(known[name](workload, calls, variant))
-    return [
-        Reading(
-            name,
-            f"{'whole loop' if variant.whole_loop else 'each call'}, "
-            f"{'sync' if variant.synchronised else 'no sync'}",
-            estimate(times) if times else None,
-            describe(name, variant, median(times), timing) if times else impossible[name, variant],
-        )
-        for (name, variant), times in samples.items()
-    ]
+    rows = []
+    for (name, variant), times in samples.items():
+        span = "whole loop" if variant.whole_loop else "each call"
+        label = f"{span}, {'sync' if variant.synchronised else 'no sync'}"
+        if times:
+            note = describe(name, variant, median(times), timing)
+            rows.append(Reading(name, label, estimate(times), note))
+        else:
+            rows.append(Reading(name, label, None, impossible[name, variant]))
+    return rows

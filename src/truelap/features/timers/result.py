@@ -31,6 +31,6 @@ class Methods(Result):
     loops: dict[str, float]
     """Seconds for a synchronised loop, by its number of calls."""
     fixed_cost: float | None
-    """What such a loop takes beyond its calls' shares; None if noise hides it."""
+    """The intercept of a line through `loops`, in seconds; None if noise hides it."""
     per_call: float | None
-    """The slope of the same fit; None if there was time for only one loop length."""
+    """That line's slope, in seconds a call; None if there was time for only one loop length."""

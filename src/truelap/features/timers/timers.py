@@ -1,7 +1,7 @@
 """The common ways of timing a call, each as people write it. All give seconds a call."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -64,7 +64,7 @@ def torch_timer(workload: Workload, calls: int, variant: Variant) -> float:
         "globals": {"call": partial(workload.fn, *workload.args)},
         "num_threads": import_module("torch").get_num_threads(),  # its default is one
     }
-    if not workload.backend.asynchronous:  # its own clock would start CUDA
+    if not workload.backend.asynchronous:  # PyTorch's default clock would start CUDA
         options["timer"] = time.perf_counter
     timer = import_module("torch.utils.benchmark").Timer("call()", **options)
     with _drained(workload):
@@ -81,7 +81,7 @@ def growing_loops(
     lengths = [1 << power for power in range(longest.bit_length())]
     loops: dict[int, list[float]] = {length: [] for length in lengths}
     for _ in turns(workload.backend, rounds, limit):
-        time_calls(workload)  # or the shortest loop would pay for the longest one's aftermath
+        time_calls(workload)  # untimed, as the first call after the longest loop is slower
         for length in lengths:
             loops[length].append(time_calls(workload, length)[1])
     return loops
@@ -93,6 +93,3 @@ def _drained(workload: Workload) -> Iterator[list[object]]:
     last: list[object] = [None]
     yield last
     workload.finish(last[0], 0.0)
-
-
-Timer = Callable[[Workload, int, Variant], float]

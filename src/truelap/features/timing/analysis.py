@@ -6,8 +6,8 @@ from statistics import median
 
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.stats.series import INTERVAL_BATCHES, batch_means, drift
-from truelap.features.timing.result import Instrument, Memory, Roofline, Timing
-from truelap.features.timing.verdict import impossible, verdict
+from truelap.features.timing.result import Instrument, Timing
+from truelap.features.timing.verdict import verdict
 from truelap.measure.device_clock import TracedCalls
 from truelap.measure.gpu_work import NO_GPU_WORK, GpuWork, summarise
 from truelap.measure.host_clock import STEADY_WITHIN, Samples
@@ -22,30 +22,33 @@ from truelap.system.nvml import POWER_CAP, Health
 from truelap.trace import timeline
 from truelap.trace.kernel_table import Kernel, launches_in
 
-_FEW_SAMPLES = 5
-_GROWTH = 2
-_SMALLEST_USEFUL_BUDGET = 0.01
-_THROTTLED_BELOW = 0.95
-_DEVICE_JITTER = 1e-6
-_TRACED_WITHIN = 1.1
+_FEW_SAMPLES = 5  # with fewer, a couple of outliers decide the median
+_GROWTH = 2  # ratio of wall time to the early warm-up's; noise does not double a time
+_SMALLEST_USEFUL_BUDGET = 0.01  # seconds; the least to advise, as the passes have fixed costs
+_THROTTLED_BELOW = 0.95  # share of the top SM clock; a smaller drop hardly changes a time
+_DEVICE_JITTER = 1e-6  # seconds of noise in one kernel's traced time
+_TRACED_WITHIN = 1.1  # ratio of traced to pipelined time that noise between passes can explain
 
 
 def conclude(measured: Passes, name: str) -> Timing:
     workload, samples, traced = measured.workload, measured.samples, measured.device_pass
     wall, host = estimate(samples.wall), estimate(samples.host)
     pipelined = estimate(measured.pipelined) if measured.pipelined else None
-    work = _work(measured, wall.median - host.median)
+    work = GpuWork("device='cpu' was asked for" if workload.device == "cpu" else NO_GPU_WORK)
+    if traced is not None:
+        work = summarise(traced, wall.median - host.median)
     busy, device_method = work.pick(workload.device)
     device = estimate(busy) if busy else None
     if device:
         bound = verdict(work, device.mean, host, pipelined.median if pipelined else None)
     else:
         bound = Bound.UNKNOWN if workload.backend.asynchronous else Bound.CPU
-    pace = (pipelined or wall).median
-    gpus = measured.environment["gpus"] if workload.backend.asynchronous else {}
+    conditions = measured.conditions
+    gpus = conditions.environment["gpus"] if workload.backend.asynchronous else {}
     in_use = [label for label in gpus if label in work.busy] or list(gpus)
-    health = {label: state for label, state in measured.health.items() if label in in_use}
-    too_high = about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
+    health = {label: state for label, state in conditions.health.items() if label in in_use}
+    mostly_idle = bool(device and device.mean < (pipelined or wall).median / 2)
+    too_high = _about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
     instrument = Instrument.EVENTS if work.untraceable else Instrument.CUPTI
     return Timing(
         name=name,
@@ -55,7 +58,7 @@ def conclude(measured: Passes, name: str) -> Timing:
         device=device,
         first_call=measured.first_call,
         verdict=bound,
-        hardware=environment.hardware(measured.environment, in_use),
+        hardware=environment.hardware(conditions.environment, in_use),
         cache="cold" if workload.cold else "warm",
         devices={label: estimate(times) for label, times in work.busy.items()},
         kernels=work.kernels,
@@ -67,22 +70,13 @@ def conclude(measured: Passes, name: str) -> Timing:
         warmup=tuple(measured.warmup.times),
         host_pace=samples.host_pace,
         findings=(
-            *about_inputs(measured.changed_inputs),
-            *about_samples(samples, busy, measured.warmup),
+            *_about_sampling(measured, busy),
             *too_high,
-            *about_threads(samples.left_threads, measured.gil_wait),
-            *about_work(work, measured.waiting_lines),
-            *about_health(health, mostly_idle=bool(device and device.mean < pace / 2)),
+            *_about_threads(samples.left_threads, conditions.gil_wait),
+            *_about_work(work, measured.waiting_lines),
+            *_about_health(health, mostly_idle),
         ),
-        environment=measured.environment,
-    )
-
-
-def _work(measured: Passes, after_return: float) -> GpuWork:
-    if measured.device_pass is not None:
-        return summarise(measured.device_pass, after_return)
-    return GpuWork(
-        "device='cpu' was asked for" if measured.workload.device == "cpu" else NO_GPU_WORK
+        environment=conditions.environment,
     )
 
 
@@ -102,15 +96,11 @@ def _host_methods(measured: Passes) -> dict[str, str]:
     return {"wall": clock + waited, "host": clock, "pipelined": pipelined}
 
 
-def about_inputs(changed: list[str]) -> Iterator[Finding]:
-    if changed:
+def _about_sampling(measured: Passes, device: Sequence[float] | None) -> Iterator[Finding]:
+    if changed := measured.conditions.changed_inputs:
         yield findings.input_mutated(inputs=changed)
-
-
-def about_samples(
-    samples: Samples, device: Sequence[float] | None, warmup: Warmup
-) -> Iterator[Finding]:
-    yield from islice(_unsteadiness(samples, device, warmup), 1)
+    samples = measured.samples
+    yield from islice(_unsteadiness(samples, device, measured.warmup), 1)
     if len(samples.wall) < _FEW_SAMPLES:
         enough = max(30 * samples.cost, _SMALLEST_USEFUL_BUDGET)
         yield findings.few_samples(samples=len(samples.wall), budget_needed=enough)
@@ -121,10 +111,10 @@ def _unsteadiness(
 ) -> Iterator[Finding]:
     if warmup.endless:
         yield findings.not_steady(still_doing=list(warmup.endless))
-    wall, wall_drift = median(samples.wall), samples.own_drift
+    wall, wall_drift = median(samples.wall), samples.code_drift
     if abs(wall_drift) > STEADY_WITHIN:
         yield findings.not_steady(clock="wall", change=wall_drift)
-    # Steady growth looks ever smaller within one pass, but not from the start of the warm-up.
+    # Linear growth looks ever smaller within one pass, so compare with the early warm-up too.
     if wall_drift > 0 and warmup.times:
         early = median(warmup.times[: len(warmup.times) // 5 + 1])
         if wall > _GROWTH * early:
@@ -138,7 +128,7 @@ def _unsteadiness(
         yield findings.not_steady(device_time=busy, wall_time=wall)
 
 
-def about_traced_time(
+def _about_traced_time(
     device: Estimate, pipelined: Estimate, kernels: Sequence[Kernel]
 ) -> Iterator[Finding]:
     """On one stream calls cannot overlap, so no call's work is longer than its pipelined time."""
@@ -152,14 +142,14 @@ def about_traced_time(
         )
 
 
-def about_threads(left_threads: bool, gil_wait: float | None) -> Iterator[Finding]:
+def _about_threads(left_threads: bool, gil_wait: float | None) -> Iterator[Finding]:
     if left_threads:
         yield findings.background_thread()
     if gil_wait:
         yield findings.busy_thread(gil_wait=gil_wait)
 
 
-def about_work(work: GpuWork, waiting_lines: WaitsByLine) -> Iterator[Finding]:
+def _about_work(work: GpuWork, waiting_lines: WaitsByLine) -> Iterator[Finding]:
     if why := work.untraceable:
         yield findings.tracing_unavailable(
             reason=str(why), remedy=why.remedy, used_events=bool(work.busy)
@@ -174,19 +164,7 @@ def about_work(work: GpuWork, waiting_lines: WaitsByLine) -> Iterator[Finding]:
         yield findings.side_stream(overrun=work.unjoined)
 
 
-def about_memory(memory: Memory) -> Iterator[Finding]:
-    if memory.driver_allocations and memory.driver_allocations >= 0.5:
-        yield findings.allocates(allocations=memory.driver_allocations)
-
-
-def about_rates(roofline: Roofline) -> Iterator[Finding]:
-    for rate, unit in impossible(roofline):
-        yield findings.above_ceiling(
-            rate=rate.per_second, unit=unit, share=rate.share or 0, ceiling_name=rate.ceiling_name
-        )
-
-
-def about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Finding]:
+def _about_health(health: dict[str, Health], mostly_idle: bool) -> Iterator[Finding]:
     for device, state in health.items():
         clock, top = state.clock_mhz, state.top_clock_mhz
         # NVML lags: the power cap of a mostly idle GPU is left over from earlier work.

@@ -80,7 +80,7 @@ def benched(
     progress: Progress,
     inputs: NamedInputs | None,
 ) -> Iterator[tuple[Timing, Workload]]:
-    """Yields the result, and the warm job for further calls under the same conditions."""
+    """Yields the timing, and the warmed-up workload for further calls in the same conditions."""
     require_plain_callable(fn, "fn")
     if setup is not None:
         require_plain_callable(setup, "setup")
@@ -89,30 +89,28 @@ def benched(
     if device == "cpu":
         require_on_host(inputs())
     # With `setup`, what the call does to its input is the user's to undo.
-    watched = dict if setup else inputs
+    inputs_to_check = None if setup else inputs
     with random_state_kept(), devices.made_current(device):
         workload = Workload(fn, args, setup, options.cache == "cold", device)
         measured = run_passes(
-            workload, options.budget, options.warmup, progress, watched, options.group
+            workload, options.budget, options.warmup, progress, inputs_to_check, options.group
         )
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
         if team := measured.workload.team:
-            yield (
-                _of_the_slowest(team.gather(replace(timing, rank=team.rank)), options),
-                measured.workload,
-            )
+            timing = _slowest_rank(team.gather(replace(timing, rank=team.rank)), options)
         else:
-            yield explain.explain(timing, measured, options, progress), measured.workload
+            timing = explain.explain(timing, measured, options, progress)
+        yield timing, measured.workload
 
 
-def _of_the_slowest(ranks: list[Timing], options: Options) -> Timing:
-    """The same on every rank."""
+def _slowest_rank(ranks: list[Timing], options: Options) -> Timing:
+    """The result that every rank returns: the slowest rank's, with all ranks' own attached."""
     slowest = max(ranks, key=lambda timing: timing.wall.median)
     asked = {
         "roofline": options.explain or options.flops is not None or options.nbytes is not None,
         "sustained": options.sustain is not None,
         "threaded": options.threads > 1,
     }
-    skipped = {part: "ranks could not keep in step for it" for part in asked if asked[part]}
+    skipped = {part: "this pass cannot run with ranks in lockstep" for part in asked if asked[part]}
     first = max(timing.first_call for timing in ranks)
     return replace(slowest, first_call=first, ranks=tuple(ranks), methods=slowest.methods | skipped)

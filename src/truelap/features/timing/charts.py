@@ -13,7 +13,7 @@ from truelap.results.verdicts import Bound
 
 _MOST_BINS = 24  # of a histogram; narrower ones cannot be seen on a phone
 _FEWEST_FOR_A_PLOT = 4  # samples; fewer show no trend
-_FEWEST_FOR_A_SHAPE = 10  # samples; fewer show no distribution
+_FEWEST_FOR_A_HISTOGRAM = 10  # samples; fewer show no distribution
 
 
 def headlines(timing: Timing) -> Headlines:
@@ -47,24 +47,14 @@ def _roofline(compute: Rate | None, memory: Rate | None) -> Iterator[Chart]:
     corners = min(intensity, ridge) / 10, ridge, max(intensity, ridge) * 10
     roof = [Dot(x, min(compute.ceiling, x * memory.ceiling)) for x in corners]
     note = f"{amount(compute.per_second, 'FLOP/s')} at {intensity:.3g} FLOPs a byte"
-    yield Plot(
-        "Roofline",
-        Axis("FLOPs a byte", "", "log"),
-        Axis(unit="FLOP/s", scale="log"),
-        [
-            Series(
-                f"ceiling ({memory.ceiling_name}; {compute.ceiling_name})",
-                roof,
-                Colour.GREY,
-                "line",
-            ),
-            Series(
-                f"this call: {note}", [Dot(intensity, compute.per_second, note=note)], Colour.GREEN
-            ),
-        ],
-        "Left of the bend memory sets the limit, and right of it arithmetic.",
-        wide=True,
-    )
+    ceiling = f"ceiling ({memory.ceiling_name}; {compute.ceiling_name})"
+    series = [
+        Series(ceiling, roof, Colour.GREY, "line"),
+        Series(f"this call: {note}", [Dot(intensity, compute.per_second, note=note)], Colour.GREEN),
+    ]
+    axes = Axis("FLOPs a byte", "", "log"), Axis(unit="FLOP/s", scale="log")
+    caption = "Left of the bend memory sets the limit, and right of it arithmetic."
+    yield Plot("Roofline", *axes, series, caption, wide=True)
 
 
 def _samples(
@@ -73,16 +63,15 @@ def _samples(
     if len(time.samples) < _FEWEST_FOR_A_PLOT:
         return
     warmup = warmup[-len(time.samples) :]
+    median = [Dot(x, time.median) for x in (1, len(time.samples))]
     series = [
-        Series(
-            "median", [Dot(x, time.median) for x in (1, len(time.samples))], Colour.GREY, "guide"
-        ),
+        Series("median", median, Colour.GREY, "guide"),
         Series("warm-up", extremes(warmup, 1 - len(warmup)), Colour.GREY, "dots"),
         Series("samples", extremes(time.samples, 1), colour, "dots"),
     ]
     clock = Axis(scale="either", from_zero=False)
     yield Plot(f"{name}, in the order taken", Axis("sample", "#", from_zero=False), clock, series)
-    if len(time.samples) >= _FEWEST_FOR_A_SHAPE and min(time.samples) < max(time.samples):
+    if len(time.samples) >= _FEWEST_FOR_A_HISTOGRAM and min(time.samples) < max(time.samples):
         yield _histogram(name, time, colour)
 
 
@@ -99,12 +88,9 @@ def _histogram(name: str, time: Estimate, colour: str) -> Plot:
         for side in (0, 1)
     ]
     far = len(time.samples) - len(near)
-    beyond = f" Beyond the edge: {far:,}, up to {duration(max(time.samples))}." if far else ""
-    return Plot(
-        f"{name}, distribution",
-        Axis(from_zero=False),
-        Axis("samples", "#"),
-        [Series("", steps, colour, "area")],
-        f"The dotted line is the median.{beyond}",
-        rules=[time.median],
-    )
+    caption = "The dotted line is the median."
+    if far:
+        caption += f" Outliers not drawn: {far:,}, up to {duration(max(time.samples))}."
+    axes = Axis(from_zero=False), Axis("samples", "#")
+    series = [Series("", steps, colour, "area")]
+    return Plot(f"{name}, distribution", *axes, series, caption, rules=[time.median])

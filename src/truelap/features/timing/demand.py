@@ -23,20 +23,16 @@ _FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "com
 
 @dataclass(frozen=True)
 class Demand:
-    covers: str
-    """Where the figures come from, or why there are none."""
-    flops: dict[str, float] = field(default_factory=dict)
-    """By dtype."""
-    traffic: tuple[float, ...] = ()
-    """Bytes for each operator or launch."""
-    footprint: int | None = None
-    """Bytes of all the memory that the call touches, if that is known."""
+    covers: str  # where the figures come from, or why there are none
+    flops: dict[str, float] = field(default_factory=dict)  # by dtype
+    traffic: tuple[float, ...] = ()  # bytes for each operator or launch
+    footprint: int | None = None  # bytes of all the memory that the call touches, if known
 
 
 def find_demand(
     workload: Workload, timing: Timing, flops: float | None, nbytes: float | None
 ) -> Demand:
-    """What the user gave stands. PyTorch's operators supply the rest, and the dtypes."""
+    """Use the user's `flops` and `nbytes`. PyTorch's operators supply the rest, and the dtypes."""
     args = workload.prepare()
     counts, result, failure = _count(workload, args, timing)
     workload.finish(result, 0.0)
@@ -46,7 +42,7 @@ def find_demand(
     if flops is not None:
         total = sum(demand.flops.values())
         shares = {dtype: n / total for dtype, n in demand.flops.items()}
-        shares = shares or {_dtype(set(map(dtype_of, arrays)), timing): 1.0}
+        shares = shares or {_fastest_dtype(set(map(dtype_of, arrays)), timing): 1.0}
         demand = replace(demand, flops={dtype: flops * share for dtype, share in shares.items()})
         notes.append("FLOPs as given")
     elif demand.flops:
@@ -68,19 +64,19 @@ def find_demand(
 
 
 def _count(workload: Workload, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
-    """With the call's result, and what to say if there are no counts."""
+    """Count one call's operators. Also returns its result, and the reason if counts are empty."""
     if are_uneven(timing.kernels):
         return Counts(), workload.fn(*args), "the calls do not all launch the same work"
     if not pytorch.loaded():
         return Counts(), workload.fn(*args), "only PyTorch's operators can be counted"
     try:
         counts, result = count(partial(workload.fn, *args), workload.backend.asynchronous)
-    except Exception as error:  # the code is fine; it only cannot be watched like this
+    except Exception as error:  # the user's code works; only counting it fails
         log("counting PyTorch's operators failed", error)
         return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
     launches = launches_in(timing.kernels)
     if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:
-        counts = Counts()  # such as the two with which a graph's replay sets its random state
+        counts = Counts()  # stray operators, such as the two that seed a CUDA graph's replay
     return counts, result, "the work does not come from PyTorch's operators"
 
 
@@ -90,8 +86,8 @@ def _may_be_fused(timing: Timing) -> bool:
     return pytorch.compiled_graphs() > 0
 
 
-def _dtype(names: set[str], timing: Timing) -> str:
-    """The fastest dtype in sight, since too low a ceiling would call the code compute-bound."""
+def _fastest_dtype(names: set[str], timing: Timing) -> str:
+    """The fastest dtype among `names`, since too low a ceiling would make code compute-bound."""
     if narrow := next((name for name in sorted(names) if name.startswith("float8")), None):
         return narrow
     dtype = next((name for name in _FASTEST_FIRST if name in names), UNKNOWN_DTYPE)

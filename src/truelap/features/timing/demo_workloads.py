@@ -11,7 +11,7 @@ from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 
 _Workloads = Iterator[tuple[str, Callable[[], object]]]
-_LAYERS = 50
+_LAYERS = 50  # small ones: enough launches to make a launch-bound model
 
 
 def demo(progress: Progress = log) -> Iterator[Timing]:
@@ -54,10 +54,8 @@ def _numpy_workloads() -> _Workloads:
 
     patches = np.lib.stride_tricks.sliding_window_view(normal((3, 64, 64)), (5, 5), axis=(1, 2))
     filters = normal((256, 3, 5, 5))
-    yield (
-        "NumPy convolution, 256 5x5 filters on 3x64x64",
-        lambda: np.tensordot(filters, patches, axes=((1, 2, 3), (0, 3, 4))),
-    )
+    name = "NumPy convolution, 256 5x5 filters on 3x64x64"
+    yield name, lambda: np.tensordot(filters, patches, axes=((1, 2, 3), (0, 3, 4)))
 
     row, weights = normal(64), normal((_LAYERS, 64, 64))
 

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean, median
 from typing import Any
 
@@ -13,7 +14,7 @@ from truelap.measure.device_clock import sample_device
 from truelap.measure.gpu_work import GpuWork, summarise
 from truelap.measure.host_clock import Samples, sample
 from truelap.measure.warmup import warm_up, warmed
-from truelap.measure.workload import Setup, Workload, first_call, on_idle_devices, random_state_kept
+from truelap.measure.workload import Workload, first_call, on_idle_devices, random_state_kept
 
 _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "min": min,
@@ -22,11 +23,12 @@ _SUMMARIES: dict[str, Callable[[list[float]], float | list[float]]] = {
     "median": median,
     "all": list,
 }
-# Device times vary so little that a small share of `rep` is enough; noisy ones get a larger one.
-_SHARE_OF_REP, _SHARE_FOR_NOISE = 0.02, 0.065
-_PRECISION = 0.002
-_FEWEST, _MOST = 12, 1000
-_STILL_FALLING = 0.05
+_SHARE_OF_REP = 0.02  # to sample for at first: device times vary so little that this is enough
+_SHARE_FOR_NOISE = 0.065  # of `rep`; noisy times get more samples until this much has passed
+_PRECISION = 0.002  # relative error of the median to aim for, as autotuning ranks close times
+_FEWEST_CALLS = 12  # the fewest in which `drift` can see a trend
+_MOST_CALLS = 1000  # in one go, so that a large `rep` does not make a huge trace
+_STILL_FALLING = 0.05  # relative fall over a pass that shows the GPU to be still warming up
 
 
 def do_bench(
@@ -54,23 +56,19 @@ def do_bench(
     if quantiles is not None and not all(0 <= q <= 1 for q in quantiles):
         raise ValueError(f"quantiles must lie between 0 and 1, not {quantiles!r}")
 
-    workload = Workload(
-        fn, setup=None if grad_to_none is None else _gradient_reset(list(grad_to_none))
-    )
+    tensors = [] if grad_to_none is None else list(grad_to_none)
+
+    def reset_gradients() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    workload = Workload(fn, setup=None if grad_to_none is None else reset_gradients)
     with random_state_kept():
         times = [1e3 * seconds for seconds in _measure(workload, warmup / 1e3, rep / 1e3)]
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     values = [quantile(times, q) for q in quantiles]
     return values[0] if len(values) == 1 else values
-
-
-def _gradient_reset(tensors: list[Any]) -> Setup:
-    def reset() -> None:
-        for tensor in tensors:
-            tensor.grad = None
-
-    return reset
 
 
 def _measure(workload: Workload, warmup: float, rep: float) -> list[float]:
@@ -80,18 +78,16 @@ def _measure(workload: Workload, warmup: float, rep: float) -> list[float]:
     workload = replace(workload, cold=workload.backend.flushes_l2)
     try:
         # Wall time goes on falling a little as the host warms up, which device time ignores.
-        workload, warm = warmed(
-            workload, lambda workload: warm_up(workload, first, 0.0, warmup, tolerance=0.5)
-        )
+        warm_roughly = partial(warm_up, first_call=first, least=0.0, most=warmup, tolerance=0.5)
+        workload, warm = warmed(workload, warm_roughly)
         pilot = warm.pilot
-        count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST), _MOST)
+        count = min(max(math.ceil(_SHARE_OF_REP * rep / pilot.cost), _FEWEST_CALLS), _MOST_CALLS)
         if not workload.backend.asynchronous:
             return sample(workload, count, rep).wall
         busy, work = _device_times(workload, pilot, count, rep, answer_by)
         if work.idle:
-            return sample(
-                replace(workload, backend=workload.backend.host(), cold=False), count, rep
-            ).wall
+            as_cpu_code = replace(workload, backend=workload.backend.host(), cold=False)
+            return sample(as_cpu_code, count, rep).wall
         if busy is None:
             message = f"do_bench returns wall time: {work.method}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -103,7 +99,7 @@ def _measure(workload: Workload, warmup: float, rep: float) -> list[float]:
 def _device_times(
     workload: Workload, pilot: Samples, count: int, rep: float, answer_by: float
 ) -> tuple[list[float] | None, GpuWork]:
-    """CUPTI stays attached afterwards: attaching takes longer than all the rest."""
+    """Sample device time, and leave CUPTI attached: attaching takes longer than all the rest."""
     now, host = workload.backend.now, median(pilot.host)
 
     def take(count: int, until: float) -> tuple[list[float] | None, GpuWork]:
@@ -118,5 +114,5 @@ def _device_times(
         count *= 2
         busy, work = take(count, deadline)
     if busy and (more := samples_needed(busy, _PRECISION) - len(busy)) > 0 and now() < answer_by:
-        busy += take(min(more, _MOST), answer_by)[0] or []
+        busy += take(min(more, _MOST_CALLS), answer_by)[0] or []
     return busy, work

@@ -9,7 +9,6 @@ from typing import Any
 from truelap.core.errors import Unavailable
 from truelap.core.log import Progress
 from truelap.core.units import duration
-from truelap.features.timing import analysis
 from truelap.features.timing.demand import find_demand
 from truelap.features.timing.graph import measure_graph
 from truelap.features.timing.memory import measure_memory
@@ -17,25 +16,24 @@ from truelap.features.timing.options import Options
 from truelap.features.timing.result import Roofline, Timing
 from truelap.features.timing.sustain import POWER_SETTLES, burst_and_sustained
 from truelap.features.timing.threads import sample_threads
-from truelap.features.timing.verdict import compute_rate, limit_on_device, memory_rate
+from truelap.features.timing.verdict import compute_rate, impossible, limit_on_device, memory_rate
 from truelap.measure.budget import Budget
 from truelap.measure.device_clock import TracedCalls
 from truelap.measure.gpu_work import grid_fill
 from truelap.measure.passes import Passes
 from truelap.measure.workload import Workload
+from truelap.results import findings
 from truelap.results.ceilings import Ceilings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 
-_PYTORCHS_STREAMS = 32
+_PYTORCHS_STREAMS = 32  # in PyTorch's pool for each GPU; further threads must share them
 
 
 def explain(timing: Timing, measured: Passes, options: Options, progress: Progress) -> Timing:
     workload = measured.workload
-    plan, device = (
-        Budget(float(options.budget), workload.backend.asynchronous),
-        gpu_of(timing, workload),
-    )
+    plan = Budget(float(options.budget), workload.backend.asynchronous)
+    device = gpu_of(timing, workload)
     try:
         if options.threads > 1:
             progress(f"{options.threads} threads")
@@ -46,7 +44,7 @@ def explain(timing: Timing, measured: Passes, options: Options, progress: Progre
             if timing.verdict == Bound.LAUNCH:
                 progress("as a CUDA graph")
                 timing = _with_graph(timing, workload, plan)
-            workload.backend.detach()  # before any further clock
+            workload.backend.detach()  # CUPTI would slow the passes that follow
         if options.explain or options.flops is not None or options.nbytes is not None:
             progress("FLOPs and bytes")
             timing = _with_roofline(timing, measured, device, options)
@@ -90,7 +88,9 @@ def _with_memory(timing: Timing, workload: Workload, device: str, plan: Budget) 
     method = "PyTorch's and CuPy's allocators"
     if memory.peak is None:
         method = "only PyTorch's and CuPy's allocators can be watched"
-    return _extended(timing, "memory", method, *analysis.about_memory(memory), memory=memory)
+    count = memory.driver_allocations or 0
+    found = [findings.allocates(allocations=count)] if count >= 0.5 else []
+    return _extended(timing, "memory", method, *found, memory=memory)
 
 
 def _with_graph(timing: Timing, workload: Workload, plan: Budget) -> Timing:
@@ -113,7 +113,7 @@ def _with_roofline(
         return _extended(timing, "roofline", "the time goes to copies to or from the host")
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
     demand = find_demand(workload, timing, flops, nbytes)
-    ceilings: Ceilings | str = "only NVIDIA GPUs have them"
+    ceilings: Ceilings | str = "truelap measures ceilings only on NVIDIA GPUs"
     if device and (demand.flops or demand.traffic):
         try:
             ceilings = workload.backend.ceilings(device)
@@ -121,18 +121,21 @@ def _with_roofline(
             ceilings = str(error)
     card = timing.environment["gpus"].get(device, {})
     seconds = clock.median or clock.mean
-    traced = measured.device_pass
-    found = Roofline(
-        compute_rate(demand, seconds, ceilings),
-        memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), workload.cold),
-        grid_fill(traced, card["multiprocessors"])
-        if card and isinstance(traced, TracedCalls)
-        else None,
-    )
-    if not (found.compute or found.memory or found.fill):
+    compute = compute_rate(demand, seconds, ceilings)
+    memory = memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), workload.cold)
+    fill = None
+    if card and isinstance(measured.device_pass, TracedCalls):
+        fill = grid_fill(measured.device_pass, card["multiprocessors"])
+    if not (compute or memory or fill):
         return _extended(timing, "roofline", demand.covers)
+    found = Roofline(compute, memory, fill)
     verdict = limit_on_device(found) if timing.verdict == Bound.DEVICE else timing.verdict
-    warnings = analysis.about_rates(found)
+    warnings = [
+        findings.above_ceiling(
+            rate=rate.per_second, unit=unit, share=rate.share or 0, ceiling_name=rate.ceiling_name
+        )
+        for rate, unit in impossible(found)
+    ]
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)
 
 
@@ -145,7 +148,7 @@ def _with_sustain(timing: Timing, workload: Workload, device: str | None, second
         elif not workload.back_to_back:
             reason = "it would include setup and cache flushes"
         elif seconds < 2 * POWER_SETTLES:
-            reason = f"NVML trails the load, so sustain for {duration(2 * POWER_SETTLES)} or more"
+            reason = f"NVML's reading lags, so set sustain to {duration(2 * POWER_SETTLES)} or more"
         else:
             reason = "NVML does not report it"
         method += f"; power not measured: {reason}"

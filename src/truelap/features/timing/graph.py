@@ -17,7 +17,7 @@ from truelap.measure.warmup import warm_up
 from truelap.measure.workload import Workload, time_calls
 from truelap.trace.kernel_table import are_uneven
 
-_REHEARSALS = 2
+_REHEARSALS = 2  # calls traced before capture; two also show what every other call does
 
 
 def measure_graph(workload: Workload, plan: Budget, eager: Timing) -> Replay:
@@ -37,17 +37,17 @@ def measure_graph(workload: Workload, plan: Budget, eager: Timing) -> Replay:
             raise Unavailable(reason)
         workload.backend.detach()
         with graphs.captured(partial(workload.fn, *workload.args), index) as replay:
-            return _time(replace(workload, fn=replay, args=(), lazy=False), plan)
+            return _time_replays(replace(workload, fn=replay, args=(), lazy=False), plan)
     except Unavailable:
         raise
-    except Exception as error:  # the user's code is fine; it only cannot run like this
+    except Exception as error:  # the user's code works; only capturing it fails
         log("capturing a CUDA graph failed", error)
         if "capturable" in str(error):
             raise Unavailable("the optimizer needs capturable=True to be captured") from None
         raise Unavailable(f"capturing it failed ({first_line(error)})") from None
 
 
-def _time(workload: Workload, plan: Budget) -> Replay:
+def _time_replays(workload: Workload, plan: Budget) -> Replay:
     pilot = warm_up(workload, time_calls(workload)[1], plan.shortest_pass, plan.warmup_limit).pilot
     wall = sample(workload, plan.sample_count(pilot), plan.pipelined_limit).wall
     if not workload.back_to_back:

@@ -12,7 +12,7 @@ from truelap.measure.device_clock import trace_calls
 from truelap.measure.workload import Workload, time_calls
 
 _FROM_THE_DRIVER = re.compile(r"cudaMalloc(Managed|Pitch|3D)?|cuMem(Alloc(Managed|Pitch)?|Create)")
-_CALLS = 8
+_TRACED_CALLS = 8  # enough to average allocations that only some calls make
 
 
 def measure_memory(workload: Workload, device: str, limit: float) -> Memory:
@@ -21,12 +21,12 @@ def measure_memory(workload: Workload, device: str, limit: float) -> Memory:
     with pytorch.watching_memory(index) as in_torch, cupy.watching_memory(index) as in_cupy:
         time_calls(Workload(workload.fn, args, backend=workload.backend, lazy=workload.lazy))
     pools = [pool for pool in (in_torch, in_cupy) if pool and (pool[0] or pool[1])]
-    # Beside JAX, pools that stood still do not show that the call took nothing.
+    # JAX has its own GPU allocator, so with JAX unchanged pools do not mean that nothing was used.
     if pools and (jax.platform() != "gpu" or any(changes for _, changes in pools)):
         held = sum(before for before, _ in pools)
         peak = sum(max(accumulate(changes, initial=before)) for before, changes in pools)
     with tolerating("counting driver allocations", Unavailable):
-        calls = trace_calls(workload, _CALLS, limit, "api").calls
+        calls = trace_calls(workload, _TRACED_CALLS, limit, "api").calls
         allocations = fmean(
             sum(bool(_FROM_THE_DRIVER.fullmatch(c.name)) for c in call.api_calls) for call in calls
         )

@@ -1,4 +1,4 @@
-"""The options that the verbs share, checked before anything runs."""
+"""The options that `bench`, `compare`, `sweep` and `methods` share, checked before any call."""
 
 from dataclasses import dataclass
 

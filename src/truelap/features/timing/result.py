@@ -18,7 +18,7 @@ class Rate:
     amount: float
     per_second: float
     ceiling: float | None = None
-    """The most a second that this GPU was seen to do."""
+    """The highest rate that this GPU was measured to reach."""
     ceiling_name: str = ""
     """The dtype or level of memory that the ceiling holds for; without a ceiling, why not."""
 
@@ -50,7 +50,7 @@ class Memory:
     held: int | None
     """Bytes in use by PyTorch and CuPy before the call."""
     peak: int | None
-    """The most in use during it, `held` included."""
+    """The most bytes in use during the call, `held` included."""
     driver_allocations: float | None
     """How often a call asks the driver for memory, on average."""
 
@@ -64,7 +64,7 @@ class Load:
     throttle_reasons: tuple[str, ...] = ()
     watts: float | None = None
     joules: float | None = None
-    """For one call, the GPU's idle power included."""
+    """Energy for one call, the GPU's idle power included."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ class Threaded:
 
     count: int
     latency: Estimate
-    """From a call until its own work is done."""
+    """Seconds from a call until its own work is done."""
     throughput: float
     """Calls a second, by all threads together."""
     alone: float
-    """Calls a second by one such thread."""
+    """Calls a second when only one of the threads runs."""
 
 
 class Instrument(Word):
@@ -91,11 +91,11 @@ class Timing(Result):
 
     kind: ClassVar[str] = "bench"
     wall: Estimate
-    """From the call on an idle device until all its work is done."""
+    """Time from the call on an idle device until all its work is done."""
     host: Estimate
-    """Until the call returns."""
+    """Time until the call returns."""
     pipelined: Estimate
-    """A call's share when calls run back to back."""
+    """A call's share of the time when calls run back to back."""
     device: Estimate | None
     """Time in which the GPU was busy with the call's work. If None, `methods` says why."""
     first_call: float
@@ -124,7 +124,7 @@ class Timing(Result):
     sustained: Load | None = None
     threaded: Threaded | None = None
     rank: int | None = None
-    """Whose figures these are, if ranks measured together: at the top, the slowest one's."""
+    """The rank that these figures are from: the slowest, unless this is one of `ranks`."""
     ranks: tuple["Timing", ...] = ()
     timeline: Timeline | None = None
     """One traced call; None without CUPTI."""

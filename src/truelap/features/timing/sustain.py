@@ -1,4 +1,4 @@
-"""Calls back to back, for a moment and for a long time."""
+"""The speed of back-to-back calls in a short burst, and under sustained load."""
 
 from collections import Counter
 from statistics import fmean, median_low
@@ -8,22 +8,22 @@ from truelap.features.timing.result import Load
 from truelap.measure.workload import Workload, time_calls
 from truelap.system.nvml import Health
 
-_BLOCK = 10e-3
-_BURSTS, _REST = 3, 0.3
-_BETWEEN_READINGS = 0.1
-# NVML's power trails the load by up to this, so an earlier reading would be too low.
-POWER_SETTLES = 1.0
+_BLOCK = 10e-3  # seconds of calls in a sample: too short for the power cap to lower the clock
+_BURSTS = 3  # samples, so that their median ignores one outlier
+_REST = 0.3  # seconds before each burst, for the GPU's clock to recover
+_BETWEEN_READINGS = 0.1  # seconds between NVML queries, during which the GPU is idle
+POWER_SETTLES = 1.0  # seconds that NVML's power can lag the load; earlier readings are too low
 
 
 def burst_and_sustained(
-    workload: Workload, share: float, seconds: float, device: str | None
+    workload: Workload, per_call: float, seconds: float, device: str | None
 ) -> tuple[Load, Load]:
-    """Both use blocks of the same length, so that only the GPU's state differs.
+    """Time bursts and sustained load in equal blocks, so that only the GPU's state differs.
 
-    `share` is about what a call takes in a block. The second half of `seconds` counts as sustained.
+    `per_call` is about a call's pipelined time. The second half of `seconds` counts as sustained.
     """
     backend = workload.backend
-    calls = max(1, round(_BLOCK / max(share, 1e-8))) if workload.back_to_back else 1
+    calls = max(1, round(_BLOCK / max(per_call, 1e-8))) if workload.back_to_back else 1
 
     def block() -> float:
         return time_calls(workload, calls)[1] / calls

@@ -14,25 +14,24 @@ from truelap.core.estimate import estimate
 from truelap.features.timing.result import Threaded
 from truelap.measure.workload import Workload, turns
 
-_ROUNDS, _ROUNDS_WITH_SETUP = 5, 200
-_MOST_SAMPLES = 5000
-_PROBES = 5
-_IDLE_WAIT = 50e-6  # waiting for a GPU that has nothing left to do, generously
+_ROUNDS = 5  # throughput is their median, which ignores a disturbed round
+_ROUNDS_WITH_SETUP = 200  # at most; more are needed, as each has only one call a thread
+_MOST_SAMPLES = 5000  # latencies to keep, so that a saved result stays small
+_PROBES = 5  # calls that vote on whether the work stays on its thread's stream
+_IDLE_WAIT = 50e-6  # seconds, at most, that waiting for an idle GPU takes
 
 
 class _Worker(NamedTuple):
     thread: ThreadPoolExecutor
-    wait: Callable[[], None]
-    """Waits for this thread's work."""
+    wait: Callable[[], None]  # waits for this thread's GPU work
 
 
 def sample_threads(workload: Workload, count: int, budget: float) -> tuple[Threaded, bool]:
-    """Also says whether the work kept to the threads' own streams."""
+    """Time `count` threads at once. Also returns whether their work kept to their own streams."""
     with _workers(workload, count) as workers:
         first = workers[0]
-        on_own_stream = first.thread.submit(
-            _keeps_to_stream, workload, first.wait, budget / 10
-        ).result()
+        probe = first.thread.submit(_keeps_to_stream, workload, first.wait, budget / 10)
+        on_own_stream = probe.result()
         if not on_own_stream:
             workers = [worker._replace(wait=workload.backend.wait) for worker in workers]
         _, alone = _rounds(workload, workers[:1], 0.3 * budget)
@@ -51,7 +50,7 @@ def _workers(workload: Workload, count: int) -> Iterator[list[_Worker]]:
         state.enter_context(devices.made_current(device))
         state.enter_context(callers_modes())
         wait_for_own = workload.backend.own_stream(number)
-        # One by one, so that each gets the cuBLAS handle, and workspace, that it had last time.
+        # Threads make this call one by one, so each gets its earlier cuBLAS handle and workspace.
         workload.finish(workload.fn(*workload.prepare()), 0.0)
         return wait_for_own
 
@@ -67,7 +66,7 @@ def _workers(workload: Workload, count: int) -> Iterator[list[_Worker]]:
 
 
 def _keeps_to_stream(workload: Workload, wait_for_own: Callable[[], None], limit: float) -> bool:
-    now, beyond = workload.backend.now, []
+    now, overran = workload.backend.now, []
     for _ in turns(workload.backend, _PROBES, limit):
         args = workload.prepare()
         began = now()
@@ -75,8 +74,8 @@ def _keeps_to_stream(workload: Workload, wait_for_own: Callable[[], None], limit
         wait_for_own()
         own_done = now()
         workload.backend.wait()
-        beyond.append(now() - own_done > max(_IDLE_WAIT, (own_done - began) / 10))
-    return sum(beyond) <= len(beyond) / 2
+        overran.append(now() - own_done > max(_IDLE_WAIT, (own_done - began) / 10))
+    return sum(overran) <= len(overran) / 2
 
 
 def _rounds(
@@ -101,7 +100,7 @@ def _round(
     together = threading.Barrier(len(workers), lambda: released.append(now()))
 
     def call_for_a_while(worker: _Worker, args: tuple[Any, ...]) -> list[float]:
-        """When each call ended. The next begins then, so waiting for the GIL counts too."""
+        """The end of each call. The next is timed from then, so waiting for the GIL counts."""
         together.wait()
         ends: list[float] = []
         while not ends or (ends[-1] - released[0] < length and not stop.is_set()):

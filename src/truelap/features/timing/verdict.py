@@ -10,35 +10,32 @@ from truelap.results.ceilings import Ceilings
 from truelap.results.verdicts import Bound
 from truelap.trace.kernel_table import launches_in
 
-_BUSY = 0.75
-_WORTH_OVERLAPPING = 0.2
-# Frameworks spend 5 to 50 µs on the host for each launch. More than this is other work.
-_MOST_FOR_A_LAUNCH = 100e-6
-# A GPU pauses for up to this between two kernels, even if both are queued.
-_BETWEEN_KERNELS = 2e-6
-# Waiting for a GPU that is nearly idle still costs about as much as this many launches.
-_LAUNCHES_IN_A_WAIT = 4
-_NEAR_CEILING = 0.5
-_FILLED = 0.5
+_BUSY = 0.75  # share of pipelined time; a GPU this busy would gain little from a faster host
+_WORTH_OVERLAP = 0.2  # share of the time; overlapping a smaller wait would gain little
+_MOST_FOR_A_LAUNCH = 100e-6  # host seconds; frameworks need 5 to 50 µs, so more is other work
+_BETWEEN_KERNELS = 2e-6  # seconds that a GPU may pause between two kernels that are both queued
+_LAUNCHES_IN_A_WAIT = 4  # waiting for a nearly idle GPU costs about as much as this many launches
+_NEAR_CEILING = 0.5  # share of a ceiling; from here on, that resource takes most of the time
+_UNDERFILLED_BELOW = 0.5  # share of the multiprocessors; below it, most of the GPU has no work
+_IMPOSSIBLE_ABOVE = 1.1  # times a ceiling; it is only measured, so the best kernels can beat it
 L2, MAIN_MEMORY = "L2 cache", "GPU memory"
-# Ceilings are measurements too, and the best kernels come a little closer to the hardware's limit.
-_BEYOND_DOUBT = 1.1
 
 
 def verdict(work: GpuWork, device: float, host: Estimate, pipelined: float | None) -> Bound:
-    """`device` is a mean, as a share is. `pipelined` is None if calls could not overlap."""
-    pace = max(host.median, device) if pipelined is None else pipelined
+    """`device` is a mean, to match pipelined time, which is None if calls could not overlap."""
+    per_call = max(host.median, device) if pipelined is None else pipelined
     launches = launches_in(work.kernels)
-    queue_is_full = host.mean < pace / 2
-    if device + queue_is_full * launches * _BETWEEN_KERNELS >= _BUSY * pace:
+    # If the host is well ahead, the GPU's queue is full, and gaps between kernels count as busy.
+    gaps = launches * _BETWEEN_KERNELS if host.mean < per_call / 2 else 0.0
+    if device + gaps >= _BUSY * per_call:
         transfers = sum(k.time for k in work.kernels if k.kind == "transfer")
         in_all = sum(k.time for k in work.kernels)
         return Bound.TRANSFER if transfers > in_all / 2 else Bound.DEVICE
-    if not launches:  # events do not count them
+    if not launches:  # CUDA events cannot count launches
         return Bound.UNKNOWN
-    if work.waits and work.waiting >= _WORTH_OVERLAPPING and device >= _WORTH_OVERLAPPING * pace:
+    if work.waits and work.waiting >= _WORTH_OVERLAP and device >= _WORTH_OVERLAP * per_call:
         return Bound.SYNC
-    if work.stalled > 0.5 or pace / (launches + work.waits) > _MOST_FOR_A_LAUNCH:
+    if work.stalled > 0.5 or per_call / (launches + work.waits) > _MOST_FOR_A_LAUNCH:
         return Bound.HOST
     return Bound.SYNC if work.waits * _LAUNCHES_IN_A_WAIT >= launches else Bound.LAUNCH
 
@@ -51,12 +48,12 @@ def limit_on_device(roofline: Roofline) -> Bound:
     share, nearest = max(((rate.share or 0) if rate else 0, name) for name, rate in rates.items())
     if share >= _NEAR_CEILING:
         return nearest
-    underfilled = roofline.fill is not None and roofline.fill < _FILLED
+    underfilled = roofline.fill is not None and roofline.fill < _UNDERFILLED_BELOW
     return Bound.UNDERFILLED if underfilled else Bound.DEVICE
 
 
 def compute_rate(demand: Demand, seconds: float, ceilings: Ceilings | str) -> Rate | None:
-    """`ceilings` is text if there are none, and says why."""
+    """FLOPs a second, with their ceiling. Without ceilings, `ceilings` is the reason as text."""
     if not (total := sum(demand.flops.values())):
         return None
     rate = total / seconds
@@ -65,7 +62,7 @@ def compute_rate(demand: Demand, seconds: float, ceilings: Ceilings | str) -> Ra
     peaks = ceilings.flops | {UNKNOWN_DTYPE: max(ceilings.flops.values())}
     flops = demand.flops
     if PERHAPS_TF32 in flops:  # only tensor cores beat the float32 ceiling
-        too_fast = rate > _BEYOND_DOUBT * peaks["float32"] and "tf32" in peaks
+        too_fast = rate > _IMPOSSIBLE_ABOVE * peaks["float32"] and "tf32" in peaks
         flops = {"tf32" if too_fast else "float32": total}
     if missing := [dtype for dtype in flops if dtype not in peaks]:
         return Rate(total, rate, None, f"there is none for {missing[0]}")
@@ -98,5 +95,5 @@ def memory_rate(
 def impossible(roofline: Roofline) -> Iterator[tuple[Rate, str]]:
     """The rates that the GPU cannot have reached, with their units."""
     for rate, unit in ((roofline.compute, "FLOP/s"), (roofline.memory, "B/s")):
-        if rate and (rate.share or 0) > _BEYOND_DOUBT:
+        if rate and (rate.share or 0) > _IMPOSSIBLE_ABOVE:
             yield rate, unit

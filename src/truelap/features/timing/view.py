@@ -55,8 +55,8 @@ def conclusion(timing: Timing) -> str:
         device += " (read too high)"
     launches = plural(launches_in(timing.kernels), "launch")
     sentences = {
-        Bound.DEVICE: f"the GPU's {device} of work sets the pace",
-        Bound.TRANSFER: f"copies take most of the GPU's {device}, and set the pace",
+        Bound.DEVICE: f"the GPU's {device} of work limits the speed",
+        Bound.TRANSFER: f"copies take most of the GPU's {device}, and limit the speed",
         Bound.SYNC: f"host and GPU wait for each other, so {device} of GPU work takes {host}",
         Bound.LAUNCH: f"the GPU waits while the host spends {host} on {launches}",
         Bound.HOST: f"the GPU works for {device}, and waits for {host} of host code",
@@ -74,12 +74,12 @@ def _caveat(timing: Timing) -> str:
     if findings.not_steady.among(timing.findings):
         return ", but that time is not steady"
     if _slower_on_average(timing):
-        return f" as a rule, and {duration(timing.pipelined.median)} on average"
+        return f" typically, and {duration(timing.pipelined.median)} on average"
     return ""
 
 
 def _clocks_of(timing: Timing) -> dict[str, Estimate]:
-    """Those that say something of their own."""
+    """The clocks worth showing: those that do not just repeat wall time."""
     clocks = {"wall": timing.wall}
     if timing.host != timing.wall:
         clocks |= {"host": timing.host, "pipelined": timing.pipelined}
@@ -100,9 +100,8 @@ def _clocks(timing: Timing) -> Table:
     caption = "Wall time lasts until all work is done"
     if timing.host != timing.wall:
         caption += ", and host time until the call returns. Pipelined is a call's share of a loop"
-    return Table(
-        "", [*rows, Row("first call", [duration(timing.first_call)])], caption=f"{caption}."
-    )
+    rows.append(Row("first call", [duration(timing.first_call)]))
+    return Table("", rows, caption=f"{caption}.")
 
 
 def _spread(time: Estimate) -> str:
@@ -133,21 +132,18 @@ def _ranks(timing: Timing) -> Iterator[Block]:
 
 
 def _kernels(timing: Timing) -> Table:
-    rows, rest = [], timing.kernels[_MOST_KERNELS:] if timing.kernels[_MOST_KERNELS + 1 :] else ()
+    # A row that sums a single kernel would save no space.
+    rest = timing.kernels[_MOST_KERNELS:] if len(timing.kernels) > _MOST_KERNELS + 1 else ()
+    rows = []
     for kernel in timing.kernels[: len(timing.kernels) - len(rest)]:
-        stream = (
-            f"{kernel.device}/{kernel.stream}"
-            if timing.devices.keys() - {kernel.device}
-            else kernel.stream
-        )
-        cells = number(kernel.count), duration(kernel.time), str(stream)
+        gpu = f"{kernel.device}/" if timing.devices.keys() - {kernel.device} else ""
+        cells = number(kernel.count), duration(kernel.time), f"{gpu}{kernel.stream}"
         colour = Colour.PINK if kernel.kind == "transfer" else Colour.GREEN
         rows.append(bar(shortened(kernel.name, _LONGEST_NAME), kernel.time, colour, *cells))
     if rest:
         time = sum(kernel.time for kernel in rest)
-        rows.append(
-            bar(f"{len(rest):,} more", time, Colour.GREY, number(launches_in(rest)), duration(time))
-        )
+        cells_of_rest = number(launches_in(rest)), duration(time)
+        rows.append(bar(f"{len(rest):,} more", time, Colour.GREY, *cells_of_rest))
     return Table("Kernels", rows, ["count", "time", "stream"], caption="In one call.")
 
 
@@ -180,7 +176,7 @@ def as_benchmark(timing: Timing, name: str, within: Result) -> Benchmark:
 
 def timelines(timing: Timing) -> Iterator[NamedTimeline]:
     for own in timing.ranks or [timing]:
-        host = Track(HOST, (0.0,), (own.host.median,), (0,), ("the call, by its median",))
+        host = Track(HOST, (0.0,), (own.host.median,), (0,), ("the call (median host time)",))
         untraced = Timeline((host,), f"No GPU work was traced: {own.methods.get('device')}")
         name = timing.name if own.rank is None else f"{timing.name}, rank {own.rank}"
         yield NamedTimeline(name, own.timeline or untraced, id(own))

@@ -9,8 +9,8 @@ from truelap.render.blocks import Block, Facts, Row, Table
 from truelap.results.verdicts import Bound
 
 _LOAD_ROWS = ("time", "SM clock", "throttle", "power", "energy")
-_MOSTLY_FILLED = 0.9
-_WORTH_A_GRAPH = 1.1
+_MOSTLY_FILLED = 0.9  # share of the GPU that grids occupy; more is not worth a line
+_WORTH_A_GRAPH = 1.1  # speed-up; a smaller one does not repay the work of capturing a graph
 
 
 def blocks(timing: Timing) -> Iterator[Block]:
@@ -27,11 +27,11 @@ def blocks(timing: Timing) -> Iterator[Block]:
 
 
 def evidence(timing: Timing) -> str:
-    """The end of the verdict's sentence."""
+    """The end of the verdict's sentence: the figure from `explain` that supports it."""
     roofline, verdict = timing.roofline, timing.verdict
     if verdict == Bound.LAUNCH and timing.graph:
         replay = timing.graph.pipelined.median
-        # A share of a loop exceeds a whole call if the host slowed down between the two passes.
+        # Pipelined time can exceed wall time if the host slowed down between the two passes.
         eager = min(timing.pipelined.median, timing.wall.median)
         if replay and (gain := eager / replay) >= _WORTH_A_GRAPH:
             return f"; as a CUDA graph a call takes {duration(replay)} ({times(gain)} faster)"
@@ -99,11 +99,10 @@ def _graph(timing: Timing, method: str) -> Iterator[tuple[str, str]]:
 def _threaded(timing: Timing, method: str) -> Iterator[tuple[str, str]]:
     if not (threaded := timing.threaded):
         return
-    gain = times(threaded.throughput / threaded.alone) if threaded.alone else "unlike"
+    gain = f", {times(threaded.throughput / threaded.alone)} one thread's" if threaded.alone else ""
     latency = f"latency {duration(threaded.latency.median)} ({interval_text(threaded.latency)})"
     yield f"{threaded.count} threads", latency
-    throughput = f"{number(threaded.throughput)} calls a second in all, {gain} one thread's"
-    yield "", f"{throughput}; {method}"
+    yield "", f"{number(threaded.throughput)} calls a second in all{gain}; {method}"
 
 
 def _load(load: Load) -> list[str | None]:
