@@ -22,7 +22,7 @@ from benchmarks.common import print_table, print_target
 from examples import jpeg_training
 from truelap.features.loaders import portable, search, tuner
 from truelap.features.loaders.result import Settings
-from truelap.features.loaders.trial import Rig
+from truelap.features.loaders.trial import TrialRunner
 from truelap.features.loaders.trial_process import TrialProcess
 
 BUDGET = 30
@@ -122,7 +122,9 @@ def compare(make: object) -> list:
         portable.pack(loader, step, file := Path(folder, "subject"))
         with closing(TrialProcess(partial(portable.unpack, file), 60)) as process:
             for settings in grid(tuning.own, tuning.environment["cores"]):
-                measured = process.ask(Rig.measure, settings, tuner.trial_length(BUDGET), False)
+                measured = process.call(
+                    TrialRunner.measure, settings, tuner.trial_length(BUDGET), False
+                )
                 times[settings] = measured.trial.step
                 if len(times) % 10 == 0:
                     share = tuned / (time.perf_counter() - began)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from truelap.watching.lap import lap as lap
 
 # Each name loads on first use, so that `import truelap` costs next to nothing.
-_HOMES = {
+_MODULE_OF = {
     "bench": "features.timing.api",
     "do_bench": "features.timing.do_bench",
     "cold_start": "features.cold.api",
@@ -47,21 +47,21 @@ _HOMES = {
 __version__ = VERSION
 
 if not TYPE_CHECKING:  # so that type checkers still reject a misspelt name
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'truelap' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"truelap.{_HOMES[name]}"), name)
+        globals()[name] = getattr(import_module(f"truelap.{_MODULE_OF[name]}"), name)
         return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*_MODULE_OF, "__version__"]
 
 
 def load_ipython_extension(shell: object) -> None:
-    """`%load_ext truelap` calls this."""
+    """Add the `%truelap` magics. IPython calls this on `%load_ext truelap`."""
     from truelap.cli.magics import register
 
     register(shell)

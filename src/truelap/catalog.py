@@ -25,9 +25,9 @@ KINDS = {
     "scale": "distributed.scaling:Scaling",
     "doctor": "doctor:Checkup",
 }
-LARGEST_FILE = 1 << 30  # bytes; some ten thousand results, and parsing takes several times as much
-_PART = 1 << 20  # bytes read at a time
-# Keys by which other tools' files are known.
+LARGEST_FILE = 1 << 30  # bytes: about 10,000 results; parsing needs several times as much memory
+_CHUNK = 1 << 20  # bytes read at a time, so that the size can be checked while reading
+# Top-level keys that identify other tools' JSON files.
 _OTHER_TOOLS = {
     "machine_info": "pytest-benchmark's",
     "traceEvents": "a trace, for ui.perfetto.dev",
@@ -37,7 +37,7 @@ _OTHER_TOOLS = {
 
 
 def class_of(kind: str) -> type[Result]:
-    """A feature is imported only when a file holds its kind of result."""
+    """The class of a kind of result. Its feature is imported only now, when a file needs it."""
     folder, name = KINDS[kind].split(":")
     found: type[Result] = getattr(import_module(f"truelap.features.{folder}.result"), name)
     return found
@@ -53,12 +53,12 @@ def load(path: str | os.PathLike[str]) -> list[Any]:
 
 def _read(path: Path) -> bytes:
     with open(path, "rb") as file:
-        size, parts = os.fstat(file.fileno()).st_size, list[bytes]()
+        size, chunks = os.fstat(file.fileno()).st_size, list[bytes]()
         # A pipe has no size, and may have no end.
-        while max(size, len(parts) * _PART) <= LARGEST_FILE:
-            if not (part := file.read(_PART)):
-                return b"".join(parts)
-            parts.append(part)
+        while max(size, len(chunks) * _CHUNK) <= LARGEST_FILE:
+            if not (chunk := file.read(_CHUNK)):
+                return b"".join(chunks)
+            chunks.append(chunk)
     raise ValueError(f"it is larger than {LARGEST_FILE >> 30} GiB, the most that truelap reads")
 
 
@@ -70,18 +70,16 @@ def from_json(content: bytes) -> list[Result]:
         raise ValueError(f"it is JSON, but not truelap's ({whose or 'it has no schema_version'})")
     version = decode(int, document["schema_version"], "schema_version")
     if version > SCHEMA_VERSION:
-        raise ValueError(
-            f"its schema version is {version}, newer than this truelap's {SCHEMA_VERSION}; "
-            "upgrade truelap"
-        )
+        problem = f"its schema version is {version}, newer than this truelap's {SCHEMA_VERSION}"
+        raise ValueError(f"{problem}; upgrade truelap")
     if version < 1:
         raise ValueError(f"truelap has no schema version {version}")
     shared = decode(dict[str, Any], document.get("environment", {}), "environment")
     entries = decode(list, document.get("results"), "results")
-    return [_result(entry, shared, f"results[{i}]") for i, entry in enumerate(entries)]
+    return [_decode_result(entry, shared, f"results[{i}]") for i, entry in enumerate(entries)]
 
 
-def _result(entry: Any, environment: dict[str, Any], where: str) -> Result:
+def _decode_result(entry: Any, environment: dict[str, Any], where: str) -> Result:
     entry = {"environment": environment, **decode(dict, entry, where)}
     kind = decode(str, entry.get("kind"), f"{where}.kind")
     if kind not in KINDS:
@@ -95,7 +93,7 @@ def _parse(content: bytes) -> Any:
         raise ValueError("it is empty")
     try:
         # Given bytes, json detects UTF-8, UTF-16 and byte order marks.
-        return json.loads(content, parse_constant=_refuse)
+        return json.loads(content, parse_constant=_refuse_non_finite)
     except json.JSONDecodeError as error:
         if error.doc.lstrip().startswith("{"):
             raise ValueError(f"its JSON is cut short or damaged ({error})") from None
@@ -108,5 +106,5 @@ def _parse(content: bytes) -> Any:
         raise ValueError(TOO_DEEP) from None
 
 
-def _refuse(constant: str) -> NoReturn:
+def _refuse_non_finite(constant: str) -> NoReturn:
     raise ValueError(f"it holds {constant}, which truelap never saves")

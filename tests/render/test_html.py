@@ -14,7 +14,7 @@ from tests.features.distributed import synthetic
 from tests.helpers import DATA, words
 from truelap.core.estimate import estimate
 from truelap.features.distributed.job.analysis import with_jobs
-from truelap.render.axes import fitted, scales_of
+from truelap.render.axes import fit_scale, scales_of
 from truelap.render.blocks import Charts, Piece
 from truelap.render.html import drawing
 from truelap.render.plots import Axis, extremes
@@ -62,21 +62,21 @@ def test_each_kind_has_its_pictures(file, titles):
     st.booleans(),
 )
 def test_a_scale_keeps_any_values_in_order_and_in_the_picture(values, kind, unit, from_zero):
-    scale = fitted(Axis("", unit, kind, from_zero), values)
+    scale = fit_scale(Axis("", unit, kind, from_zero), values)
     places = [scale.at(value) for value in sorted(values)]
     assert (places, len(scale.ticks) <= 6) == (sorted(places), True)
     assert all(0 <= place <= 100 for place in places)
 
 
 def test_ticks_tell_close_values_apart():
-    assert list(fitted(Axis(from_zero=False), [407.15e-6, 407.65e-6]).ticks.values()) == [
+    assert list(fit_scale(Axis(from_zero=False), [407.15e-6, 407.65e-6]).ticks.values()) == [
         *("407.2 µs", "407.4 µs", "407.6 µs")
     ]
 
 
 def test_brief_kernels_are_drawn_as_high_as_the_gpu_is_busy():
     pieces = [Piece(i / 4000, (i + 0.3) / 4000, "green") for i in range(4000)]
-    wide, thin = drawing.boxes(pieces, fitted(Axis(), [0, 1], 0))
+    wide, thin = drawing.boxes(pieces, fit_scale(Axis(), [0, 1], 0))
     heights = [float(height) for height in re.findall(r"v-([\d.]+)", thin["green"])]
     assert (wide, sum(heights) / 400) == ([], pytest.approx(0.3, abs=0.01))
 

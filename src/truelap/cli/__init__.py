@@ -1,10 +1,10 @@
-"""The `truelap` command: parse, call, show."""
+"""The `truelap` command: parse the arguments, run a subcommand, and write the files asked for."""
 
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from truelap._version import VERSION
 from truelap.cli import destinations, terminal
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.environ[VERBOSE] = "1"
             cleanup.callback(os.environ.pop, VERBOSE, None)
         try:
-            status = _carry_out(arguments)
+            status = _run_command(arguments)
         except Failure as failure:
             log("the command failed", failure.__context__)
             terminal.complain(str(failure), failure.traceback)
@@ -36,12 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return foreground.die_of(-status) if status < 0 else status
 
 
-def _carry_out(arguments: Namespace) -> int:
+def _run_command(arguments: Namespace) -> int:
     log(f"truelap {VERSION} {arguments.command}, on Python {sys.version.split()[0]}")
     with blaming_usage():
         wanted = arguments.destinations = destinations.asked_for(arguments)
     command = command_named(arguments.command)
-    with terminal.Screen(sys.stderr if command.reports_on_stderr else sys.stdout) as screen:
+    stream = sys.stderr if command.reports_on_stderr else sys.stdout
+    with closing(terminal.Screen(stream)) as screen:
         results, status, files = command.handle(arguments, screen)
     with reporting(status):
         destinations.write([(each, results) for each in wanted] if files is None else files)

@@ -12,14 +12,13 @@ from truelap.results.base import Result
 
 class Outcome(NamedTuple):
     results: list[Result]
-    status: int
-    """The exit code; negative if the user's program died of a signal."""
+    status: int  # the exit code, or minus the number of the signal that killed the user's program
+    # Which results to write to which file; None for all results to each file that was asked for.
     files: Sequence[tuple[Destination, Sequence[Result]]] | None = None
-    """What to write where, if that is not all results to each file that the user asked for."""
 
 
 class Command(NamedTuple):
-    """Each file in cli/commands/ has one, named `COMMAND`. The file's name is the command's."""
+    """A subcommand. Each file in cli/commands/ defines one as `COMMAND`, and gives it its name."""
 
     purpose: str
     example: str
@@ -28,16 +27,16 @@ class Command(NamedTuple):
     reports_on_stderr: bool = False
 
 
-def judged(results: list[Result]) -> Outcome:
+def outcome_of(results: list[Result]) -> Outcome:
     if any(getattr(result, "interrupted", False) for result in results):
         return Outcome(results, INTERRUPTED)
     return Outcome(results, 0 if all(result.ok for result in results) else FAILED)
 
 
 def shown(screen: Screen, results: Iterable[Result]) -> Outcome:
-    """Each as it comes."""
+    """Print each result as soon as it is ready, and choose the exit code from all of them."""
     done = []
     for result in results:
         screen.show(result)
         done.append(result)
-    return judged(done)
+    return outcome_of(done)

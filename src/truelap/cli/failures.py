@@ -1,4 +1,4 @@
-"""Whose fault an error is, and so which exit code it gets."""
+"""Turning errors into messages and exit codes, by whether the usage or the code is at fault."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from truelap.core.errors import users_traceback
 from truelap.system.children import ChildError, ChildRaised
 
-FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+FAILED = 1  # exit code: the user's code, or a check, failed
+WRONG_USAGE = 2  # exit code, as argparse uses
+INTERRUPTED = 130  # exit code: 128 + SIGINT, as shells use
 
 
 class Failure(Exception):
@@ -17,13 +19,12 @@ class Failure(Exception):
 
 @contextmanager
 def blaming_usage() -> Iterator[None]:
+    """Report an OSError or a ValueError as wrong usage."""
     try:
         yield
     except OSError as error:
-        message = error.strerror or str(error)
-        raise Failure(
-            f"{error.filename}: {message}" if error.filename else message, WRONG_USAGE
-        ) from None
+        where = f"{error.filename}: " if error.filename else ""
+        raise Failure(f"{where}{error.strerror or error}", WRONG_USAGE) from None
     except ValueError as error:
         raise Failure(str(error), WRONG_USAGE) from None
 
@@ -34,7 +35,7 @@ def blaming_code() -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if not (report := users_traceback(error)):  # truelap's refusal, or a fault on the GPU
+        if not (report := users_traceback(error)):  # truelap raised it, or the GPU faulted
             refused = isinstance(error, (TypeError, ValueError))
             raise Failure(str(error), WRONG_USAGE if refused else FAILED) from None
         raise Failure("the code failed", FAILED, report) from None
@@ -42,7 +43,7 @@ def blaming_code() -> Iterator[None]:
 
 @contextmanager
 def reporting(status: int) -> Iterator[None]:
-    """A report that cannot be made does not hide that the code had failed."""
+    """As `blaming_usage`, but keeps the exit code `status` if the command had already failed."""
     try:
         with blaming_usage():
             yield

@@ -23,13 +23,13 @@ def split_target(target: str) -> tuple[Path, str]:
 
 
 def import_script(path: Path) -> ModuleType:
-    """Not as `__main__`, so that only its definitions run. It can import its neighbours."""
+    """Import a file, but not as `__main__`, so that only its definitions run."""
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_script"
     loader = SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0, str(path.parent))  # so that it can import the files beside it
     loader.exec_module(module)
     return module
 
@@ -40,37 +40,37 @@ def function_in(module: ModuleType, name: str) -> Any:
     return found
 
 
-def results_in(places: Sequence[str]) -> dict[str, list[Any]]:
-    return {file: load(file) for file in paths_in(places)}
+def results_in(patterns: Sequence[str]) -> dict[str, list[Any]]:
+    return {file: load(file) for file in paths_in(patterns)}
 
 
-def merged(places: Sequence[str]) -> list[Any]:
-    """A result that several files hold counts once, as a folder may hold its own merge."""
+def merged(patterns: Sequence[str]) -> list[Any]:
+    """All results in the files, without repeats: a folder may hold a merge of its own files."""
     results: list[Any] = []
     earlier: defaultdict[object, list[Any]] = defaultdict(list)
-    for in_file in results_in(places).values():
-        new = [result for result in in_file if result not in earlier[_origin(result)]]
+    for in_file in results_in(patterns).values():
+        new = [result for result in in_file if result not in earlier[_lookup_key(result)]]
         for result in new:
-            earlier[_origin(result)].append(result)
+            earlier[_lookup_key(result)].append(result)
         results += new
     return results
 
 
-def _origin(result: Any) -> object:
-    """Results cannot be hashed; this keeps the search for an equal one short."""
+def _lookup_key(result: Any) -> object:
+    """A key that equal results share. Results cannot be hashed, and comparing all pairs is slow."""
     return result.name, result.created, str(result.environment.get("process"))
 
 
-def paths_in(places: Sequence[str]) -> list[str]:
-    """A place is a file, a folder of .json files, or a pattern."""
+def paths_in(patterns: Sequence[str]) -> list[str]:
+    """Expand each file name, folder of .json files or glob pattern into file names."""
     files = []
-    for place in places:
-        path = Path(place).expanduser()
+    for pattern in patterns:
+        path = Path(pattern).expanduser()
         if path.is_dir():
             found = sorted(map(str, path.glob("*.json")))
         else:
-            found = [place] if path.exists() else sorted(glob.glob(str(path)))
+            found = [pattern] if path.exists() else sorted(glob.glob(str(path)))
         if not found:
-            raise FileNotFoundError(f"there are no saved results at {place}")
+            raise FileNotFoundError(f"there are no saved results at {pattern}")
         files += found
     return files

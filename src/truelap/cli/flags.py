@@ -1,54 +1,53 @@
 """The flags that several commands share."""
 
-import argparse
 import shlex
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import REMAINDER, Action, ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from truelap.cli import values
-from truelap.cli.destinations import EXPORTS
 
-TOLERANCE = "the mean relative error allowed (default: the dtype's)"
-CLOCK = "the clock to judge on (default: device if the GPU is the limit, else wall)"
-TRACKERS = ("github", "bencher")
+TOLERANCE_HELP = "the mean relative error allowed in outputs (default: by their dtype)"
+CLOCK_HELP = "which time to compare (default: device if the GPU is the limit, else wall)"
+EXPORTS = {
+    "perfetto": "export timelines for ui.perfetto.dev",
+    "github": "export for github-action-benchmark",
+    "bencher": "export for Bencher",
+}
+TRACKERS = ("github", "bencher")  # the exports for services that track benchmarks over time
 MATMUL = '''-s "import torch; x = torch.randn(2048, 2048, device='cuda')" \\\n    "x @ x"'''
 
 
-def a_count(parser: ArgumentParser, flag: str, purpose: str, default: int | None = None) -> None:
+def add_count(parser: ArgumentParser, flag: str, purpose: str, default: int | None = None) -> None:
     purpose += "" if default is None else f" (default: {default})"
     parser.add_argument(flag, type=values.count, metavar="N", default=default, help=purpose)
 
 
-def a_duration(parser: ArgumentParser, flag: str, purpose: str, default: str) -> None:
+def add_duration(parser: ArgumentParser, flag: str, purpose: str, default: str) -> None:
     purpose += f" (default: {default})"
     parser.add_argument(flag, type=values.seconds, metavar="TIME", default=default, help=purpose)
 
 
-def takes_a_factory(parser: ArgumentParser, made: str) -> None:
+def add_factory(parser: ArgumentParser, returns: str) -> None:
     parser.usage = f"{parser.prog} [options] FILE.py:FACTORY"
-    parser.add_argument("target", metavar="FILE.py:FACTORY", help=f"FACTORY() returns {made}")
+    parser.add_argument("target", metavar="FILE.py:FACTORY", help=f"FACTORY() returns {returns}")
     parser.add_argument("--name", help="the result's name")
 
 
-def takes_statements(parser: ArgumentParser) -> None:
+def add_statements(parser: ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] STMT"
     parser.add_argument("statements", metavar="STMT", nargs="+", help="the code to time")
 
 
-def takes_a_program(parser: ArgumentParser) -> None:
+def add_program(parser: ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] SCRIPT|-m MODULE [ARGS]"
     parser.add_argument("--name", help="the result's name")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module instead")
-    parser.add_argument(
-        "program",
-        metavar="SCRIPT [ARGS]",
-        nargs=argparse.REMAINDER,
-        help="all that follows the script is its own",
-    )
+    add_rest = partial(parser.add_argument, nargs=REMAINDER)
+    add_rest("-m", dest="module", help="run a module instead of a script, as `python -m` does")
+    add_rest("program", metavar="SCRIPT [ARGS]", help="a Python script, and its own arguments")
 
 
-def may_share(parser: ArgumentParser) -> None:
+def add_share_gpus(parser: ArgumentParser) -> None:
     parser.add_argument("--share", action="store_true", help="allow more ranks than GPUs")
 
 
@@ -57,14 +56,18 @@ def exports(parser: ArgumentParser, *formats: str) -> None:
         parser.add_argument(f"--{name}", metavar="FILE", help=EXPORTS[name])
 
 
-def code_options(add: Callable[..., object]) -> None:
-    add("-s", "--setup", action="append", default=[], help="code to run once, first; may repeat")
-    add("--before-each", metavar="CODE", help="code to run before every call, outside the clocks")
-    add("--name", action="append", help="a name for each statement (default: its text)")
+def add_code_options(parser: ArgumentParser) -> list[Action]:
+    add = parser.add_argument
+    purpose = "code to run once, before the statements; may repeat"
+    return [
+        add("-s", "--setup", action="append", default=[], help=purpose),
+        add("--before-each", metavar="CODE", help="code to run, untimed, before every call"),
+        add("--name", action="append", help="a name for each statement (default: its text)"),
+    ]
 
 
 def program_in(arguments: Namespace) -> tuple[list[str], str]:
-    """Python's arguments, and a name for the result."""
+    """The arguments to give Python to run the user's program, and a name for the result."""
     words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if arguments.steps is not None and arguments.steps < 1:
         raise ValueError(f"--steps must be 1 or more, not {arguments.steps}")

@@ -49,17 +49,17 @@ def split_options(line: str, actions: list[argparse.Action]) -> tuple[list[str],
     """The leading options as words, and the code after them exactly as it was typed."""
     takes_value = {flag: a.nargs != 0 for a in actions for flag in a.option_strings}
     words: list[str] = []
-    at, wants_value = 0, False
+    at, expects_value = 0, False
     while found := _WORD.match(line, at):
         word = found[1]
         if word == "--":
             return words, line[found.end() :].strip()
-        # `-x` is code, unless it is one of the options.
-        if not (wants_value or word in takes_value or re.match("--[a-z]", word)):
+        # A word such as `-x` starts the code, unless it is a known option.
+        if not (expects_value or word in takes_value or re.match("--[a-z]", word)):
             break
         try:
             words += shlex.split(word) or [""]
         except ValueError as error:
             raise UsageError(f"cannot read {word} ({error})") from None
-        at, wants_value = found.end(), not wants_value and takes_value.get(word, False)
+        at, expects_value = found.end(), not expects_value and takes_value.get(word, False)
     return words, line[at:].strip()

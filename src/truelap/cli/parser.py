@@ -41,7 +41,7 @@ def command_named(name: str) -> Command:
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """If `words` name a command, only that one is imported, which makes the start quicker."""
+    """The parser of all commands or, to start quicker, only of the one that `words` name."""
     parser = _Parser(
         prog="truelap",
         description="How long GPU code really takes, why, and whether another version is faster.",
@@ -54,15 +54,13 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     for name in first if first and first[0] in names else names:
         purpose, example, add_flags, *_ = command_named(name)
         epilog = f"example:\n  truelap {name} {example}"
-        own = subparsers.add_parser(
+        sub = subparsers.add_parser(
             name, help=purpose, description=sentence(purpose), epilog=epilog
         )
-        formats = "save as .json, .html, .md or .csv; may repeat"
-        own.add_argument(
-            "-o", "--output", metavar="FILE", action="append", default=[], help=formats
-        )
-        _add_verbose(own, default=argparse.SUPPRESS)
-        add_flags(own)
+        saves = "save the results as .json, .html, .md or .csv; may repeat"
+        sub.add_argument("-o", "--output", metavar="FILE", action="append", default=[], help=saves)
+        _add_verbose(sub, default=argparse.SUPPRESS)  # so that a -v before the command survives
+        add_flags(sub)
     return parser
 
 

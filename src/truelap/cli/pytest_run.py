@@ -41,43 +41,43 @@ class PytestSession:
         option = config.option
         try:
             self._outputs = [destination(path) for path in option.truelap_save or ()]
-            # Read now, as the same file may be saved to.
+            # Read the baseline now, because --truelap-save may name the same file.
             self._baseline = files.results_in(option.truelap_baseline or ())
-            grouped(self._baseline)
+            grouped(self._baseline)  # which refuses duplicate names before any test runs
             self._fail_above = values.share(option.truelap_fail_above or "5%")
         except (OSError, ValueError, ArgumentTypeError) as error:
             raise pytest.UsageError(f"truelap: {error}") from None
 
     def bench_for(self, test: pytest.Item) -> Callable[..., Timing]:
-        uses = Counter[str]()
+        name_counts = Counter[str]()
 
         def timed(fn: Callable[..., object], /, *args: Any, **options: Any) -> Timing:
             label = options.pop("name", None)
             name = test.nodeid if label is None else f"{test.nodeid} {label}"
-            uses[name] += 1
-            name = name if uses[name] == 1 else f"{name} #{uses[name]}"
-            with self._turn():
+            name_counts[name] += 1
+            name = name if name_counts[name] == 1 else f"{name} #{name_counts[name]}"
+            with self._measuring_lock():
                 self._unreported.append(bench(fn, *args, name=name, **options))
             return self._unreported[-1]
 
         return timed
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Under xdist, one worker measures at a time."""
+    def _measuring_lock(self) -> Iterator[None]:
+        """Let only one xdist worker measure at a time."""
         if not self._is_worker or sys.platform == "win32":
             yield
             return
         import fcntl
 
-        # Each worker's temporary folder lies inside that of the run.
+        # Each worker's temporary folder is inside the whole run's, which all workers share.
         with open(Path(self._config.option.basetemp).parent / "truelap.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
-        """Results travel on the report, which xdist sends on. A failed test's are dropped."""
+        """Attach a passed test's results to its report, which xdist sends to the controller."""
         report = (yield).get_result()
         timings, self._unreported = self._unreported, []
         if timings and report.passed:
@@ -120,7 +120,7 @@ class PytestSession:
             self._lines += ["", str(changes)]
             self._regressed = [row for row in changes.rows if row.status == Status.REGRESSED]
         for path in baselines.intersection(self._outputs):
-            if self._regressed:  # or running again would pass
+            if self._regressed:  # keep the baseline, or a second run would pass
                 self._lines.append(f"{path.name} is the baseline, so it was not replaced.")
             else:
                 save(timings, path)

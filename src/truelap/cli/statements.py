@@ -22,109 +22,73 @@ from truelap.introspect.statement import Program, one_line
 from truelap.results.base import Result
 
 Measurement = Callable[[Progress], Result]
+_Build = Callable[[], tuple[Program, Callables]]  # compiles the setup and the statements afresh
 
 
 def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
-    """Those that the command and the magics share."""
+    """Add the options that `truelap time` and the magics share, and return their actions."""
     actions = []
 
-    def add(*names: str, **settings: Any) -> None:
-        actions.append(parser.add_argument(*names, **settings))
+    def add(flag: str, purpose: str, **settings: Any) -> None:
+        actions.append(parser.add_argument(flag, help=purpose, **settings))
 
-    flags.code_options(add)
-    add("--device", help="cpu, cuda or cuda:N (default: those in use)")
-    add(
-        "--cache", choices=("warm", "cold"), default="warm", help="cold flushes L2 before each call"
-    )
-    add(
-        "--warmup",
-        type=values.seconds,
-        metavar="TIME",
-        help="how long (default: until times settle)",
-    )
-    add(
-        "--budget",
-        type=values.seconds,
-        metavar="TIME",
-        help="the most to spend (1s; 5s to compare)",
-    )
-    add(
-        "--explain",
-        action=argparse.BooleanOptionalAction,
-        help="roofline, peak memory and a CUDA graph's gain (default: for one statement)",
-    )
-    add("--flops", metavar="N", help="a call's FLOPs: 2e9, 2G or, with -P, 2*n**3")
-    add("--nbytes", metavar="N", help="the bytes it moves, as in 64MB")
-    add("--items", metavar="N", help="with -P, the items it handles")
-    add(
-        "--sustain",
-        type=values.seconds,
-        metavar="TIME",
-        help="also run this long: clock, power, energy",
-    )
-    add(
-        "--threads",
-        type=values.count,
-        metavar="N",
-        default=1,
-        help="also call from N threads at once",
-    )
-    add("--methods", action="store_true", help="show what each common way of timing reads")
-    add(
-        "-P",
-        dest="axes",
-        type=values.axis,
-        action="append",
-        metavar="NAME=A,B",
-        help="sweep a variable of the setup and the statements; may repeat",
-    )
-    add("--clock", choices=CLOCKS, help=flags.CLOCK)
-    add(
-        "--band",
-        type=values.share,
-        metavar="SHARE",
-        help="what counts as equivalent (default: 1%%)",
-    )
-    add("--no-check", dest="check", action="store_false", help="do not compare the outputs")
-    add("--tolerance", type=values.tolerance, metavar="ERROR", help=flags.TOLERANCE)
+    add_time = partial(add, type=values.seconds, metavar="TIME")
+    actions += flags.add_code_options(parser)
+    add("--device", "cpu, cuda or cuda:N (default: those in use)")
+    purpose = "cold flushes the GPU's L2 cache before each call (default: warm)"
+    add("--cache", purpose, choices=("warm", "cold"), default="warm")
+    add_time("--warmup", "how long to warm up (default: until times settle)")
+    add_time("--budget", "the most time to spend (default: 1s, or 5s to compare statements)")
+    purpose = "add a roofline, peak memory and a CUDA graph's gain (default: on for one statement)"
+    add("--explain", purpose, action=argparse.BooleanOptionalAction)
+    add("--flops", "a call's FLOPs, such as 2e9, 2G or, with -P, 2*n**3", metavar="N")
+    add("--nbytes", "the bytes that a call moves, such as 64MB", metavar="N")
+    add("--items", "with -P, the items that a call handles, for items/s", metavar="N")
+    add_time("--sustain", "also run nonstop this long, for the GPU's clock speed, power and energy")
+    add("--threads", "also call from N threads at once", type=values.count, metavar="N", default=1)
+    add("--methods", "instead, show what each common way of timing reads", action="store_true")
+    purpose = "sweep: time the code for each value of the variable NAME; may repeat"
+    add("-P", purpose, dest="axes", type=values.axis, action="append", metavar="NAME=A,B")
+    add("--clock", flags.CLOCK_HELP, choices=CLOCKS)
+    purpose = "times that differ by less than this are equivalent (default: 1%%)"
+    add("--band", purpose, type=values.share, metavar="SHARE")
+    add("--no-check", "do not compare the statements' outputs", dest="check", action="store_false")
+    add("--tolerance", flags.TOLERANCE_HELP, type=values.tolerance, metavar="ERROR")
     return actions
 
 
 def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Measurement:
-    """Check all that can be checked without running the user's code."""
+    """Check the arguments without running the user's code; return a function that measures it."""
     several, names = len(arguments.statements) > 1, _names(arguments)
-    _require_fitting(arguments, several)
+    _require_compatible(arguments, several)
     band = Rules.band if arguments.band is None else arguments.band
     rules = Rules(band, arguments.check, arguments.clock, arguments.tolerance)
-    budget = compare.DEFAULT_BUDGET if several and not arguments.axes else Options.budget
-    options = Options(
-        " vs ".join(names),
-        arguments.device,
-        arguments.cache,
-        arguments.warmup,
-        budget if arguments.budget is None else arguments.budget,
-    )
+    budget = arguments.budget
+    if budget is None:
+        budget = compare.DEFAULT_BUDGET if several and not arguments.axes else Options.budget
+    name = " vs ".join(names)
+    options = Options(name, arguments.device, arguments.cache, arguments.warmup, budget)
+    from_shell = namespace is None  # the magics pass the user's variables
 
-    def load() -> tuple[Program, Callables]:
+    def build() -> tuple[Program, Callables]:
         given = None if namespace is None else dict(namespace)
         program = Program("\n".join(arguments.setup), arguments.before_each, given)
         try:
             statements = [program.add(statement) for statement in arguments.statements]
-        except ValueError as error:  # most likely the shell has split one into words
-            hint = "; each argument is one statement, in quotes" * (several and namespace is None)
+        except ValueError as error:  # most likely the shell has split a statement into words
+            hint = "; each argument is one statement, in quotes" if several and from_shell else ""
             raise ValueError(f"{error}{hint}") from None
         return program, compare.named(names, statements, "--name, once for each")
 
-    program, candidates = load()
+    program, candidates = build()
     if arguments.axes:
-        return _sweep(arguments, load, options, rules)
+        return _sweep(arguments, build, options, rules)
+    explain = not (several or arguments.methods) if arguments.explain is None else arguments.explain
     options = replace(
         options,
         sustain=arguments.sustain,
         threads=arguments.threads,
-        explain=not (several or arguments.methods)
-        if arguments.explain is None
-        else arguments.explain,
+        explain=explain,
         flops=arguments.flops and values.amount_at(arguments.flops, {}),
         nbytes=arguments.nbytes and values.amount_at(arguments.nbytes, {}),
     )
@@ -142,12 +106,7 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
     return run
 
 
-def _sweep(
-    arguments: Namespace,
-    load: Callable[[], tuple[Program, Callables]],
-    options: Options,
-    rules: Rules,
-) -> Measurement:
+def _sweep(arguments: Namespace, build: _Build, options: Options, rules: Rules) -> Measurement:
     axes = dict(arguments.axes)
     if len(axes) < len(arguments.axes):
         raise ValueError("an axis is given twice; list all its values in one -P")
@@ -157,7 +116,7 @@ def _sweep(
         raise ValueError(f"the code does not use the axis {min(unused)!r}")
 
     def make(point: dict[str, Any]) -> Timeable:
-        program, candidates = load()
+        program, candidates = build()
         program.run_setup(**point)
         code = candidates if len(candidates) > 1 else next(iter(candidates.values()))
         return Timeable(code, program.before_each, program.inputs)
@@ -176,8 +135,8 @@ def _names(arguments: Namespace) -> list[str]:
     return list(given or map(one_line, statements))
 
 
-def _require_fitting(arguments: Namespace, several: bool) -> None:
-    """An option that would have no effect is refused, since its user expects one."""
+def _require_compatible(arguments: Namespace, several: bool) -> None:
+    """Refuse an option that would have no effect, since the user expects it to have one."""
     given = {
         "several statements": several,
         "-P": bool(arguments.axes),
@@ -186,23 +145,16 @@ def _require_fitting(arguments: Namespace, several: bool) -> None:
         "--explain": arguments.explain is True,
         "--no-check": arguments.check is False,
     }
-    for option in (
-        "before_each",
-        "sustain",
-        "flops",
-        "nbytes",
-        "items",
-        "band",
-        "tolerance",
-        "clock",
-    ):
+    optional = "before_each", "sustain", "flops", "nbytes", "items", "band", "tolerance", "clock"
+    for option in optional:
         given[f"--{option.replace('_', '-')}"] = getattr(arguments, option) is not None
     if arguments.methods and (clash := next(filter(given.get, given), None)):
         raise ValueError(f"--methods times plain loops, so it cannot be combined with {clash}")
     for option in ("--sustain", "--threads", "--explain"):
         if given[option] and given["-P"]:
             raise ValueError(f"{option} cannot be combined with -P")
-    for option in ("--band", "--tolerance", "--no-check", *["--clock"] * (not given["-P"])):
+    for_comparing = ["--band", "--tolerance", "--no-check"]
+    for option in for_comparing if given["-P"] else [*for_comparing, "--clock"]:
         if given[option] and not several:
             raise ValueError(f"{option} needs several statements to compare")
     if given["--items"] and not given["-P"]:

@@ -17,7 +17,7 @@ _STYLES = {
 
 
 class Screen:
-    """Draws only when told to, between passes: a spinner's thread would disturb the clocks."""
+    """Shows reports and a progress line. It has no spinner, whose thread would disturb timing."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -25,10 +25,7 @@ class Screen:
         self._shown = 0
         self._error: OSError | None = None
 
-    def __enter__(self) -> "Screen":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._draw("")
 
     def progress(self, stage: str) -> None:
@@ -45,7 +42,7 @@ class Screen:
             if self._shown:
                 print(file=stream)
             _print(folded(encodable(str(report), stream)), stream)
-        except OSError as error:  # files still have to be saved
+        except OSError as error:  # raised later, by require_shown, once the files are saved
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             # A reader that stops early, such as `head`, is no error.
             self._error = None if isinstance(error, BrokenPipeError) else error
@@ -65,10 +62,10 @@ class Screen:
 def complain(message: str, traceback: str = "") -> None:
     if sys.stderr is None:  # closed
         return
-    said = encodable(printable(f"truelap: {message}"), sys.stderr)
-    # A path is not broken, so that it can be copied.
+    text = encodable(printable(f"truelap: {message}"), sys.stderr)
+    # Long words stay whole, so that a path can be copied.
     wrapped = textwrap.wrap(
-        said, WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        text, WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
     lines = [*map(printable, traceback.splitlines()), *wrapped]
     print(encodable("\n".join(lines), sys.stderr), file=sys.stderr)
@@ -88,6 +85,7 @@ def _print(text: str, stream: TextIO) -> None:
 
 
 def encodable(text: str, stream: TextIO) -> str:
+    """`text` with ASCII in place of what the stream's encoding lacks."""
     encoding = stream.encoding or "utf-8"
     try:
         text.encode(encoding)

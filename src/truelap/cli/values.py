@@ -1,4 +1,4 @@
-"""Options' values, as people type them."""
+"""Parsers of the values of options, as people type them: `200ms`, `5%`, `64MiB`, `n=1,2,4`."""
 
 import ast
 import keyword
@@ -35,7 +35,7 @@ def quantity(text: str) -> float:
 
 
 def amount_at(text: str, point: dict[str, Any]) -> Any:
-    """A quantity or, in a sweep, an expression of its axes."""
+    """Parse an amount such as `2G`, or evaluate an expression of a sweep's variables at `point`."""
     try:
         return quantity(text)
     except ArgumentTypeError as error:
@@ -44,16 +44,15 @@ def amount_at(text: str, point: dict[str, Any]) -> Any:
     try:
         return eval(text, dict(point))
     except Exception as error:
-        raise ValueError(
-            f"{text!r} is no amount, nor an expression of the axes ({error})"
-        ) from None
+        problem = f"{text!r} is neither an amount nor an expression of the -P variables"
+        raise ValueError(f"{problem} ({error})") from None
 
 
 def share(text: str) -> float:
     found = _QUANTITY.fullmatch(text)
     if found and found[2] == "%" and 0 <= float(found[1]) < 1e6:
         return float(found[1]) / 100
-    # A bare 5 could be 5% or 500%.
+    # Without a percent sign only values below 1 pass, since 5 could mean 5% or 500%.
     if found and not found[2] and 0 <= float(found[1]) < 1:
         return float(found[1])
     raise ArgumentTypeError(f"{text!r} is not a share such as 5% or 0.05")
@@ -81,14 +80,14 @@ def counts(text: str) -> list[int]:
 
 
 def axis(text: str) -> tuple[str, list[Any]]:
-    """`n=1,2,4`. Values are Python's literals where they can be, and else text."""
+    """Parse `n=1,2,4` into a name and its values. A value that is no Python literal stays text."""
     name, equals, listed = (part.strip() for part in text.partition("="))
     if not equals or not name.isidentifier() or keyword.iskeyword(name):
         raise ArgumentTypeError(f"{text!r} is not an axis such as n=1,2,4")
     values, pending = [], ""
     for piece in listed.split(","):
         pending += piece
-        if _is_open(pending):
+        if _has_unclosed_bracket_or_quote(pending):
             pending += ","
         elif pending.strip():
             values.append(_literal(pending.strip()))
@@ -98,7 +97,7 @@ def axis(text: str) -> tuple[str, list[Any]]:
     return name, values
 
 
-def _is_open(text: str) -> bool:
+def _has_unclosed_bracket_or_quote(text: str) -> bool:
     outside = re.sub(r"""("[^"]*"|'[^']*')""", "", text)
     depth = sum(map(outside.count, "([{")) - sum(map(outside.count, ")]}"))
     return depth > 0 or outside.lstrip().startswith(("'", '"'))

@@ -11,24 +11,22 @@ from truelap.render.plots import Axis, Colour, Plot
 
 
 class Piece(NamedTuple):
-    """A coloured stretch of a row's bar."""
+    """A coloured segment of a row's bar."""
 
     start: float
     end: float
     colour: str
     note: str = ""
-    strength: float = 1.0
+    strength: float = 1.0  # opacity, from 0 to 1
 
 
 class Row(NamedTuple):
     name: str
     cells: Sequence[str] = ()
-    note: str = ""
-    """Text that is too long for a cell."""
+    note: str = ""  # text that is too long for a cell
     pieces: Sequence[Piece] = ()
-    interval: tuple[float, float] | None = None
-    dot: tuple[float, str] | None = None
-    """A value on the axis, and its colour."""
+    interval: tuple[float, float] | None = None  # drawn as an error bar
+    dot: tuple[float, str] | None = None  # a value on the axis, and its colour
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,13 @@ class Table:
 
     title: str
     rows: Sequence[Row]
-    header: Sequence[str] = ()
-    """The names of the columns of `cells`."""
-    # The rest belongs to the bars, and is shown where they are drawn as a picture.
+    header: Sequence[str] = ()  # the names of the columns of `cells`
+    # The other fields describe the bars, and are shown only where those are drawn as a picture.
     axis: Axis = field(default_factory=Axis)
     caption: str = ""
-    legend: Mapping[str, str] = field(default_factory=dict)
-    rules: Sequence[float] = ()
-    band: tuple[float, float] | None = None
+    legend: Mapping[str, str] = field(default_factory=dict)  # colours, by name
+    rules: Sequence[float] = ()  # values at which to draw a vertical line
+    band: tuple[float, float] | None = None  # a range of values to shade
     tall: bool = False
 
 
@@ -74,7 +71,7 @@ Chart = Plot | Table | Headlines
 
 @dataclass(frozen=True)
 class Charts:
-    """Pictures, which text and Markdown leave out. Give a generator, and they then cost nothing."""
+    """Pictures, which text and Markdown skip. Pass a generator, so that skipping them is free."""
 
     charts: Iterable[Chart]
 
@@ -85,14 +82,11 @@ Block = Table | Facts | Code | Charts
 @dataclass(frozen=True)
 class Report:
     title: str
-    setting: str
-    """Where and how it was measured."""
-    verdict: str
-    """The conclusion, in one sentence."""
+    setting: str  # where and how it was measured
+    verdict: str  # the conclusion, in one sentence
     blocks: Iterable[Block]
-    # A view leaves the rest out: they are the same for every kind of result.
-    findings: Sequence[tuple[str, str, str]] = ()
-    """Each as its code, message and remedy."""
+    # `report_of` fills in the other fields, in the same way for every kind of result.
+    findings: Sequence[tuple[str, str, str]] = ()  # each one's code, message and remedy
     ok: bool = True
     footer: str = ""
 

@@ -1,4 +1,4 @@
-"""A report as Markdown, in which users' text stays text."""
+"""A report as Markdown, escaped so that text from users cannot act as markup."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,6 @@ from truelap.render.blocks import Block, Charts, Facts, Report, Table
 from truelap.render.text import bars, printable
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]|~#!$]|(?<=\w):(?=\S)")
-
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
 
 
@@ -48,6 +47,6 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    """The text with no effect in Markdown: no markup, no HTML, and no mention of a user."""
+    """Escape Markdown, HTML and @mentions, so that the text is shown as it is."""
     marked = _MARKUP.sub(lambda found: rf"\{found[0]}", printable(text).strip())
     return re.sub("[&<>@]", lambda found: _ENTITIES[found[0]], marked)

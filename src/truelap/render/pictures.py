@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from truelap.render.axes import scales_of
-from truelap.render.html.drawing import spaced
+from truelap.render.html.drawing import ticks_that_fit
 from truelap.render.plots import Plot
 from truelap.render.text import printable, wrap
 
@@ -43,8 +43,8 @@ def _draw(plot: Plot, panel: Any) -> None:
         panel.axvline(at, color="grey", linestyle=":")
     for name, scale in zip("xy", scales_of(plot), strict=True):
         panel.set(**{f"{name}scale": "log" if scale.log else "linear"})
-        roomy = {tick.label for tick in spaced(scale)} if name == "x" else scale.ticks.values()
-        labels = (_plain(label) * (label in roomy) for label in scale.ticks.values())
+        fitting = {tick.label for tick in ticks_that_fit(scale)}
+        labels = [_plain(t) if name == "y" or t in fitting else "" for t in scale.ticks.values()]
         getattr(panel, f"set_{name}ticks")(list(scale.ticks), labels)
         panel.set(**{f"{name}lim": (scale.low, scale.high)})
     panel.minorticks_off()
@@ -55,6 +55,6 @@ def _draw(plot: Plot, panel: Any) -> None:
 
 
 def _plain(text: str) -> str:
-    """Dollars would start a formula, and a leading underscore would hide a legend's entry."""
+    """Escape for matplotlib, where `$` starts a formula and a leading `_` hides a legend entry."""
     plain = printable(text).replace("$", r"\$")
     return f" {plain}" if plain.startswith("_") else plain

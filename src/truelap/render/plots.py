@@ -8,7 +8,7 @@ from truelap.core.units import Word
 
 
 class Colour(Word):
-    """Middle tones, which show on a light and on a dark ground."""
+    """Middle tones, which show on both light and dark backgrounds."""
 
     BLUE, ORANGE, GREEN, PURPLE = "#3b82d6", "#e8862e", "#2fa36b", "#9470d4"
     PINK, TEAL, OLIVE, RED = "#d666a8", "#22a6b3", "#a3a12c", "#dd5555"
@@ -17,7 +17,7 @@ class Colour(Word):
 
 MOST_SERIES = len(Colour)
 MOST_BARS = 30  # in one chart: about a screenful
-_MOST_DOTS = 300  # in one series; more cannot be told apart, and make the page large
+_MOST_DOTS = 300  # in one series; more would overlap, and make the page large
 
 
 def colour_of(number: int) -> str:
@@ -27,14 +27,11 @@ def colour_of(number: int) -> str:
 @dataclass(frozen=True)
 class Axis:
     label: str = ""
-    unit: str = "s"
-    """"s", "x" for ratios, "%" for shares, "" for plain numbers, "#" for counts, or any other."""
-    scale: Literal["linear", "log", "either"] = "linear"
-    """"either" is logarithmic if the values lie far apart."""
+    unit: str = "s"  # or "x" for ratios, "%" for shares, "#" for counts, "" for none, or any other
+    scale: Literal["linear", "log", "either"] = "linear"  # "either" is log for a wide range
     from_zero: bool = True
-    ticks: Mapping[float, str] = field(default_factory=dict)
-    spans: Sequence[float] = ()
-    """Values that it covers even if nothing is drawn there."""
+    ticks: Mapping[float, str] = field(default_factory=dict)  # labels by value; empty for automatic
+    spans: Sequence[float] = ()  # values that the axis includes even if nothing is drawn there
 
 
 class Dot(NamedTuple):
@@ -50,7 +47,7 @@ class Series:
     dots: Sequence[Dot]
     colour: str
     style: Literal["line", "dots", "rings", "marked line", "guide", "area"] = "marked line"
-    """An area fills each dot's interval."""
+    """An "area" fills each dot's interval, and a "guide" is a dashed line."""
 
 
 @dataclass(frozen=True)
@@ -60,19 +57,18 @@ class Plot:
     y: Axis
     series: Sequence[Series]
     caption: str = ""
-    rules: Sequence[float] = ()
-    """Places on the x axis."""
+    rules: Sequence[float] = ()  # values of x at which to draw a vertical line
     wide: bool = False
 
 
 def extremes(values: Sequence[float], first: int) -> list[Dot]:
-    """All of a short series. Of a long one each stretch's least and most, so no spike is lost."""
+    """Dots numbered from `first`. A long series keeps each chunk's extremes, so spikes survive."""
     size = -(-2 * len(values) // _MOST_DOTS) if len(values) > _MOST_DOTS else 1
-    stretches = (range(at, min(at + size, len(values))) for at in range(0, len(values), size))
-    kept = {pick(some, key=values.__getitem__) for some in stretches for pick in (min, max)}
+    chunks = (range(at, min(at + size, len(values))) for at in range(0, len(values), size))
+    kept = {pick(chunk, key=values.__getitem__) for chunk in chunks for pick in (min, max)}
     return [Dot(first + i, values[i]) for i in sorted(kept)]
 
 
 def only_some(count: int, shown: int, noun: str) -> str:
-    """A sentence for a caption if some of the `count` things are not drawn, and else nothing."""
+    """A sentence for a caption if only `shown` of `count` things are drawn, and else nothing."""
     return f" Of {count:,} {noun}, {shown:,} are drawn." if count > shown else ""

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from truelap.core.estimate import Estimate
 from truelap.render.text import printable
 
-Record = Mapping[str, object]
-"""One row of the file, by column."""
+Record = Mapping[str, object]  # one row of the file, by column
 
 COLUMNS = (
     *("name", "clock", "median_s", "mean_s", "low_s", "high_s", "samples"),
@@ -17,8 +16,8 @@ COLUMNS = (
 
 
 def to_csv(records: Iterable[Record]) -> str:
-    rows = [{_inert(key): _inert(value) for key, value in record.items()} for record in records]
-    # What only some kinds of result have comes after the columns that all share.
+    rows = [{_escaped(key): _escaped(value) for key, value in record.items()} for record in records]
+    # The columns that all results share come first, and then those of particular kinds.
     columns = dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)])
     writer = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
     writer.writeheader()
@@ -37,8 +36,8 @@ def mean_records(group: str, times: Mapping[str, float | None]) -> Iterator[dict
     return ({"clock": f"{group}: {name}", "mean_s": time} for name, time in times.items())
 
 
-def _inert(value: object) -> object:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+def _escaped(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -8,10 +8,10 @@ from itertools import accumulate, zip_longest
 
 from truelap.render.blocks import Code, Facts, Report, Table
 
-_BAR = 16  # characters in the longest bar
-_NAME = 10  # characters of the narrowest column of names, so that most blocks line up
+WIDTH = 80  # columns, so that a report fits any terminal
+_BAR_WIDTH = 16  # characters in the longest bar, which leaves room for the figures
+_NAME_WIDTH = 10  # characters in the narrowest column of names, so that most blocks line up
 _ROOM_FOR_A_NOTE = 30  # characters; with less, a note goes beneath its row
-WIDTH = 80
 
 
 def to_text(report: Report) -> str:
@@ -33,12 +33,12 @@ def to_text(report: Report) -> str:
 
 
 def bars(table: Table) -> list[str]:
-    """Each row's bar in block characters; none if there are not two to compare."""
+    """Each row's bar in block characters, or no bars if fewer than two rows have one."""
     lengths = [sum(piece.end - piece.start for piece in row.pieces) for row in table.rows]
     longest = max([0.0, *lengths, *table.axis.spans])
     if sum(bool(row.pieces) for row in table.rows) < 2 or not 0 < longest < math.inf:
         return []
-    return ["█" * round(_BAR * max(0.0, length / longest)) for length in lengths]
+    return ["█" * round(_BAR_WIDTH * max(0.0, length / longest)) for length in lengths]
 
 
 def _facts(facts: Facts) -> Iterator[str]:
@@ -46,8 +46,8 @@ def _facts(facts: Facts) -> Iterator[str]:
     yield from wrap("  ", facts.title if lines else "")
     indent = "    " if facts.title else "  "
     for label, text in lines:
-        lead = f"{indent}{printable(label):<{_NAME + 1}} "
-        yield from wrap(lead, text, None if len(lead) <= WIDTH - _ROOM_FOR_A_NOTE else 4)
+        prefix = f"{indent}{printable(label):<{_NAME_WIDTH + 1}} "
+        yield from wrap(prefix, text, None if len(prefix) <= WIDTH - _ROOM_FOR_A_NOTE else 4)
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -59,8 +59,8 @@ def _table(table: Table) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip_longest(*grid, fillvalue="")]
     room = max(1, WIDTH - 2 - sum(width + 2 for width in widths))
     fitting = [len(name) for name in names[0 if table.header else 1 :] if len(name) <= room]
-    name_width = min(room, max([_NAME, *fitting]))
-    drawn = bars(table) if name_width + _BAR + 2 <= room else []
+    name_width = min(room, max([_NAME_WIDTH, *fitting]))
+    drawn = bars(table) if name_width + _BAR_WIDTH + 2 <= room else []
     notes = ["", *(row.note for row in table.rows)]
     for name, cells, note, bar in zip_longest(names, grid, notes, ["", *drawn], fillvalue=""):
         if len(name) > name_width:  # names often differ only at their ends, so none is cut
@@ -68,7 +68,7 @@ def _table(table: Table) -> Iterator[str]:
             name = ""
         line = f"  {name:<{name_width}}"
         line += "".join(f"  {cell:>{w}}" for cell, w in zip_longest(cells, widths, fillvalue=""))
-        line += f"  {bar:<{_BAR}}" if drawn else ""
+        line += f"  {bar:<{_BAR_WIDTH}}" if drawn else ""
         if note and WIDTH - len(line) - 2 >= _ROOM_FOR_A_NOTE:
             yield from wrap(f"{line}  ", note) or [line.rstrip()]
         else:
@@ -76,7 +76,7 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def printable(text: str) -> str:
-    """Text from users and files, on one line and with terminal escapes spelt out."""
+    """Escape control characters, so that text from users and files cannot drive the terminal."""
     if text.isprintable():
         return text
     return "".join(
@@ -90,22 +90,22 @@ def shortened(text: str, room: int) -> str:
     return text if len(text) <= room else f"{text[: room - 3]}..."
 
 
-def wrap(lead: str, text: str, indent: int | None = None) -> list[str]:
-    hanging = " " * (len(lead) if indent is None else indent)
+def wrap(prefix: str, text: str, indent: int | None = None) -> list[str]:
+    hanging = " " * (len(prefix) if indent is None else indent)
     return textwrap.wrap(
         printable(text),
         WIDTH,
-        initial_indent=lead,
+        initial_indent=prefix,
         subsequent_indent=hanging,
         break_on_hyphens=False,
     )
 
 
 def folded(text: str) -> str:
-    """With a break in any line that is still too long, as those with wide characters can be."""
+    """Break any line that is still wider than WIDTH, as one with double-width characters can be."""
     lines = []
     for line in text.split("\n"):
-        while (fitting := _fitting(line)) < len(line):
+        while (fitting := _characters_that_fit(line)) < len(line):
             space = line.rfind(" ", 3 * fitting // 4, fitting + 1)
             lines.append(line[: fitting if space < 0 else space])
             line = f"  {line[len(lines[-1]) :].lstrip()}"
@@ -113,7 +113,7 @@ def folded(text: str) -> str:
     return "\n".join(lines)
 
 
-def _fitting(line: str) -> int:
+def _characters_that_fit(line: str) -> int:
     if line.isascii():
         return WIDTH
     columns = accumulate(1 + (unicodedata.east_asian_width(c) in "WF") for c in line[:WIDTH])

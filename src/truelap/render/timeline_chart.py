@@ -28,7 +28,7 @@ _COLOURS = {
     _WORK: Colour.GREEN,
     _COPY: Colour.PINK,
 }
-_STEPS_SHOWN = 8
+_STEPS_SHOWN = 8  # without a GPU trace; more would make the phases too narrow to see
 
 
 def of_call(timeline: Timeline) -> Table:
@@ -37,11 +37,11 @@ def of_call(timeline: Timeline) -> Table:
 
 
 def of_run(timeline: Timeline) -> Table:
-    """The traced steps, or else the last few steps or passes through the longest lap."""
+    """Chart the steps traced on the GPU, or else the last few steps or runs of the longest lap."""
     spans: Mapping[str, list[Span]] = {track.name: list(track) for track in timeline.tracks}
     work = [span for track in timeline.tracks if track.on_gpu for span in track]
     laps = _by_name(spans.get(LAPS, [])).values()
-    steps = spans.get(STEPS) or max(laps, key=lambda own: (len(own) > 1, _busy(own)), default=[])
+    steps = spans.get(STEPS) or max(laps, key=lambda lap: (len(lap) > 1, _busy(lap)), default=[])
     if work:
         began, ended = min(span.start for span in work), max(span.end for span in work)
         steps = [step for step in steps if step.end > began and step.start < ended]
@@ -49,11 +49,10 @@ def of_run(timeline: Timeline) -> Table:
     began = min((span.start for span in shown), default=0.0)
     ended = max((span.end for span in shown), default=0.0)
     caption = f"From {duration(began)} into the loop"
-    caption += ", and lengthened by tracing." if work else "."
+    caption += "; tracing makes these steps longer." if work else "."
     rules = [step.start - began for step in steps if step.start > began]
-    title = f"A few {STEPS if STEPS in spans else LAPS} on the host" + (
-        " and the GPU" if work else ""
-    )
+    where = "the host and the GPU" if work else "the host"
+    title = f"A few {STEPS if STEPS in spans else LAPS} on {where}"
     return _chart(title, timeline, began, ended, caption, rules[:MOST_BARS])
 
 
@@ -76,7 +75,7 @@ def _chart(
         inside = [span for span in track if min(span.end, ended) > max(span.start, began)]
         rows = _by_name(inside) if track.name == LAPS else {track.name: inside}
         for name, spans in (row for row in rows.items() if row[1]):
-            seen.update(_key(track, span) for span in spans)
+            seen.update(_legend_key(track, span) for span in spans)
             pieces = [_piece(track, span, began, ended) for span in spans]
             share = f", {_busy(pieces) / (ended - began):.0%} busy" if track.on_gpu else ""
             lanes.append(Row(name, [duration(_busy(pieces)) + share], pieces=pieces))
@@ -86,7 +85,7 @@ def _chart(
     return Table(title, lanes[:MOST_BARS], caption=caption, legend=legend, rules=rules, tall=True)
 
 
-def _key(track: Track, span: Span) -> str:
+def _legend_key(track: Track, span: Span) -> str:
     if track.on_gpu:
         return _COPY if span.name in (TO_DEVICE, TO_HOST) else _WORK
     return _LAP if track.name == LAPS else span.name
@@ -94,5 +93,6 @@ def _key(track: Track, span: Span) -> str:
 
 def _piece(track: Track, span: Span, began: float, ended: float) -> Piece:
     name, start, end = span
-    colour, note = _COLOURS.get(_key(track, span), Colour.GREY), f"{name}: {duration(end - start)}"
+    colour = _COLOURS.get(_legend_key(track, span), Colour.GREY)
+    note = f"{name}: {duration(end - start)}"
     return Piece(max(start, began) - began, min(end, ended) - began, colour, note)

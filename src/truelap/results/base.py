@@ -24,38 +24,31 @@ class Benchmark:
 
     name: str
     clocks: dict[str, Estimate]
-    usual_clock: str
-    """The clock that says most about it: device time if the GPU is the limit, else wall time."""
+    usual_clock: str  # compared by default: device time if the GPU is the limit, else wall time
     hardware: str
     cpu: str
-    process: str | None
-    host_pace: float | None = None
-    broken: str | None = None
-    """Why its time cannot be used: it failed, or its outputs were wrong."""
-    repeated: bool = True
-    """False for what a process can do only once, such as a first call."""
+    process: str | None  # identifies the process that measured it
+    host_pace: float | None = None  # the time of a fixed Python loop, to show the host's speed
+    broken: str | None = None  # why the time cannot be used: it failed, or its outputs were wrong
+    repeated: bool = True  # False for what a process can do only once, such as a first call
 
 
 def nothing(result: object) -> tuple[()]:
-    """For the part of a view that a kind of result does not have."""
+    """Stands in for a part of a `View` that does not apply to a kind of result."""
     return ()
 
 
 @dataclass(frozen=True)
 class View(Generic[_R]):
-    """How one kind of result is shown and exported. It is `VIEW` in view.py, beside the class."""
+    """How one kind of result is shown and exported: `VIEW` in the view.py beside its result.py."""
 
-    report: Callable[[_R], Report]
-    """For text, Markdown, HTML and pictures."""
-    records: Callable[[_R], Iterable[Record]]
-    """For CSV."""
-    benchmarks: Callable[[_R], Iterable[Benchmark]]
-    """For the regression gate, github-action-benchmark and Bencher."""
-    timelines: Callable[[_R], Iterable[NamedTimeline]] = nothing
-    """For Perfetto."""
+    report: Callable[[_R], Report]  # for text, Markdown, HTML and pictures
+    records: Callable[[_R], Iterable[Record]]  # for CSV
+    benchmarks: Callable[[_R], Iterable[Benchmark]]  # for the regression gate and the trackers
+    timelines: Callable[[_R], Iterable[NamedTimeline]] = nothing  # for Perfetto
+    # A result is not shown if its `part_of` key is another's `summary_of`, as a rank's is a job's.
     summary_of: Callable[[_R], Hashable] = nothing
     part_of: Callable[[_R], Hashable] = nothing
-    """A result that is part of a group is not shown beside the group's summary."""
 
 
 @cache
@@ -69,12 +62,11 @@ def view_of(result: _R) -> View[_R]:
 
 
 def report_of(result: "Result") -> Report:
-    packages = result.environment.get("packages")
-    versions = packages if isinstance(packages, dict) else {}
-    versions = versions | {
-        name: result.environment.get(name.lower()) for name in ("Python", "truelap")
-    }
-    machine = [result.environment.get("cpu"), *(f"{n} {v}" for n, v in versions.items() if v)]
+    environment = result.environment
+    packages = environment.get("packages")
+    versions = dict(packages) if isinstance(packages, dict) else {}
+    versions.update(Python=environment.get("python"), truelap=environment.get("truelap"))
+    machine = [environment.get("cpu"), *(f"{name} {v}" for name, v in versions.items() if v)]
     when = result.created[:16].replace("T", " ")
     return replace(
         view_of(result).report(result),
@@ -103,7 +95,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """False if a check failed, such as that of the outputs."""
+        """False if a check failed, such as the comparison of outputs."""
         return True
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:

@@ -1,6 +1,6 @@
 """Results of any kind as named times, grouped by process and machine, and exported to trackers.
 
-In an export each clock is a series of its own with a fixed unit, so none changes its meaning.
+An export has one series for each clock, always in nanoseconds, so no series changes its meaning.
 """
 
 import json
@@ -14,22 +14,22 @@ from truelap.core.units import duration
 from truelap.render.blocks import Report, Row, Table
 from truelap.results.base import Benchmark, Result, view_of
 
-Files = Mapping[str, Sequence[Result]]
-"""The results in each file, by its name."""
-ByProcess = dict[str, list[Benchmark]]
-"""One benchmark's results, by process."""
-Processes = list[list[Benchmark]]
-"""The same without names, on one kind of hardware."""
+Files = Mapping[str, Sequence[Result]]  # the results in each file, by the file's name
+ByProcess = dict[str, list[Benchmark]]  # one benchmark's measurements, by process
+Processes = list[list[Benchmark]]  # those from one kind of machine, in a list for each process
+
+
+def _benchmarks_in(results: Sequence[Result]) -> Iterator[Benchmark]:
+    return (each for result in results for each in view_of(result).benchmarks(result))
 
 
 def grouped(files: Files) -> dict[str, ByProcess]:
+    """The files' benchmarks by name, and then by process."""
     found: defaultdict[str, ByProcess] = defaultdict(dict)
     for file, results in files.items():
         seen: dict[tuple[str, str], Benchmark] = {}
-        for benchmark in (
-            each for result in results for each in view_of(result).benchmarks(result)
-        ):
-            # A result that does not name its process shares one with the rest of its file.
+        for benchmark in _benchmarks_in(results):
+            # Results that do not name their process count as one process for each file.
             process = benchmark.process or file
             if seen.setdefault((benchmark.name, process), benchmark) != benchmark:
                 raise ValueError(
@@ -41,7 +41,7 @@ def grouped(files: Files) -> dict[str, ByProcess]:
 
 
 def by_machine(runs: ByProcess, clock: str) -> dict[str, Processes]:
-    """Processes by their hardware. The host's clocks depend on the CPU as well as the GPU."""
+    """Group processes by hardware. For the host's clocks that means the CPU as well as the GPU."""
     machines = defaultdict(list)
     for results in runs.values():
         first = results[0]
@@ -62,17 +62,16 @@ def benchmark_of(
     """`details` are further fields of `Benchmark`. Clocks that were not measured are left out."""
     known = {clock: time for clock, time in clocks.items() if time and time.median > 0}
     cpu, process = str(result.environment.get("cpu")), result.environment.get("process")
+    process = str(process) if process else None
     name = name if cache == "warm" else f"{name} ({cache} cache)"
     usual = usual if usual in known else "wall"
-    return Benchmark(
-        name, known, usual, hardware, cpu, str(process) if process else None, **details
-    )
+    return Benchmark(name, known, usual, hardware, cpu, process, **details)
 
 
 def across_processes(results: Sequence[Result], setting: str) -> Report | None:
     """Each benchmark's spread over the processes that measured it; None if there was only one."""
     named: defaultdict[str, list[Benchmark]] = defaultdict(list)
-    for benchmark in (each for result in results for each in view_of(result).benchmarks(result)):
+    for benchmark in _benchmarks_in(results):
         named[benchmark.name].append(benchmark)
     processes = max((len({run.process for run in runs}) for runs in named.values()), default=0)
     if processes < 2:
@@ -87,7 +86,7 @@ def across_processes(results: Sequence[Result], setting: str) -> Report | None:
 
 
 def to_github(results: Sequence[Result]) -> str:
-    """For github-action-benchmark's customSmallerIsBetter."""
+    """JSON for github-action-benchmark's customSmallerIsBetter."""
     entries = [
         {
             "name": name if clock == "wall" else f"{name} ({clock} time)",
@@ -96,34 +95,34 @@ def to_github(results: Sequence[Result]) -> str:
             "range": f"± {(high - low) / 2:.6g}",
             "extra": f"{clock} time on {hardware}",
         }
-        for name, clock, hardware, (value, low, high) in _series(results)
+        for name, clock, hardware, (value, low, high) in _exported_series(results)
     ]
     return json.dumps(entries, indent=2) + "\n"
 
 
 def to_bencher(results: Sequence[Result]) -> str:
-    """In Bencher Metric Format, whose built-in latency is nanoseconds."""
+    """JSON in the Bencher Metric Format, whose built-in `latency` is in nanoseconds."""
     document: defaultdict[str, dict[str, object]] = defaultdict(dict)
-    for name, clock, _, figures in _series(results):
+    for name, clock, _, figures in _exported_series(results):
         measure = "latency" if clock == "wall" else f"{clock}-time"
         keys = "value", "lower_value", "upper_value"
         document[name][measure] = dict(zip(keys, figures, strict=True))
     return json.dumps(document, indent=2) + "\n"
 
 
-def _series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
-    """Nanoseconds: the median over processes, and the ends of all their intervals."""
+def _exported_series(results: Sequence[Result]) -> Iterator[tuple[str, str, str, list[float]]]:
+    """Each series' name, clock and hardware, and in ns its median and its intervals' ends."""
     if not (named := grouped({"the export": results})):
         raise ValueError(
             "these results hold no benchmark times to export; those of bench, methods, compare, "
             "sweep, cold, run and scale do"
         )
     for name, processes in named.items():
-        # A median over unlike machines is a time that none of them took.
+        # Each machine gets its own series: a median across them is a time that none of them took.
         machines = by_machine(processes, "wall")
-        for machine, side in machines.items():
+        for machine, on_machine in machines.items():
             label = f"{name} on {machine}" if len(machines) > 1 else name
-            runs = [run for same_process in side for run in same_process if not run.broken]
+            runs = [run for same_process in on_machine for run in same_process if not run.broken]
             for clock in ("wall", "device"):
                 if times := [run.clocks[clock] for run in runs if clock in run.clocks]:
                     centre = median(time.median for time in times)

@@ -14,7 +14,7 @@ from truelap.results.base import Plottable, Result, report_of, view_of
 from truelap.results.benchmarks import across_processes, to_bencher, to_github
 from truelap.system.writing import PICTURES, destination, write_whole
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 1  # of saved JSON; a release refuses files with a higher version than its own
 
 
 def to_json(results: Sequence[Result]) -> str:
@@ -29,12 +29,12 @@ def to_json(results: Sequence[Result]) -> str:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    """Unlike `asdict`, this does not copy every sample."""
+    """A dataclass as a dict. Unlike `asdict`, this does not copy every sample."""
     return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def worth_showing(results: Sequence[Result]) -> list[Result]:
-    """Without those that another of them summarises, as a job does its ranks."""
+    """The results without those that another one summarises, as a job summarises its ranks."""
     summarised = {view_of(result).summary_of(result) for result in results} - {()}
     return [result for result in results if view_of(result).part_of(result) not in summarised]
 
@@ -46,10 +46,8 @@ def to_html(results: Sequence[Result]) -> str:
 
 
 def to_markdown(results: Sequence[Result]) -> str:
-    reports = (
-        across_processes(results, "each is shown below"),
-        *map(report_of, worth_showing(results)),
-    )
+    overview = across_processes(results, "each is shown below")
+    reports = [overview, *map(report_of, worth_showing(results))]
     return "\n".join(map(markdown.to_markdown, filter(None, reports)))
 
 
@@ -81,11 +79,9 @@ def save(
     `format` can instead ask for another tool's JSON: "perfetto" (a trace), "github"
     (github-action-benchmark) or "bencher".
     """
-    items = (
-        [results]
-        if isinstance(results, Result) or not isinstance(results, Iterable)
-        else list(results)
-    )
+    if isinstance(results, Result) or not isinstance(results, Iterable):
+        results = [results]
+    items = list(results)
     for item in items:
         if not isinstance(item, Result):
             raise TypeError(f"only truelap's results can be saved, not {type(item).__name__}")

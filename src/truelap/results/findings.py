@@ -13,17 +13,16 @@ from truelap.core.units import amount, duration, number, percent, plural, ratio_
 from truelap.system.process_tree import describe_exit
 
 _Evidence = ParamSpec("_Evidence")
-_Words = tuple[str, str]
-"""What was found, and what to do about it."""
+_Words = tuple[str, str]  # the message and the remedy
 
-_LINES_NAMED = 3  # so that the message stays within a few lines
-_MOST_RANGES = 12  # of ranks in a message, for the same reason
+_LINES_NAMED = 3  # source lines in a message, so that it stays short
+_MOST_RANGES = 12  # ranges of ranks in a message, so that it stays short
 _NOT_SCALING = "These figures show that the job runs, and not how it scales."
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that bears on the numbers.
+    """A warning about a measurement, with what to do about it.
 
     `code` and the keys of `evidence` are stable. The wording of `message` and `remedy` is not.
     """
@@ -35,12 +34,14 @@ class Finding:
 
 
 def within(finding: Finding, lead: str, **place: object) -> Finding:
-    """The finding as part of a larger result, with `place` saying in which part it arose."""
+    """A copy for a larger result: `lead` starts its message, and `place` joins its evidence."""
     return replace(finding, message=f"{lead}: {finding.message}", evidence=finding.evidence | place)
 
 
 @dataclass(frozen=True)
 class FindingKind(Generic[_Evidence]):
+    """An entry of the catalogue. Calling it with evidence makes a `Finding`."""
+
     code: str
     words: Callable[_Evidence, _Words]
 
@@ -156,8 +157,8 @@ def synchronizes(*, waits: int | None, lines: Sequence[dict[str, Any]] = ()) -> 
     return (
         f"The host waits for the GPU {plural(waits, 'time')} inside the call{at}."
         if waits
-        else "The call does not return while the GPU is held back: it waits for the GPU, or else "
-        "launches more than the thousand or so kernels that can be queued.",
+        else "The call does not return while truelap blocks its stream: it waits for the GPU, or "
+        "else launches more than the thousand or so kernels that can be queued.",
         "Look for .item(), .cpu(), .to(), nonzero(), printing or branching on a GPU value, and "
         "synchronize(). You need none of them for timing: truelap waits for the GPU itself.",
     )
@@ -312,9 +313,15 @@ def watch_failed(*, error: str) -> _Words:
 
 @_kind("slow-line")
 def slow_line(
-    *, line: str, inside: str | None, phase: str, time: float, share: float, gpu_idle: float | None,
+    *,
+    line: str,
+    inside: str | None,
+    phase: str,
+    time: float,
+    share: float,
+    gpu_idle: float | None,
     waits: bool,
-) -> _Words:  # fmt: skip
+) -> _Words:
     where = f"{line}, in {inside}," if inside else line
     cost = f"{duration(time)} a step ({percent(share)})"
     if not waits:
@@ -330,9 +337,15 @@ def slow_line(
 
 @_kind("cpu-contention")
 def cpu_contention(
-    *, compute: float, ran: float, queued: float, workers: int, worker_cores: float, cores: float,
+    *,
+    compute: float,
+    ran: float,
+    queued: float,
+    workers: int,
+    worker_cores: float,
+    cores: float,
     threads: int,
-) -> _Words:  # fmt: skip
+) -> _Words:
     return (
         f"The loader's workers slow the training thread. Of its {duration(compute)} a step, it ran "
         f"for {duration(ran)} and waited {duration(queued)} for a core: "
@@ -379,7 +392,7 @@ def shared_cores(*, ranks: int, threads: int, cores: float) -> _Words:
 def straggler(
     *, rank: int, share: float, part: str | None, line: str | None, excess: float | None = None
 ) -> _Words:
-    """With an `excess` in each step, `share` is of the step; without, it is of the whole run."""
+    """`share` is of the step if the rank has an `excess` in each step, and else of the run."""
     cost = f"keeps up in steady steps, but holds the others up for {share:.0%} of the run"
     if excess is not None:
         cost = f"works {duration(excess)} a step longer than the others"
@@ -394,7 +407,7 @@ def straggler(
 @_kind("ranks-disagree")
 def ranks_disagree(*, fastest: float, slowest: float) -> _Words:
     return (
-        f"Ranks that communicate take equally long for a step, but these take from "
+        "Ranks that communicate should have equal step times, but these range from "
         f"{duration(fastest)} to {duration(slowest)}, so truelap did not look for a straggler.",
         "Check that all files are from the same run, and that all ranks run the same loop.",
     )
@@ -416,7 +429,7 @@ def rank_failed(
 
 
 def listed(ranks: Sequence[int]) -> str:
-    """As in `ranks 0-3, 7`."""
+    """Ranks as text, such as `ranks 0-3, 7`."""
     groups = groupby(enumerate(sorted(ranks)), key=lambda pair: pair[1] - pair[0])
     runs = [[rank for _, rank in group] for _, group in groups]
     words = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]

@@ -12,12 +12,13 @@ from typing import Any
 Fields = dict[str, Any]
 
 _LONGEST_MESSAGE = 1000  # characters that are searched; a longer message is from a damaged file
-_MOST_RANKS = 1 << 16  # for the same reason
+_MOST_RANKS = 1 << 16  # ranks that are read from a message; more are from a damaged file
 _SIZES = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 _SIZES |= {prefix: 1000**power for power, prefix in enumerate(["", *"kMGTPE"])}
 
-# In a message, <name> is text. <name:x> is a number (n), a time or an amount with a prefix (t), a
-# percentage (p), a list (l) or a list of ranks (r). `name=value` is what the words alone imply.
+# Templates for each finding's message. <name> matches text. <name:x> matches a number (n), a time
+# or an amount with a prefix (t), a percentage (p), a list (l) or a list of ranks (r). After a `|`,
+# `name=value` is evidence that a match implies.
 _EVIDENCE = {
     "input-mutated": ["The call changes <inputs:l>, so"],
     "not-steady": [
@@ -126,7 +127,7 @@ def derived(record: str, saved: Fields) -> Fields:
 
 
 def _evidence(code: str, words: str) -> Fields:
-    """Figures are as exact as the message had them, which is about three digits."""
+    """A finding's evidence, parsed from its text. Figures have only the text's three digits."""
     found: Fields = {}
     if lead := re.match(r"(In|With|First at) (.+?): ", words):
         key = {"In": "candidate", "With": "job_size", "First at": "point"}[lead[1]]

@@ -11,7 +11,7 @@ class Bound(Word):
     # The GPU is the limit.
     DEVICE = "device-bound"
     TRANSFER = "transfer-bound"
-    COMPUTE = "compute-bound"  # for a step without a GPU, this means the model's own work
+    COMPUTE = "compute-bound"  # for a step without a GPU, the model's own work is the limit
     MEMORY = "memory-bound"
     UNDERFILLED = "underfilled"
     # The GPU waits.

@@ -30,9 +30,11 @@ def simulated(settings, load, compute, start, epoch, threaded):
     threaded=st.floats(0, 1),
 )
 def test_it_lands_near_the_grids_best_in_a_fraction_of_the_trials(**machine):
-    trials, workers = [simulated(OWN, **machine)], search.ladder(16)
+    trials, workers = [simulated(OWN, **machine)], search.worker_counts(16)
     needed = machine["load"] / machine["compute"]
-    space = search.Space(OWN, workers, 16, True, True, machine["compute"], needed, machine["epoch"])
+    space = search.SearchSpace(
+        OWN, workers, 16, True, True, machine["compute"], needed, machine["epoch"]
+    )
     search.explore(space, trials[0], lambda s: trials.append(simulated(s, **machine)) or trials[-1])
     grid = [
         Settings(n, ahead, pin, keep and n > 0, threads)
@@ -51,10 +53,10 @@ def test_a_step_on_the_cpu_gets_the_cores_that_the_workers_leave(load, work):
         step = max(compute, load / s.num_workers) if s.num_workers else compute + load
         return Trial(**asdict(s), step=step, wait=step - compute, startup=0)
 
-    trials, floor, workers = [trial(OWN)], work / 16, search.ladder(16)
-    space = search.Space(OWN, workers, 16, False, True, floor, load / floor, None, True)
+    trials, floor, workers = [trial(OWN)], work / 16, search.worker_counts(16)
+    space = search.SearchSpace(OWN, workers, 16, False, True, floor, load / floor, None, True)
     search.explore(space, trials[0], lambda s: trials.append(trial(s)) or trials[-1])
-    best = min(trial(space.moved(OWN, n)).step for n in workers)
+    best = min(trial(space.settings_for(OWN, n)).step for n in workers)
     assert min(each.step for each in trials) <= 1.05 * best
 
 
@@ -62,4 +64,4 @@ def test_the_cheaper_of_equals_wins():
     few, many = search.with_workers(OWN, 2), search.with_workers(OWN, 8)
     assert search.choose({few: 1.01, many: 1.0, OWN: 3.0}, OWN) == few
     assert search.choose({few: 1.1, many: 1.0}, OWN) == many
-    assert search.ladder(20) == [0, 1, 2, 3, 4, 6, 8, 12, 16, 20]
+    assert search.worker_counts(20) == [0, 1, 2, 3, 4, 6, 8, 12, 16, 20]

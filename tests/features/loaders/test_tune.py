@@ -89,7 +89,7 @@ def test_a_stuck_trial_and_a_killed_worker_are_recorded(monkeypatch):
         if workers == 2:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(tuner, "_patience", lambda budget: 2)
+    monkeypatch.setattr(tuner, "_step_timeout", lambda budget: 2)
     tuning = truelap.tune_loader(loader(50, fetch), workers=[0, 1, 2])
     stuck, _, killed = (trial.error for trial in tuning.trials[:3])
     assert (stuck[:5], "killed" in killed.lower()) == ("stuck", True)

@@ -1,5 +1,3 @@
-"""`truelap cold`."""
-
 from argparse import ArgumentParser, Namespace
 
 from truelap.cli import flags
@@ -13,16 +11,12 @@ from truelap.system.children import ChildError
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.takes_statements(parser)
-    flags.code_options(parser.add_argument)
-    parser.add_argument(
-        "--caches",
-        choices=CACHES,
-        default="current",
-        help="compile caches: a copy of yours (default), none, or filled by an earlier run",
-    )
-    flags.a_count(parser, "--calls", "calls to show one by one", 5)
-    flags.a_duration(parser, "--timeout", "when to end the process", "10min")
+    flags.add_statements(parser)
+    flags.add_code_options(parser)
+    purpose = "compile caches: a copy of yours (default), empty, or filled by one earlier run"
+    parser.add_argument("--caches", choices=CACHES, default="current", help=purpose)
+    flags.add_count(parser, "--calls", "how many calls to show one by one", 5)
+    flags.add_duration(parser, "--timeout", "kill the new process after this long", "10min")
     flags.exports(parser, *flags.TRACKERS)
 
 
@@ -39,6 +33,5 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
             raise Failure(error.problem, FAILED, error.evidence or "") from None
 
 
-COMMAND = Command(
-    "show where a statement's first call goes, in a new process", flags.MATMUL, _add_flags, _handle
-)
+_PURPOSE = "show what a first call in a new process spends its time on"
+COMMAND = Command(_PURPOSE, flags.MATMUL, _add_flags, _handle)

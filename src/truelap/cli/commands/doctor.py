@@ -1,5 +1,3 @@
-"""`truelap doctor`."""
-
 from argparse import ArgumentParser, Namespace
 
 from truelap.cli import flags
@@ -12,8 +10,8 @@ from truelap.features.doctor.api import doctor
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.a_count(parser, "--ranks", "also time all-reduce on N ranks")
-    flags.may_share(parser)
+    flags.add_count(parser, "--ranks", "also time all-reduce on N ranks")
+    flags.add_share_gpus(parser)
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
@@ -28,6 +26,5 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         raise Failure(f"all-reduce could not be timed: {error}", FAILED) from None
 
 
-COMMAND = Command(
-    "show the devices and their peak rates, and check the clocks", "--ranks 2", _add_flags, _handle
-)
+_PURPOSE = "show the devices and their peak rates, and check the clocks"
+COMMAND = Command(_PURPOSE, "--ranks 2", _add_flags, _handle)

@@ -1,5 +1,3 @@
-"""`truelap loader`."""
-
 import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
@@ -14,35 +12,33 @@ from truelap.features.loaders import api, tuner
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.takes_a_factory(parser, "a loader, or (loader, step)")
-    parser.add_argument(
-        "--workers", type=values.counts, metavar="LIST", help="try only these counts, such as 0,2,4"
-    )
-    flags.a_duration(parser, "--budget", "the most to spend", "60s")
+    flags.add_factory(parser, "a DataLoader, or (loader, step), where step(batch) uses a batch")
+    purpose = "try only these numbers of workers, such as 0,2,4"
+    parser.add_argument("--workers", type=values.counts, metavar="LIST", help=purpose)
+    flags.add_duration(parser, "--budget", "the most time to spend", "60s")
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         path, factory = files.split_target(arguments.target)
-        counts = api.checked(arguments.budget, arguments.workers)
+        counts = api.checked_counts(arguments.budget, arguments.workers)
     make, name = partial(_make_loader, path, factory), arguments.name or f"{path.name}:{factory}"
     with blaming_child():
         return shown(screen, [tuner.run(make, arguments.budget, counts, name, screen.progress)])
 
 
 def _make_loader(path: Path, factory: str) -> tuple[Any, Any]:
-    """This runs in the process of the trials."""
+    """Import the user's file and call its factory. This runs in the trials' child process."""
     sys.argv[:] = [str(path)]
     made = files.function_in(files.import_script(path), factory)()
     loader, step = made if isinstance(made, (tuple, list)) and len(made) == 2 else (made, None)
     try:
-        api.require_subject(loader, step)
+        api.require_loader_and_step(loader, step)
     except TypeError as error:
         wanted = f"{factory}() must return a DataLoader, or (loader, step)"
         raise TypeError(f"{wanted}: {error}") from None
     return loader, step
 
 
-COMMAND = Command(
-    "find a DataLoader's best settings", "train.py:make --workers 0,2,4", _add_flags, _handle
-)
+_PURPOSE = "find a DataLoader's best settings"
+COMMAND = Command(_PURPOSE, "train.py:make --workers 0,2,4", _add_flags, _handle)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from truelap.cli import flags
 from truelap.cli.command import Command, Outcome
-from truelap.cli.destinations import EXPORTS, Destination
+from truelap.cli.destinations import Destination
 from truelap.cli.failures import blaming_usage, reporting
 from truelap.cli.terminal import Screen
 from truelap.features.training import script
@@ -18,60 +18,56 @@ from truelap.results.base import Result
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.a_count(parser, "--steps", "end the script after N steps")
-    flags.exports(parser, *EXPORTS)
-    flags.takes_a_program(parser)
+    flags.add_count(parser, "--steps", "end the script after N steps")
+    flags.exports(parser, *flags.EXPORTS)
+    flags.add_program(parser)
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         words, name = flags.program_in(arguments)
-    runs, status = script.run(words, name, bool(arguments.name), arguments.steps, _load_reports)
+    runs, status = script.run(words, name, bool(arguments.name), arguments.steps, _preload_reports)
     from truelap.features.distributed.job.analysis import with_jobs
     from truelap.features.distributed.job.result import Job
 
     with reporting(status):
         results = with_jobs(runs)
     jobs = [result for result in results if isinstance(result, Job)]
-    ranks = {(own.rank.job, own.rank.size, own.rank.number): own for own in runs if own.rank}
+    ranks = {(run.rank.job, run.rank.size, run.rank.number): run for run in runs if run.rank}
     if jobs and jobs[0].missing:
         wanted = arguments.destinations or [Destination(Path("truelap.json").absolute())]
-        return Outcome(results, status, _as_part_of_a_job(ranks, wanted, screen))
-    for each in (own for own in runs if not (jobs and own.rank)):
+        return Outcome(results, status, _show_partial_job(ranks, wanted, screen))
+    for each in (run for run in runs if not (jobs and run.rank)):
         screen.show(each)
     for job in jobs:
-        telling = job.failed[0] if job.failed else job.straggler or 0
-        for result in filter(None, (ranks.get((job.token, job.ranks, telling)), job)):
+        rank_to_show = job.failed[0] if job.failed else job.straggler or 0
+        for result in filter(None, (ranks.get((job.token, job.ranks, rank_to_show)), job)):
             screen.show(result)
     return Outcome(results, status)
 
 
-def _load_reports() -> None:
-    """While the script runs, so that the report follows its end at once."""
+def _preload_reports() -> None:
+    """Import what the report needs while the script runs, so that it appears without delay."""
     for module in ("results.export", "features.training.view", "features.distributed.job.analysis"):
         import_module(f"truelap.{module}")
 
 
-def _as_part_of_a_job(
+def _show_partial_job(
     ranks: Mapping[tuple[str, int, int], Run], wanted: list[Destination], screen: Screen
 ) -> list[tuple[Destination, Sequence[Result]]]:
-    """The job's other ranks have commands of their own, which were given the same paths."""
+    """Show rank 0, and give each rank its own files: the job's other commands have these paths."""
     by_number = defaultdict[int, list[Run]](list)
-    for (*_, number), own in ranks.items():
-        by_number[number].append(own)
+    for (*_, number), run in ranks.items():
+        by_number[number].append(run)
     for first in by_number.get(0, ()):
         screen.show(first)
     saved = [each for each in wanted if not each.format and each.path.suffix.lower() == ".json"]
     if saved and 0 in by_number:
         pattern = shlex.quote(saved[0].of_rank("*").path.name)
-        screen.show(f"That was rank 0 alone. For the job: truelap report {pattern}")
+        screen.show(f"That was only rank 0. To see the whole job: truelap report {pattern}")
     return [(each.of_rank(n), by_number[n]) for each in wanted for n in by_number]
 
 
-COMMAND = Command(
-    "split an unchanged script's step into phases",
-    "--steps 100 train.py --lr 0.1",
-    _add_flags,
-    _handle,
-    reports_on_stderr=True,
-)
+_PURPOSE = "split an unchanged training script's step into phases"
+_EXAMPLE = "--steps 100 train.py --lr 0.1"
+COMMAND = Command(_PURPOSE, _EXAMPLE, _add_flags, _handle, reports_on_stderr=True)

@@ -1,6 +1,5 @@
-"""`truelap scale`."""
-
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from truelap.cli import flags, values
 from truelap.cli.command import Command, Outcome, shown
@@ -14,20 +13,18 @@ from truelap.features.distributed.scaling.result import ScalingKind
 
 def _add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--ranks", type=values.counts, metavar="LIST", required=True, help="such as 1,2,4")
-    flags.a_count(parser, "--steps", "steps at each size", 100)
-    add("--lap", metavar="NAME", help="time this lap instead of the steps")
-    add(
-        "--scaling",
-        choices=("strong", "weak"),
-        help="whether ranks share one batch or each has its own (default: as observed)",
-    )
-    flags.a_count(parser, "--threads", "for each rank, at every size")
-    add("--project", type=values.counts, metavar="LIST", default=[], help="sizes to predict")
-    flags.a_duration(parser, "--timeout", "how long all ranks may stand still", "5min")
-    flags.may_share(parser)
+    add_list = partial(add, type=values.counts, metavar="LIST")
+    add_list("--ranks", required=True, help="the numbers of ranks to run, such as 1,2,4")
+    flags.add_count(parser, "--steps", "end each run after N steps", 100)
+    add("--lap", metavar="NAME", help="time this truelap.lap instead of the steps")
+    purpose = "strong: ranks split one batch; weak: each has its own (default: as observed)"
+    add("--scaling", choices=("strong", "weak"), help=purpose)
+    flags.add_count(parser, "--threads", "CPU threads for each rank, the same in every run")
+    add_list("--project", default=[], help="further numbers of ranks to predict the speed of")
+    flags.add_duration(parser, "--timeout", "end a run after this long without progress", "5min")
+    flags.add_share_gpus(parser)
     flags.exports(parser, *flags.TRACKERS)
-    flags.takes_a_program(parser)
+    flags.add_program(parser)
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
@@ -50,10 +47,9 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
             scaling=arguments.scaling and ScalingKind(arguments.scaling),
             project=arguments.project,
         )
-    # The script's own output would garble a line of progress.
+    # No progress line is shown, as the script's own output would garble it.
     return shown(screen, [scale(plan)])
 
 
-COMMAND = Command(
-    "run a script at several numbers of ranks", "--ranks 1,2 train.py", _add_flags, _handle
-)
+_PURPOSE = "show how a script scales over several numbers of ranks"
+COMMAND = Command(_PURPOSE, "--ranks 1,2 train.py", _add_flags, _handle)

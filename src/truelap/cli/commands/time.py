@@ -1,11 +1,8 @@
-"""`truelap time`."""
-
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from truelap.cli import flags
-from truelap.cli.command import Command, Outcome, judged, shown
-from truelap.cli.destinations import EXPORTS
+from truelap.cli.command import Command, Outcome, outcome_of, shown
 from truelap.cli.failures import blaming_child, blaming_code, blaming_usage
 from truelap.cli.statements import add_timing_options, prepare
 from truelap.cli.terminal import Screen
@@ -18,12 +15,12 @@ from truelap.system.children import call_in_child
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.takes_statements(parser)
+    flags.add_statements(parser)
     add_timing_options(parser)
-    flags.a_count(parser, "--processes", "repeat in N new processes, for diff", 1)
-    flags.a_duration(parser, "--timeout", "when to end each of those", "60min")
+    flags.add_count(parser, "--processes", "repeat in N new processes, for `truelap diff`", 1)
+    flags.add_duration(parser, "--timeout", "with --processes, kill each after this long", "60min")
     parser.add_argument("--plot", metavar="FILE", help="draw a sweep as .png or .svg")
-    flags.exports(parser, *EXPORTS)
+    flags.exports(parser, *flags.EXPORTS)
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
@@ -45,18 +42,17 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
 def _in_processes(arguments: Namespace, screen: Screen) -> Outcome:
     """Repeat the command in new processes, one after another."""
     results: list[Result] = []
+    measure = partial(_measure, arguments)
     for number in range(1, arguments.processes + 1):
         screen.progress(which := f"process {number} of {arguments.processes}")
         with blaming_child(which):
-            result = call_in_child(
-                partial(_measure, arguments), arguments.timeout, arguments.timeout
-            )
+            result = call_in_child(measure, arguments.timeout, arguments.timeout)
         if not results or not result.ok:
             screen.show(result)
         results.append(result)
     if across := across_processes(results, "the first is shown above"):
         screen.show(to_text(across))
-    return judged(results)
+    return outcome_of(results)
 
 
 def _measure(arguments: Namespace) -> Result:

@@ -1,5 +1,3 @@
-"""`truelap verify`."""
-
 from argparse import ArgumentParser, Namespace
 
 from truelap.cli import files, flags, values
@@ -10,13 +8,13 @@ from truelap.features.correctness import api
 
 
 def _add_flags(parser: ArgumentParser) -> None:
-    flags.takes_a_factory(parser, "(fn, args)")
+    flags.add_factory(parser, "(fn, args): the function to check, and its arguments")
     add = parser.add_argument
-    add("--reference", metavar="NAME", help="the function in FILE to compare with")
-    add("--devices", "--device", metavar="LIST", help="such as cpu,cuda:1 (default: all)")
-    add("--device-arg", metavar="NAME", help="fn's keyword for a GPU's index")
-    add("--tolerance", type=values.tolerance, metavar="ERROR", help=flags.TOLERANCE)
-    flags.a_duration(parser, "--budget", "the most to spend on each time", "0.3s")
+    add("--reference", metavar="NAME", help="the function in FILE that gives the right result")
+    add("--devices", "--device", metavar="LIST", help="such as cpu,cuda:1 (default: all devices)")
+    add("--device-arg", metavar="NAME", help="fn's keyword argument that takes a GPU's index")
+    add("--tolerance", type=values.tolerance, metavar="ERROR", help=flags.TOLERANCE_HELP)
+    flags.add_duration(parser, "--budget", "the most time to spend on each timing", "0.3s")
     add("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
 
 
@@ -35,19 +33,12 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
             arguments.budget,
         )
         made = files.function_in(script, factory)()
-        if not (
-            isinstance(made, (tuple, list))
-            and len(made) == 2
-            and isinstance(made[1], (tuple, list))
-        ):
+        is_pair = isinstance(made, (tuple, list)) and len(made) == 2
+        if not (is_pair and isinstance(made[1], (tuple, list))):
             raise ValueError(f"{factory}() must return (fn, args), with args a tuple such as (x,)")
         result = api.run(made[0], tuple(made[1]), settings, screen.progress)
     return shown(screen, [result])
 
 
-COMMAND = Command(
-    "check a function's result on every device",
-    "model.py:make --plot errors.png",
-    _add_flags,
-    _handle,
-)
+_PURPOSE = "check a function's result on every device"
+COMMAND = Command(_PURPOSE, "model.py:make --plot errors.png", _add_flags, _handle)

@@ -27,12 +27,12 @@ def tune_loader(
 ) -> Tuning:
     """Try settings of `loader` with `step(batch)` as the consumer, for up to `budget` seconds.
 
-    With `workers`, only those counts are tried, and nothing else changes. Trials run in another
-    process, so the loader, the model and the random state stay as they are.
+    With `workers`, only those numbers of workers are tried, and no other setting varies. Trials run
+    in another process, so the loader, the model and the random state stay as they are.
     """
-    require_subject(loader, step)
+    require_loader_and_step(loader, step)
     require_name(name)
-    counts = checked(budget, workers)
+    counts = checked_counts(budget, workers)
     name = name or type(loader.dataset).__name__
     try:
         if _can_fork(loader, step):
@@ -44,7 +44,7 @@ def tune_loader(
         raise RuntimeError(f"the loader or its step failed: {error}") from None
 
 
-def require_subject(loader: object, step: object) -> None:
+def require_loader_and_step(loader: object, step: object) -> None:
     data = sys.modules.get("torch.utils.data")
     if not (data and isinstance(loader, data.DataLoader)):
         raise TypeError(f"loader must be a torch DataLoader, not {type(loader).__name__}")
@@ -52,7 +52,8 @@ def require_subject(loader: object, step: object) -> None:
         require_plain_callable(step, "step")
 
 
-def checked(budget: float, workers: Iterable[int] | None) -> list[int] | None:
+def checked_counts(budget: float, workers: Iterable[int] | None) -> list[int] | None:
+    """Check both arguments, and return the distinct numbers of workers to try."""
     require_amount("budget", budget, "seconds", positive=True)
     if workers is None:
         return None
@@ -64,10 +65,11 @@ def checked(budget: float, workers: Iterable[int] | None) -> list[int] | None:
 
 
 def _can_fork(loader: Any, step: object) -> bool:
-    """A fork needs no pickling, but cannot use a GPU, and shares what is in shared memory."""
+    """Whether trials can run in a fork, which avoids pickling but cannot use a GPU."""
     torch = sys.modules["torch"]
     context = loader.multiprocessing_context
     method = context.get_start_method() if context else multiprocessing.get_start_method(True)
+    # In a fork, the step would change the caller's own tensors if they are in shared memory.
     shared = any(isinstance(a, torch.Tensor) and a.is_shared() for a in arrays_in(step))
     forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
     forks = forks and not multiprocessing.current_process().daemon

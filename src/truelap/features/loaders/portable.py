@@ -1,4 +1,4 @@
-"""Carrying a loader and its step into a new process."""
+"""Pickling a loader and its step to a file, and loading them in a new process."""
 
 import pickle
 import sys
@@ -38,7 +38,7 @@ def pack(loader: Any, step: object, file: Path) -> None:
 
     pickling = SimpleNamespace(__name__="cloudpickle", Pickler=Pickler)
     try:
-        # Unlike pickle, this keeps views of one storage together, and streams to the file.
+        # Unlike pickle, torch.save keeps views of one storage together, and streams to the file.
         sys.modules["torch"].save((loader, step, modes.global_flags()), file, pickling)
     except (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise TypeError(f"the loader or its step cannot be copied ({error}). {_REMEDY}") from None
@@ -52,15 +52,15 @@ def _is_whole_memory_map(value: Any) -> bool:
 
 def unpack(file: Path) -> tuple[Any, Callable[[Any], object] | None]:
     import cloudpickle
-    import torch as framework
+    import torch
 
     def by_value(pickler: object, value: object) -> Any:
-        """Spawned workers could not find what the caller's script has defined."""
+        """Pickle the script's classes and functions whole: spawned workers cannot import them."""
         if isinstance(value, (type, FunctionType)) and value.__module__ == "__main__":
             return pickle.loads, (cloudpickle.dumps(value),)
         return NotImplemented
 
     Patches().attribute(ForkingPickler, "reducer_override", by_value)
-    loader, step, flags = framework.load(file, weights_only=False)
+    loader, step, flags = torch.load(file, weights_only=False)
     modes.set_global_flags(flags)
     return loader, step

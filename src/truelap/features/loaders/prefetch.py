@@ -7,7 +7,6 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
@@ -18,12 +17,12 @@ from truelap.watching.journal import DATA
 
 _Batch = TypeVar("_Batch")
 _END = object()
-_POLL = 2e-4
-_PATIENCE = 1.0  # for a source that is still busy when the loop has been left
+_POLL = 2e-4  # seconds between checks that the GPU has finished with a batch; far below a step
+_STOP_TIMEOUT = 1.0  # seconds to wait for a busy source on leaving the loop, which must not hang
 
 
 class prefetch(Generic[_Batch]):
-    """`source`'s batches on `device`, with up to `depth` read and copied ahead."""
+    """Iterate over `source`'s batches on `device`, with up to `depth` read and copied ahead."""
 
     def __init__(self, source: Iterable[_Batch], device: object, depth: int = 2) -> None:
         if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
@@ -45,19 +44,19 @@ class prefetch(Generic[_Batch]):
 
     def __iter__(self) -> Iterator[_Batch]:
         if self._last and self._last.stopped:
-            self._last.wait(None)  # it may still be within an iterator that the source reuses
+            self._last.wait(None)  # its thread may still be in an iterator that the source reuses
         self._last = _Reader(iter(self._source), self._copier, self._depth)
         return _Batches(self._last)
 
     def __getattr__(self, name: str) -> Any:
-        """So that `loader.dataset` and `loader.sampler.set_epoch` still work."""
+        """The source's attributes, so that `.dataset` and `.sampler.set_epoch` still work."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._source, name)
 
 
 class _Batches(Iterator[Any]):
-    """The loop's end. The reader does not refer to it, so dropping it stops the reader."""
+    """The loop's iterator. Its reader does not refer back to it, so dropping it stops reading."""
 
     def __init__(self, reader: "_Reader") -> None:
         self._reader, self.batches = reader, reader.batches
@@ -86,12 +85,14 @@ class _Batches(Iterator[Any]):
 
 
 class _Reader:
+    """Reads and copies one epoch's batches on a thread."""
+
     def __init__(self, batches: Iterator[Any], copier: BatchCopier, depth: int) -> None:
         self.batches: Iterator[Any] | None = batches
         self.stopped = False
         self._copier, self._depth = copier, depth
         self._ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-        self._room: queue.SimpleQueue[Callable[[], bool] | None] = queue.SimpleQueue()
+        self._free_slots: queue.SimpleQueue[Callable[[], bool] | None] = queue.SimpleQueue()
         self._in_use: deque[Callable[[], bool]] = deque()
         self._thread: threading.Thread | None = None
 
@@ -106,32 +107,30 @@ class _Reader:
             try:
                 raise error or StopIteration
             finally:
-                del error  # or a cycle keeps GPU objects, whose freeing aborts a forked worker
-        self._room.put(self._copier.hand_over(copied))
+                del error  # or a cycle keeps GPU objects, and a forked worker aborts freeing them
+        self._free_slots.put(self._copier.hand_over(copied))
         return copied.batch
 
     def _start(self) -> None:
-        # A DataLoader draws its order at the first fetch, so that one happens here, in turn.
-        more = self._read_one()
+        # A DataLoader shuffles at the first fetch. On this thread, its random draws stay in order.
+        if not self._read_one():
+            return
         for _ in range(self._depth - 1):
-            self._room.put(None)
-        context = modes.of_this_thread(), self._copier.callers_stream()
+            self._free_slots.put(None)
+        args = modes.of_this_thread(), self._copier.callers_stream()
         self._thread = threading.Thread(
-            target=self._read if more else bool,
-            args=context if more else (),
-            name="truelap-prefetch",
-            daemon=True,
+            target=self._read, args=args, name="truelap-prefetch", daemon=True
         )
         self._thread.start()
 
     def _read(self, callers_modes: Callable[[], Any], stream: Any) -> None:
-        with callers_modes(), stream or nullcontext():
-            while self._wait_for_room() and self._read_one():
+        with callers_modes(), stream:
+            while self._wait_for_free_slot() and self._read_one():
                 pass
 
-    def _wait_for_room(self) -> bool:
-        """The host can run far ahead of the GPU, and each batch that it has passed holds memory."""
-        if done := self._room.get():
+    def _wait_for_free_slot(self) -> bool:
+        """Wait for the loop, and for the GPU: it may lag, and its pending batches hold memory."""
+        if done := self._free_slots.get():
             self._in_use.append(done)
         if len(self._in_use) > 1:
             done = self._in_use.popleft()
@@ -151,11 +150,11 @@ class _Reader:
 
     def stop(self) -> None:
         self.stopped = True
-        self._room.put(None)
-        self.wait(_PATIENCE)
+        self._free_slots.put(None)
+        self.wait(_STOP_TIMEOUT)
         self.batches, self._ready = None, queue.SimpleQueue()
         self._in_use.clear()
 
-    def wait(self, patience: float | None) -> None:
+    def wait(self, timeout: float | None) -> None:
         if self._thread and self._thread is not threading.current_thread():
-            self._thread.join(patience)
+            self._thread.join(timeout)

@@ -8,6 +8,8 @@ from truelap.results.base import Result
 
 @dataclass(frozen=True)
 class Settings:
+    """A DataLoader's settings, and torch's number of `threads`."""
+
     num_workers: int
     prefetch_factor: int | None
     pin_memory: bool
@@ -15,8 +17,10 @@ class Settings:
     threads: int
 
     def loader_arguments(self) -> dict[str, Any]:
-        """Without those that a DataLoader refuses or ignores when it has no workers."""
-        unused = ["threads"] + ["prefetch_factor", "persistent_workers"] * (not self.num_workers)
+        """Keyword arguments for DataLoader, without those that need workers if there are none."""
+        unused = ["threads"]
+        if not self.num_workers:
+            unused += ["prefetch_factor", "persistent_workers"]
         return {name: getattr(self, name) for name in _SETTINGS if name not in unused}
 
 
@@ -25,21 +29,21 @@ _SETTINGS = tuple(Settings.__dataclass_fields__)
 
 @dataclass(frozen=True)
 class Trial(Settings):
-    """One setting, tried. Times are seconds for a batch, and None if it failed."""
+    """The measurement of one set of settings. Times are seconds a batch; None if it failed."""
 
     step: float | None = None
-    """A batch's share of an epoch, its start included."""
+    """An epoch's time divided by its batches, so it includes a share of `startup`."""
     wait: float | None = None
     compute: float | None = None
     queued: float | None = None
     """The part of `compute` in which the loop's thread was waiting for a core."""
     startup: float | None = None
-    """From starting an epoch to its first batch."""
+    """Seconds from the start of an epoch to its first batch."""
     memory: int | None = None
-    """Bytes of the workers' own, and of the batches that they hold ready."""
+    """Bytes of the workers' private memory, plus the batches that they hold ready."""
     batches: int = 0
     repeat: bool = False
-    """Whether it measures a finalist again."""
+    """Whether this trial measures one of the best settings a second time."""
     error: str | None = None
 
     @property
@@ -51,19 +55,19 @@ class Trial(Settings):
 class Tuning(Result):
     kind: ClassVar[str] = "loader"
     trials: tuple[Trial, ...]
-    """In the order tried."""
+    """Every trial, in the order in which they ran."""
     own: Settings
-    """The loader's, as it was given."""
+    """The loader's settings as the user gave them."""
     winner: Trial | None
-    """As it was measured last. None if every trial failed."""
+    """The last trial of the best settings; None if all settings failed."""
     floor: float | None
-    """The step with one cached batch, which no loader can beat; None without a step."""
+    """Seconds a step with one cached batch, which no loader can beat; None without a step."""
     hardware: str
     stages: dict[str, float] = field(default_factory=dict)
     """Seconds for a sample in each stage of the data pipeline."""
     methods: dict[str, str] = field(default_factory=dict)
     batch: float | None = None
-    """Seconds for a whole batch in those stages."""
+    """Seconds for a whole batch in all `stages` together."""
     out_of_budget: bool = False
     """Whether the budget ended the search early, so that `winner` may not be the best."""
 
@@ -78,5 +82,5 @@ class Tuning(Result):
 
     @property
     def threads(self) -> int:
-        """For `torch.set_num_threads`."""
+        """The best number of threads, for `torch.set_num_threads`."""
         return (self.winner or self.own).threads

@@ -1,4 +1,4 @@
-"""Trying one setting of a loader. This runs in a process of its own, and keeps nothing tidy."""
+"""Measuring a loader under given settings. This runs in a child process, so it restores nothing."""
 
 import copy
 import multiprocessing
@@ -26,19 +26,20 @@ from truelap.watching.hooks import loader_stages
 from truelap.watching.journal import StageTimes
 from truelap.watching.journal_writer import added
 
-TO_START = 600.0  # seconds for imports, for building the dataset, and for compiling the step
-_FEWEST_BATCHES, _FEWEST_ROUNDS = 6, 2
-_WARM_STEPS, _WARM_SECONDS = 3, 0.1
-_WORKERS_WEIGHED, _OVERTIME = 2, 6
+START_TIMEOUT = 600.0  # seconds for imports, for building the dataset, and for compiling the step
+_FEWEST_BATCHES = 6  # in a trial, so that no single batch decides it
+_FEWEST_PER_WORKER = 2  # batches from each worker in a trial, because workers deliver in bursts
+_WARM_STEPS = 3  # at least, to warm the step up, and to time it with a cached batch
+_WARM_SECONDS = 0.1  # seconds of warm-up at least, so that a short step runs many times
+_WORKERS_SAMPLED = 2  # workers whose memory is read; reading is slow, and workers are alike
+_MOST_OVERRUN = 6  # times its planned length that a trial may last, to spare the budget
 
 
 class TrialRecord(NamedTuple):
     trial: Trial
-    ran: float = 0.0
-    """The loop's thread, on a core, for a batch."""
+    ran: float = 0.0  # seconds a batch in which the loop's thread ran on a core
     stages: tuple[StageTimes, ...] = ()
-    epoch: int | None = None
-    """Its batches, if that is known."""
+    epoch: int | None = None  # batches in an epoch, if known
 
 
 @dataclass
@@ -50,8 +51,8 @@ class _BatchTotals:
     longest_wait: float = 0.0
 
 
-class _FirstFew:
-    """A sampler that can end an epoch early, so that persistent workers finish nothing idle."""
+class _LimitedSampler:
+    """A sampler that can end an epoch early, so that persistent workers have no work left over."""
 
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
@@ -64,7 +65,7 @@ class _FirstFew:
         return len(self._sampler)
 
 
-class Rig:
+class TrialRunner:
     def __init__(self, loader: Any, step: Callable[[Any], object] | None) -> None:
         import torch
 
@@ -72,8 +73,8 @@ class Rig:
         self._batch: list[Any] = []
         self._times = ThreadTimes()
 
-    def own_settings(self) -> tuple[Settings, bool, bool, bool]:
-        """Also whether there is a step, whether pinning could help, and whether it is iterable."""
+    def describe(self) -> tuple[Settings, bool, bool, bool]:
+        """The user's settings, and whether there is a step, a GPU and an iterable dataset."""
         loader, torch = self.loader, self._torch
         settings = Settings(
             loader.num_workers,
@@ -93,12 +94,13 @@ class Rig:
         return duplicates.find(self.loader, is_finite)
 
     def floor(self, settings: Settings, seconds: float) -> float:
+        """Seconds a step with one cached batch, timed for about `seconds`."""
         self._prepare(settings)
         pin = patching.find(hookpoints.PIN) if settings.pin_memory else None
         usable = pin and self._torch.accelerator.is_available()
         batch = getattr(*pin)(self._batch[0]) if pin and usable else self._batch[0]
-        self._repeat(batch, 1, 0)
-        return self._repeat(batch, _WARM_STEPS, seconds)
+        self._time_cached_batch(batch, 1, 0)
+        return self._time_cached_batch(batch, _WARM_STEPS, seconds)
 
     def measure(self, settings: Settings, seconds: float, with_stages: bool) -> TrialRecord:
         self._prepare(settings)
@@ -113,16 +115,15 @@ class Rig:
         with Patches() as patches:
             if with_stages or settings.num_workers:
                 loader_stages.install(patches, collect)
-            memory = self._one_round(loader, sampler) if settings.persistent_workers else None
-            trial, ran, epoch, weighed = self._epochs(loader, settings, seconds)
-            if weighed is None and memory is None and settings.num_workers:
-                memory = self._one_round(loader, sampler)
+            memory = self._prime_workers(loader, sampler) if settings.persistent_workers else None
+            figures, ran, epoch, steady_memory = self._time_epochs(loader, settings, seconds)
+            if steady_memory is None and memory is None and settings.num_workers:
+                memory = self._prime_workers(loader, sampler)
         hookpoints.forget_iterator(loader)
         ready = settings.num_workers * (settings.prefetch_factor or 0)
-        held = (weighed or memory or 0) + ready * bytes_of(arrays_in(self._batch))
-        return TrialRecord(
-            Trial(**asdict(settings), **trial, memory=held), ran, (*totals.values(),), epoch
-        )
+        held = (steady_memory or memory or 0) + ready * bytes_of(arrays_in(self._batch))
+        trial = Trial(**asdict(settings), **figures, memory=held)
+        return TrialRecord(trial, ran, tuple(totals.values()), epoch)
 
     def _prepare(self, settings: Settings) -> None:
         self._torch.set_num_threads(settings.threads)
@@ -133,20 +134,20 @@ class Rig:
         vars(loader).update(pin_memory=False, persistent_workers=False)
         if not (first := list(loader)[:1]):
             raise ValueError("the loader yields no batch")
-        alive(TO_START)  # the first step may compile
-        self._repeat(first[0], _WARM_STEPS, _WARM_SECONDS if self._step else 0)
+        alive(START_TIMEOUT)  # the first step may compile
+        self._time_cached_batch(first[0], _WARM_STEPS, _WARM_SECONDS if self._step else 0)
         self._batch = first
 
-    def _repeat(self, batch: Any, fewest: int, seconds: float) -> float:
+    def _time_cached_batch(self, batch: Any, fewest: int, seconds: float) -> float:
         wait, count, copying = devices.in_use().wait, 0, 0.0
         wait()
         began = time.perf_counter()
         while count < fewest or time.perf_counter() - began < seconds:
             before = time.perf_counter()
-            own = with_data_replaced(batch, lambda array: array)  # a step may empty its dict
+            fresh = with_data_replaced(batch, lambda array: array)  # a step may empty the batch
             copying += time.perf_counter() - before
             if self._step:
-                self._step(own)
+                self._step(fresh)
             count += 1
             if self._batch:
                 alive()
@@ -155,19 +156,22 @@ class Rig:
         draining = time.perf_counter() - returned
         return (returned - began + draining - max(0.0, copying - draining)) / count
 
-    def _configured(self, settings: Settings) -> tuple[Any, _FirstFew]:
-        """A copy, since a DataLoader refuses some changes and a subclass may take other options."""
+    def _configured(self, settings: Settings) -> tuple[Any, _LimitedSampler]:
+        """A copy of the loader with `settings` put straight into its attributes.
+
+        A DataLoader refuses some assignments, and a subclass may have another constructor.
+        """
         loader = copy.copy(self.loader)
         hookpoints.forget_iterator(loader)
         name = "sampler" if loader.batch_sampler is None else "batch_sampler"
-        sampler = _FirstFew(getattr(loader, name))
+        sampler = _LimitedSampler(getattr(loader, name))
         changes = {key: value for key, value in asdict(settings).items() if key != "threads"}
         timeout = loader.timeout if settings.num_workers else 0
         vars(loader).update(changes, timeout=timeout, **{name: sampler})
         return loader, sampler
 
-    def _one_round(self, loader: Any, sampler: _FirstFew) -> int:
-        """A batch from each worker. Returns their memory."""
+    def _prime_workers(self, loader: Any, sampler: _LimitedSampler) -> int:
+        """Start the workers, read one batch from each, and return their memory in bytes."""
         sampler.limit, memory = loader.num_workers, 0
         with loader_stages.in_workers_of(loader):
             batches = iter(loader)
@@ -177,31 +181,31 @@ class Rig:
         sampler.limit = None
         return memory
 
-    def _epochs(
+    def _time_epochs(
         self, loader: Any, settings: Settings, seconds: float
     ) -> tuple[dict[str, Any], float, int | None, int | None]:
-        """Short epochs are timed whole. A long one is projected from its start and steady pace."""
+        """Time short epochs whole; project a long one from its start-up and its steady steps."""
         now, wait, cycle = time.perf_counter, devices.in_use().wait, max(1, settings.num_workers)
         whole, starts, epoch, began = _BatchTotals(), [], None, now()
         while True:
-            done, opened, steady, since = 0, now(), _BatchTotals(), 0.0
+            done, epoch_began, steady, steady_began = 0, now(), _BatchTotals(), 0.0
             with loader_stages.in_workers_of(loader):
                 batches = iter(loader)
-            whole.wait += now() - opened
+            whole.wait += now() - epoch_began
             while (first := self._one_step(batches, whole, steady)) is not None:
                 done += 1
                 if done == 1:
-                    starts.append(first - opened)
-                if done == cycle:  # the first round came all at once
+                    starts.append(first - epoch_began)
+                if done == cycle:  # the workers' first batches all came at once, so leave them out
                     wait()
-                    steady, since = _BatchTotals(), now()
-                enough = done > cycle and _is_enough(steady, now() - since, seconds, cycle)
+                    steady, steady_began = _BatchTotals(), now()
+                enough = done > cycle and _is_enough(steady, now() - steady_began, seconds, cycle)
                 if enough and not epoch and done % cycle == 0:
                     wait()
-                    pace, length = (now() - since) / steady.batches, _length(loader)
-                    total = now() - opened + pace * (length - done) if length else 0.0
-                    step = total / length if length and length >= done else pace
-                    figures = _figures(steady, step, pace, starts)
+                    steady_step, length = (now() - steady_began) / steady.batches, _length(loader)
+                    total = now() - epoch_began + steady_step * (length - done) if length else 0.0
+                    step = total / length if length and length >= done else steady_step
+                    figures = _figures(steady, step, steady_step, starts)
                     return figures, steady.ran / steady.batches, length, _workers_memory()
             if not (epoch := done):
                 raise ValueError("the loader yields no batch in its next epoch")
@@ -211,7 +215,7 @@ class Rig:
                 return _figures(whole, step, step, starts), whole.ran / whole.batches, epoch, None
 
     def _one_step(self, batches: Iterator[Any], *tallies: _BatchTotals) -> float | None:
-        """When the batch came, or None at the epoch's end."""
+        """Fetch a batch and run the step. Returns when the batch came; None at the epoch's end."""
         asked = time.perf_counter()
         batch = next(batches, self)
         came = time.perf_counter()
@@ -220,35 +224,36 @@ class Rig:
             before = self._times.read()
             self._step(batch)
             after = self._times.read()
-        for tally in tallies:
-            tally.batches += batch is not self
-            tally.wait += came - asked
-            tally.longest_wait = max(tally.longest_wait, came - asked)
+        for totals in tallies:
+            totals.batches += batch is not self
+            totals.wait += came - asked
+            totals.longest_wait = max(totals.longest_wait, came - asked)
             if before and after:
-                tally.ran += after[0] - before[0]
-                tally.queued += after[1] - before[1]
+                totals.ran += after[0] - before[0]
+                totals.queued += after[1] - before[1]
         alive()
         return None if batch is self else came
 
 
 def _is_enough(steady: _BatchTotals, elapsed: float, seconds: float, cycle: int) -> bool:
-    """A trial goes on while one stall would sway it, but slow batches must not eat the budget."""
-    if elapsed >= _OVERTIME * seconds:
+    """Whether a trial can end: it has run long enough, and no single stall dominates its time."""
+    if elapsed >= _MOST_OVERRUN * seconds:
         return steady.batches >= 2
     stalled = steady.longest_wait > max(elapsed / 8, 3 * cycle * elapsed / steady.batches)
-    fewest = max(_FEWEST_BATCHES, _FEWEST_ROUNDS * cycle)
+    fewest = max(_FEWEST_BATCHES, _FEWEST_PER_WORKER * cycle)
     return elapsed >= seconds and steady.batches >= fewest and not stalled
 
 
-def _figures(tally: _BatchTotals, step: float, pace: float, starts: list[float]) -> dict[str, Any]:
-    wait = tally.wait / tally.batches
+def _figures(totals: _BatchTotals, step: float, mean: float, starts: list[float]) -> dict[str, Any]:
+    """Fields of a `Trial`. `mean` is the mean time of the steps that `totals` covers."""
+    wait = totals.wait / totals.batches
     return {
         "step": step,
         "wait": wait,
-        "compute": max(0.0, pace - wait),
-        "queued": tally.queued / tally.batches if tally.ran else None,
+        "compute": max(0.0, mean - wait),
+        "queued": totals.queued / totals.batches if totals.ran else None,
         "startup": fmean(starts),
-        "batches": tally.batches,
+        "batches": totals.batches,
     }
 
 
@@ -263,7 +268,7 @@ def _workers_memory() -> int:
     import psutil
 
     workers, sizes = multiprocessing.active_children(), []
-    for worker in workers[:_WORKERS_WEIGHED]:
+    for worker in workers[:_WORKERS_SAMPLED]:
         with suppress(psutil.Error):
             sizes.append(psutil.Process(worker.pid).memory_full_info().uss)
     return round(fmean(sizes) * len(workers)) if sizes else 0

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from truelap.backends.pytorch import modes
 from truelap.core.units import duration
-from truelap.features.loaders.trial import TO_START, Rig
+from truelap.features.loaders.trial import START_TIMEOUT, TrialRunner
 from truelap.system.children import Child, ChildLost, ChildTimeout
 from truelap.system.process_tree import cpu_time, has_dead_child
 from truelap.watching import session
@@ -16,52 +16,53 @@ from truelap.watching.startup import boot
 
 _Answer = TypeVar("_Answer")
 _P = ParamSpec("_P")
-MakeLoader = Callable[[], tuple[Any, Callable[[Any], object] | None]]
-"""Returns the loader and its step. It is called in the child."""
+_RunnerCall = Callable[Concatenate[TrialRunner, _P], _Answer]
+MakeLoader = Callable[[], tuple[Any, Callable[[Any], object] | None]]  # gives (loader, step)
 
-_LOOK = 0.5  # seconds over which a silent child's use of the CPU is measured
-_BUSY_SHARE = 0.1  # of a core; a child that uses less is waiting, and not working
-_IF_BUSY = 60.0  # seconds for a silent child that is working, as workers are while they import
+_CPU_CHECK_TIME = 0.5  # seconds in which a silent child's CPU use shows whether it hangs
+_BUSY_SHARE = 0.1  # of a core; a child that uses less is waiting rather than working
+_BUSY_TIMEOUT = 60.0  # seconds for a silent child that is working, as workers are while importing
 
 
 class TrialProcess:
-    def __init__(self, make: MakeLoader, patience: float, fork: bool = False) -> None:
-        """`patience` is the most seconds that one batch or one step may take."""
-        self._make, self._patience, self._fork = make, patience, fork
-        self._children: list[Child[Rig]] = []
-        self._child: Child[Rig] | None = None
+    def __init__(self, make: MakeLoader, timeout: float, fork: bool = False) -> None:
+        """The child calls `make`. `timeout` is the most seconds that a batch or a step may take."""
+        self._make, self._timeout, self._fork = make, timeout, fork
+        self._children: list[Child[TrialRunner]] = []
+        self._child: Child[TrialRunner] | None = None
 
     @property
     def paused(self) -> float:
         """Seconds spent on starting and warming up, which do not count against the budget."""
         return sum(child.paused for child in self._children)
 
-    def ask(
-        self, function: Callable[Concatenate[Rig, _P], _Answer], *args: _P.args, **_: _P.kwargs
-    ) -> _Answer:
+    def call(self, method: "_RunnerCall[_P, _Answer]", *args: _P.args, **_: _P.kwargs) -> _Answer:
+        """Call a method of the child's `TrialRunner`, and start the child if there is none."""
         if self._child is None:
-            forks = modes.of_this_thread() if self._fork else None
-            unwatched = {boot.FOLDER: ""}
-            self._child = Child(partial(_set_up, self._make), unwatched, None, forks, TO_START)
+            fork_within = modes.of_this_thread() if self._fork else None
+            unwatched = {boot.FOLDER: ""}  # so that `truelap run` does not watch the trials
+            make = partial(_set_up, self._make)
+            self._child = Child(make, unwatched, None, fork_within, START_TIMEOUT)
             self._children.append(self._child)
         try:
-            self._child.send(function, *args)
+            self._child.send(method, *args)
             answer: _Answer = self._wait(self._child)
         except BaseException:
             self.close()
             raise
         return answer
 
-    def _wait(self, child: Child[Rig]) -> Any:
+    def _wait(self, child: Child[TrialRunner]) -> Any:
         waited = 0.0
         try:
             while True:
                 with suppress(ChildTimeout):
-                    return child.answer(self._patience - _LOOK)
-                used, waited = cpu_time(child.pid), waited + self._patience
+                    return child.answer(self._timeout - _CPU_CHECK_TIME)
+                used, waited = cpu_time(child.pid), waited + self._timeout
                 with suppress(ChildTimeout):
-                    return child.answer(_LOOK)
-                if cpu_time(child.pid) - used < _BUSY_SHARE * _LOOK or waited >= _IF_BUSY:
+                    return child.answer(_CPU_CHECK_TIME)
+                is_idle = cpu_time(child.pid) - used < _BUSY_SHARE * _CPU_CHECK_TIME
+                if is_idle or waited >= _BUSY_TIMEOUT:
                     break
         except ChildLost as error:
             raise ChildLost(f"the trial's process {error.problem}") from None
@@ -76,8 +77,8 @@ class TrialProcess:
             child.close()
 
 
-def _set_up(make: MakeLoader) -> Rig:
+def _set_up(make: MakeLoader) -> TrialRunner:
     if session.current:
         session.current.abandon()
     warnings.filterwarnings("ignore", "This DataLoader will create|'pin_memory' argument is set")
-    return Rig(*make())
+    return TrialRunner(*make())

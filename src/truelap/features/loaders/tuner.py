@@ -1,17 +1,18 @@
-"""The course of a loader's tuning: which trials run within the budget, and what they show."""
+"""Running a loader's trials within the budget, and building the result from them."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
+from operator import attrgetter
 
 from truelap.backends.pytorch import hookpoints
 from truelap.core.log import Progress, log, tolerating
 from truelap.core.units import duration, plural
 from truelap.features.loaders import search
 from truelap.features.loaders.result import Settings, Trial, Tuning
-from truelap.features.loaders.trial import Rig, TrialRecord
+from truelap.features.loaders.trial import TrialRecord, TrialRunner
 from truelap.features.loaders.trial_process import MakeLoader, TrialProcess
 from truelap.features.training import stage_costs
 from truelap.results.findings import Finding
@@ -19,11 +20,13 @@ from truelap.system import cpu, environment
 from truelap.system.children import ChildError, ChildLost
 from truelap.watching.hooks.loader_stages import PINNED, PINNING
 
-MOST_WORKERS = 1024
-_TRIALS_IN_BUDGET, _SHORTEST_TRIAL, _LONGEST_TRIAL = 100, 0.25, 5.0
-_SEARCH_SHARE = 0.75
-_LEAST_PATIENCE = 3.0
-_MOSTLY_WAITING = 0.6  # of a fetch, spent on a core
+MOST_WORKERS = 1024  # a larger number is a typing slip
+_TRIALS_IN_BUDGET = 100  # trial lengths in the budget; a search needs fewer, but each can overrun
+_SHORTEST_TRIAL = 0.25  # seconds; a shorter trial is mostly noise
+_LONGEST_TRIAL = 5.0  # seconds; a longer trial adds little precision
+_SEARCH_SHARE = 0.75  # of the budget; the rest is for measuring the finalists again
+_SHORTEST_TIMEOUT = 3.0  # seconds for a batch or a step, so that a small budget can still work
+_MOSTLY_WAITING = 0.6  # of a fetch; a worker that spends less on a core mostly waits for storage
 
 
 def run(
@@ -34,16 +37,16 @@ def run(
     progress: Progress = log,
     fork: bool = False,
 ) -> Tuning:
-    with closing(TrialProcess(make, _patience(budget), fork)) as process:
+    with closing(TrialProcess(make, _step_timeout(budget), fork)) as process:
         try:
             return _Tuner(process, budget, progress).tune(counts, name)
         except ChildLost as error:
             raise ChildLost(f"no trial could start: {error}") from None
 
 
-def _patience(budget: float) -> float:
-    """For one batch or one step."""
-    return max(_LEAST_PATIENCE, budget / 4)
+def _step_timeout(budget: float) -> float:
+    """Seconds that one batch or one step may take before its trial counts as stuck."""
+    return max(_SHORTEST_TIMEOUT, budget / 4)
 
 
 def trial_length(budget: float) -> float:
@@ -55,29 +58,30 @@ class _Tuner:
         self._process, self._budget, self._progress = process, budget, progress
         self._began, self._seconds = time.monotonic(), trial_length(budget)
         self._measured: list[TrialRecord] = []
-        self._cut_short = False
+        self._out_of_budget = False
         progress("starting")
-        self._own, self._has_step, self._has_gpu, self._iterable = process.ask(Rig.own_settings)
+        described = process.call(TrialRunner.describe)
+        self._own, self._has_step, self._has_gpu, self._iterable = described
 
     def tune(self, counts: Sequence[int] | None, name: str) -> Tuning:
         own = self._own
         first = self._measure(search.with_workers(own, counts[0]) if counts else own)
         several = max(counts) > 1 if counts else True
-        repeats = self._duplicates() if self._iterable and several else None
+        duplicates = self._duplicates() if self._iterable and several else None
         floor = self._floor(first)
         described, on_gpu = environment.describe({}), False
         with tolerating("describing the hardware", ChildLost):
-            described, on_gpu = self._process.ask(Rig.hardware)
+            described, on_gpu = self._process.call(TrialRunner.hardware)
         if counts:
             for count in counts[1:]:
                 self._attempt(search.with_workers(own, count), until=1.0)
         else:
-            space = self._space(floor, on_gpu, 1 if repeats else None)
+            space = self._space(floor, on_gpu, 1 if duplicates else None)
             search.explore(space, first, self._attempt)
-        winner = self._confirm(1 if repeats else MOST_WORKERS)
+        winner = self._confirm(1 if duplicates else MOST_WORKERS)
         if winner and (winner.threads, winner.pin_memory) != (first.threads, first.pin_memory):
             floor = min(filter(None, (floor, self._floor(winner))), default=None)
-        found = tuple(filter(None, (repeats, *self._contention())))
+        found = tuple(filter(None, (duplicates, *self._contention())))
         return Tuning(
             name=name,
             trials=tuple(self._trials()),
@@ -88,7 +92,7 @@ class _Tuner:
             stages=self._stages(),
             batch=next((costs.batch for costs in self._known_costs()), None),
             methods=dict(self._methods(winner)),
-            out_of_budget=self._cut_short,
+            out_of_budget=self._out_of_budget,
             findings=found,
             environment=described,
         )
@@ -101,15 +105,15 @@ class _Tuner:
 
     def _attempt(self, settings: Settings, until: float = _SEARCH_SHARE) -> Trial | None:
         if len(self._measured) > 1 and self._spent() > until * self._budget:
-            self._cut_short = True
+            self._out_of_budget = True
             return None
         return self._measure(settings)
 
     def _measure(self, settings: Settings, repeat: bool = False) -> Trial:
         self._progress(f"trial {len(self._measured) + 1}: {plural(settings.num_workers, 'worker')}")
-        untimed = not any(measured.stages for measured in self._measured)
+        untimed = not any(measured.stages for measured in self._measured)  # no stage times yet
         try:
-            measured = self._process.ask(Rig.measure, settings, self._seconds, untimed)
+            measured = self._process.call(TrialRunner.measure, settings, self._seconds, untimed)
         except ChildError as error:
             died = isinstance(error, ChildLost) or hookpoints.WORKER_DIED in error.problem
             if not died and not self._measured and settings == self._own:
@@ -121,13 +125,13 @@ class _Tuner:
     def _floor(self, trial: Trial) -> float | None:
         with tolerating("timing the step with a cached batch", ChildError):
             if self._has_step and trial.step is not None:
-                return self._process.ask(Rig.floor, trial.settings, self._seconds / 2)
+                return self._process.call(TrialRunner.floor, trial.settings, self._seconds / 2)
         return None
 
     def _duplicates(self) -> Finding | None:
         self._progress("looking for duplicate samples")
         with tolerating("looking for duplicates", ChildError):  # the trials will show the failure
-            return self._process.ask(Rig.find_duplicates, bool(self._epoch()))
+            return self._process.call(TrialRunner.find_duplicates, bool(self._epoch()))
         return None
 
     def _epoch(self) -> int | None:
@@ -136,46 +140,46 @@ class _Tuner:
     def _costs(self, measured: TrialRecord) -> stage_costs.Costs | None:
         return stage_costs.costs(measured.stages, {e.dataset for e in measured.stages} - {PINNED})
 
-    def _space(self, floor: float | None, on_gpu: bool, most: int | None) -> search.Space:
+    def _space(self, floor: float | None, on_gpu: bool, most: int | None) -> search.SearchSpace:
         cores, costs = math.ceil(cpu.cores()), self._costs(self._measured[0])
         # Workers that mostly wait for storage can share a core.
         waits = costs is not None and costs.cpu < _MOSTLY_WAITING * costs.batch
-        return search.Space(
+        return search.SearchSpace(
             own=self._own,
-            workers=search.ladder(most or cores * (2 if waits else 1)),
+            workers=search.worker_counts(most or cores * (2 if waits else 1)),
             cores=cores,
             may_pin=self._has_step and self._has_gpu and on_gpu,
             tunes_threads=self._has_step,
             floor=floor or 0.0,
-            needed=costs.batch / floor if costs and floor else math.inf if costs else 1,
+            workers_needed=costs.batch / floor if costs and floor else math.inf if costs else 1,
             epoch=self._epoch(),
             splits_cores=bool(floor and costs) and not (on_gpu or waits),
         )
 
     def _confirm(self, most_workers: int) -> Trial | None:
-        """The best of many noisy trials is partly luck, so the finalists run again."""
+        """Measure the finalists again and pick the winner: the best of many is partly luck."""
 
         def times() -> dict[Settings, float]:
             failed = {trial.settings for trial in self._trials() if trial.error}
             allowed = (t for t in self._trials() if t.num_workers <= most_workers)
             return search.means(trial for trial in allowed if trial.settings not in failed)
 
-        again = set()
+        remeasured = set()
         for settings in search.finalists(times(), self._own):
             if self._spent() < self._budget:
                 self._measure(settings, repeat=True)
-                again.add(settings)
+                remeasured.add(settings)
         best = search.choose(times(), self._own)
-        if best and best not in again and self._spent() < self._budget:
+        if best and best not in remeasured and self._spent() < self._budget:
             self._measure(best, repeat=True)  # the finalists were slower than they had seemed
-            again.add(best)
-        confirmed = {settings: time for settings, time in times().items() if settings in again}
+            remeasured.add(best)
+        confirmed = {settings: time for settings, time in times().items() if settings in remeasured}
         chosen = search.choose(confirmed or times(), self._own)
-        self._cut_short |= bool(chosen) and chosen not in again
+        self._out_of_budget |= bool(chosen) and chosen not in remeasured
         return next((trial for trial in self._trials()[::-1] if trial.settings == chosen), None)
 
     def _known_costs(self) -> list[stage_costs.Costs]:
-        """First from the trial in which the fewest workers got in each other's way."""
+        """The trials' stage costs, fewest workers first, since workers slow each other down."""
         ordered = sorted(self._measured, key=lambda measured: measured.trial.num_workers)
         return list(filter(None, map(self._costs, ordered)))
 
@@ -186,7 +190,7 @@ class _Tuner:
         return dict(sorted(merged.items(), key=lambda stage: -stage[1]))
 
     def _contention(self) -> Iterator[Finding]:
-        """For the loader's own settings, or else the trial that it hurt most."""
+        """A cpu-contention finding for the user's settings, or else for the trial hurt most."""
 
         def order(measured: TrialRecord) -> tuple[bool, float]:
             return measured.trial.settings != self._own, -(measured.trial.queued or 0)
@@ -213,13 +217,10 @@ class _Tuner:
         if epoch:
             start = f"includes the loader's start-up, spread over the epoch's {epoch:,} batches"
         yield "step", f"trials of {duration(self._seconds)} or more; step time {start}"
-        if self._cut_short:
+        if self._out_of_budget:
             yield "budget", "the budget ran out"
-        changed = winner and (
-            winner.num_workers != self._own.num_workers
-            or winner.persistent_workers != self._own.persistent_workers
-        )
-        if changed:
-            yield "random", "with other workers, random transforms draw other numbers"
+        worker_settings = attrgetter("num_workers", "persistent_workers")
+        if winner and worker_settings(winner) != worker_settings(self._own):
+            yield "random", "with other worker settings, random transforms draw other numbers"
         if winner and winner.persistent_workers and not self._own.persistent_workers:
             yield "persistent", "persistent workers do not see changes made to the dataset later"

@@ -16,9 +16,9 @@ from truelap.results.base import View, nothing
 _HEADER = ("prefetch", "threads", "step", "wait", "compute", "start-up", "memory")
 _COLUMNS = {"step": "mean_s", "batches": "samples", "error": "method", "memory": "memory_bytes"}
 _COLUMNS |= {figure: f"{figure}_s" for figure in ("wait", "compute", "queued", "startup")}
-_CLEARLY = 1.05  # a smaller speed-up is within the noise of short trials
+_CLEAR_SPEED_UP = 1.05  # times as fast; a smaller gain is within the noise of short trials
 _NEAR_THE_FLOOR = 1.15  # times the step with a cached batch: little is left to gain
-_WORTH_IT = 0.25  # of a step lost to loading, for a stage to be worth making cheaper
+_WORTH_FIXING = 0.25  # of a step lost to loading, for a stage to be worth making cheaper
 
 
 def report(tuning: Tuning) -> Report:
@@ -30,7 +30,7 @@ def _blocks(tuning: Tuning) -> Iterator[Block]:
     yield Charts(_charts(tuning))
     yield Table("Trials", [_row(trial, tuning) for trial in tuning.trials], _HEADER)
     yield stages_table(tuning.stages)
-    floor = tuning.floor and f"{duration(tuning.floor)} a step with a cached batch, so no loading"
+    floor = tuning.floor and f"{duration(tuning.floor)} a step with a cached batch (no loading)"
     yield Facts([("floor", floor or None), ("method", "; ".join(tuning.methods.values()))])
     if tuning.winner:
         threads = f"torch.set_num_threads({tuning.threads})"
@@ -44,9 +44,8 @@ def _row(trial: Trial, tuning: Tuning) -> Row:
     times = map(duration_or_dash, (trial.step, trial.wait, trial.compute, trial.startup))
     cells = [*map(str, settings), *times, amount(trial.memory, "B") if trial.memory else "-"]
     failure = [f"failed: {trial.error}"] if trial.error else []
-    return Row(
-        plural(trial.num_workers, "worker"), cells, ", ".join([*_marks(trial, tuning), *failure])
-    )
+    note = ", ".join([*_marks(trial, tuning), *failure])
+    return Row(plural(trial.num_workers, "worker"), cells, note)
 
 
 def _marks(trial: Trial, tuning: Tuning) -> list[str]:
@@ -64,22 +63,20 @@ def conclusion(tuning: Tuning) -> str:
     winner = tuning.winner
     if not winner or not winner.step:
         return "No setting can be recommended: each one failed at least once."
-    best = f"Best with {plural(winner.num_workers, 'worker')}: a step takes {duration(winner.step)}"
-    own = [trial for trial in tuning.trials if trial.settings == tuning.own]
-    steps = [trial.step for trial in own if trial.step]
+    workers, step = plural(winner.num_workers, "worker"), duration(winner.step)
+    if tuning.out_of_budget:
+        best = f"the best so far is {workers}, at {step} a step"
+        return f"Inconclusive: the budget ran out, so raise it; {best}."
+    best = f"Best with {workers}: a step takes {step}"
+    steps = [trial.step for trial in tuning.trials if trial.settings == tuning.own and trial.step]
     if winner.settings == tuning.own:
-        best = f"Keep the settings: a step takes {duration(winner.step)}"
+        best = f"Keep the settings: a step takes {step}"
     elif findings.duplicate_samples.among(tuning.findings):
-        best += ", and more would repeat samples"
-    elif steps and (gain := min(steps) / winner.step) >= _CLEARLY:
+        best += ", and more workers would repeat samples"
+    elif steps and (gain := min(steps) / winner.step) >= _CLEAR_SPEED_UP:
         best += f", {times(gain)} as fast as with your settings"
     elif steps:
-        best += ", about as with your settings"
-    if tuning.out_of_budget:
-        return (
-            f"Inconclusive: the budget ran out, so raise it; the best so far is "
-            f"{plural(winner.num_workers, 'worker')}, at {duration(winner.step)} a step."
-        )
+        best += ", about the same as with your settings"
     if not tuning.floor:
         return f"{best}."
     if winner.step <= _NEAR_THE_FLOOR * tuning.floor:
@@ -87,18 +84,17 @@ def conclusion(tuning: Tuning) -> str:
     slowest = f", so make {next(iter(tuning.stages))} cheaper" if tuning.stages else ""
     loading = math.inf if tuning.batch is None else tuning.batch / max(1, winner.num_workers)
     if loading < (winner.step - tuning.floor) / 2:
-        slowest = ", of which the stages explain little, so check the sampler or try larger batches"
+        slowest = "; the stages explain little of it, so check the sampler or try larger batches"
     waits = (winner.wait or 0) + max(0.0, (winner.compute or 0) - tuning.floor)
-    advice = slowest if waits > _WORTH_IT * winner.step else ""
-    return (
-        f"{best}; that is {times(winner.step / tuning.floor)} the step with a cached batch{advice}."
-    )
+    advice = slowest if waits > _WORTH_FIXING * winner.step else ""
+    slowdown = times(winner.step / tuning.floor)
+    return f"{best}; that is {slowdown} the step with a cached batch{advice}."
 
 
 def _charts(tuning: Tuning) -> Iterator[Chart]:
     if not (timed := [trial for trial in tuning.trials if trial.step]):
         return
-    yield _workers(tuning)
+    yield _plot_by_workers(tuning)
     colours = {"waiting for data": Colour.ORANGE, "compute": Colour.BLUE}
     colours["starting epochs"] = Colour.GREY
     rows = []
@@ -111,7 +107,7 @@ def _charts(tuning: Tuning) -> Iterator[Chart]:
     yield Table("Each trial's step", rows, caption=caption, legend=colours)
 
 
-def _workers(tuning: Tuning) -> Plot:
+def _plot_by_workers(tuning: Tuning) -> Plot:
     dots = {
         trial: Dot(trial.num_workers, trial.step, note=duration(trial.step))
         for trial in tuning.trials
@@ -120,16 +116,12 @@ def _workers(tuning: Tuning) -> Plot:
     best = {dot.x: dot for dot in sorted(dots.values(), key=lambda dot: -dot.y)}
     ends = min(best), max(best)
     floor = [Dot(x, tuning.floor) for x in ends] if tuning.floor else []
+    chosen = [dot for trial, dot in dots.items() if trial == tuning.winner]
     series = [
         Series("with a cached batch", floor, Colour.GREY, "guide"),
         Series("", sorted(best.values()), Colour.BLUE, "line"),
         Series("trials", list(dots.values()), Colour.BLUE, "dots"),
-        Series(
-            "chosen",
-            [dots[trial] for trial in dots if trial == tuning.winner],
-            Colour.GREEN,
-            "rings",
-        ),
+        Series("chosen", chosen, Colour.GREEN, "rings"),
     ]
     axes = Axis("workers", "#", from_zero=False), Axis(scale="either")
     return Plot("A step, by the number of workers", *axes, series, wide=True)

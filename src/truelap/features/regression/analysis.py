@@ -1,7 +1,7 @@
-"""Whether saved benchmarks have regressed. The process is the unit of evidence.
+"""Whether saved benchmarks have regressed. Each process counts as one observation.
 
-Samples within a process share its memory layout, its core and its moment. Treating them as
-independent calls most identical runs different.
+Samples from one process share its memory layout, its core and the machine's load at the time. A
+test that took them as independent would find most identical runs different.
 """
 
 import math
@@ -15,19 +15,17 @@ from truelap.core.units import ratio_text
 from truelap.features.regression.result import Change, Diff, Status
 from truelap.results.benchmarks import ByProcess, Files, Processes, by_machine, grouped
 
-_FALSE_ALARMS = 0.01
-# Two processes of the same code seldom differ by this much.
-_CLEAR, _CLEAR_IF_ONCE = 1.25, 3.0
-_FEWEST_FOR_A_TEST = 4
-_LARGEST_LOG = 50
+_FALSE_ALARMS = 0.01  # the accepted chance of any false alarm, over all benchmarks together
+_CLEAR_RATIO = 1.25  # ratio of times that needs no test: the same code seldom differs by this much
+_CLEAR_RATIO_IF_ONCE = 3.0  # that ratio for a time with only one sample, such as a cold start
+_FEWEST_FOR_A_TEST = 4  # old and new processes together; fewer say too little about the noise
+_LARGEST_LOG = 50  # log ratios are clipped to this, so that exp() cannot overflow
 
 
-class _Judged(NamedTuple):
+class _JudgedChange(NamedTuple):
     row: Change
-    chance: float | None = None
-    """That noise between processes made the change; None if there are too few to tell."""
-    advice: str = ""
-    """For the note, if the row stays inconclusive."""
+    p_value: float | None = None  # None with too few processes for a test
+    advice: str = ""  # added to the note if the row stays inconclusive
     lacks_clock: bool = False
 
 
@@ -35,21 +33,22 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
     before, after = grouped(old), grouped(new)
     if not before.keys() & after.keys():
         raise ValueError(
-            f"the two sides have no benchmark in common: the old one has {_some(before)}, "
-            f"and the new one {_some(after)}"
+            f"the two sides have no benchmark in common: the old one has {_first_names(before)}, "
+            f"and the new one {_first_names(after)}"
         )
-    lost_some = bool(before.keys() - after.keys())
+    any_gone = bool(before.keys() - after.keys())
     judged = [
-        _change(name, before.get(name, {}), after.get(name, {}), 1 + fail_above, clock, lost_some)
+        _change(name, before.get(name, {}), after.get(name, {}), 1 + fail_above, clock, any_gone)
         for name in before | after
     ]
     if clock and all(each.lacks_clock or each.row.status == Status.MISSING for each in judged):
         raise ValueError(f"no benchmark has {clock} time on both sides")
-    stand = iter(holm([each.chance for each in judged if each.chance is not None], _FALSE_ALARMS))
+    p_values = [each.p_value for each in judged if each.p_value is not None]
+    significant = iter(holm(p_values, _FALSE_ALARMS))
     rows = []
-    for row, chance, advice, _ in judged:
+    for row, p_value, advice, _ in judged:
         ratio = row.ratio or 1
-        if chance is not None and next(stand) and max(ratio, 1 / ratio) > 1 + fail_above:
+        if p_value is not None and next(significant) and max(ratio, 1 / ratio) > 1 + fail_above:
             row = replace(row, status=Status.REGRESSED if ratio > 1 else Status.IMPROVED)
         if row.status == Status.INCONCLUSIVE:
             row = replace(row, note="; ".join(filter(None, (row.note, advice))))
@@ -58,45 +57,42 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
     return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
 
 
-def _some(names: Mapping[str, object]) -> str:
+def _first_names(names: Mapping[str, object]) -> str:
     shown = ", ".join(map(repr, list(names)[:3]))
     return (f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown) or "none"
 
 
 def _change(
-    name: str, old: ByProcess, new: ByProcess, limit: float, clock: str | None, lost_some: bool
-) -> _Judged:
+    name: str, old: ByProcess, new: ByProcess, limit: float, clock: str | None, any_gone: bool
+) -> _JudgedChange:
     was_broken, is_broken = (
         next((each.broken for runs in side.values() for each in runs if each.broken), None)
         for side in (old, new)
     )
-    # A sweep's point that fails as a whole has a name of its own, without a candidate's.
-    if is_broken and not was_broken and (old or lost_some):
-        return _Judged(Change(name, Status.REGRESSED, f"newly broken: {is_broken}"))
+    # A sweep's point that fails for all candidates gets a new name, while its old names are gone.
+    if is_broken and not was_broken and (old or any_gone):
+        return _JudgedChange(Change(name, Status.REGRESSED, f"newly broken: {is_broken}"))
     if was_broken and new:
-        return _Judged(
-            Change(name, Status.INCONCLUSIVE, f"broken in the old results: {was_broken}")
-        )
+        note = f"broken in the old results: {was_broken}"
+        return _JudgedChange(Change(name, Status.INCONCLUSIVE, note))
     if not old or not new:
-        return _Judged(
-            Change(name, Status.MISSING, f"only in the {'old' if old else 'new'} results")
-        )
+        note = f"only in the {'old' if old else 'new'} results"
+        return _JudgedChange(Change(name, Status.MISSING, note))
     everything = [each for side in (old, new) for runs in side.values() for each in runs]
     usual = {benchmark.usual_clock for benchmark in everything}
     clock = clock or (usual.pop() if len(usual) == 1 else "wall")
     machines = [by_machine(side, clock) for side in (old, new)]
     if not (shared := [machine for machine in machines[1] if machine in machines[0]]):
         note = " against ".join(", ".join(side) for side in machines)
-        return _Judged(Change(name, Status.OTHER_HARDWARE, note))
+        return _JudgedChange(Change(name, Status.OTHER_HARDWARE, note))
     sides = [side[shared[0]] for side in machines]
     if any(clock not in each.clocks for side in sides for runs in side for each in runs):
         note = f"{clock} time was not measured in every run"
-        return _Judged(Change(name, Status.INCONCLUSIVE, note), lacks_clock=True)
-
+        return _JudgedChange(Change(name, Status.INCONCLUSIVE, note), lacks_clock=True)
     return _judge(name, clock, sides[0], sides[1], limit)
 
 
-def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) -> _Judged:
+def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) -> _JudgedChange:
     before, after = (
         [median(each.clocks[clock].median for each in runs) for runs in side] for side in (old, new)
     )
@@ -104,46 +100,44 @@ def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) 
     row = replace(row, old_processes=len(before), new_processes=len(after))
     paces = None if clock == "device" else _host_paces(old, new)
     host = median(paces[1]) / median(paces[0]) if paces else 1.0
-    notes = [f"the host itself took {ratio_text(host)} as long"] * (max(host, 1 / host) > limit)
+    note = ""
+    if max(host, 1 / host) > limit:
+        note = f"the host's speed changed: a fixed loop took {ratio_text(host)} as long"
 
-    # The most and the least that the intervals within the runs allow.
+    # The lowest and the highest ratio that the runs' own confidence intervals allow.
     olds, news = ([each.clocks[clock] for runs in side for each in runs] for side in (old, new))
     low = min(time.low for time in news) / max(max(time.high, time.median) for time in olds)
     high = max(time.high for time in news) / min(time.low or time.median for time in olds)
-    status, clear = (
-        Status.INCONCLUSIVE,
-        max(limit, _CLEAR if old[0][0].repeated else _CLEAR_IF_ONCE),
-    )
+    clear = max(limit, _CLEAR_RATIO if old[0][0].repeated else _CLEAR_RATIO_IF_ONCE)
+    status = Status.INCONCLUSIVE
     if low / max(1, host) > clear:
         status = Status.REGRESSED
     elif high / min(1, host) < 1 / clear:
         status = Status.IMPROVED
 
-    chance = None
+    p_value = None
     if len(before) + len(after) < _FEWEST_FOR_A_TEST:
         ratio = median(after) / median(before)
         within = max(ratio, 1 / ratio) <= limit
-        advice = (
-            f"looks {'slower' if ratio > 1 else 'faster'}, but there are too few processes to rule "
-            "out noise; repeat with --processes"
-        )
+        advice = f"looks {'slower' if ratio > 1 else 'faster'}, but there are too few processes "
+        advice += "to rule out noise; repeat with --processes"
     else:
         change = _difference(before, after, paces)
-        chance, margin = change.chance_of(abs(change.value)), change.margin(0.05)
+        p_value, margin = change.chance_of(abs(change.value)), change.margin(0.05)
         ratio, low, high = (
             math.exp(min(max(change.value + offset, -_LARGEST_LOG), _LARGEST_LOG))
             for offset in (0, -margin, margin)
         )
-        within, advice = 1 / limit < low and high < limit, "more processes would tell"
-        notes = [f"{note}, which is allowed for" for note in notes]
+        within, advice = 1 / limit < low and high < limit, "repeat with more processes to decide"
+        note += ", and the change is corrected for that" if note else ""
     if status == Status.INCONCLUSIVE and within:
         status = Status.UNCHANGED
-    row = replace(row, status=status, note="; ".join(notes), ratio=ratio, low=low, high=high)
-    return _Judged(row, chance, advice)
+    row = replace(row, status=status, note=note, ratio=ratio, low=low, high=high)
+    return _JudgedChange(row, p_value, advice)
 
 
 def _host_paces(old: Processes, new: Processes) -> list[list[float]] | None:
-    """For each process of each side. A shared or virtual core can halve its speed for seconds."""
+    """Each process's time for a fixed loop, as a shared or virtual core can halve its speed."""
     if not all(each.host_pace for side in (old, new) for runs in side for each in runs):
         return None
     return [[median(each.host_pace or 0 for each in runs) for runs in side] for side in (old, new)]

@@ -8,7 +8,7 @@ from truelap.results.base import Result
 
 
 class Status(Word):
-    """In the order in which a report lists them."""
+    """The gate's verdict on one benchmark, in the order in which a report lists them."""
 
     REGRESSED = "regressed"
     IMPROVED = "improved"
@@ -20,7 +20,10 @@ class Status(Word):
 
 @dataclass(frozen=True)
 class Change:
-    """One benchmark, before and after. Times are medians over processes."""
+    """One benchmark, before and after. `old` and `new` are medians over processes, in seconds.
+
+    `ratio` is the new time over the old, and `low` to `high` is the range that it may lie in.
+    """
 
     name: str
     status: Status

@@ -11,12 +11,11 @@ from truelap.render.plots import MOST_BARS, Axis, Colour, only_some
 from truelap.render.spreadsheet import Record
 from truelap.results.base import View, nothing
 
-_COLOURS = {
-    Status.IMPROVED: Colour.GREEN, Status.REGRESSED: Colour.RED, Status.UNCHANGED: Colour.BLUE
-}  # fmt: skip
+_COLOURS = {Status.IMPROVED: Colour.GREEN, Status.REGRESSED: Colour.RED}
+_COLOURS |= {Status.UNCHANGED: Colour.BLUE}
 _COLUMNS = {"status": "verdict", "note": "method", "old": "old_s", "new": "median_s"}
 _COLUMNS |= {"low": "ratio_low", "high": "ratio_high"}
-_APART = 0.01  # more than the rounding of the two times explains
+_ROUNDING = 0.01  # of the ratio; rounding the two times shown cannot explain a larger mismatch
 
 
 def report(diff: Diff) -> Report:
@@ -31,7 +30,7 @@ def _ratios(diff: Diff) -> Iterator[Table]:
         for row in diff.rows
         if row.ratio and row.low is not None and row.high is not None
     ]
-    caption = f"Left is faster. The band is the limit, {percent(diff.fail_above)}."
+    caption = f"Left is faster. The band shows the allowed change, {percent(diff.fail_above)}."
     caption += only_some(len(rows), MOST_BARS, "benchmarks")
     axis, band = Axis(unit="x", scale="log"), (1 / (1 + diff.fail_above), 1 + diff.fail_above)
     yield Table("New time over old", rows[:MOST_BARS], (), axis, caption, rules=[1], band=band)
@@ -52,13 +51,13 @@ def _row(change: Change) -> Row:
         size = f"{change.ratio - 1:+.1%}"
         processes = f"{change.old_processes} old and {change.new_processes} new processes"
         if change.old_processes == change.new_processes == 1:
-            processes = "one process a side"
+            processes = "one old and one new process"
         evidence = f"{change.clock} time, {ratio_range(change.low, change.high)} from {processes}"
         notes.insert(0, evidence)
-        read = change.new / change.old if change.old and change.new else change.ratio
-        if abs(read - change.ratio) > _APART * change.ratio:
+        of_medians = change.new / change.old if change.old and change.new else change.ratio
+        if abs(of_medians - change.ratio) > _ROUNDING * change.ratio:
             size += "*"
-            notes.insert(0, f"*fitted, where the medians alone give {read - 1:+.1%}")
+            notes.insert(0, f"*fitted to all processes; the medians give {of_medians - 1:+.1%}")
     return Row(change.name, [*times, size, change.status], "; ".join(filter(None, notes)))
 
 

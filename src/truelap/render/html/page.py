@@ -13,13 +13,15 @@ from truelap.render.blocks import Report
 from truelap.render.html import drawing
 from truelap.render.text import printable, to_text
 
-# With many results, the rest are only listed.
-_MOST_SECTIONS, _ROOM_FOR_SECTIONS = 40, 3_000_000
-_MOST_ROWS, _MOST_LINES, _LONGEST_ENTRY = 15_000, 500, 200
+_MOST_SECTIONS = 40  # results shown in full, so that the page opens quickly; the rest are listed
+_ROOM_FOR_SECTIONS = 3_000_000  # characters of HTML for those results, for the same reason
+_MOST_ROWS = 15_000  # in a table or in the list of results, for the same reason
+_MOST_LINES = 500  # in the copy of a report as text, for the same reason
+_LONGEST_ENTRY = 200  # characters of a name or a verdict in the list, so that it stays a few lines
 
 
 def html_fragment(report: Report) -> str:
-    """For a notebook, whose colours it takes."""
+    """One report for a notebook, in the colours of the notebook's theme."""
     return str(_macros().fragment(_section(report)))
 
 
@@ -33,8 +35,8 @@ def to_html(reports: Sequence[Report], overview: Report | None = None) -> str:
             room -= len(sections[i])
     entries = [
         {
-            "name": _cut(report.title),
-            "verdict": _cut(report.verdict),
+            "name": _shortened_in_the_middle(report.title),
+            "verdict": _shortened_in_the_middle(report.verdict),
             "codes": " ".join(dict.fromkeys(code for code, _, _ in report.findings)),
             "section": sections.get(i),
         }
@@ -49,12 +51,11 @@ def _section(report: Report) -> Markup:
     lines = to_text(report).split("\n")
     if len(lines) > _MOST_LINES:
         lines = [*lines[:_MOST_LINES], "... `truelap report` shows all of a saved result."]
-    made: Markup = _macros().section(report, lines)
-    return made
+    return Markup(_macros().section(report, lines))
 
 
-def _cut(words: str) -> str:
-    """In the middle, since names often differ only at their ends."""
+def _shortened_in_the_middle(words: str) -> str:
+    """Cut long text in the middle, since names often differ only at their ends."""
     half = _LONGEST_ENTRY // 2
     return words if len(words) <= _LONGEST_ENTRY else f"{words[:half]}...{words[-half:]}"
 
