@@ -41,6 +41,18 @@ def test_no_two_classes_or_type_aliases_share_a_name():
     assert {name: files for name, files in places.items() if len(files) > 1} == {}
 
 
+def test_every_tuning_constant_has_a_comment():
+    bare = []
+    for file, tree in TREES.items():
+        lines = FILES[file].splitlines()
+        for node in (node for node in tree.body if isinstance(node, ast.Assign)):
+            is_number = re.fullmatch(r"[A-Z_\d, ]+ = [\d.e+*/<(), -]+", ast.unparse(node))
+            above, own, below = lines[node.lineno - 2], *[*lines, ""][node.end_lineno - 1 :][:2]
+            if is_number and not ("#" in own or above.startswith("#") or below.startswith('"""')):
+                bare.append(f"{file}: {own}")
+    assert bare == []
+
+
 def test_private_pytorch_names_live_in_one_package():
     inside = {name: text for name, text in FILES.items() if name.startswith("backends/pytorch/")}
     text = "".join(inside.values())

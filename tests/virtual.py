@@ -6,7 +6,7 @@ from threading import get_ident
 
 from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
-from truelap.results.ceilings import Ceilings
+from truelap.system.environment import Ceilings
 from truelap.trace.model import Activity, HostCall, Trace
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6

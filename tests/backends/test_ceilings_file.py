@@ -1,7 +1,7 @@
 import pytest
 
 from truelap.backends.cuda import peak_rates
-from truelap.results.ceilings import Ceilings
+from truelap.system.environment import Ceilings
 
 CEILINGS = Ceilings({"float32": 6e13}, 4e12, 9e12)
 

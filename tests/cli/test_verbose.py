@@ -23,6 +23,11 @@ def test_the_log_has_each_stage_and_the_traceback_of_a_tolerated_error(words):
     assert "in __iter__" in err.partition("checking whether x changes failed")[2]
 
 
+def test_a_stage_is_named_with_those_around_it():
+    _, _, err = run_truelap("-v", "time", "-P", "n=1,2", "n", "+n", "--budget", "20ms")
+    assert "point 2 of 2: n=2: +n: first call" in err
+
+
 def test_without_the_flag_nothing_is_logged_even_if_the_program_logs_everything():
     setup = f"import logging; logging.basicConfig(level=0){UNREADABLE}"
     status, _, err = run_truelap("time", "-s", setup, "len(x)", "--budget", "10ms", "--no-explain")

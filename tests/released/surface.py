@@ -54,7 +54,7 @@ def flags():
     def described(action):
         choices = f" of {', '.join(action.choices)}" if action.choices else ""
         takes = f"takes {action.nargs}{choices}, default {action.default!r}"
-        return takes + (", required" if action.required else "")
+        return takes + (", required" if action.required and action.option_strings else "")
 
     (commands,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
     return {

@@ -6,6 +6,7 @@ import json
 import pickle
 from dataclasses import asdict, replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,3 +120,9 @@ def test_rewording_a_result_does_not_change_its_verdict():
 def test_markdown_has_each_findings_remedy(name):
     result = replace(loaded(name), findings=(truelap.Finding("throttled", "Hot", "Let it cool"),))
     assert "- **throttled** Hot Let it cool" in to_markdown([result])
+
+
+def test_evidence_from_a_numpy_argument_can_be_saved(cpu):
+    candidates = {name: lambda n=n: cpu.work(1e-3) or n for name, n in (("a", 1.0), ("b", 2.0))}
+    comparison = truelap.compare(candidates, tolerance=np.float32(0.25))
+    assert from_json(to_json([comparison]).encode())[0].findings[0].evidence["tolerance"] == 0.25

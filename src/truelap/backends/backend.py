@@ -9,8 +9,8 @@ from truelap.backends import cupy, pytorch
 from truelap.backends.cuda.events import Stopwatch, StreamGate
 from truelap.backends.cuda.tracer import Detail, Tracer
 from truelap.core.errors import Unavailable
-from truelap.results.ceilings import Ceilings
 from truelap.system import environment
+from truelap.system.environment import Ceilings
 from truelap.system.nvml import Health
 
 

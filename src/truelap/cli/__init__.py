@@ -10,7 +10,7 @@ from truelap._version import VERSION
 from truelap.cli import destinations, terminal
 from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage, reporting
 from truelap.cli.parser import build_parser, command_named
-from truelap.core.log import VERBOSE, is_logging, log
+from truelap.core.log import VERBOSE, is_logging, log, showing_progress
 from truelap.system import foreground
 
 
@@ -42,7 +42,7 @@ def _run_command(arguments: Namespace) -> int:
         wanted = arguments.destinations = destinations.asked_for(arguments)
     command = command_named(arguments.command)
     stream = sys.stderr if command.reports_on_stderr else sys.stdout
-    with closing(terminal.Screen(stream)) as screen:
+    with closing(terminal.Screen(stream)) as screen, showing_progress(screen.progress):
         results, status, files = command.handle(arguments, screen)
     with reporting(status):
         destinations.write([(each, results) for each in wanted] if files is None else files)

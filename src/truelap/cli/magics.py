@@ -9,7 +9,6 @@ from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from truelap.cli.statements import add_timing_options, prepare
-from truelap.core.log import log
 from truelap.results.base import Result
 
 _WORD = re.compile(r"""\s*((?:[^\s'"]|'[^']*'|"[^"]*")+)""")
@@ -40,7 +39,7 @@ def register(shell: Any) -> None:
             run = prepare(arguments, {**shell.user_ns, **(local_ns or {})})
         except (ValueError, TypeError) as error:
             raise UsageError(str(error)) from None
-        return run(log)
+        return run()
 
     shell.register_magic_function(no_var_expand(needs_local_scope(truelap)), "line_cell")
 

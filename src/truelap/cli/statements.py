@@ -10,7 +10,7 @@ from typing import Any
 
 from truelap.cli import flags, values
 from truelap.core.estimate import CLOCKS
-from truelap.core.log import Progress
+from truelap.core.log import progress
 from truelap.features.comparison import api as compare
 from truelap.features.comparison.api import Callables, Rules
 from truelap.features.sweeps import api as sweep
@@ -19,9 +19,10 @@ from truelap.features.timers import api as methods
 from truelap.features.timing import api as bench
 from truelap.features.timing.options import Options
 from truelap.introspect.statement import Program, one_line
+from truelap.measure.workload import Workload
 from truelap.results.base import Result
 
-Measurement = Callable[[Progress], Result]
+Measurement = Callable[[], Result]
 _Build = Callable[[], tuple[Program, Callables]]  # compiles the setup and the statements afresh
 
 
@@ -93,15 +94,15 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
         nbytes=arguments.nbytes and values.amount_at(arguments.nbytes, {}),
     )
 
-    def run(progress: Progress) -> Result:
+    def run() -> Result:
         progress("setup")
         program.run_setup()
-        fn, setup, inputs = candidates[names[0]], program.before_each, program.inputs
+        first, inputs = Workload(candidates[names[0]], (), program.before_each), program.inputs
         if several:
-            return compare.run(candidates, (), setup, options, rules, progress, inputs)
+            return compare.run(candidates, (), first.setup, options, rules, inputs)
         if arguments.methods:
-            return methods.run(fn, (), options, progress, inputs)
-        return bench.run(fn, (), setup, options, progress, inputs)
+            return methods.run(first, options, inputs)
+        return bench.run(first, options, inputs)
 
     return run
 

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 VERBOSE = "TRUELAP_VERBOSE"  # the environment variable that turns the log on, in children too
-Progress = Callable[[str], None]  # gets each stage's name as it begins, never while a clock runs
 
 
 def is_logging() -> bool:
@@ -18,6 +18,29 @@ def log(message: str, error: BaseException | None = None) -> None:
     """Write a line, and the traceback of `error`, to the logger "truelap" if the log is on."""
     if is_logging():
         _logger().debug(message, exc_info=error)
+
+
+_show_stage = ContextVar[Callable[[str], None]]("truelap's progress", default=log)
+
+
+def progress(name: str) -> None:
+    """Say that a stage of the work begins. Never call this while a clock runs."""
+    _show_stage.get()(name)
+
+
+@contextmanager
+def showing_progress(show: Callable[[str], None]) -> Iterator[None]:
+    token = _show_stage.set(show)
+    try:
+        yield
+    finally:
+        _show_stage.reset(token)
+
+
+def stage(name: str) -> AbstractContextManager[None]:
+    """Begin a stage whose name goes in front of those of the stages inside it."""
+    (outer := _show_stage.get())(name)
+    return showing_progress(lambda inner: outer(f"{name}: {inner}"))
 
 
 @cache

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from truelap.backends.pytorch.team import Team, noticing_collectives
-from truelap.core.log import Progress
+from truelap.core.log import progress
 from truelap.introspect.inputs import InputWatch, NamedInputs
 from truelap.measure import lockstep
 from truelap.measure.budget import Budget
@@ -49,7 +49,6 @@ def run_passes(
     workload: Workload,
     budget: float,
     warmup_time: float | None,
-    progress: Progress,
     inputs_to_check: NamedInputs | None,
     group: object,
 ) -> Passes:

@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,16 @@ from typing import Any
 from truelap._version import VERSION
 
 _PACKAGES = ("torch", "triton", "cupy", "jax", "numpy")
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    flops: dict[str, float]
+    """FLOP/s for each dtype that could be measured, "tf32" among them."""
+    memory: float
+    """Bytes a second read from or written to the GPU's memory."""
+    l2: float
+    """Bytes a second for data that stays in the L2 cache."""
 
 
 def describe(gpus: dict[str, dict[str, Any]]) -> dict[str, Any]:

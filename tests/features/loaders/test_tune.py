@@ -136,6 +136,13 @@ def test_duplicate_samples_are_no_speed_up(dataset, repeats):
     assert not repeats or tuning.best["num_workers"] == 0
 
 
+@cpu_only
+def test_settings_that_all_repeat_samples_are_not_said_to_have_failed():
+    tuning = truelap.tune_loader(DataLoader(Stream(40, False), 4), workers=[2])
+    assert (tuning.ok, [trial.error for trial in tuning.trials]) == (False, [None])
+    assert "each one repeats samples" in words(tuning)
+
+
 def test_a_scripts_own_classes_reach_a_new_process_and_its_spawned_workers(tmp_path):
     assert "True 1" in run_python(f"""
         import numpy, torch, truelap

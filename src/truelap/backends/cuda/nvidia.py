@@ -12,8 +12,8 @@ from truelap.backends.cuda import driver, events, kernels, peak_rates, tracer
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.backends.cuda.events import Stopwatch, StreamGate
-from truelap.results.ceilings import Ceilings
 from truelap.system import nvml
+from truelap.system.environment import Ceilings
 
 _FLUSH_THREADS = 256  # in a block of the flush kernel; a usual size, which every GPU allows
 _COOLING = 1.0  # seconds of rest before measuring a throttled GPU, enough for a power cap to lift

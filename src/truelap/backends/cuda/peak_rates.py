@@ -17,8 +17,8 @@ from truelap.backends.cuda import driver, events, kernels
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
-from truelap.results.ceilings import Ceilings
 from truelap.results.codec import decode
+from truelap.system.environment import Ceilings
 from truelap.system.writing import write_whole
 
 _THREADS = 256  # in a block, as truelap_read in kernels.ptx assumes

@@ -28,7 +28,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         request = Request(*code, arguments.calls, arguments.timeout)
         name = (arguments.name or [None])[-1]
         try:
-            return shown(screen, [api.run(request, name, arguments.caches, screen.progress)])
+            return shown(screen, [api.run(request, name, arguments.caches)])
         except ChildError as error:
             raise Failure(error.problem, FAILED, error.evidence or "") from None
 

@@ -11,7 +11,7 @@ def _add_flags(parser: ArgumentParser) -> None:
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
-    return shown(screen, demo(screen.progress))
+    return shown(screen, demo())
 
 
 _PURPOSE = "time built-in workloads on this machine's best device"

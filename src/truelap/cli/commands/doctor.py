@@ -16,12 +16,12 @@ def _add_flags(parser: ArgumentParser) -> None:
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     if arguments.ranks is None:
-        return shown(screen, [doctor(screen.progress)])
+        return shown(screen, [doctor()])
     with blaming_usage():
         gpus = torchrun.require_room([arguments.ranks], arguments.share)
-    checkup = doctor(screen.progress)
+    checkup = doctor()
     try:
-        return shown(screen, [all_reduce.add_to(checkup, arguments.ranks, gpus, screen.progress)])
+        return shown(screen, [all_reduce.add_to(checkup, arguments.ranks, gpus)])
     except RuntimeError as error:
         raise Failure(f"all-reduce could not be timed: {error}", FAILED) from None
 

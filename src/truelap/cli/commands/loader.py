@@ -24,7 +24,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         counts = api.checked_counts(arguments.budget, arguments.workers)
     make, name = partial(_make_loader, path, factory), arguments.name or f"{path.name}:{factory}"
     with blaming_child():
-        return shown(screen, [tuner.run(make, arguments.budget, counts, name, screen.progress)])
+        return shown(screen, [tuner.run(make, arguments.budget, counts, name)])
 
 
 def _make_loader(path: Path, factory: str) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from truelap.cli.failures import blaming_child, blaming_code, blaming_usage
 from truelap.cli.statements import add_timing_options, prepare
 from truelap.cli.terminal import Screen
 from truelap.core.checks import require_amount, require_count
-from truelap.core.log import log
+from truelap.core.log import progress
 from truelap.render.text import to_text
 from truelap.results.base import Result
 from truelap.results.benchmarks import across_processes
@@ -35,7 +35,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     if arguments.processes > 1:
         return _in_processes(arguments, screen)
     with blaming_code():
-        result = run(screen.progress)
+        result = run()
     return shown(screen, [result])
 
 
@@ -44,7 +44,7 @@ def _in_processes(arguments: Namespace, screen: Screen) -> Outcome:
     results: list[Result] = []
     measure = partial(_measure, arguments)
     for number in range(1, arguments.processes + 1):
-        screen.progress(which := f"process {number} of {arguments.processes}")
+        progress(which := f"process {number} of {arguments.processes}")
         with blaming_child(which):
             result = call_in_child(measure, arguments.timeout, arguments.timeout)
         if not results or not result.ok:
@@ -56,7 +56,7 @@ def _in_processes(arguments: Namespace, screen: Screen) -> Outcome:
 
 
 def _measure(arguments: Namespace) -> Result:
-    return prepare(arguments)(log)
+    return prepare(arguments)()
 
 
 COMMAND = Command("time a Python statement, or compare several", flags.MATMUL, _add_flags, _handle)

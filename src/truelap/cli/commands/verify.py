@@ -4,6 +4,7 @@ from truelap.cli import files, flags, values
 from truelap.cli.command import Command, Outcome, shown
 from truelap.cli.failures import blaming_code, blaming_usage
 from truelap.cli.terminal import Screen
+from truelap.core.log import progress
 from truelap.features.correctness import api
 
 
@@ -22,7 +23,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         path, factory = files.split_target(arguments.target)
     with blaming_code():
-        screen.progress(f"loading {path.name}")
+        progress(f"loading {path.name}")
         script = files.import_script(path)
         settings = api.VerifyOptions(
             arguments.reference and files.function_in(script, arguments.reference),
@@ -36,7 +37,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         is_pair = isinstance(made, (tuple, list)) and len(made) == 2
         if not (is_pair and isinstance(made[1], (tuple, list))):
             raise ValueError(f"{factory}() must return (fn, args), with args a tuple such as (x,)")
-        result = api.run(made[0], tuple(made[1]), settings, screen.progress)
+        result = api.run(made[0], tuple(made[1]), settings)
     return shown(screen, [result])
 
 

@@ -8,7 +8,7 @@ from statistics import median
 
 from truelap.core.checks import require_amount, require_count, require_name
 from truelap.core.errors import PACKAGE
-from truelap.core.log import Progress, log
+from truelap.core.log import progress
 from truelap.core.units import duration
 from truelap.features.cold import analysis, child
 from truelap.features.cold.caches import redirect
@@ -45,7 +45,7 @@ def cold_start(
     return run(Request(stmt, setup, None, calls, timeout), name, caches)
 
 
-def run(request: Request, name: str | None, caches: str, progress: Progress = log) -> ColdStart:
+def run(request: Request, name: str | None, caches: str) -> ColdStart:
     _check_arguments(request, name, caches)
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)

@@ -8,7 +8,7 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.core import checks
-from truelap.core.log import Progress, log
+from truelap.core.log import progress, stage
 from truelap.features.comparison import analysis
 from truelap.features.comparison.contest import Contest
 from truelap.features.comparison.outputs_check import Checked, check_outputs, spare_copy
@@ -101,7 +101,6 @@ def run(
     setup: Setup | None,
     options: Options,
     rules: Rules,
-    progress: Progress = log,
     inputs: NamedInputs | None = None,
 ) -> Comparison:
     if len(candidates) < 2:
@@ -114,9 +113,9 @@ def run(
         longest = 1.0 if options.threads > 1 else _LONGEST_PILOT
         pilot_budget = min(longest, options.budget / 4 / len(candidates))
         for name, fn in candidates.items():
-            progress(f"warming up {name}")
             pilot = replace(options, name=name, budget=pilot_budget)
-            with naming_errors(name), benched(fn, args, setup, pilot, log, inputs) as warm:
+            given = Workload(fn, args, setup)
+            with stage(name), naming_errors(name), benched(given, pilot, inputs) as warm:
                 timings[name], workloads[name] = warm
             cleanup.callback(workloads[name].backend.close)
         clock, why = _choose_clock(timings, rules.clock)
@@ -137,7 +136,7 @@ def run(
         if rules.check:
             checked = check_outputs(workloads, timings, untouched, rules.tolerance)
         del untouched
-        contest = Contest(timings, workloads, float(rules.band), progress)
+        contest = Contest(timings, workloads, float(rules.band))
         contest.run(clock, float(options.budget))
         if clock not in contest.rounds:
             clock, why = "wall", "the rounds could not be traced"

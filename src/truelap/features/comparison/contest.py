@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from truelap.core.errors import Unavailable
-from truelap.core.log import Progress, log
+from truelap.core.log import log, progress
 from truelap.core.stats.sequential import fewest_samples
 from truelap.core.units import duration
 from truelap.features.comparison import analysis
@@ -35,7 +35,6 @@ class Contest:
     timings: dict[str, Timing]
     workloads: dict[str, Workload]
     band: float
-    progress: Progress
     rounds: dict[str, list[Round]] = field(default_factory=dict)  # by clock
     stops: dict[str, str] = field(default_factory=dict)  # why each clock's rounds ended
 
@@ -60,7 +59,7 @@ class Contest:
                 self._run_on(each, partial(rounds_of, partial(host_turn, each)), clock, budget)
 
     def _run_on(self, clock: str, run_rounds: Rounds, judging: str, budget: float) -> None:
-        self.progress(f"rounds of {clock} time")
+        progress(f"rounds of {clock} time")
         entrants = [
             Entrant(name, workload, max(self.timings[name].wall.median, 1e-8))
             for name, workload in self.workloads.items()

@@ -87,7 +87,7 @@ def _judge(
                 baseline=first,
                 difference=found.problem or found.worst or "",
                 error=found.relative_error,
-                tolerance=found.tolerance,
+                tolerance=None if found.tolerance is None else float(found.tolerance),
             )
         elif not correctness.has_finite_values(expected.outputs):
             doubt = "no value in the results is finite"

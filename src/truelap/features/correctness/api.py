@@ -10,7 +10,7 @@ from truelap.backends import arrays, pytorch
 from truelap.backends import devices as known_devices
 from truelap.core.checks import name_of, require_amount, require_name, require_plain_callable
 from truelap.core.errors import Unavailable, first_line
-from truelap.core.log import Progress, log, tolerating
+from truelap.core.log import log, progress, tolerating
 from truelap.features.correctness import analysis
 from truelap.features.correctness.analysis import TF32_TOLERANCE, agreement, tolerance_of
 from truelap.features.correctness.result import Cause, DeviceRow, Verification
@@ -68,12 +68,7 @@ def verify(
     return run(fn, args, VerifyOptions(reference, devices, device_arg, tolerance, name, budget))
 
 
-def run(
-    fn: Callable[..., object],
-    args: tuple[Any, ...],
-    settings: VerifyOptions,
-    progress: Progress = log,
-) -> Verification:
+def run(fn: Callable[..., object], args: tuple[Any, ...], settings: VerifyOptions) -> Verification:
     require_plain_callable(fn, "fn")
     wanted = _devices(settings.devices)
     inputs = arrays_in([fn, *args])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from truelap.core.log import Progress
+from truelap.core.log import progress
 from truelap.core.units import duration, plural
 from truelap.features.distributed import torchrun
 from truelap.features.distributed.job.diagnosis import about_sharing
@@ -27,7 +27,7 @@ _TIMEOUT = 300.0  # seconds for all sizes and the ranks' start, after which they
 _BUDGET = 0.3  # seconds for timing each size, so that all take only a few seconds
 
 
-def add_to(checkup: Checkup, ranks: int, gpus: int, progress: Progress) -> Checkup:
+def add_to(checkup: Checkup, ranks: int, gpus: int) -> Checkup:
     """The checkup with all-reduce times added. Raises RuntimeError if the ranks fail."""
     progress(f"timing all-reduce between {plural(ranks, 'rank')}")
     with tempfile.TemporaryDirectory(prefix="truelap-") as folder:

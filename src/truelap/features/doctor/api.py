@@ -9,7 +9,7 @@ from typing import NamedTuple
 from truelap.backends.cuda import cupti, driver, kernels
 from truelap.backends.cuda.nvidia import CudaBackend
 from truelap.core.errors import Unavailable
-from truelap.core.log import Progress, log
+from truelap.core.log import progress, stage
 from truelap.features.doctor.result import Check, Checkup
 from truelap.features.timing.api import bench
 from truelap.results.findings import ABOUT_THE_MACHINE, Finding
@@ -27,9 +27,9 @@ class _KnownWork(NamedTuple):
     kernels: int = 1
 
 
-def doctor(progress: Progress = log) -> Checkup:
-    progress("checking the CPU clock")
-    checks = list(_cpu_checks())
+def doctor() -> Checkup:
+    with stage("checking the CPU clock"):
+        checks = list(_cpu_checks())
     facts, found = _host_facts(), dict[str, Finding]()
     machine = environment.describe({})
     ceilings = {}
@@ -40,8 +40,8 @@ def doctor(progress: Progress = log) -> Checkup:
             context = driver.open_context(index)
             for known in _gpu_workloads(context):
                 name = f"{device} {known.name}"
-                progress(f"checking {name}")
-                timing = bench(known.fn, device=device)
+                with stage(f"checking {name}"):
+                    timing = bench(known.fn, device=device)
                 slack = (_SLACK_TRACED if timing.kernels else _SLACK_EVENTS) * known.kernels
                 tolerance = 0.02 * known.seconds + slack
                 measured = timing.device.median if timing.device else None

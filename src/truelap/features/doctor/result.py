@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from truelap.results.base import Result
-from truelap.results.ceilings import Ceilings
+from truelap.system.environment import Ceilings
 
 
 @dataclass(frozen=True)

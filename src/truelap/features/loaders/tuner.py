@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from operator import attrgetter
 
 from truelap.backends.pytorch import hookpoints
-from truelap.core.log import Progress, log, tolerating
+from truelap.core.log import progress, tolerating
 from truelap.core.units import duration, plural
 from truelap.features.loaders import search
 from truelap.features.loaders.result import Settings, Trial, Tuning
@@ -30,16 +30,11 @@ _MOSTLY_WAITING = 0.6  # of a fetch; a worker that spends less on a core mostly 
 
 
 def run(
-    make: MakeLoader,
-    budget: float,
-    counts: Sequence[int] | None,
-    name: str,
-    progress: Progress = log,
-    fork: bool = False,
+    make: MakeLoader, budget: float, counts: Sequence[int] | None, name: str, fork: bool = False
 ) -> Tuning:
     with closing(TrialProcess(make, _step_timeout(budget), fork)) as process:
         try:
-            return _Tuner(process, budget, progress).tune(counts, name)
+            return _Tuner(process, budget).tune(counts, name)
         except ChildLost as error:
             raise ChildLost(f"no trial could start: {error}") from None
 
@@ -54,8 +49,8 @@ def trial_length(budget: float) -> float:
 
 
 class _Tuner:
-    def __init__(self, process: TrialProcess, budget: float, progress: Progress) -> None:
-        self._process, self._budget, self._progress = process, budget, progress
+    def __init__(self, process: TrialProcess, budget: float) -> None:
+        self._process, self._budget = process, budget
         self._began, self._seconds = time.monotonic(), trial_length(budget)
         self._measured: list[TrialRecord] = []
         self._out_of_budget = False
@@ -110,7 +105,7 @@ class _Tuner:
         return self._measure(settings)
 
     def _measure(self, settings: Settings, repeat: bool = False) -> Trial:
-        self._progress(f"trial {len(self._measured) + 1}: {plural(settings.num_workers, 'worker')}")
+        progress(f"trial {len(self._measured) + 1}: {plural(settings.num_workers, 'worker')}")
         untimed = not any(measured.stages for measured in self._measured)  # no stage times yet
         try:
             measured = self._process.call(TrialRunner.measure, settings, self._seconds, untimed)
@@ -129,7 +124,7 @@ class _Tuner:
         return None
 
     def _duplicates(self) -> Finding | None:
-        self._progress("looking for duplicate samples")
+        progress("looking for duplicate samples")
         with tolerating("looking for duplicates", ChildError):  # the trials will show the failure
             return self._process.call(TrialRunner.find_duplicates, bool(self._epoch()))
         return None

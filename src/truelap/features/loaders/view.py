@@ -62,7 +62,9 @@ def _marks(trial: Trial, tuning: Tuning) -> list[str]:
 def conclusion(tuning: Tuning) -> str:
     winner = tuning.winner
     if not winner or not winner.step:
-        return "No setting can be recommended: each one failed at least once."
+        repeats = findings.duplicate_samples.among(tuning.findings)
+        why = "each one repeats samples or failed" if repeats else "each one failed at least once"
+        return f"No setting can be recommended: {why}."
     workers, step = plural(winner.num_workers, "worker"), duration(winner.step)
     if tuning.out_of_budget:
         best = f"the best so far is {workers}, at {step} a step"

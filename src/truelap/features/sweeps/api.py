@@ -11,7 +11,7 @@ from typing import Any
 
 from truelap.backends import cupy, devices, pytorch
 from truelap.core.checks import name_of, require_amount, require_plain_callable
-from truelap.core.log import Progress, log
+from truelap.core.log import stage
 from truelap.features.comparison.api import Rules
 from truelap.features.sweeps.analysis import crossovers
 from truelap.features.sweeps.point import Design, PointMeasurement, Timeable
@@ -66,7 +66,7 @@ def require_axes(axes: Mapping[str, list[Any]]) -> None:
             raise ValueError(f"the axis {name!r} has {twice[0]} twice")
 
 
-def run(design: Design, progress: Progress = log) -> Sweep:
+def run(design: Design) -> Sweep:
     devices.resolve(design.options.device)
     points = [dict(zip(design.axes, p, strict=True)) for p in product(*design.axes.values())]
     amounts = [_amounts_at(design, point) for point in points]  # up front, so errors show early
@@ -77,9 +77,9 @@ def run(design: Design, progress: Progress = log) -> Sweep:
     try:
         for number, (point, amount) in enumerate(zip(points, amounts, strict=True), 1):
             blank = Point({axis: _label(value) for axis, value in point.items()}, None)
-            progress(f"point {number} of {len(points)}: {blank.name}")
             outcome = PointMeasurement(design, blank, amount)
-            outcome.measure(point)
+            with stage(f"point {number} of {len(points)}: {blank.name}"):
+                outcome.measure(point)
             rows += outcome.rows
             environment = outcome.environment or environment
             for finding in outcome.findings:

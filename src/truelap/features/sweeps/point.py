@@ -17,7 +17,7 @@ from truelap.features.timing import api as bench
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
-from truelap.measure.workload import Setup, random_state_kept
+from truelap.measure.workload import Setup, Workload, random_state_kept
 from truelap.results.findings import Finding, outputs_differ
 from truelap.results.verdicts import Speed
 
@@ -98,7 +98,7 @@ class PointMeasurement:
         return replace(self.blank, candidate=name, error=first_line(error))
 
     def _bench(self, name: str | None, fn: Callable[..., object], made: Timeable) -> None:
-        timing = bench.run(fn, (), made.setup, self.design.options, inputs=made.inputs)
+        timing = bench.run(Workload(fn, (), made.setup), self.design.options, inputs=made.inputs)
         if (time := getattr(timing, self.design.clock)) is None:
             raise ValueError(f"there is no device time: {timing.methods['device']}")
         codes = tuple(finding.code for finding in timing.findings)
@@ -108,9 +108,7 @@ class PointMeasurement:
 
     def _compare(self, candidates: Callables, made: Timeable) -> None:
         rules = replace(self.design.rules, clock=self.design.clock)
-        result = compare.run(
-            candidates, (), made.setup, self.design.options, rules, log, made.inputs
-        )
+        result = compare.run(candidates, (), made.setup, self.design.options, rules, made.inputs)
         if result.clock != rules.clock:
             raise ValueError(f"there is no device time: {result.methods['clock']}")
         shown = {finding.code for finding in result.findings}

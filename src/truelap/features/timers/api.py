@@ -7,7 +7,7 @@ from typing import Any
 
 from truelap.core.errors import Unavailable
 from truelap.core.estimate import estimate
-from truelap.core.log import Progress, log
+from truelap.core.log import progress
 from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.features.timers import timers
 from truelap.features.timers.analysis import EVENTS, HOST, TORCH, describe, fixed_cost, own_clocks
@@ -39,17 +39,11 @@ def methods(
 
     The options are those of `bench`. It spends about four times `budget` at most.
     """
-    return run(fn, args, Options(name, device, budget=budget))
+    return run(Workload(fn, args), Options(name, device, budget=budget))
 
 
-def run(
-    fn: Callable[..., object],
-    args: tuple[Any, ...],
-    options: Options,
-    progress: Progress = log,
-    inputs: NamedInputs | None = None,
-) -> Methods:
-    with benched(fn, args, None, options, progress, inputs) as (timing, workload):
+def run(given: Workload, options: Options, inputs: NamedInputs | None = None) -> Methods:
+    with benched(given, options, inputs) as (timing, workload):
         if workload.team:
             raise ValueError("methods cannot run ranks in lockstep; time collectives with bench")
         budget, wall = float(options.budget), timing.wall.median

@@ -8,7 +8,6 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.core.checks import name_of, require_plain_callable
-from truelap.core.log import Progress, log
 from truelap.features.timing import explain
 from truelap.features.timing.analysis import conclude
 from truelap.features.timing.options import Options
@@ -56,50 +55,37 @@ def bench(
     options = Options(
         name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes, group
     )
-    return run(fn, args, setup, options)
+    return run(Workload(fn, args, setup), options)
 
 
-def run(
-    fn: Callable[..., object],
-    args: tuple[Any, ...],
-    setup: Setup | None,
-    options: Options,
-    progress: Progress = log,
-    inputs: NamedInputs | None = None,
-) -> Timing:
-    with benched(fn, args, setup, options, progress, inputs) as (timing, _):
+def run(given: Workload, options: Options, inputs: NamedInputs | None = None) -> Timing:
+    with benched(given, options, inputs) as (timing, _):
         return timing
 
 
 @contextmanager
 def benched(
-    fn: Callable[..., object],
-    args: tuple[Any, ...],
-    setup: Setup | None,
-    options: Options,
-    progress: Progress,
-    inputs: NamedInputs | None,
+    given: Workload, options: Options, inputs: NamedInputs | None
 ) -> Iterator[tuple[Timing, Workload]]:
     """Yields the timing, and the warmed-up workload for further calls in the same conditions."""
+    fn, setup = given.fn, given.setup
     require_plain_callable(fn, "fn")
     if setup is not None:
         require_plain_callable(setup, "setup")
     device = devices.resolve(options.device)
-    inputs = inputs or partial(inputs_of, fn, args)
+    inputs = inputs or partial(inputs_of, fn, given.args)
     if device == "cpu":
         require_on_host(inputs())
     # With `setup`, what the call does to its input is the user's to undo.
-    inputs_to_check = None if setup else inputs
+    to_check = None if setup else inputs
     with random_state_kept(), devices.made_current(device):
-        workload = Workload(fn, args, setup, options.cache == "cold", device)
-        measured = run_passes(
-            workload, options.budget, options.warmup, progress, inputs_to_check, options.group
-        )
+        workload = replace(given, cold=options.cache == "cold", device=device)
+        measured = run_passes(workload, options.budget, options.warmup, to_check, options.group)
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
         if team := measured.workload.team:
             timing = _slowest_rank(team.gather(replace(timing, rank=team.rank)), options)
         else:
-            timing = explain.explain(timing, measured, options, progress)
+            timing = explain.explain(timing, measured, options)
         yield timing, measured.workload
 
 

@@ -5,23 +5,22 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from truelap.core.log import Progress, log
+from truelap.core.log import progress, stage
 from truelap.features.timing.api import run
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
+from truelap.measure.workload import Workload
 
 _Workloads = Iterator[tuple[str, Callable[[], object]]]
 _LAYERS = 50  # small ones: enough launches to make a launch-bound model
 
 
-def demo(progress: Progress = log) -> Iterator[Timing]:
+def demo() -> Iterator[Timing]:
     progress("loading")
     for name, fn in _torch_workloads() if find_spec("torch") else _numpy_workloads():
-        yield run(fn, (), None, Options(name, explain=True), partial(_report, progress, name))
-
-
-def _report(progress: Progress, name: str, stage: str) -> None:
-    progress(f"{name}: {stage}")
+        with stage(name):
+            timing = run(Workload(fn), Options(name, explain=True))
+        yield timing
 
 
 def _torch_workloads() -> _Workloads:

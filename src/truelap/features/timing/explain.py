@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from truelap.core.errors import Unavailable
-from truelap.core.log import Progress
+from truelap.core.log import progress
 from truelap.core.units import duration
 from truelap.features.timing.demand import find_demand
 from truelap.features.timing.graph import measure_graph
@@ -23,14 +23,14 @@ from truelap.measure.gpu_work import grid_fill
 from truelap.measure.passes import Passes
 from truelap.measure.workload import Workload
 from truelap.results import findings
-from truelap.results.ceilings import Ceilings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
+from truelap.system.environment import Ceilings
 
 _PYTORCHS_STREAMS = 32  # in PyTorch's pool for each GPU; further threads must share them
 
 
-def explain(timing: Timing, measured: Passes, options: Options, progress: Progress) -> Timing:
+def explain(timing: Timing, measured: Passes, options: Options) -> Timing:
     workload = measured.workload
     plan = Budget(float(options.budget), workload.backend.asynchronous)
     device = gpu_of(timing, workload)

@@ -6,8 +6,8 @@ from truelap.core.estimate import Estimate
 from truelap.features.timing.demand import PERHAPS_TF32, UNKNOWN_DTYPE, Demand
 from truelap.features.timing.result import Rate, Roofline
 from truelap.measure.gpu_work import GpuWork
-from truelap.results.ceilings import Ceilings
 from truelap.results.verdicts import Bound
+from truelap.system.environment import Ceilings
 from truelap.trace.kernel_table import launches_in
 
 _BUSY = 0.75  # share of pipelined time; a GPU this busy would gain little from a faster host
