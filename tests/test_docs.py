@@ -1,5 +1,7 @@
 """The manual's code and commands, and every example."""
 
+import dataclasses
+import inspect
 import re
 import runpy
 import shlex
@@ -77,6 +79,38 @@ def test_links_lead_somewhere():
 def test_every_finding_is_documented():
     documented = re.findall(r"^## `([\w-]+)`", PAGES["findings"].read_text(), re.M)
     assert sorted(findings.CODES) == sorted(documented)
+
+
+def test_every_findings_evidence_is_documented():
+    sections = re.split(r"^## `([\w-]+)`", PAGES["findings"].read_text(), flags=re.M)[1:]
+    evidence = {
+        code: text.partition("Evidence:")[2]
+        for code, text in zip(sections[::2], sections[1::2], strict=True)
+    }
+    kinds = [kind for kind in vars(findings).values() if isinstance(kind, findings.FindingKind)]
+    keys = [(kind.code, key) for kind in kinds for key in inspect.signature(kind.words).parameters]
+    assert len(kinds) == len(findings.CODES)
+    assert [(code, key) for code, key in keys if f"`{key}`" not in evidence[code]] == []
+
+
+def section(page, title):
+    return PAGES[page].read_text().partition(f" {title}\n")[2].partition("\n#")[0]
+
+
+@pytest.mark.parametrize("name", truelap.__all__)
+def test_the_reference_has_every_public_name_and_parameter(name):
+    public = getattr(truelap, name)
+    parameters = inspect.signature(public).parameters.values()
+    if dataclasses.is_dataclass(public):
+        text = section("reference", f"`{name}`")
+        assert text
+        if name == "Timing":  # the reference links to its attributes
+            text = section("bench", "The result")
+        assert [each.name for each in parameters if f"`{each.name}`" not in text] == []
+    else:
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        shown = [" ".join(block.split()) for block in blocks("reference", "py")]
+        assert f"{name}{bare}".replace("'", '"') in shown
 
 
 def test_every_example_is_in_a_test():
