@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 from statistics import median
 
 from torch.utils.benchmark import Timer
@@ -13,6 +16,14 @@ from benchmarks.common import print_target
 def import_time(statement: str) -> float:
     code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
     return median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+
+
+def time_to_script(*launcher: str) -> float:
+    """Seconds from starting a command until the first line of its script runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "script.py")).write_text("import time; print(time.time())")
+        began, command = time.time(), [sys.executable, *launcher, str(script)]
+        return float(subprocess.check_output(command, stderr=subprocess.DEVNULL)) - began
 
 
 def empty() -> None:
@@ -32,6 +43,11 @@ def main() -> None:
         f"with bench loaded, {1e3 * loaded:.0f} ms"
     )
     print_target("import in 1/20 of torch's time", figure, bare <= torch_time / 20)
+
+    pairs = [(time_to_script(), time_to_script("-m", "truelap", "run")) for _ in range(21)]
+    plain, watched = map(median, zip(*pairs, strict=True))
+    ratio = f"{watched / plain:.1f} times plain Python's {1e3 * plain:.0f} ms"
+    print(f"`truelap run` reaches its script after {1e3 * watched:.0f} ms, {ratio}")
 
 
 if __name__ == "__main__":

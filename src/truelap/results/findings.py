@@ -204,9 +204,9 @@ def throttled(*, device: str, clock_mhz: int, top_clock_mhz: int, reasons: list[
 
 
 @_kind("shared-device")
-def shared_device(*, device: str = "", other_processes: int = 0, ranks: int = 0) -> _Words:
-    if ranks:
-        message = f"{ranks} ranks share one GPU, so they take turns on it."
+def shared_device(*, device: str = "", other_processes: int = 0, rank_count: int = 0) -> _Words:
+    if rank_count:
+        message = f"{rank_count} ranks share one GPU, so they take turns on it."
         return message, f"{_NOT_SCALING} Give each rank a GPU."
     return (
         f"{device} is also held by {plural(other_processes, 'other process')}, whose work would "
@@ -263,8 +263,8 @@ def outputs_differ(
         difference += "allowed"
     return (
         f"{candidate} does not return what {baseline} does: {difference}.",
-        "Find out which is wrong with verify. If the difference is expected, raise tolerance or "
-        "pass check=False (--no-check).",
+        "truelap.verify can tell which of them is wrong. If the difference is expected, raise "
+        "tolerance or pass check=False (--no-check).",
     )
 
 
@@ -380,23 +380,28 @@ def missing_ranks(*, ranks: list[int], size: int) -> _Words:
 
 
 @_kind("shared-cores")
-def shared_cores(*, ranks: int, threads: int, cores: float) -> _Words:
+def shared_cores(*, rank_count: int, threads: int, cores: float) -> _Words:
     return (
-        f"{plural(ranks, 'rank')} with {plural(threads, 'thread')} in all share {number(cores)} "
-        "usable cores.",
+        f"{plural(rank_count, 'rank')} with {plural(threads, 'thread')} in all share "
+        f"{number(cores)} usable cores.",
         f"{_NOT_SCALING} Use fewer ranks or threads on a node.",
     )
 
 
 @_kind("straggler")
 def straggler(
-    *, rank: int, share: float, part: str | None, line: str | None, excess: float | None = None
+    *,
+    rank: int,
+    part: str | None,
+    line: str | None,
+    excess: float | None = None,
+    share_of_step: float = 0,
+    share_of_run: float = 0,
 ) -> _Words:
-    """`share` is of the step if the rank has an `excess` in each step, and else of the run."""
-    cost = f"keeps up in steady steps, but holds the others up for {share:.0%} of the run"
+    cost = f"keeps up in steady steps, but holds the others up for {share_of_run:.0%} of the run"
     if excess is not None:
         cost = f"works {duration(excess)} a step longer than the others"
-        cost += f" ({percent(share)} of the step)"
+        cost += f" ({percent(share_of_step)} of the step)"
     where = (f", most of it in {part}" if part else "") + (f" ({line})" if line else "")
     return f"Rank {rank} {cost}{where}.", (
         "The others wait for it. Look first at this rank's data, at its GPU, and at work that it "

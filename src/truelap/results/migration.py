@@ -40,7 +40,7 @@ _EVIDENCE = {
         "is <share:n>x this GPU's ceiling (<ceiling_name>), so",
     ],
     "throttled": ["^<device> ran at <clock_mhz:n> of <top_clock_mhz:n> MHz (<reasons:l>)"],
-    "shared-device": ["^<device> is also held by <other_processes:n> ", "<ranks:n> ranks share"],
+    "shared-device": ["^<device> is also held by <other_processes:n> ", "<rank_count:n> ranks"],
     "preloaded": ["imports <modules:l>, which"],
     "clocks-disagree": [
         "^<candidate> takes <device_ratio:n>x the device time of <baseline>, but <wall_ratio:n>x"
@@ -67,9 +67,10 @@ _EVIDENCE = {
     ],
     "duplicate-samples": ["has <with_one:n> sample", "<with_two:n> with two", "same <shared:n> "],
     "missing-ranks": ["Of <size:n> rank", "came from <ranks:r>"],
-    "shared-cores": ["<ranks:n> ranks with <threads:n> thread", "share <cores:n> usable"],
+    "shared-cores": ["<rank_count:n> ranks with <threads:n> thread", "share <cores:n> usable"],
     "straggler": [
-        *("Rank <rank:n> ", "works <excess:t> a step", "<share:p> of the"),
+        *("Rank <rank:n> ", "works <excess:t> a step", "<share_of_step:p> of the step"),
+        "<share_of_run:p> of the run",
         *("most of it in <part>. The", "most of it in <part> (<line>). The"),
     ],
     "ranks-disagree": ["from <fastest:t> to <slowest:t> a"],

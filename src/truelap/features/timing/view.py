@@ -97,6 +97,8 @@ def _clocks(timing: Timing) -> Table:
         estimate_bar(name, time, Colour.BLUE if name in CLOCKS[:3] else Colour.GREEN, _spread(time))
         for name, time in _clocks_of(timing).items()
     ]
+    if timing.graph:
+        rows.append(estimate_bar("CUDA graph", timing.graph.pipelined, Colour.ORANGE, "pipelined"))
     caption = "Wall time lasts until all work is done"
     if timing.host != timing.wall:
         caption += ", and host time until the call returns. Pipelined is a call's share of a loop"

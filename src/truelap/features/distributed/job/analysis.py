@@ -128,15 +128,18 @@ def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
         others = [other.run for other in parts if other is not part]
         phase = None if key else _slow_phase(part.run, others)
         line = _slow_line(part.run, others, phase, excess)
+        share = min(1, excess / step)
         finding = findings.straggler(
-            rank=part.rank.number, share=min(1, excess / step), part=phase, line=line, excess=excess
+            rank=part.rank.number, share_of_step=share, part=phase, line=line, excess=excess
         )
     elif found := _busy_elsewhere(parts, step):
         part, share = found
         recurring = (name for name in part.run.apart if name in RECURRING)
         phase = max(recurring, key=partial(part.run.excess, step=step), default=None)
         line = part.run.apart[phase].line if phase else None
-        finding = findings.straggler(rank=part.rank.number, share=share, part=phase, line=line)
+        finding = findings.straggler(
+            rank=part.rank.number, share_of_run=share, part=phase, line=line
+        )
     else:
         return job
     job = replace(job, straggler=part.rank.number, straggler_phase=phase)

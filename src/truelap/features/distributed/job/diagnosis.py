@@ -18,7 +18,7 @@ _STALLED_STEPS = 5  # steps' lengths, likewise, for a job whose steps are long
 def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
     cards = Counter((rank.node, rank.card) for rank in ranks if rank.card)
     if (most := max(cards.values(), default=0)) > 1:
-        yield findings.shared_device(ranks=most)
+        yield findings.shared_device(rank_count=most)
     nodes = defaultdict(list)
     for rank in (rank for rank in ranks if rank.cores):
         nodes[rank.node].append(rank)
@@ -29,7 +29,7 @@ def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
         # Threads that a model on a GPU never uses take no core.
         needed = len(own) if all(rank.card for rank in own) else threads
         if len(own) > 1 and needed > cores:
-            yield findings.shared_cores(ranks=len(own), threads=threads, cores=cores)
+            yield findings.shared_cores(rank_count=len(own), threads=threads, cores=cores)
             return
 
 
