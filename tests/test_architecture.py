@@ -130,10 +130,14 @@ def test_a_new_kind_gets_every_export_and_the_gate(new_kind, capsys):
     assert "regressed" in capsys.readouterr().out
 
 
-def test_a_view_without_one_of_its_parts_fails_at_once(new_kind):
+@pytest.mark.parametrize(
+    "wrong", ["View(report)", "View(report, records, None)", "View(nothing, records, benchmarks)"]
+)
+def test_a_view_without_one_of_its_parts_fails_at_once(new_kind, wrong):
     view = new_kind / "view.py"
-    view.write_text(view.read_text().replace("View(report, records, benchmarks)", "View(report)"))
-    with pytest.raises(TypeError, match="'records' and 'benchmarks'"):
+    code = view.read_text().replace("import View", "import View, nothing")
+    view.write_text(code.replace("View(report, records, benchmarks)", wrong))
+    with pytest.raises(TypeError, match="View"):
         main(["nap", "1ms"])
 
 

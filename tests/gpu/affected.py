@@ -6,6 +6,7 @@ It looks at all that differs from COMMIT, by default HEAD. With no file to run i
 needs no GPU, as pytest would otherwise run everything.
 """
 
+import argparse
 import subprocess
 import sys
 from fnmatch import fnmatch
@@ -45,10 +46,12 @@ def affected(changed):
 
 def _git(*words):
     done = subprocess.run(["git", *words], cwd=FOLDER.parents[1], stdout=subprocess.PIPE, text=True)
-    return done.stdout.splitlines() if done.returncode == 0 else ["src/"]  # then run them all
+    return sys.exit(done.returncode) if done.returncode else done.stdout.splitlines()
 
 
 if __name__ == "__main__":
-    changed = _git("diff", "--name-only", *(sys.argv[1:] or ["HEAD"]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("commit", nargs="?", default="HEAD")
+    changed = _git("diff", "--name-only", parser.parse_args().commit, "--")
     changed += _git("ls-files", "--others", "--exclude-standard")
     print(*affected(changed) or ["tests/backends/test_records.py"])

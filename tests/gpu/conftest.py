@@ -13,6 +13,11 @@ GPUS = int(
 collect_ignore_glob = [] if GPUS else ["test_*.py"]
 
 
+def pytest_runtest_setup():
+    if not GPUS:  # a file that is named on the command line is collected all the same
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session")
 def spin():
     from benchmarks.workloads import spinner

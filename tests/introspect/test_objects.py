@@ -1,5 +1,6 @@
 """Finding, copying, comparing and moving arrays all see the same parts of an object."""
 
+import io
 from collections import OrderedDict, UserDict, deque, namedtuple
 from collections.abc import MutableMapping
 from dataclasses import dataclass
@@ -53,7 +54,18 @@ class Store(MutableMapping):
         return len(self.inner)
 
 
+class History(deque):
+    def __init__(self, first):
+        super().__init__([first], maxlen=3)
+
+
+class AttributeDict(dict):
+    __getattr__ = dict.__getitem__
+
+
 DATA = {
+    "deque with its own constructor": History,
+    "attribute dict": lambda x: AttributeDict(key=x),
     "list": lambda x: [1, x],
     "deque": lambda x: deque([x], maxlen=3),
     "named tuple": lambda x: Pair("a", x),
@@ -81,7 +93,7 @@ def test_an_array_that_is_found_is_also_copied(name):
     assert [found is array for found in arrays_in(holder)] == [True]
 
 
-@pytest.mark.parametrize("name", DATA | OBJECTS)
+@pytest.mark.parametrize("name", [*DATA, "own mapping"])
 def test_an_array_in_data_is_compared(name, cpu):
     def returning(value):
         return lambda: cpu.work(1e-3) or (DATA | OBJECTS)[name](np.full(3, value))
@@ -98,14 +110,39 @@ def test_prefetch_reaches_a_tensor_in_any_container(name):
     assert arrays_in(with_data_replaced(batch, torch.neg))[0].tolist() == [-1, -1, -1]
 
 
-def test_an_object_is_not_compared_by_only_some_of_its_parts():
-    assert outputs_of(Plain((3, 4), other=object())) == {}
+def test_an_object_is_not_judged_by_its_attributes():
+    class Buffer(io.BytesIO):
+        pass
+
+    buffer = Buffer(b"the real content")
+    buffer.name = "the same in every buffer"
+    assert outputs_of(buffer) == {}
+
+
+def test_a_counter_in_a_result_does_not_hide_a_wrong_array(cpu):
+    def scaling(factor):
+        def call(counter):
+            cpu.work(1e-3)
+            counter.content += 1
+            return np.full(3, factor), counter
+
+        return call
+
+    assert truelap.compare({"a": scaling(1), "b": scaling(2)}, Plain(0)).outputs == "differ"
+
+
+@pytest.mark.parametrize("base", [list, dict, deque, set])
+def test_the_attributes_of_a_container_are_copied_too(base):
+    holder = type("Holder", (base,), {})()
+    holder.weight, holder.label = np.ones(3), "kept"
+    made = with_arrays_replaced(holder, np.negative)
+    assert (made.weight[0], made.label, holder.weight[0]) == (-1, "kept", 1)
 
 
 def test_an_object_that_holds_itself_ends_every_search():
     looped = Plain(np.ones(3))
     looped.other = [looped] * 20
-    assert (len(arrays_in(looped)), outputs_of(looped)) == (1, {})
+    assert len(arrays_in(looped)) == 1
     assert with_arrays_replaced(looped, np.negative).content[0] == -1
 
 

@@ -55,6 +55,9 @@ class _Copier:
             made = rebuilt(value, [(k, inner(part)) for k, part in parts(value, can_hold_arrays)])
             for key in list(filter(pytorch.is_tensor, value)) if isinstance(value, dict) else ():
                 made[inner(key)] = made.pop(key)  # an optimizer's state has tensors as keys
+            if depth and isinstance(value, CONTAINERS) and made is not value:
+                for name, part in objects.attributes(value):  # a subclass may have them, too
+                    object.__setattr__(made, name, self._copy_if_has_arrays(part, depth - 1))
             return made
         if not (depth and can_hold_arrays(value)):
             return value

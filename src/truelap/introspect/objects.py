@@ -19,7 +19,7 @@ from typing import Any
 
 from truelap.backends import pytorch
 from truelap.backends.arrays import framework_of
-from truelap.introspect.source_lines import FRAMEWORKS, USER, owner_of
+from truelap.introspect.source_lines import FRAMEWORKS
 
 CONTAINERS = (dict, UserDict, list, tuple, deque, set, frozenset)
 PLAIN = (int, float, bool, str, bytes, type(None))
@@ -43,13 +43,6 @@ def is_record(value: object) -> bool:
     """Whether a value is a mapping, a dataclass instance or a SimpleNamespace."""
     has_fields = dataclasses.is_dataclass(value) and not isinstance(value, type)
     return has_fields or isinstance(value, (Mapping, types.SimpleNamespace))
-
-
-def is_record_or_users(value: object) -> bool:
-    """Whether a value is a record, or of a class that the user wrote (but not a PyTorch module)."""
-    file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
-    users = owner_of(file) == USER if file else type(value).__module__ == "__main__"
-    return is_record(value) or (users and is_instance(value) and not pytorch.is_module(value))
 
 
 def can_hold_arrays(value: object) -> bool:
@@ -129,13 +122,14 @@ def rebuilt(value: Any, new: Parts) -> Any:
     by_attribute = any(isinstance(key, Attribute) for key in pairs)
     if isinstance(value, Mapping) and not (by_attribute or isinstance(value, MutableMapping)):
         return pairs
-    made = copy.copy(value)
-    if isinstance(value, (list, deque, set)):
-        made.clear()
-        (made.update if isinstance(value, set) else made.extend)(items)
+    if base := next((kind for kind in (list, deque, set) if isinstance(value, kind)), None):
+        made: Any = base.__new__(type(value))  # a subclass's constructor may take other arguments
+        base.__init__(made, items, *([value.maxlen] if base is deque else []))
+        pairs = dict(attributes(value))
     else:
-        for key, part in pairs.items():
-            (object.__setattr__ if by_attribute else operator.setitem)(made, key, part)
+        made = copy.copy(value)
+    for key, part in pairs.items():
+        (object.__setattr__ if isinstance(key, Attribute) else operator.setitem)(made, key, part)
     return made
 
 

@@ -8,10 +8,9 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from truelap.backends import arrays
-from truelap.introspect.objects import CONTAINERS, Attribute, is_record, is_record_or_users, parts
+from truelap.introspect.objects import CONTAINERS, Attribute, is_record, parts
 
 _DEEPEST = 20  # levels of containers; it ends the search in one that holds itself
-_LEVELS_FOR_AN_OBJECT = 7  # levels; objects often refer to each other, so follow only three deep
 
 
 class Output(NamedTuple):
@@ -25,11 +24,10 @@ Outputs = dict[str, Output]  # by place, such as "result['loss']"
 
 def outputs_of(result: object, name: str = "result") -> Outputs:
     """The arrays, numbers and texts in a result. Parts that cannot be compared are left out."""
-    return {place: output for place, output in _flatten(result, name, _DEEPEST) if output}
+    return dict(_flatten(result, name, _DEEPEST))
 
 
-def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output | None]]:
-    """Each output with its place. None stands for a part that cannot be compared."""
+def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output]]:
     if isinstance(value, Future):
         value = value.result()
     is_data = isinstance(value, CONTAINERS) or is_record(value)
@@ -39,15 +37,11 @@ def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output | 
         yield name, Output(value.copy() if hasattr(value, "copy") else value, "object", False)
     elif not is_data and hasattr(type(value), "__array__"):  # such as a data frame
         yield name, _array(value.__array__())
-    elif depth > 0 and (is_data or is_record_or_users(value)):
-        found: list[tuple[str, Output | None]] = []
-        for key, part in parts(value, is_record_or_users):
+    elif depth:
+        # Other objects stay closed: their attributes need not be their content, or all of it.
+        for key, part in parts(value, is_record):
             place = f"{name}.{key}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
-            found += _flatten(part, place, depth - (1 if is_data else _LEVELS_FOR_AN_OBJECT))
-        # Skip a whole object if one part cannot be compared: that part may be its real content.
-        yield from found if is_data or all(output for _, output in found) else [(name, None)]
-    elif value is not None:
-        yield name, None
+            yield from _flatten(part, place, depth - 1)
 
 
 def _is_number(value: object) -> bool:

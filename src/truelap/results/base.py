@@ -50,6 +50,11 @@ class View(Generic[_R]):
     summary_of: Callable[[_R], Hashable] = nothing
     part_of: Callable[[_R], Hashable] = nothing
 
+    def __post_init__(self) -> None:
+        report, *others = vars(self).values()
+        if report is nothing or not all(map(callable, [report, *others])):
+            raise TypeError("a View needs a report, and a function or `nothing` for other parts")
+
 
 @cache
 def _view(module: str) -> View[Any]:

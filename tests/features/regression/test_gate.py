@@ -111,4 +111,4 @@ def test_exports_keep_unlike_machines_apart():
 def test_a_fitted_change_is_marked_once_the_columns_give_another():
     shown = diff({"a": [timing(1)]}, {"b": [timing(1.62)]}, 0.05)
     fitted = replace(shown, rows=(replace(shown.rows[0], ratio=1.57),))
-    assert ("*fitted" in str(shown), "*fitted" in str(fitted)) == (False, True)
+    assert ("*from all" in str(shown), "*from all" in str(fitted)) == (False, True)

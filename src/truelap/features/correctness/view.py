@@ -11,7 +11,7 @@ from truelap.render.plots import MOST_SERIES, Axis, Colour, Dot, Plot, Series, c
 from truelap.render.spreadsheet import Record, clock_record
 from truelap.results.base import View, nothing
 
-_HEADER = ("mean error", "largest", "tolerance", "host data", "resident", "result")
+_HEADER = ("mean error", "largest", "tolerance", "with copies", "without copies", "result")
 _EXPORTED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
 
 

@@ -116,7 +116,7 @@ def _map_leaves(value: Any, move: Callable[[Any], Any]) -> Any:
     """`value` with `move` applied to its leaves. An object with a `to` method is one leaf."""
     if type(value) in PLAIN or isinstance(value, type):
         return value
-    moves_itself = callable(getattr(value, "to", None)) and not isinstance(value, Mapping)
+    moves_itself = not isinstance(value, Mapping) and callable(getattr(value, "to", None))
     if moves_itself or not (isinstance(value, CONTAINERS) or is_record(value)):
         return move(value)
     return rebuilt(value, [(key, _map_leaves(part, move)) for key, part in parts(value, is_record)])

@@ -57,7 +57,9 @@ def _row(change: Change) -> Row:
         of_medians = change.new / change.old if change.old and change.new else change.ratio
         if abs(of_medians - change.ratio) > _ROUNDING * change.ratio:
             size += "*"
-            notes.insert(0, f"*fitted to all processes; the medians give {of_medians - 1:+.1%}")
+            notes.insert(
+                0, f"*from all processes; the two medians alone give {of_medians - 1:+.1%}"
+            )
     return Row(change.name, [*times, size, change.status], "; ".join(filter(None, notes)))
 
 

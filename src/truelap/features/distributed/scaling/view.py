@@ -36,7 +36,7 @@ def _blocks(scaling: Scaling) -> Iterator[Block]:
         cells = "", "projected", f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"
         rows.append(Row(str(guess.ranks), cells))
     header = [step, f"{scaling.unit}/s", "speed-up", "efficiency"]
-    yield Table("Ranks", rows, [*header, "lost: comm.", "waiting", "compute"])
+    yield Table("Ranks", rows, [*header, "lost to: communication", "waiting", "compute"])
     jobs = [size.job for size in scaling.rows if size.job.latency]
     starts = {job.ranks: (job.process_start, job.group_setup, job.first_step) for job in jobs}
     rows = [Row(plural(n, "rank"), [*map(duration_or_dash, starts[n])]) for n in starts]
@@ -64,11 +64,12 @@ def _row(size: Size) -> Row:
 def conclusion(scaling: Scaling) -> str:
     measured = [size for size in scaling.rows if size.speedup and size.efficiency]
     failed = [size for size in scaling.rows if size.error]
-    rest = f"; it failed at size {', '.join(str(size.ranks) for size in failed)}" if failed else ""
+    rest = "".join(f"; the job failed with {plural(size.ranks, 'rank')}" for size in failed)
     rest += "; but no process group was set up" if result.lacks_a_group(scaling.rows) else ""
     rest += "; the remaining sizes were interrupted" if scaling.interrupted else ""
     if len(measured) < 2:
-        return f"Scaling needs two sizes, and {'one' if measured else 'none'} was measured{rest}."
+        count = "one" if measured else "none"
+        return f"Scaling needs runs at two numbers of ranks, and {count} was measured{rest}."
     base, last = measured[0], measured[-1]
     gives = f"{last.ranks} ranks give {last.speedup:.2f}x the throughput of {base.ranks}"
     if result.shares_hardware(last):
