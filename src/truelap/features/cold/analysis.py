@@ -7,22 +7,22 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
-from truelap.features.cold import result
+from truelap.features.cold import cause_names as names
 from truelap.features.cold.messages import CauseSpan, ColdRecord, Stack, TimedPart
 from truelap.features.cold.result import Stage
 
 # A stack gets the first cause whose pattern any of its frames matches.
 _EVIDENCE = {
-    result.CONTEXT: r":(cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate|nvmlInit)",
-    result.COMPILING: r"^lib(nvrtc|nvidia-ptxjitcompiler|nvJitLink|nvidia-nvvm|nvidia-gpucomp)",
-    result.LIBRARIES: r":dlm?open$|^ld-linux",
+    names.CONTEXT: r":(cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate|nvmlInit)",
+    names.COMPILING: r"^lib(nvrtc|nvidia-ptxjitcompiler|nvJitLink|nvidia-nvvm|nvidia-gpucomp)",
+    names.LIBRARIES: r":dlm?open$|^ld-linux",
     # The driver loads each kernel at its first launch or query.
-    result.MODULES: r":(cu(Library|Module|Kernel|Func|Launch|Occupancy)|__cudaGetKernel)",
-    result.CUDNN_TUNING: r":\w*cudnn_convolution|:cudnnBackend|:cudnnFind",
-    result.HANDLES: r":(cublas|cudnn|cufft|cusolver|cusparse|curand|cutensor|nccl)\w*"
+    names.MODULES: r":(cu(Library|Module|Kernel|Func|Launch|Occupancy)|__cudaGetKernel)",
+    names.CUDNN_TUNING: r":\w*cudnn_convolution|:cudnnBackend|:cudnnFind",
+    names.HANDLES: r":(cublas|cudnn|cufft|cusolver|cusparse|curand|cutensor|nccl)\w*"
     r"(Create|Init|Plan|Heuristic|BackendFinalize|BackendGetAttribute|BackendSetAttribute)"
     r"|:\w*dnnl_primitive(_desc)?_create|:cu(da)?StreamCreate",
-    result.ALLOCATOR: r":(cudaMalloc|cudaHostAlloc"
+    names.ALLOCATOR: r":(cudaMalloc|cudaHostAlloc"
     r"|cuMem(Alloc|HostAlloc|Create|Map|SetAccess|Addr))",
 }
 _PATTERNS = {cause: re.compile(pattern, re.MULTILINE) for cause, pattern in _EVIDENCE.items()}
@@ -45,9 +45,9 @@ def split(record: ColdRecord) -> tuple[Stage, list[Stage]]:
         excess = {cause: seconds - work.get(cause, 0.0) for cause, seconds in seen.items() if cause}
         causes = {cause: seconds for cause, seconds in excess.items() if seconds > 0}
         if is_call:
-            causes[result.WORK] = max(0.0, min(steady, time - sum(causes.values())))
+            causes[names.WORK] = max(0.0, min(steady, time - sum(causes.values())))
         ordered = dict(sorted(causes.items(), key=lambda pair: -pair[1]))
-        ordered[result.REMAINDER] = max(0.0, time - sum(causes.values()))
+        ordered[names.REMAINDER] = max(0.0, time - sum(causes.values()))
         return Stage(time, ordered, part.new_memory)
 
     return stage(record.setup, False), [stage(call, True) for call in record.calls]
@@ -56,7 +56,7 @@ def split(record: ColdRecord) -> tuple[Stage, list[Stage]]:
 def _cause_of(frames: Sequence[str], tunes_convolutions: bool) -> str | None:
     text = "\n".join(frames)
     for cause, pattern in _PATTERNS.items():
-        if cause == result.CUDNN_TUNING and (not tunes_convolutions or ":cudnnCreate" in text):
+        if cause == names.CUDNN_TUNING and (not tunes_convolutions or ":cudnnCreate" in text):
             continue
         if pattern.search(text):
             return cause
@@ -84,7 +84,7 @@ def _sampled_pieces(stacks: Sequence[Stack], tunes_convolutions: bool) -> Iterat
     for stack, cause in zip(stacks, _causes(stacks, tunes_convolutions), strict=True):
         if stack.began > reached:
             faulted = reached if cause else min(reached + stack.in_page_faults, stack.began)
-            yield reached, faulted, result.PAGE_FAULTS
+            yield reached, faulted, names.PAGE_FAULTS
             yield faulted, stack.began, cause
         reached = max(reached, stack.ended)
     yield reached, float("inf"), None
@@ -112,7 +112,7 @@ def _seconds_by_cause(
     for start, end, native in _within(sampled, part.began, part.ended):
         for began, ended, in_python in _within(spans, start, end):
             # A library that an import loads is part of that import; a context is not.
-            seconds[native if native == result.CONTEXT else in_python or native] += ended - began
+            seconds[native if native == names.CONTEXT else in_python or native] += ended - began
     return seconds
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from truelap.backends import cupy, jax
 from truelap.backends.pytorch import hookpoints
 from truelap.features.cold.caches import INDUCTOR
+from truelap.features.cold.cause_names import COMPILING, CONTEXT, IMPORTS, TRITON_TUNING
 from truelap.features.cold.messages import CauseSpan
-from truelap.features.cold.result import COMPILING, CONTEXT, IMPORTS, TRITON_TUNING
 from truelap.introspect import patching
 from truelap.introspect.patching import Function, Patches
 

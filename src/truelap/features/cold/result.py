@@ -6,11 +6,6 @@ from typing import ClassVar
 from truelap.results.base import Result
 
 CACHES = ("current", "empty", "filled")
-IMPORTS, CONTEXT, COMPILING = "imports", "context creation", "compilation"
-LIBRARIES, MODULES, HANDLES = "library loading", "module loading", "handle or plan creation"
-CUDNN_TUNING, TRITON_TUNING = "cuDNN autotuning", "Triton autotuning"
-ALLOCATOR, PAGE_FAULTS = "allocator growth", "page faults"
-WORK, REMAINDER = "the work itself", "remainder"
 
 
 @dataclass(frozen=True)

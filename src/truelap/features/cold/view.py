@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from truelap.core.estimate import estimate
 from truelap.core.units import amount, duration, times
-from truelap.features.cold.result import REMAINDER, WORK, ColdStart, Stage
+from truelap.features.cold.cause_names import REMAINDER, WORK
+from truelap.features.cold.result import ColdStart, Stage
 from truelap.render.blocks import Block, Charts, Facts, Headlines, Piece, Report, Row, Table, bar
 from truelap.render.plots import Axis, Colour
 from truelap.render.spreadsheet import Record
