@@ -50,7 +50,7 @@ class _Copier:
             return pytorch.copy_module(value, inner)
         # A mapping of another class may write through to a store that its copy would share.
         custom_mapping = isinstance(value, Mapping) and not isinstance(value, CONTAINERS)
-        is_data = isinstance(value, CONTAINERS) or (objects.is_record(value) and not custom_mapping)
+        is_data = objects.is_data(value) and not custom_mapping
         if is_data or (depth and isinstance(value, (partial, MethodType))):
             made = rebuilt(value, [(k, inner(part)) for k, part in parts(value, can_hold_arrays)])
             for key in list(filter(pytorch.is_tensor, value)) if isinstance(value, dict) else ():

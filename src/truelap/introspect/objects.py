@@ -45,6 +45,11 @@ def is_record(value: object) -> bool:
     return has_fields or isinstance(value, (Mapping, types.SimpleNamespace))
 
 
+def is_data(value: object) -> bool:
+    """Whether a value is a container or a record."""
+    return isinstance(value, CONTAINERS) or is_record(value)
+
+
 def can_hold_arrays(value: object) -> bool:
     """True of records, functions, PyTorch modules and optimizers, and objects of other classes.
 

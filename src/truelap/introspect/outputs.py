@@ -8,7 +8,7 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from truelap.backends import arrays
-from truelap.introspect.objects import CONTAINERS, Attribute, is_record, parts
+from truelap.introspect.objects import Attribute, is_data, is_record, parts
 
 _DEEPEST = 20  # levels of containers; it ends the search in one that holds itself
 
@@ -30,12 +30,11 @@ def outputs_of(result: object, name: str = "result") -> Outputs:
 def _flatten(value: Any, name: str, depth: int) -> Iterator[tuple[str, Output]]:
     if isinstance(value, Future):
         value = value.result()
-    is_data = isinstance(value, CONTAINERS) or is_record(value)
     if arrays.framework_of(value) or _is_number(value) or _all_numbers(value):
         yield name, _array(value)
     elif isinstance(value, (str, bytes, bytearray, set, frozenset, range, Number)):
         yield name, Output(value.copy() if hasattr(value, "copy") else value, "object", False)
-    elif not is_data and hasattr(type(value), "__array__"):  # such as a data frame
+    elif hasattr(type(value), "__array__") and not is_data(value):  # such as a data frame
         yield name, _array(value.__array__())
     elif depth:
         # Other objects stay closed: their attributes need not be their content, or all of it.

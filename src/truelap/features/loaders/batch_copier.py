@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from truelap.backends import devices
-from truelap.introspect.objects import CONTAINERS, PLAIN, arrays_in, is_record, parts, rebuilt
+from truelap.introspect.objects import PLAIN, arrays_in, is_data, is_record, parts, rebuilt
 
 _POLL = 1e-4  # seconds between checks on a copy; short, since the next batch waits for it
 
@@ -117,6 +117,6 @@ def _map_leaves(value: Any, move: Callable[[Any], Any]) -> Any:
     if type(value) in PLAIN or isinstance(value, type):
         return value
     moves_itself = not isinstance(value, Mapping) and callable(getattr(value, "to", None))
-    if moves_itself or not (isinstance(value, CONTAINERS) or is_record(value)):
+    if moves_itself or not is_data(value):
         return move(value)
     return rebuilt(value, [(key, _map_leaves(part, move)) for key, part in parts(value, is_record)])
