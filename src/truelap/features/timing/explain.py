@@ -113,7 +113,7 @@ def _with_roofline(
         return _extended(timing, "roofline", "the time goes to copies to or from the host")
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
     demand = find_demand(workload, timing, flops, nbytes)
-    ceilings: Ceilings | str = "truelap measures ceilings only on NVIDIA GPUs"
+    ceilings: Ceilings | str = "that needs an NVIDIA GPU"
     if device and (demand.flops or demand.traffic):
         try:
             ceilings = workload.backend.ceilings(device)

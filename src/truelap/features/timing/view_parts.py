@@ -43,16 +43,16 @@ def evidence(timing: Timing) -> str:
     if verdict == Bound.MEMORY and roofline.memory:
         return f", at {_of_ceiling(roofline.memory, 'B/s')}"
     if verdict == Bound.UNDERFILLED and roofline.fill is not None:
-        return f", with grids that can occupy only {_percent(roofline.fill)} of it"
+        return f", with grids that can occupy only {_rough_share(roofline.fill)} of it"
     return "; what limits it is not known" if verdict == Bound.DEVICE else ""
 
 
 def _of_ceiling(rate: Rate, unit: str) -> str:
-    share = _percent(rate.share or 0)
+    share = _rough_share(rate.share or 0)
     return f"{amount(rate.per_second, unit)}, {share} of its ceiling ({rate.ceiling_name})"
 
 
-def _percent(share: float) -> str:
+def _rough_share(share: float) -> str:
     return "under 1%" if share < 0.005 else f"{share:.0%}"
 
 
@@ -67,14 +67,14 @@ def _roofline(timing: Timing, covers: str) -> Iterator[tuple[str, str]]:
         against = f"ceiling not measured: {rate.ceiling_name}"
         if rate.ceiling:
             ceiling = amount(rate.ceiling, f"{unit}/s")
-            against = f"{_percent(rate.share or 0)} of {ceiling} ({rate.ceiling_name})"
+            against = f"{_rough_share(rate.share or 0)} of {ceiling} ({rate.ceiling_name})"
         yield name, f"{amount(rate.per_second, f'{unit}/s')}, {against}"
     if counted:
         yield "counted", f"{' and '.join(counted)} a call: {covers}"
     elif timing.verdict != Bound.CPU:  # plain Python has no use for a roofline
         yield "roofline", f"not measured: {covers}"
     if roofline and roofline.fill is not None and roofline.fill < _MOSTLY_FILLED:
-        yield "grids", f"can occupy {_percent(roofline.fill)} of the GPU"
+        yield "grids", f"can occupy {_rough_share(roofline.fill)} of the GPU"
 
 
 def _memory(timing: Timing, method: str) -> Iterator[tuple[str, str]]:
