@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -36,6 +37,10 @@ _OTHER_TOOLS = {
 }
 
 
+class NotResults(ValueError):
+    """A file holds something other than saved results, rather than results that cannot be read."""
+
+
 def class_of(kind: str) -> type[Result]:
     """The class of a kind of result. Its feature is imported only now, when a file needs it."""
     folder, name = KINDS[kind].split(":")
@@ -45,10 +50,13 @@ def class_of(kind: str) -> type[Result]:
 
 def load(path: str | os.PathLike[str]) -> list[Any]:
     """The results in a JSON file that truelap saved."""
-    try:
-        return from_json(_read(Path(path).expanduser()))
-    except ValueError as error:
-        raise ValueError(f"cannot read {os.fspath(path)}: {error}") from None
+    with suppress(MemoryError):  # leaving the block frees what was read, for the message's sake
+        try:
+            return from_json(_read(Path(path).expanduser()))
+        except ValueError as error:
+            kind = NotResults if isinstance(error, NotResults) else ValueError
+            raise kind(f"cannot read {os.fspath(path)}: {error}") from None
+    raise ValueError(f"cannot read {os.fspath(path)}: it is too large for memory")
 
 
 def _read(path: Path) -> bytes:
@@ -67,7 +75,7 @@ def from_json(content: bytes) -> list[Result]:
     if not isinstance(document, dict) or "schema_version" not in document:
         keys = document if isinstance(document, dict) else ()
         whose = next((f"it looks like {_OTHER_TOOLS[k]}" for k in _OTHER_TOOLS if k in keys), None)
-        raise ValueError(f"it is JSON, but not truelap's ({whose or 'it has no schema_version'})")
+        raise NotResults(f"it is JSON, but not truelap's ({whose or 'it has no schema_version'})")
     version = decode(int, document["schema_version"], "schema_version")
     if version > SCHEMA_VERSION:
         problem = f"its schema version is {version}, newer than this truelap's {SCHEMA_VERSION}"
@@ -90,14 +98,14 @@ def _decode_result(entry: Any, environment: dict[str, Any], where: str) -> Resul
 
 def _parse(content: bytes) -> Any:
     if not content.strip():
-        raise ValueError("it is empty")
+        raise NotResults("it is empty")
     try:
         # Given bytes, json detects UTF-8, UTF-16 and byte order marks.
         return json.loads(content, parse_constant=_refuse_non_finite)
     except json.JSONDecodeError as error:
         if error.doc.lstrip().startswith("{"):
             raise ValueError(f"its JSON is cut short or damaged ({error})") from None
-        raise ValueError("it is not JSON; only results saved as .json can be loaded") from None
+        raise NotResults("it is not JSON; only results saved as .json can be loaded") from None
     except UnicodeDecodeError as error:
         if error.reason in ("truncated data", "unexpected end of data"):
             raise ValueError("it is cut short, in the middle of a character") from None

@@ -25,26 +25,30 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.environ[VERBOSE] = "1"
             cleanup.callback(os.environ.pop, VERBOSE, None)
         try:
-            status = _run_command(arguments)
+            status = _run_command(arguments, words)
         except Failure as failure:
             log("the command failed", failure.__context__)
             terminal.complain(str(failure), failure.traceback)
             status = failure.exit_code
+        except MemoryError:  # left to Python it exits 1, which from `diff` means a regression
+            terminal.complain("the results are too large for memory")
+            status = WRONG_USAGE
         except KeyboardInterrupt:
             terminal.complain("interrupted")
             status = INTERRUPTED
     return foreground.die_of(-status) if status < 0 else status
 
 
-def _run_command(arguments: Namespace) -> int:
+def _run_command(arguments: Namespace, words: Sequence[str]) -> int:
     log(f"truelap {VERSION} {arguments.command}, on Python {sys.version.split()[0]}")
     with blaming_usage():
-        wanted = arguments.destinations = destinations.asked_for(arguments)
+        wanted = arguments.destinations = destinations.asked_for(arguments, words)
     command = command_named(arguments.command)
     stream = sys.stderr if command.reports_on_stderr else sys.stdout
     with closing(terminal.Screen(stream)) as screen, showing_progress(screen.progress):
         results, status, files = command.handle(arguments, screen)
     with reporting(status):
-        destinations.write([(each, results) for each in wanted] if files is None else files)
+        files = [(each, results) for each in wanted] if files is None else files
+        destinations.write(files, command.has_measured)
         screen.require_shown()
     return status

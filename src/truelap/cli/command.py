@@ -7,7 +7,7 @@ from typing import NamedTuple
 from truelap.cli.destinations import Destination
 from truelap.cli.failures import FAILED, INTERRUPTED
 from truelap.cli.terminal import Screen
-from truelap.results.base import Result
+from truelap.results.base import Result, view_of
 
 
 class Outcome(NamedTuple):
@@ -25,6 +25,13 @@ class Command(NamedTuple):
     add_flags: Callable[[ArgumentParser], None]
     handle: Callable[[Namespace, Screen], Outcome]
     reports_on_stderr: bool = False
+    # Whether any of these results holds a measurement. If none does, they replace no file.
+    has_measured: Callable[[Sequence[Result]], bool] = lambda results: True
+
+
+def any_time(results: Sequence[Result]) -> bool:
+    benchmarks = (each for result in results for each in view_of(result).benchmarks(result))
+    return any(each.clocks and not each.broken for each in benchmarks)
 
 
 def outcome_of(results: list[Result]) -> Outcome:

@@ -36,6 +36,8 @@ def blaming_code() -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         if not (report := users_traceback(error)):  # truelap raised it, or the GPU faulted
+            if isinstance(error, MemoryError):  # which has no message
+                raise
             refused = isinstance(error, (TypeError, ValueError))
             raise Failure(str(error), WRONG_USAGE if refused else FAILED) from None
         raise Failure("the code failed", FAILED, report) from None

@@ -1,5 +1,6 @@
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from truelap.cli.command import Command, Outcome, shown
 from truelap.cli.failures import blaming_child, blaming_usage
 from truelap.cli.terminal import Screen
 from truelap.features.loaders import api, tuner
+from truelap.results.base import Result
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -40,5 +42,10 @@ def _make_loader(path: Path, factory: str) -> tuple[Any, Any]:
     return loader, step
 
 
+def _any_trial_ran(results: Sequence[Result]) -> bool:
+    return any(result.ok for result in results)
+
+
 _PURPOSE = "find a DataLoader's best settings"
-COMMAND = Command(_PURPOSE, "train.py:make --workers 0,2,4", _add_flags, _handle)
+_EXAMPLE = "train.py:make --workers 0,2,4"
+COMMAND = Command(_PURPOSE, _EXAMPLE, _add_flags, _handle, has_measured=_any_trial_ran)

@@ -68,6 +68,17 @@ def _show_partial_job(
     return [(each.of_rank(n), by_number[n]) for each in wanted for n in by_number]
 
 
+def _any_whole_step(results: Sequence[Result]) -> bool:
+    """A run counts the step or lap in which its script died, so that one must not be the only."""
+    return any(
+        max([run.steps, *run.lap_counts.values()]) > bool(run.ended and not run.hit_step_limit)
+        for run in results
+        if isinstance(run, Run)
+    )
+
+
 _PURPOSE = "split an unchanged training script's step into phases"
 _EXAMPLE = "--steps 100 train.py --lr 0.1"
-COMMAND = Command(_PURPOSE, _EXAMPLE, _add_flags, _handle, reports_on_stderr=True)
+COMMAND = Command(
+    _PURPOSE, _EXAMPLE, _add_flags, _handle, reports_on_stderr=True, has_measured=_any_whole_step
+)

@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from truelap.cli import flags, values
-from truelap.cli.command import Command, Outcome, shown
+from truelap.cli.command import Command, Outcome, any_time, shown
 from truelap.cli.failures import blaming_usage
 from truelap.cli.terminal import Screen
 from truelap.core.checks import require_amount, require_count
@@ -52,4 +52,4 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
 
 
 _PURPOSE = "show how a script scales over several numbers of ranks"
-COMMAND = Command(_PURPOSE, "--ranks 1,2 train.py", _add_flags, _handle)
+COMMAND = Command(_PURPOSE, "--ranks 1,2 train.py", _add_flags, _handle, has_measured=any_time)

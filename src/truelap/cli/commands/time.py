@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from truelap.cli import flags
-from truelap.cli.command import Command, Outcome, outcome_of, shown
+from truelap.cli.command import Command, Outcome, any_time, outcome_of, shown
 from truelap.cli.failures import blaming_child, blaming_code, blaming_usage
 from truelap.cli.statements import add_timing_options, prepare
 from truelap.cli.terminal import Screen
@@ -59,4 +59,5 @@ def _measure(arguments: Namespace) -> Result:
     return prepare(arguments)()
 
 
-COMMAND = Command("time a Python statement, or compare several", flags.MATMUL, _add_flags, _handle)
+_PURPOSE = "time a Python statement, or compare several"
+COMMAND = Command(_PURPOSE, flags.MATMUL, _add_flags, _handle, has_measured=any_time)

@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
 from truelap.cli import files, flags, values
 from truelap.cli.command import Command, Outcome, shown
@@ -6,6 +7,8 @@ from truelap.cli.failures import blaming_code, blaming_usage
 from truelap.cli.terminal import Screen
 from truelap.core.log import progress
 from truelap.features.correctness import api
+from truelap.features.correctness.result import Verification
+from truelap.results.base import Result
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -41,5 +44,10 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     return shown(screen, [result])
 
 
+def _any_call_returned(results: Sequence[Result]) -> bool:
+    return any(not row.raised for v in results if isinstance(v, Verification) for row in v.rows)
+
+
 _PURPOSE = "check a function's result on every device"
-COMMAND = Command(_PURPOSE, "model.py:make --plot errors.png", _add_flags, _handle)
+_EXAMPLE = "model.py:make --plot errors.png"
+COMMAND = Command(_PURPOSE, _EXAMPLE, _add_flags, _handle, has_measured=_any_call_returned)
