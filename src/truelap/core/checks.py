@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral, Real
 
 from truelap.core.estimate import CLOCKS
+from truelap.core.lambdas import UNTITLED, title_of
 
 _AWAIT, _EXHAUST = "asyncio.run(f())", "list(f())"
 _LARGEST_COUNT = 1024  # threads, calls or processes; a larger number is taken for a typo
@@ -43,7 +44,8 @@ def _never_runs(what: str, wrapper: str, remedy: str = "") -> str:
 def name_of(fn: object) -> str:
     while isinstance(fn, partial):
         fn = fn.func
-    return str(getattr(fn, "__name__", type(fn).__name__))
+    name = str(getattr(fn, "__name__", type(fn).__name__))
+    return title_of(fn) if name == UNTITLED else name
 
 
 def require_name(name: object) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 import truelap
 from tests.helpers import DATA
+from truelap.core.checks import name_of
 from truelap.core.estimate import estimate
 from truelap.features.regression.analysis import diff
 from truelap.results.benchmarks import to_bencher
@@ -112,3 +113,36 @@ def test_a_fitted_change_is_marked_once_the_columns_give_another():
     shown = diff({"a": [timing(1)]}, {"b": [timing(1.62)]}, 0.05)
     fitted = replace(shown, rows=(replace(shown.rows[0], ratio=1.57),))
     assert ("*from all" in str(shown), "*from all" in str(fitted)) == (False, True)
+
+
+def gate(old, new):
+    sides = ({"f": [timing(t, name=name) for name, t in side.items()]} for side in (old, new))
+    return {row.name: (row.status, row.note) for row in diff(*sides, 0.05).rows}
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ("<lambda>", name_of(lambda: "ij->j" > "a")),
+        ("<lambda>", "<lambda at <stdin>:3>"),
+        ("<lambda: f(x)>", "<lambda: g(x)>"),
+        ("<lambda> (cold cache)", "<lambda: f(x)> (cold cache)"),
+        ("f vs <lambda>: f", "f vs <lambda: 1>: f"),
+        ("f vs <lambda>: <lambda>", "f vs <lambda: 1>: <lambda: 1>"),
+        ("<lambda>: n=1", "<lambda n: f>: n=1"),
+        ("n * 2: n=1000.0", "n * 2: n=1000"),
+    ],
+)
+def test_a_name_that_changed_by_itself_still_gates(then, now):
+    assert gate({then: 1, "b": 1}, {now: 2, "b": 1}) == {
+        now: ("regressed", f"was {then}"),
+        "b": ("unchanged", ""),
+    }
+
+
+def test_lambdas_are_paired_only_if_there_is_no_doubt():
+    a, b, c = (f"<lambda: {name}()>" for name in "abc")
+    assert gate({a: 1, b: 1}, {a: 1, c: 2})[c] == ("regressed", f"was {b}")
+    assert gate({a: 1, "f": 1}, {b: 2, c: 2, "f": 1})[a][0] == "missing"
+    with pytest.raises(ValueError, match=r"'<lambda>' could be '<lambda: a.*' or '<lambda: b"):
+        gate({"<lambda>": 1, "f": 1}, {a: 1, b: 2, "f": 1})

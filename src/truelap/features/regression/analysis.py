@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from truelap.core.stats.groups import Difference, adjusted_difference, difference, holm
 from truelap.core.units import ratio_text
+from truelap.features.regression.renames import renamed
 from truelap.features.regression.result import Change, Diff, Status
 from truelap.results.benchmarks import ByProcess, Files, Processes, by_machine, grouped
 
@@ -31,6 +32,9 @@ class _JudgedChange(NamedTuple):
 
 def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) -> Diff:
     before, after = grouped(old), grouped(new)
+    new_names = renamed(before, after)
+    before = {new_names.get(name, name): runs for name, runs in before.items()}
+    was = {now: f"was {then}" for then, now in new_names.items()}
     if not before.keys() & after.keys():
         raise ValueError(
             f"the two sides have no benchmark in common: the old one has {_first_names(before)}, "
@@ -50,9 +54,8 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
         ratio = row.ratio or 1
         if p_value is not None and next(significant) and max(ratio, 1 / ratio) > 1 + fail_above:
             row = replace(row, status=Status.REGRESSED if ratio > 1 else Status.IMPROVED)
-        if row.status == Status.INCONCLUSIVE:
-            row = replace(row, note="; ".join(filter(None, (row.note, advice))))
-        rows.append(row)
+        notes = was.get(row.name), row.note, advice if row.status == Status.INCONCLUSIVE else ""
+        rows.append(replace(row, note="; ".join(filter(None, notes))))
     rows.sort(key=lambda row: list(Status).index(row.status))
     return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
 
