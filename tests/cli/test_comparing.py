@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import truelap
 from truelap.cli import main
-from truelap.cli.values import axis, share
+from truelap.cli.axis import axis
+from truelap.cli.values import share
 
 QUICK = ["time", "--budget", "20ms"]
 

@@ -11,10 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from truelap.catalog import load
+from truelap.cli.values import unicode_text
 
 
 def split_target(target: str) -> tuple[Path, str]:
     file, _, name = target.rpartition(":")
+    name = unicode_text(name)
     if not file or not name.isidentifier():
         raise ValueError(f"{target!r} should name a file and a function in it, as in model.py:make")
     if not Path(file).expanduser().is_file():

@@ -4,6 +4,7 @@ import shlex
 from argparse import REMAINDER, Action, ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from truelap.cli import values
 
@@ -16,6 +17,11 @@ EXPORTS = {
 }
 TRACKERS = ("github", "bencher")  # the exports for services that track benchmarks over time
 MATMUL = '''-s "import torch; x = torch.randn(2048, 2048, device='cuda')" \\\n    "x @ x"'''
+
+
+def add_text(parser: ArgumentParser, *names: str, **settings: Any) -> Action:
+    """Add an argument that is code or a name, and so need not be ASCII."""
+    return parser.add_argument(*names, type=values.unicode_text, **settings)
 
 
 def add_count(parser: ArgumentParser, flag: str, purpose: str, default: int | None = None) -> None:
@@ -31,17 +37,17 @@ def add_duration(parser: ArgumentParser, flag: str, purpose: str, default: str) 
 def add_factory(parser: ArgumentParser, returns: str) -> None:
     parser.usage = f"{parser.prog} [options] FILE.py:FACTORY"
     parser.add_argument("target", metavar="FILE.py:FACTORY", help=f"FACTORY() returns {returns}")
-    parser.add_argument("--name", help="the result's name")
+    add_text(parser, "--name", help="the result's name")
 
 
 def add_statements(parser: ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] STMT"
-    parser.add_argument("statements", metavar="STMT", nargs="+", help="the code to time")
+    add_text(parser, "statements", metavar="STMT", nargs="+", help="the code to time")
 
 
 def add_program(parser: ArgumentParser) -> None:
     parser.usage = f"{parser.prog} [options] SCRIPT|-m MODULE [ARGS]"
-    parser.add_argument("--name", help="the result's name")
+    add_text(parser, "--name", help="the result's name")
     add_rest = partial(parser.add_argument, nargs=REMAINDER)
     add_rest("-m", dest="module", help="run a module instead of a script, as `python -m` does")
     add_rest("program", metavar="SCRIPT [ARGS]", help="a Python script, and its own arguments")
@@ -57,7 +63,7 @@ def exports(parser: ArgumentParser, *formats: str) -> None:
 
 
 def add_code_options(parser: ArgumentParser) -> list[Action]:
-    add = parser.add_argument
+    add = partial(add_text, parser)
     purpose = "code to run once, before the statements; may repeat"
     return [
         add("-s", "--setup", action="append", default=[], help=purpose),

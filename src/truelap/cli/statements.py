@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from truelap.cli import flags, values
+from truelap.cli.axis import axis, is_numbers
 from truelap.core.estimate import CLOCKS
 from truelap.core.log import progress
 from truelap.features.comparison import api as compare
@@ -34,6 +35,7 @@ def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
         actions.append(parser.add_argument(flag, help=purpose, **settings))
 
     add_time = partial(add, type=values.seconds, metavar="TIME")
+    add_amount = partial(add, type=values.unicode_text, metavar="N")
     actions += flags.add_code_options(parser)
     add("--device", "cpu, cuda or cuda:N (default: those in use)")
     purpose = "cold flushes the GPU's L2 cache before each call (default: warm)"
@@ -42,14 +44,14 @@ def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
     add_time("--budget", "the most time to spend (default: 1s, or 5s to compare statements)")
     purpose = "add a roofline, peak memory and a CUDA graph's gain (default: on for one statement)"
     add("--explain", purpose, action=argparse.BooleanOptionalAction)
-    add("--flops", "a call's FLOPs, such as 2e9, 2G or, with -P, 2*n**3", metavar="N")
-    add("--nbytes", "the bytes that a call moves, such as 64MB", metavar="N")
-    add("--items", "with -P, the items that a call handles, for items/s", metavar="N")
+    add_amount("--flops", "a call's FLOPs, such as 2e9, 2G or, with -P, 2*n**3")
+    add_amount("--nbytes", "the bytes that a call moves, such as 64MB")
+    add_amount("--items", "with -P, the items that a call handles, for items/s")
     add_time("--sustain", "also run nonstop this long, for the GPU's clock speed, power and energy")
     add("--threads", "also call from N threads at once", type=values.count, metavar="N", default=1)
     add("--methods", "instead, show what each common way of timing reads", action="store_true")
     purpose = "sweep: time the code for each value of the variable NAME; may repeat"
-    add("-P", purpose, dest="axes", type=values.axis, action="append", metavar="NAME=A,B")
+    add("-P", purpose, dest="axes", type=axis, action="append", metavar="NAME=A,B")
     add("--clock", flags.CLOCK_HELP, choices=CLOCKS)
     purpose = "times that differ by less than this are equivalent (default: 1%%)"
     add("--band", purpose, type=values.share, metavar="SHARE")
@@ -112,6 +114,9 @@ def _sweep(arguments: Namespace, build: _Build, options: Options, rules: Rules) 
     if len(axes) < len(arguments.axes):
         raise ValueError("an axis is given twice; list all its values in one -P")
     sweep.require_axes(axes)
+    if len(arguments.statements) > 1 and is_numbers(first := arguments.statements[0]):
+        problem = f"{first!r} was taken for a statement"
+        raise ValueError(f'{problem}; quote values that have spaces, as in -P "n=1, 2, 4"')
     code = [*arguments.setup, arguments.before_each or "", *arguments.statements]
     if unused := axes.keys() - set(re.findall(r"\w+", " ".join(code))):
         raise ValueError(f"the code does not use the axis {min(unused)!r}")

@@ -1,7 +1,5 @@
-"""Parsers of the values of options, as people type them: `200ms`, `5%`, `64MiB`, `n=1,2,4`."""
+"""Parsers of the values of options, as people type them: `200ms`, `5%`, `64MiB`, `1,2,4`."""
 
-import ast
-import keyword
 import re
 from argparse import ArgumentTypeError
 from typing import Any
@@ -15,13 +13,19 @@ _SECONDS_IN = {
     **dict.fromkeys(("h", "hour", "hours"), 3600),
 }
 _SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)
-_NOT_PYTHON = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
+# Only a leading zero gives a thousands separator away: 1,024 is one number, but 64,128 is two.
+_THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}[\s,]+0\d\d(?:,\d{3})*(?![\w.])")
 
 
-def seconds(text: str) -> float:
-    found = _QUANTITY.fullmatch(text)
+def unicode_text(typed: str) -> str:
+    """Read as UTF-8 the bytes that an ASCII locale could not. Not for paths, which need them."""
+    return typed.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
+def seconds(typed: str) -> float:
+    found = _QUANTITY.fullmatch(unicode_text(typed))
     if not found or found[2].lower() not in _SECONDS_IN:
-        raise ArgumentTypeError(f"{text!r} is not a duration such as 0.5, 2s or 200ms")
+        raise ArgumentTypeError(f"{typed!r} is not a duration such as 0.5, 2s or 200ms")
     return float(found[1]) * _SECONDS_IN[found[2].lower()]
 
 
@@ -72,39 +76,16 @@ def count(text: str) -> int:
         raise ArgumentTypeError(f"{text!r} is not a whole number") from None
 
 
+def refuse_thousands(listed: str) -> None:
+    if found := _THOUSANDS.search(listed):
+        whole = re.sub(r"\D", "", found[0])
+        problem = "commas and spaces separate values"
+        raise ArgumentTypeError(f"is {found[0]} one number? Write {whole}, since {problem}")
+
+
 def counts(text: str) -> list[int]:
+    refuse_thousands(text)
     words = re.split(r"[\s,]+", text.strip(" ,[]()"))
     if not all(re.fullmatch(r"[0-9]{1,6}", word) for word in words):
         raise ArgumentTypeError(f"{text!r} is not a list of counts such as 1,2,4")
     return [int(word) for word in words]
-
-
-def axis(text: str) -> tuple[str, list[Any]]:
-    """Parse `n=1,2,4` into a name and its values. A value that is no Python literal stays text."""
-    name, equals, listed = (part.strip() for part in text.partition("="))
-    if not equals or not name.isidentifier() or keyword.iskeyword(name):
-        raise ArgumentTypeError(f"{text!r} is not an axis such as n=1,2,4")
-    values, pending = [], ""
-    for piece in listed.split(","):
-        pending += piece
-        if _has_unclosed_bracket_or_quote(pending):
-            pending += ","
-        elif pending.strip():
-            values.append(_literal(pending.strip()))
-            pending = ""
-    if pending.strip():
-        raise ArgumentTypeError(f"{text!r} has a bracket or a quote that is not closed")
-    return name, values
-
-
-def _has_unclosed_bracket_or_quote(text: str) -> bool:
-    outside = re.sub(r"""("[^"]*"|'[^']*')""", "", text)
-    depth = sum(map(outside.count, "([{")) - sum(map(outside.count, ")]}"))
-    return depth > 0 or outside.lstrip().startswith(("'", '"'))
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except _NOT_PYTHON:
-        return text

@@ -1,6 +1,8 @@
 """Code given as text, as functions that `bench` can call."""
 
 import ast
+import builtins
+import inspect
 import linecache
 import os
 import sys
@@ -22,6 +24,7 @@ class Program:
         self._setup = compile(_parse(setup, "<setup>"), "<setup>", "exec")
         self._read: set[str] = set()
         self._statements = 0
+        self._lone_expressions: list[ast.expr] = []
         self.before_each: Callable[[], Any] | None = None
         if before_each is not None:
             tree = _parse(before_each, "<before-each>")
@@ -44,6 +47,25 @@ class Program:
         self._namespace.update(variables)
         exec(self._setup, self._namespace)
         self._read &= self._namespace.keys()
+        for node in self._lone_expressions:
+            if isinstance(node, ast.Lambda):
+                raise ValueError("nothing calls this lambda; give its body alone, without `lambda`")
+            if callable(self._look_up(node)):
+                name = ast.unparse(node)
+                remedy = f"write `{name}()` to call it, or `_ = {name}` to time the look-up"
+                raise ValueError(f"`{name}` is named but not called; {remedy}")
+
+    def _look_up(self, node: ast.expr) -> object:
+        """What a name such as `f` or `model.forward` stands for, found without running any code."""
+        if isinstance(node, ast.Name):
+            return self._namespace.get(node.id, getattr(builtins, node.id, None))
+        if isinstance(node, ast.Attribute) and (owner := self._look_up(node.value)) is not None:
+            found = inspect.getattr_static(owner, node.attr, None)
+            if isinstance(found, classmethod):
+                return found.__func__
+            # What a property holds is not known without running it.
+            return None if hasattr(type(found), "__get__") and not callable(found) else found
+        return None
 
     def inputs(self) -> dict[str, object]:
         """The setup's variables that the statements read."""
@@ -52,6 +74,8 @@ class Program:
     def _function(self, tree: ast.Module, filename: str, returns: bool) -> Callable[[], Any]:
         """Compile code into a function, which unlike `exec` adds almost nothing to the time."""
         body = list(tree.body)
+        if len(body) == 1 and isinstance(body[0], ast.Expr):
+            self._lone_expressions.append(body[0].value)
         local = _compile_function(body, filename)
         assigned = [*dict.fromkeys(local.co_varnames + local.co_cellvars)]
         # Returning what the statement made lets truelap wait for lazy results.
@@ -118,6 +142,8 @@ def _compile_function(body: list[ast.stmt], filename: str) -> CodeType:
 def _compile(source: str | ast.Module, filename: str) -> CodeType:
     try:
         return compile(source, filename, "exec")
+    except UnicodeEncodeError:
+        raise ValueError(f"the {filename.strip('<>')} has bytes that are not UTF-8") from None
     except SyntaxError as error:
         line = linecache.getline(filename, error.lineno or 1).strip()
         what = filename.strip("<>")

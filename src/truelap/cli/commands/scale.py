@@ -16,7 +16,8 @@ def _add_flags(parser: ArgumentParser) -> None:
     add_list = partial(add, type=values.counts, metavar="LIST")
     add_list("--ranks", required=True, help="the numbers of ranks to run, such as 1,2,4")
     flags.add_count(parser, "--steps", "end each run after N steps", 100)
-    add("--lap", metavar="NAME", help="time this truelap.lap instead of the steps")
+    purpose = "time this truelap.lap instead of the steps"
+    flags.add_text(parser, "--lap", metavar="NAME", help=purpose)
     purpose = "strong: ranks split one batch; weak: each has its own (default: as observed)"
     add("--scaling", choices=("strong", "weak"), help=purpose)
     flags.add_count(parser, "--threads", "CPU threads for each rank, the same in every run")

@@ -1,5 +1,6 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from functools import partial
 
 from truelap.cli import files, flags, values
 from truelap.cli.command import Command, Outcome, shown
@@ -13,13 +14,14 @@ from truelap.results.base import Result
 
 def _add_flags(parser: ArgumentParser) -> None:
     flags.add_factory(parser, "(fn, args): the function to check, and its arguments")
-    add = parser.add_argument
+    add = partial(flags.add_text, parser)
     add("--reference", metavar="NAME", help="the function in FILE that gives the right result")
     add("--devices", "--device", metavar="LIST", help="such as cpu,cuda:1 (default: all devices)")
     add("--device-arg", metavar="NAME", help="fn's keyword argument that takes a GPU's index")
-    add("--tolerance", type=values.tolerance, metavar="ERROR", help=flags.TOLERANCE_HELP)
+    purpose = flags.TOLERANCE_HELP
+    parser.add_argument("--tolerance", type=values.tolerance, metavar="ERROR", help=purpose)
     flags.add_duration(parser, "--budget", "the most time to spend on each timing", "0.3s")
-    add("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
+    parser.add_argument("--plot", metavar="FILE", help="draw values and errors as .png or .svg")
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
