@@ -1,6 +1,7 @@
 """What truelap asks of PyTorch, private names included. Nothing here imports it or starts CUDA."""
 
 import copy
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -13,6 +14,11 @@ _MOST_MEMORY_EVENTS = 1_000_000  # allocations and frees kept in the history; am
 def loaded() -> Any:
     torch = sys.modules.get("torch")
     return torch if hasattr(torch, "cuda") else None
+
+
+def release() -> tuple[int, ...]:
+    """The loaded PyTorch's major and minor version."""
+    return tuple(map(int, re.findall(r"\d+", loaded().__version__)[:2]))
 
 
 def gpu_started() -> Any:
@@ -95,37 +101,67 @@ def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
         record(enabled=None)
 
 
+def built_for() -> str | None:
+    """The type of accelerator that this PyTorch was built for. Asking does not start its driver."""
+    torch = loaded()
+    # In 2.6 `current_accelerator` starts the driver, and raises if it finds no device.
+    if release() >= (2, 7):
+        device = torch.accelerator.current_accelerator()
+        return None if device is None else str(device.type)
+    built = {
+        "cuda": torch.backends.cuda.is_built(),
+        "xpu": getattr(torch._C, "_has_xpu", False),
+        "mps": torch.backends.mps.is_built(),
+    }
+    return next((kind for kind in built if built[kind]), None)
+
+
+def usable_accelerator() -> str | None:
+    """The type of PyTorch's accelerator, if this machine has one. Asking may start its driver."""
+    kind = built_for()
+    module = loaded().backends.mps if kind == "mps" else getattr(loaded(), kind or "cpu")
+    return kind if module.is_available() else None
+
+
 def other_accelerator() -> str | None:
     """The type of PyTorch's accelerator if it is not NVIDIA's. ROCm calls itself "cuda"."""
-    torch = loaded()
-    device = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
-    if device is None or (device.type == "cuda" and not torch.version.hip):
-        return None
-    return str(device.type)
+    kind = built_for() if loaded() else None
+    return None if kind == "cuda" and not loaded().version.hip else kind
 
 
 def has_accelerator() -> bool:
     """Whether this PyTorch was built for an accelerator. Asking does not start it."""
-    return loaded().accelerator.current_accelerator() is not None
+    return built_for() is not None
+
+
+def _accelerator_function(name: str) -> Any:
+    """A function of `torch.accelerator`, or where that lacks it, of the device's own module."""
+    torch = loaded()
+    modules = getattr(torch, "accelerator", None), getattr(torch, built_for() or "cpu")
+    return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
 
 def accelerator_count() -> int:
-    return int(loaded().accelerator.device_count())
+    return int(_accelerator_function("device_count")())
 
 
 def accelerators_in_use(kind: str) -> list[int]:
     """Indices of the devices on which PyTorch holds memory. Asking starts no device."""
-    torch = loaded()
-    module = torch.get_device_module(kind)
+    module = getattr(loaded(), kind)
     if kind == "mps":
-        return [0] if module.is_available() and module.current_allocated_memory() else []
+        return [0] if loaded().backends.mps.is_available() and module.current_allocated_memory() else []
     if not getattr(module, "is_initialized", bool)():
         return []
-    return [i for i in range(accelerator_count()) if torch.accelerator.memory_reserved(i)]
+    if not (reserved := _accelerator_function("memory_reserved")):
+        return [module.current_device()]
+    return [index for index in range(accelerator_count()) if reserved(index)]
 
 
 def synchronize(index: int) -> None:
-    loaded().accelerator.synchronize(index)
+    if built_for() == "mps":  # there is only one, and its function takes no index
+        loaded().mps.synchronize()
+    else:
+        _accelerator_function("synchronize")(index)
 
 
 def save_random_state() -> Callable[[], None]:

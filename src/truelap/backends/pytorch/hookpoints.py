@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FrameType
+from functools import cache
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from truelap.core.log import tolerating
@@ -91,11 +92,41 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
         inner = action.SKIP if nor_its_callees else action.DEFAULT
         strategy = frames._FrameExecStrategy(action.SKIP, inner)
         frames.set_code_exec_strategy(function.__code__, strategy)
+    elif frames and hasattr(frames, "skip_code"):
+        frames.skip_code(function.__code__)
+        if nor_its_callees:
+            _skip_possible_callees(function.__code__, frames.skip_code)
+
+
+@cache
+def _skip_possible_callees(caller: CodeType, skip: Callable[[CodeType], None]) -> None:
+    """Up to 2.6 Dynamo skips only the code that it is given, so give it all of truelap's."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("truelap."):
+            _skip_module(module, skip)
+
+
+@cache
+def _skip_module(module: ModuleType, skip: Callable[[CodeType], None]) -> None:
+    found = [v for v in vars(module).values() if getattr(v, "__module__", 0) == module.__name__]
+    for value in found:
+        if isinstance(value, type):
+            found += (v for v in vars(value).values() if not isinstance(v, type))
+        elif isinstance(value, CodeType):
+            skip(value)
+            found += value.co_consts  # with the code of the functions inside it
+        elif isinstance(value, property):
+            found += value.fget, value.fset
+        elif callable(value) or isinstance(value, classmethod):
+            found += getattr(value, "__code__", None), getattr(value, "__wrapped__", None)
 
 
 def compiled_function(frame: FrameType) -> Any:
     """The function that a frame calling `AROUND_COMPILED` is about to run, if it is compiled."""
-    return frame.f_locals.get("fn") if frame.f_code.co_name == "compile_wrapper" else None
+    code = frame.f_code
+    # Up to 2.7 the wrapper shares its name with that of `disable`, which closes over no callback.
+    old = code.co_name == "_fn" and "callback" in code.co_freevars
+    return frame.f_locals.get("fn") if old or code.co_name == "compile_wrapper" else None
 
 
 def optimizer_call(frame: FrameType) -> tuple[Any, bool]:

@@ -4,7 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from truelap.backends.pytorch import gpu_started, loaded
+from truelap.backends.pytorch import float32_flags, gpu_started, loaded
+
+_CUDNN_SWITCHES = ("enabled", "benchmark", "deterministic")
+_HALF_SUMS = "allow_fp16_accumulation"  # from PyTorch 2.7 on
+_MATMUL_SWITCHES = (*(f"allow_{t}_reduced_precision_reduction" for t in ("fp16", "bf16")), _HALF_SUMS)
 
 
 def of_this_thread() -> Callable[[], AbstractContextManager[object]]:
@@ -15,7 +19,7 @@ def of_this_thread() -> Callable[[], AbstractContextManager[object]]:
     autocast = {
         kind: torch.get_autocast_dtype(kind)
         for kind in ("cpu", "cuda", "xpu", "mps")
-        if torch.is_autocast_enabled(kind)
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     }
 
     @contextmanager
@@ -28,27 +32,27 @@ def of_this_thread() -> Callable[[], AbstractContextManager[object]]:
     return entered
 
 
-def _flag_holders() -> list[tuple[Any, str]]:
-    backends = loaded().backends
-    precise = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
-    switches = ("enabled", "benchmark", "deterministic")
-    return [*((p, "fp32_precision") for p in precise), *((backends.cudnn, s) for s in switches)]
+def _switches() -> list[tuple[Any, str]]:
+    cudnn, matmul = loaded().backends.cudnn, loaded().backends.cuda.matmul
+    known = [*((cudnn, s) for s in _CUDNN_SWITCHES), *((matmul, s) for s in _MATMUL_SWITCHES)]
+    return [switch for switch in known if hasattr(*switch)]
 
 
 def global_flags() -> tuple[Any, ...]:
     """PyTorch's settings that affect speed, for `set_global_flags` in another process."""
     torch = loaded()
     device = torch.cuda.current_device() if gpu_started() else None
-    values = [getattr(*flag) for flag in _flag_holders()]
+    values = [getattr(*switch) for switch in _switches()], float32_flags.read()
     modes = torch.get_default_dtype(), torch.is_grad_enabled(), torch.get_num_threads()
     return values, *modes, device, torch.multiprocessing.get_start_method(allow_none=True)
 
 
 def set_global_flags(flags: tuple[Any, ...]) -> None:
-    torch, (values, dtype, grad, threads, device, start_method) = loaded(), flags
-    for flag, value in zip(_flag_holders(), values, strict=True):
-        if getattr(*flag) != value:
-            setattr(*flag, value)
+    torch, ((values, precision), dtype, grad, threads, device, start_method) = loaded(), flags
+    for switch, value in zip(_switches(), values, strict=True):
+        if getattr(*switch) != value:
+            setattr(*switch, value)
+    float32_flags.apply(precision)
     torch.set_default_dtype(dtype)
     torch.set_grad_enabled(grad)
     torch.set_num_threads(threads)
@@ -58,23 +62,17 @@ def set_global_flags(flags: tuple[Any, ...]) -> None:
 
 
 def allows_tf32(in_cudnn: bool) -> bool:
-    backends = loaded().backends
-    flags = getattr(backends.cudnn, "conv", None) if in_cudnn else backends.cuda.matmul
-    return getattr(flags, "fp32_precision", None) == "tf32"
+    return float32_flags.allows_tf32(in_cudnn)
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    backends = loaded() and loaded().backends
-    known = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn) if backends else ()
-    switched = [flags for flags in known if flags.fp32_precision == "tf32"]
-    try:
-        for flags in switched:
-            flags.fp32_precision = "ieee"
-        yield
-    finally:
-        for flags in switched:
-            flags.fp32_precision = "tf32"
+def without_tf32() -> AbstractContextManager[None]:
+    """A context in which float32 has its full precision, by the flags of either style."""
+    return float32_flags.at_full_precision() if loaded() else nullcontext()
+
+
+def accumulates_in_float16() -> bool:
+    """Whether float16 matrix products on a GPU may also keep their sums in float16."""
+    return bool(getattr(loaded().backends.cuda.matmul, _HALF_SUMS, False))
 
 
 def tunes_convolutions() -> bool:

@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from truelap.backends import pytorch
@@ -26,7 +26,7 @@ class Team:
             # The program may never have made its GPU the current one.
             started = driver.active_contexts()
             index = started[0].index if len(started) == 1 else None
-            kind = self._torch.accelerator.current_accelerator().type
+            kind = pytorch.built_for()
             self._device = self._torch.empty(0, device=self._torch.device(kind, index)).device
         self.shuffler = random.Random(self.leaders(random.SystemRandom().random()))
 
@@ -52,8 +52,9 @@ class Team:
 
     @contextmanager
     def _on_device(self) -> Iterator[None]:
-        torch = self._torch
-        with torch.inference_mode(False), torch.accelerator.device_index(self._device.index):
+        torch, kind, index = self._torch, self._device.type, self._device.index
+        current = nullcontext() if index is None else getattr(torch, kind).device(index)
+        with torch.inference_mode(False), current:
             yield
 
 

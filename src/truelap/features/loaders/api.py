@@ -9,6 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from truelap.backends import pytorch
 from truelap.core.checks import require_amount, require_name, require_plain_callable
 from truelap.features.loaders import portable
 from truelap.features.loaders.result import Tuning
@@ -73,4 +74,4 @@ def _can_fork(loader: Any, step: object) -> bool:
     shared = any(isinstance(a, torch.Tensor) and a.is_shared() for a in arrays_in(step))
     forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
     forks = forks and not multiprocessing.current_process().daemon
-    return forks and not shared and not torch.accelerator.is_available()
+    return forks and not shared and not pytorch.usable_accelerator()

@@ -10,7 +10,7 @@ from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from truelap.backends import devices
+from truelap.backends import devices, pytorch
 from truelap.backends.pytorch import hookpoints
 from truelap.features.loaders import duplicates
 from truelap.features.loaders.result import Settings, Trial
@@ -84,7 +84,7 @@ class TrialRunner:
             torch.get_num_threads(),
         )
         iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
-        return settings, self._step is not None, torch.accelerator.is_available(), iterable
+        return settings, self._step is not None, bool(pytorch.usable_accelerator()), iterable
 
     def hardware(self) -> tuple[dict[str, Any], bool]:
         backend = devices.in_use()
@@ -97,7 +97,7 @@ class TrialRunner:
         """Seconds a step with one cached batch, timed for about `seconds`."""
         self._prepare(settings)
         pin = patching.find(hookpoints.PIN) if settings.pin_memory else None
-        usable = pin and self._torch.accelerator.is_available()
+        usable = pin and pytorch.usable_accelerator()
         batch = getattr(*pin)(self._batch[0]) if pin and usable else self._batch[0]
         self._time_cached_batch(batch, 1, 0)
         return self._time_cached_batch(batch, _WARM_STEPS, seconds)

@@ -5,6 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from truelap.backends import pytorch
 from truelap.core.log import progress, stage
 from truelap.features.timing.api import run
 from truelap.features.timing.options import Options
@@ -27,7 +28,7 @@ def _torch_workloads() -> _Workloads:
     import torch
     from torch import nn
 
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device = torch.device(pytorch.usable_accelerator() or "cpu")
     rows, side = (1000, 32) if device.type == "cpu" else (10000, 224)
 
     a, b = torch.randn(rows, 500, device=device), torch.randn(500, 200, device=device)
