@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from ctypes import byref, c_size_t, c_void_p, create_string_buffer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,3 +58,26 @@ def test_without_a_compiler_the_remedy_is_named(monkeypatch, tmp_path):
     with pytest.raises(Unavailable, match="no C compiler") as caught:
         native.load(tmp_path / "buffers.c")
     assert "Install a C compiler" in caught.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("readable", "status", "refused"),
+    [(10, 12, False), (9, 21, False), (5, 21, True), (0, 21, True)],
+)
+def test_records_behind_an_incomplete_one_are_missed_aloud(
+    readable, status, refused, helper, monkeypatch
+):
+    size = 248  # of a kernel's record; each buffer has ten
+
+    def next_record(buffer, filled, cursor):
+        record = cursor._obj
+        record.value = record.value + size if record.value else buffer.value
+        return status if record.value >= buffer.value + readable * size else 0
+
+    library = SimpleNamespace(cuptiActivityGetNextRecord=next_record)
+    monkeypatch.setattr(cupti, "library", lambda: library)
+    for _ in range(2):
+        helper.truelap_buffer_completed(None, 0, *request(helper), c_size_t(10 * size))
+    with pytest.raises(Unavailable, match="incomplete") if refused else nullcontext():
+        assert [len(offsets) for _, offsets in cupti.completed_buffers()] == [readable] * 2
+    assert take_all(helper) == []

@@ -2,9 +2,10 @@
 
 import pytest
 
-from truelap.backends.cuda import cupti, quiet
+from truelap.backends.cuda import cupti, quiet, records
 from truelap.backends.cuda.cupti_session import CuptiSession
 from truelap.core.errors import Unavailable
+from truelap.trace.model import HostCall
 
 
 class StandIn:
@@ -111,3 +112,23 @@ def test_two_measurements_take_turns(library, session):
     assert "another measurement" in session.detach((), 80 << 30)
     session.release("first")
     assert (library.kinds, trace_and_detach(session)) == (set(), None)
+
+
+def test_without_the_gil_cupti_is_never_called(library, session, monkeypatch):
+    monkeypatch.setattr("sys._is_gil_enabled", lambda: False, raising=False)
+    with pytest.raises(Unavailable, match="without the GIL"):
+        session.start("a test", [])
+    assert (library.calls, library.kinds) == ([], set())
+
+
+@pytest.mark.parametrize(
+    ("number", "name"),
+    [(215, "cudaMemcpy_ptds"), (225, "cudaMemcpyAsync_ptsz"), (239, "cudaStreamSynchronize_ptsz")],
+)
+def test_calls_on_per_thread_streams_are_waits_too(number, name, library):
+    def tell_name(domain, function, out):
+        out._obj.value = {(2, number): f"{name}_v7000".encode()}[domain, function]
+
+    library.cuptiGetCallbackName = tell_name
+    call = HostCall(cupti.api_name(records.RUNTIME, number), 1.0, 2.0)
+    assert records.live_trace([call], 0, 3).waits == (call,)

@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,8 @@ from pytest import approx
 from tests.helpers import DATA
 from truelap.backends.cuda.kernels import MARK, SPIN
 from truelap.backends.cuda.records import (
+    KERNEL,
+    GraphKernel,
     RecordParser,
     Synchronization,
     live_trace,
@@ -120,3 +123,32 @@ def test_live_work_is_dated_by_the_last_poll_before_its_launch():
     trace = live_trace([*work, *calls, *polls], 0, 20)
     assert [(a.launched, a.end - a.start) for a in trace.activities] == [(1, 5), (2, 5), (2, 0)]
     assert trace.waits == tuple(calls[1:3])
+
+
+def test_a_graphs_kernels_are_told_from_others():
+    parse, record = RecordParser(float, hex, max).parse, bytearray(200)
+    record[0] = KERNEL
+    assert type(parse(record, 0)) is Activity
+    record[156] = 1  # cupti_activity.h: graphId
+    assert type(parse(record, 0)) is GraphKernel
+
+
+@pytest.mark.parametrize("ids", [(3, 3), (11, 11), (21, 21), (900, 901)])
+def test_graph_launches_with_wrong_ids_are_refused(ids):
+    def split(first, second):
+        marks = [kernel(n, n, n + 0.1, MARK) for n in (10, 15, 20, 25)]
+        work = [GraphKernel(*kernel(first, 11, 12)), GraphKernel(*kernel(second, 21, 22))]
+        in_setup = GraphKernel(*kernel(17, 17, 18))
+        return split_into_calls([*marks, *work, in_setup], [(10, 15), (20, 25)])
+
+    assert [len(call.activities) for call in split(11, 21)] == [1, 1]
+    with pytest.raises(Unavailable, match="wrong ids"):
+        split(*ids)
+
+
+@pytest.mark.parametrize(("launch", "wrong"), [(0, True), (25, False), (35, False), (900, True)])
+def test_a_watched_graph_launch_must_be_numbered_near_its_time(launch, wrong):
+    polls = [Synchronization(1, n, n + 0.1, launch=10 * n) for n in range(1, 7)]
+    call = HostCall("cudaGraphLaunch", 3.5, 3.6, launch)
+    with pytest.raises(Unavailable, match="wrong ids") if wrong else nullcontext():
+        assert live_trace([*polls, call], 0, 7).api_calls == (call,)

@@ -12,8 +12,13 @@ COMPILERS = ("cupy.cuda.compiler:_compile_module_with_cache",)  # where CuPy com
 
 
 def current_stream(index: int) -> int | None:
-    cupy = sys.modules.get("cupy")
-    return int(cupy.cuda.get_current_stream(index).ptr) if cupy else None
+    if not (cupy := sys.modules.get("cupy")):
+        return None
+    try:
+        return int(cupy.cuda.get_current_stream(index).ptr)
+    except TypeError:  # CuPy 12 tells only the current device's stream
+        with cupy.cuda.Device(index):
+            return int(cupy.cuda.get_current_stream().ptr)
 
 
 def on_device(index: int) -> AbstractContextManager[object]:

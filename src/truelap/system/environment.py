@@ -14,6 +14,7 @@ from typing import Any
 from truelap._version import VERSION
 
 _PACKAGES = ("torch", "triton", "cupy", "jax", "numpy")
+FLOAT16_SUMS = "float16 with float16 sums"  # a ceiling of GPUs on which that is faster than float16
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def watts(uuid: str) -> float | None:
 
 @cache
 def driver_version(uuid: str) -> str | None:
-    return _ask(uuid, lambda nvml, _: nvml.nvmlSystemGetDriverVersion())
+    version = _ask(uuid, lambda nvml, _: nvml.nvmlSystemGetDriverVersion())
+    return version.decode() if isinstance(version, bytes) else version  # bytes in older packages
 
 
 @cache
@@ -75,7 +76,7 @@ def _ask(uuid: str, question: Callable[[Any, Any], _Reading]) -> _Reading | None
     nvml, gpu = opened
     try:
         return question(nvml, gpu)
-    except nvml.NVMLError:
+    except (nvml.NVMLError, AttributeError):  # an older package may lack the function
         return None
 
 
@@ -87,7 +88,7 @@ def _open(uuid: str) -> tuple[Any, Any] | None:
         return None
     try:
         pynvml.nvmlInit()
-        # By UUID, because NVML's indices need not be CUDA's.
-        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        # By UUID, because NVML's indices need not be CUDA's. Older packages take only bytes.
+        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(uuid.encode())
     except pynvml.NVMLError:
         return None

@@ -11,6 +11,9 @@ from truelap.backends import native
 from truelap.backends.cuda import driver, records
 from truelap.core.errors import Unavailable
 
+_NO_MORE_RECORDS = 12  # cupti.h: CUPTI_ERROR_MAX_LIMIT_REACHED
+_LONGEST_RECORD = 256  # bytes; a kernel's record has 248 in CUDA 13.5
+
 
 def under_nsight_compute() -> bool:
     return "NV_COMPUTE_PROFILER_PERFWORKS_DIR" in os.environ
@@ -48,19 +51,38 @@ def timestamp() -> int:
 
 
 def completed_buffers() -> Iterator[tuple[bytes, list[int]]]:
-    """Each buffer's content, with the offsets of its records."""
-    helper, next_record = buffer_lender(), library().cuptiActivityGetNextRecord
-    filled = c_size_t()
+    """Each buffer's content, with the offsets of its records.
+
+    If records could not be read, Unavailable is raised once every buffer has been taken.
+    """
+    next_record, lost = library().cuptiActivityGetNextRecord, False
+    for buffer, filled in _taken_buffers():
+        record, offsets = c_void_p(), []
+        cursor = byref(record)
+        while not (status := next_record(buffer, filled, cursor)):
+            offsets.append((record.value or 0) - (buffer.value or 0))
+        # CUPTI stops at an incomplete record. The last one may be a call that is still running.
+        rest = filled.value - max(offsets, default=0)
+        lost |= status != _NO_MORE_RECORDS and rest > 2 * _LONGEST_RECORD
+        yield ctypes.string_at(buffer, filled.value), offsets
+    if lost:
+        raise Unavailable("CUPTI returned incomplete records", records.RETRY)
+
+
+def discard_buffers() -> None:
+    for _ in _taken_buffers():
+        pass
+
+
+def _taken_buffers() -> Iterator[tuple[c_void_p, c_size_t]]:
+    """Each completed buffer that is not empty, with its length. It is freed after its turn."""
+    helper, filled = buffer_lender(), c_size_t()
     while address := helper.truelap_buffer_take(byref(filled)):
-        buffer, record, offsets = c_void_p(address), c_void_p(), []
         try:
-            cursor = byref(record)
-            while filled.value and next_record(buffer, filled, cursor) == 0:
-                offsets.append((record.value or 0) - address)
-            content = ctypes.string_at(address, filled.value)
+            if filled.value:
+                yield c_void_p(address), filled
         finally:
-            helper.truelap_buffer_free(buffer)
-        yield content, offsets
+            helper.truelap_buffer_free(c_void_p(address))
 
 
 def name_at(address: int) -> str:
@@ -69,6 +91,7 @@ def name_at(address: int) -> str:
 
 
 def api_name(kind: int, function: int) -> str:
+    """A call's plain name: "cudaMemcpy" also for the per-thread "cudaMemcpy_ptds_v7000"."""
     name, domain = c_char_p(), records.API_KINDS.index(kind) + 1
     library().cuptiGetCallbackName(domain, function, byref(name))
     return (name.value or b"").decode().partition("_")[0]

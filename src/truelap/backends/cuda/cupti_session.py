@@ -4,6 +4,7 @@ Timed calls and watched programs take turns through it, and it leaves other prof
 """
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -105,10 +106,12 @@ class CuptiSession:
             raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
         if cupti.under_nsight_compute() or "NSYS_PROFILING_SESSION_ID" in os.environ:
             raise Unavailable("Nsight is using CUPTI", "Time the code outside Nsight.")
+        if not getattr(sys, "_is_gil_enabled", lambda: True)():  # `quiet` holds threads with it
+            reason = "without the GIL, attaching CUPTI can hang or crash the program"
+            raise Unavailable(reason, "Use the usual build of Python, or set PYTHON_GIL=1.")
         library, lender = cupti.library(), cupti.buffer_lender()
         self._disable(())  # in case Ctrl-C interrupted the last recording
-        for _ in cupti.completed_buffers():
-            pass
+        cupti.discard_buffers()
         quiet.library()  # if this helper is missing, fail before CUPTI is touched
         attaching, self.attached = not self.attached, True
         # The first call attaches CUPTI. That takes CUPTI's lock and then the context's, and a

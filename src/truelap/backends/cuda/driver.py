@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_LIBRARY_VERSIONS = ("13", "12", "11.8", "11")  # CUDA 11's CUPTI has the minor version in its name
 _MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38  # cuda.h: device attributes
 CAPTURING = 1  # cuda.h: CU_STREAM_CAPTURE_STATUS_ACTIVE
 _NOT_READY = 600  # cuda.h: CUDA_ERROR_NOT_READY
@@ -34,9 +35,9 @@ def _load(only_if_loaded: bool = True) -> ctypes.CDLL | None:
 
 def nvidia_library(name: str) -> ctypes.CDLL:
     """Load an NVIDIA library. A copy that is already loaded comes first, as two would conflict."""
-    for major in (13, 12):
+    for version in _LIBRARY_VERSIONS:
         with suppress(OSError, AttributeError):
-            return ctypes.CDLL(f"lib{name}.so.{major}", os.RTLD_NOLOAD)
+            return ctypes.CDLL(f"lib{name}.so.{version}", os.RTLD_NOLOAD)
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 

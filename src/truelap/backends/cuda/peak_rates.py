@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from ctypes import byref, c_double, c_float, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_double, c_float, c_size_t, c_uint16, c_uint64, c_void_p
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,20 +18,27 @@ from truelap.backends.cuda.driver import Context, CudaError
 from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
 from truelap.results.codec import decode
-from truelap.system.environment import Ceilings
+from truelap.system.environment import FLOAT16_SUMS, Ceilings
 from truelap.system.writing import write_whole
 
+_REVISION = 2  # in the saved files' names; it rises when more is measured, so they are made again
 _THREADS = 256  # in a block, as truelap_read in kernels.ptx assumes
 _BYTES_A_BLOCK = 32768  # that each block of truelap_read reads
 _SMALLEST_BUFFER = 512 << 20  # bytes; far more than L2 holds, so that reads reach memory
 _TRIES = 5  # timings of each kernel; the fastest counts, as noise only slows it
 _LONG_ENOUGH = 1e-3  # seconds; matmuls grow until they take this long, which hides fixed costs
+_COMPUTE_IN_FLOAT16 = 64  # cublas_api.h: CUBLAS_COMPUTE_16F
+_FLOAT16_ONE = 0x3C00  # the bits of 1.0, as ctypes has no such type
+_CLEARLY_FASTER = (
+    1.25  # times; float16 sums are twice as fast on GeForce cards, elsewhere no faster
+)
 # For each dtype: cuBLAS's data type, its compute type, and the bytes in an element.
 _MATMULS = {
     "float64": (1, 70, 8),
     "tf32": (0, 77, 4),
     "float16": (2, 68, 2),
     "bfloat16": (14, 68, 2),
+    FLOAT16_SUMS: (2, _COMPUTE_IN_FLOAT16, 2),
 }
 
 _BestTime = Callable[[Callable[[], object]], float]
@@ -90,7 +97,8 @@ def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
 
     def multiply(side: int, data: int, compute: int, element: int) -> None:
         scalar = c_double if element == 8 else c_float
-        one, zero = byref(scalar(1)), byref(scalar(0))
+        one = byref(c_uint16(_FLOAT16_ONE) if compute == _COMPUTE_IN_FLOAT16 else scalar(1))
+        zero = byref(scalar(0))
         factor, product = (c_void_p(buffer), data, side), (c_void_p(buffer + size // 2), data, side)
         layout = 1, 0, side, side, side  # the first factor transposed, as is fastest
         if cublas.cublasGemmEx(handle, *layout, one, *factor, *factor, zero, *product, compute, -1):
@@ -107,6 +115,8 @@ def _matmul_rates(buffer: int, size: int, best: _BestTime) -> dict[str, float]:
                     side *= 2
     finally:
         cublas.cublasDestroy_v2(handle)
+    if rates.get(FLOAT16_SUMS, 0.0) < _CLEARLY_FASTER * rates.get("float16", 0.0):
+        rates.pop(FLOAT16_SUMS, None)
     return rates
 
 
@@ -128,4 +138,4 @@ def save(key: str, ceilings: Ceilings) -> None:
 
 def _path(key: str) -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "truelap", f"{key}.json")
+    return Path(cache, "truelap", f"{key}-{_REVISION}.json")

@@ -1,6 +1,6 @@
 """From CUPTI's activity records to traces. It calls no CUDA, so recorded buffers can test it.
 
-From CUDA 12.0 to 13.5, new versions of these records have only appended fields.
+From CUDA 11.8 to 13.5, new versions of these records have only appended fields.
 """
 
 from bisect import bisect_left, bisect_right
@@ -22,8 +22,8 @@ _WAITING_CALLS = ("cudaStreamSynchronize", "cudaEventSynchronize", "cudaDeviceSy
 
 _KIND = Struct("=I")
 # Registers, start, end, device, stream, grid and block, two kinds of shared memory, launch id,
-# the name's address and local memory.
-_KERNEL = Struct("=6x H 8x QQ 8x I 4x I 6i 2i 8x I 8x Q 80x Q")
+# the name's address, the CUDA graph's id and local memory.
+_KERNEL = Struct("=6x H 8x QQ 8x I 4x I 6i 2i 8x I 8x Q 44x I 32x Q")
 _MEMORY = Struct("=4x B 11x QQ I 4x I I")  # direction, start, end, device, stream, launch id
 _PEER = Struct("=16x QQ I 4x I 16x I")  # start, end, device, stream, launch id
 _SYNC = Struct("=4x I QQ I")  # type, start, end, launch id
@@ -34,7 +34,11 @@ _COPIES = {1: _TO_DEVICE, 2: _TO_HOST, 3: _TO_DEVICE, 4: _TO_HOST, 9: ("copy", "
 _EVENT_WAIT, _STREAM_WAIT, _CONTEXT_WAIT = 1, 3, 4  # cupti.h: types of synchronization
 _SHORTEST_EVENT_WAIT = 25e-6  # seconds; a poll leaves the same record as a wait, but is shorter
 _SHORTEST_BLOCKING_COPY = 100e-6  # seconds; a copy that is only queued returns sooner
-_RETRY = "Time a smaller piece of code, and start no other profiler inside the call."
+RETRY = "Time a smaller piece of code, and start no other profiler inside the call."
+_MISNUMBERED = (
+    "CUPTI gave a CUDA graph's launches the wrong ids, as it can after it has been attached twice",
+    "Measure in a new process, or use the CUPTI of CUDA 13.1 Update 1 or later.",
+)
 _device = cache("cuda:{}".format)
 
 
@@ -50,6 +54,12 @@ class Synchronization(NamedTuple):
         return HostCall("wait", self.start, self.end, self.launch)
 
 
+class GraphKernel(Activity):
+    """A kernel that ran as part of a CUDA graph."""
+
+    __slots__ = ()
+
+
 CuptiRecord = Activity | Synchronization | HostCall
 
 
@@ -63,12 +73,13 @@ class RecordParser:
         """The record at `offset`, or None if it is of a kind that truelap does not use."""
         (kind,), seconds_at = _KIND.unpack_from(buffer, offset), self.seconds_at
         if kind == KERNEL:
-            registers, start, end, device, stream, *shape, static, dynamic, launch, name, local = (
+            registers, start, end, device, stream, *shape, launch, name, graph, local = (
                 _KERNEL.unpack_from(buffer, offset)
             )
-            sizes = prod(shape[:3]), prod(shape[3:]), registers, static + dynamic, local
+            sizes = prod(shape[:3]), prod(shape[3:6]), registers, sum(shape[6:]), local
             name = self.kernel_name(name)
-            return self._activity("kernel", name, start, end, device, stream, launch, *sizes)
+            kernel = self._activity("kernel", name, start, end, device, stream, launch, *sizes)
+            return GraphKernel(*kernel) if graph else kernel
         if kind in API_KINDS:
             function, start, end, thread, launch = _API.unpack_from(buffer, offset)
             name = self.api_name(kind, function)
@@ -114,20 +125,23 @@ def split_into_calls(
             elif _blocks_host(record):
                 waits[call].append(record.as_call())
         elif record.name == MARK:
-            marks.append(record.launch)
+            marks.append(record)
         else:
             work.append(record)
     if len(marks) != 2 * len(on_host):
-        raise Unavailable("CUPTI lost records, or gave them to another profiler", _RETRY)
+        raise Unavailable("CUPTI lost records, or gave them to another profiler", RETRY)
 
-    marks.sort()
+    marks.sort(key=lambda mark: mark.launch)
+    mark_ids = [mark.launch for mark in marks]
     calls: list[list[Activity]] = [[] for _ in on_host]
     for activity in work:
-        call, inside = divmod(bisect_left(marks, activity.launch), 2)
+        call, inside = divmod(bisect_left(mark_ids, activity.launch), 2)
         if activity.launch == 0 or (inside and activity.start == activity.end == 0):
-            raise Unavailable("CUPTI returned incomplete records", _RETRY)
+            raise Unavailable("CUPTI returned incomplete records", RETRY)
         if inside:
             calls[call].append(activity)
+    if _has_lost_a_graph(calls, work, marks):
+        raise Unavailable(*_MISNUMBERED)
     return [
         Trace(
             tuple(activity for activity in calls[i] if activity.name != JOIN),
@@ -145,6 +159,8 @@ def live_trace(records: Sequence[CuptiRecord], start: float, end: float) -> Trac
     syncs = [record for record in records if isinstance(record, Synchronization)]
     api_calls = [record for record in records if isinstance(record, HostCall)]
     anchors = sorted((sync.launch, sync.start) for sync in syncs)
+    if any(_is_out_of_order(call, anchors) for call in api_calls if call.name == "cudaGraphLaunch"):
+        raise Unavailable(*_MISNUMBERED)
     activities = [
         record._replace(launched=anchors[after - 1][1])
         for record in records
@@ -159,6 +175,25 @@ def live_trace(records: Sequence[CuptiRecord], start: float, end: float) -> Trac
     if not api_calls:  # the program uses the driver without the runtime
         waits = [sync.as_call() for sync in syncs if sync.type != _EVENT_WAIT]
     return Trace(tuple(activities), start, end, tuple(waits), tuple(api_calls))
+
+
+def _has_lost_a_graph(
+    calls: list[list[Activity]], work: list[Activity], marks: list[Activity]
+) -> bool:
+    """Whether a call got no graph by the ids, though one ran between its marks on the same GPU."""
+    starts = sorted(a.start for a in work if type(a) is GraphKernel and a.device == marks[0].device)
+    return any(
+        bisect_right(starts, begin.end) < bisect_left(starts, end.start)
+        and GraphKernel not in map(type, call)
+        for call, begin, end in zip(calls, marks[::2], marks[1::2], strict=True)
+    )
+
+
+def _is_out_of_order(call: HostCall, anchors: list[tuple[int, float]]) -> bool:
+    """Whether a call's id puts it well away from its time. Threads can swap close neighbours."""
+    place = bisect_left(anchors, (call.launch,))
+    earlier, later = anchors[max(0, place - 2) : max(0, place - 1)], anchors[place + 1 : place + 2]
+    return any(at > call.end for _, at in earlier) or any(at < call.start for _, at in later)
 
 
 def _unjoined(activities: list[Activity]) -> float:

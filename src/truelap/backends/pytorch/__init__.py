@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
+from inspect import signature
 from typing import Any
 
 _MOST_MEMORY_EVENTS = 1_000_000  # allocations and frees kept in the history; ample for one call
@@ -91,7 +92,9 @@ def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
         yield None
         return
     changes: list[int] = []
-    record(enabled="all", context=None, max_entries=_MOST_MEMORY_EVENTS, clear_history=True)
+    # Releases that lack this option clear the history whenever recording stops.
+    clear = {"clear_history": True} if "clear_history" in signature(record).parameters else {}
+    record(enabled="all", context=None, max_entries=_MOST_MEMORY_EVENTS, **clear)
     try:
         yield torch.cuda.memory_allocated(index), changes
         signs = {"alloc": 1, "free_requested": -1}
@@ -149,7 +152,7 @@ def accelerators_in_use(kind: str) -> list[int]:
     """Indices of the devices on which PyTorch holds memory. Asking starts no device."""
     module = getattr(loaded(), kind)
     if kind == "mps":
-        return [0] if loaded().backends.mps.is_available() and module.current_allocated_memory() else []
+        return [0] if usable_accelerator() and module.current_allocated_memory() else []
     if not getattr(module, "is_initialized", bool)():
         return []
     if not (reserved := _accelerator_function("memory_reserved")):

@@ -7,12 +7,20 @@ from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from truelap.backends.pytorch import compiled_graphs
+from truelap.core.errors import Unavailable
+
 
 def uncompiled() -> AbstractContextManager[object]:
     """A context in which compiled functions run eagerly, so that watching them compiles nothing."""
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
-    eager: AbstractContextManager[object] = sys.modules["torch"].compiler.set_stance("force_eager")
+    compiler = sys.modules["torch"].compiler
+    if not hasattr(compiler, "set_stance"):
+        if compiled_graphs():
+            raise Unavailable("once code has been compiled, that needs PyTorch 2.6 or later")
+        return nullcontext()  # Dynamo is loaded, as by any optimizer, but has nothing to run
+    eager: AbstractContextManager[object] = compiler.set_stance("force_eager")
     return eager
 
 

@@ -48,7 +48,7 @@ COLLECTIVES = tuple(
         *("all_gather_single", "all_gather_single_coalesced", "alltoall", "alltoall_base"),
         *("all_to_all_single", "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"),
         *("reduce_scatter_tensor_coalesced", "reduce_scatter_single_coalesced"),
-        *("barrier", "monitored_barrier"),
+        *("gather_single", "gather_into_tensor", "barrier", "monitored_barrier"),
     )
 )
 POINT_TO_POINT = tuple(
@@ -72,7 +72,7 @@ COMPILERS = (
     "torch._dynamo.convert_frame:CatchErrorsWrapper.__call__",
     "torch._inductor.compile_fx:compile_fx_inner",
     *(f"triton.runtime.jit:JITFunction.{name}" for name in ("_do_compile", "create_binder")),
-    "triton.runtime.build:compile_module_from_src",
+    *(f"triton.runtime.build:compile_module_from_{source}" for source in ("src", "file")),
     *(f"triton.compiler.compiler:{name}" for name in ("compile", "CompiledKernel._init_handles")),
 )
 TUNERS = (
@@ -82,6 +82,8 @@ TUNERS = (
 # Inductor keeps these folders in its default cache, wherever the rest has been moved.
 FIXED_CACHE_FOLDERS = tuple(f"torch._inductor.codecache:_HEADER_{n}" for n in ("DIR", "LOCK_DIR"))
 FIXED_CACHE_ROOT = "precompiled_headers"
+# Where Triton's cache is without TRITON_CACHE_DIR. In Triton 3.0 this ignores TRITON_HOME.
+TRITON_CACHE = "triton.runtime.cache:default_cache_dir"
 
 
 def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 from truelap.backends.pytorch import float32_flags, gpu_started, loaded
 
 _CUDNN_SWITCHES = ("enabled", "benchmark", "deterministic")
-_HALF_SUMS = "allow_fp16_accumulation"  # from PyTorch 2.7 on
-_MATMUL_SWITCHES = (*(f"allow_{t}_reduced_precision_reduction" for t in ("fp16", "bf16")), _HALF_SUMS)
+_MATMUL_SWITCHES = (
+    *(f"allow_{dtype}_reduced_precision_reduction" for dtype in ("fp16", "bf16")),
+    "allow_fp16_accumulation",
+)
 
 
 def of_this_thread() -> Callable[[], AbstractContextManager[object]]:
@@ -68,11 +70,6 @@ def allows_tf32(in_cudnn: bool) -> bool:
 def without_tf32() -> AbstractContextManager[None]:
     """A context in which float32 has its full precision, by the flags of either style."""
     return float32_flags.at_full_precision() if loaded() else nullcontext()
-
-
-def accumulates_in_float16() -> bool:
-    """Whether float16 matrix products on a GPU may also keep their sums in float16."""
-    return bool(getattr(loaded().backends.cuda.matmul, _HALF_SUMS, False))
 
 
 def tunes_convolutions() -> bool:

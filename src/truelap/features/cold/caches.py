@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,11 +28,16 @@ def redirect(folder: Path, empty: bool) -> dict[str, str]:
     if "TRITON_CACHE_DIR" not in os.environ:
         moved["TRITON_HOME"] = str(folder)
         os.makedirs(folder / ".triton", exist_ok=True)
-        os.rename(moved.pop("TRITON_CACHE_DIR"), folder / ".triton" / "cache")
+        os.rename(moved.pop("TRITON_CACHE_DIR"), triton_cache(moved))
     # C++ extensions record their folder's path, so a copy would only be built again.
     if empty:
         moved["TORCH_EXTENSIONS_DIR"] = str(folder / "extensions")
     return moved
+
+
+def triton_cache(variables: Mapping[str, str]) -> str:
+    """Where Triton keeps its cache under these environment variables, without TRITON_CACHE_DIR."""
+    return os.path.join(variables.get("TRITON_HOME", os.path.expanduser("~")), ".triton", "cache")
 
 
 def _usual_places() -> dict[str, str | None]:
@@ -41,7 +47,7 @@ def _usual_places() -> dict[str, str | None]:
     cache_home = os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
     return {
         INDUCTOR: f"{tempfile.gettempdir()}/torchinductor_{user}",
-        "TRITON_CACHE_DIR": f"{os.environ.get('TRITON_HOME', home)}/.triton/cache",
+        "TRITON_CACHE_DIR": triton_cache(os.environ),
         "CUDA_CACHE_PATH": f"{home}/.nv/ComputeCache",
         "CUPY_CACHE_DIR": f"{home}/.cupy/kernel_cache",
         "PYTORCH_KERNEL_CACHE_PATH": f"{cache_home}/torch/kernels",

@@ -7,7 +7,7 @@ from typing import Any
 
 from truelap.backends import cupy, jax
 from truelap.backends.pytorch import hookpoints
-from truelap.features.cold.caches import INDUCTOR
+from truelap.features.cold.caches import INDUCTOR, triton_cache
 from truelap.features.cold.cause_names import COMPILING, CONTEXT, IMPORTS, TRITON_TUNING
 from truelap.features.cold.messages import CauseSpan
 from truelap.introspect import patching
@@ -50,6 +50,8 @@ def _hook_module(module: str, spans: list[CauseSpan]) -> None:
             usual = getattr(*target)
             inside = usual[usual.rfind(hookpoints.FIXED_CACHE_ROOT) :]
             Patches().attribute(*target, os.path.join(os.environ[INDUCTOR], inside))
+    if hookpoints.TRITON_CACHE.startswith(f"{module}:"):
+        Patches().wrap(hookpoints.TRITON_CACHE, lambda _: lambda: triton_cache(os.environ))
     if module == "jax":
         now = time.monotonic
         jax.report_compiling(lambda took: spans.append(CauseSpan(now() - took, now(), COMPILING)))

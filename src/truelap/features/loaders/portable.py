@@ -1,11 +1,12 @@
 """Pickling a loader and its step to a file, and loading them in a new process."""
 
 import pickle
+import pkgutil
 import sys
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from truelap.backends import pytorch
@@ -30,6 +31,8 @@ def pack(loader: Any, step: object, file: Path) -> None:
             if pytorch.is_optimizer(value):  # its own pickle drops what a subclass has added
                 state = {name: part for name, part in vars(value).items() if name != "step"}
                 return object.__new__, (type(value),), state
+            if path := _path_of_settings(value):
+                return pkgutil.resolve_name, (path,)
             if _is_whole_memory_map(value):
                 order = "C" if value.flags.c_contiguous else "F"
                 arguments = value.filename, value.dtype, "c", value.offset, value.shape, order
@@ -42,6 +45,16 @@ def pack(loader: Any, step: object, file: Path) -> None:
         sys.modules["torch"].save((loader, step, modes.global_flags()), file, pickling)
     except (pickle.PickleError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise TypeError(f"the loader or its step cannot be copied ({error}). {_REMEDY}") from None
+
+
+def _path_of_settings(value: object) -> str | None:
+    """The import path of an object that holds global settings, such as `torch.backends.cudnn`.
+
+    Cloudpickle refers to plain modules by name, but not to these modules of special classes.
+    """
+    if isinstance(value, ModuleType) and type(value) is not ModuleType:
+        return next((name for name, known in list(sys.modules.items()) if known is value), None)
+    return "torch.backends.cuda:matmul" if value is pytorch.loaded().backends.cuda.matmul else None
 
 
 def _is_whole_memory_map(value: Any) -> bool:

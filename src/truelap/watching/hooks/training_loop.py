@@ -243,7 +243,8 @@ def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
 
         return hook
 
-    patches.wrap(hookpoints.AROUND_COMPILED, uncompiled(around, recorder))
+    if not patches.wrap(hookpoints.AROUND_COMPILED, uncompiled(around, recorder)):
+        recorder.journal.facts.missing_hooks += ("2.6's hook around compiled functions",)
     _tell_dynamo(torch.nn.Module.__call__)
 
 
