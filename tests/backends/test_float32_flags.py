@@ -66,7 +66,8 @@ def inside():
     before = old_getters()
     with modes.without_tf32():
         raising = [a == "raises" != b for a, b in zip(old_getters(), before)]
-        return uses_tf32(), any(raising), [a for a in old_getters() if a in (True, "high", "medium")]
+        still_on = [a for a in old_getters() if a in (True, "high", "medium")]
+        return uses_tf32(), any(raising), still_on
 
 def afterwards():
     try:

@@ -1,8 +1,10 @@
 import os
 import random
 import signal
+import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -158,6 +160,32 @@ def test_a_scripts_own_classes_reach_a_new_process_and_its_spawned_workers(tmp_p
         tuning = truelap.tune_loader(loader, step, 120, workers=[1])
         print(model.weight.grad is None, tuning.winner.num_workers)
     """)
+
+
+def test_a_step_in_a_new_process_can_read_the_callers_flags_in_either_style():
+    assert "tuned" in run_python("""
+        import torch, truelap
+        import torch.backends.cudnn as cudnn
+        from truelap.features.loaders import api
+        api._can_fork = lambda *_: False  # as on a machine with a GPU
+        torch.set_float32_matmul_precision("high")
+        cudnn.allow_tf32, cudnn.benchmark, matmul = False, True, torch.backends.cuda.matmul
+        matmul.allow_fp16_reduced_precision_reduction = False
+        def step(x):
+            assert torch.get_float32_matmul_precision() == "high"
+            assert torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32
+            assert cudnn.benchmark and not matmul.allow_fp16_reduced_precision_reduction
+        tuning = truelap.tune_loader(torch.utils.data.DataLoader(range(8)), step, 12, workers=[0])
+        print("tuned" if tuning.ok else tuning)
+    """)
+
+
+def test_windows_is_refused_in_a_sentence(monkeypatch, capsys):
+    monkeypatch.setattr(tune, "sys", SimpleNamespace(platform="win32", modules=sys.modules))
+    with pytest.raises(ValueError, match="on Windows"):
+        truelap.tune_loader(loader(2))
+    assert main(["loader", f"{__file__}:noisy"]) == 2
+    assert "on Windows" in capsys.readouterr().err
 
 
 @cpu_only

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from types import CodeType, FrameType, ModuleType
+from importlib import import_module
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 from truelap.core.log import tolerating
@@ -94,33 +95,32 @@ def never_compile(function: Callable[..., Any], *, nor_its_callees: bool) -> Non
         inner = action.SKIP if nor_its_callees else action.DEFAULT
         strategy = frames._FrameExecStrategy(action.SKIP, inner)
         frames.set_code_exec_strategy(function.__code__, strategy)
+    elif frames and nor_its_callees and hasattr(frames, "skip_code_recursive_flag"):
+        _skip_with_callees(function.__code__, frames)
     elif frames and hasattr(frames, "skip_code"):
         frames.skip_code(function.__code__)
-        if nor_its_callees:
-            _skip_possible_callees(function.__code__, frames.skip_code)
 
 
 @cache
-def _skip_possible_callees(caller: CodeType, skip: Callable[[CodeType], None]) -> None:
-    """Up to 2.6 Dynamo skips only the code that it is given, so give it all of truelap's."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("truelap."):
-            _skip_module(module, skip)
+def _skip_with_callees(code: CodeType, frames: Any) -> None:
+    """PyTorch 2.6 takes this order only as its compiler's answer when the code starts to run.
+
+    So start the code once, with no globals, cells or arguments through which it could do anything.
+    """
+    cells = tuple(CellType() for _ in code.co_freevars)
+    hollow = FunctionType(code, {"__builtins__": {}}, closure=cells)
+    with suppress(NameError, AttributeError, TypeError):
+        usual = frames.set_eval_frame(lambda *_: frames.skip_code_recursive_flag)
+        try:
+            hollow(*[None] * code.co_argcount)
+        finally:
+            frames.set_eval_frame(usual)
 
 
-@cache
-def _skip_module(module: ModuleType, skip: Callable[[CodeType], None]) -> None:
-    found = [v for v in vars(module).values() if getattr(v, "__module__", 0) == module.__name__]
-    for value in found:
-        if isinstance(value, type):
-            found += (v for v in vars(value).values() if not isinstance(v, type))
-        elif isinstance(value, CodeType):
-            skip(value)
-            found += value.co_consts  # with the code of the functions inside it
-        elif isinstance(value, property):
-            found += value.fget, value.fset
-        elif callable(value) or isinstance(value, classmethod):
-            found += getattr(value, "__code__", None), getattr(value, "__wrapped__", None)
+def current_compilation_getter() -> Callable[[], object]:
+    """A function whose result is true while Dynamo is at work on this thread."""
+    getter: Callable[[], object] = import_module("torch._guards").CompileContext.try_get
+    return getter
 
 
 def compiled_function(frame: FrameType) -> Any:

@@ -55,7 +55,7 @@ def require_loader_and_step(loader: object, step: object) -> None:
 
 def checked_counts(budget: float, workers: Iterable[int] | None) -> list[int] | None:
     """Check that such a tuning can run here, and return the distinct numbers of workers to try."""
-    if sys.platform == "win32":  # ending a stuck trial with its workers takes a process group
+    if sys.platform == "win32":  # nothing there would end the trials if this process were killed
         raise ValueError("a loader cannot be tuned on Windows; use Linux, as under WSL")
     require_amount("budget", budget, "seconds", positive=True)
     if workers is None:

@@ -27,7 +27,8 @@ _fetching = threading.local()
 
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
-    never_compile(hookpoints.accumulates_gradients, nor_its_callees=True)
+    for helper in (hookpoints.accumulates_gradients, hookpoints.compiled_function):
+        never_compile(helper, nor_its_callees=True)
     # All `@fail_safe` methods share one code object, so `claim` stands for them all.
     for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
         never_compile(method, nor_its_callees=True)
@@ -194,6 +195,8 @@ class _Copying:
         self._recorder, self._method = recorder, method
         torch = sys.modules["torch"]
         self._compiling, self._device = torch.compiler.is_dynamo_compiling, torch.device
+        # PyTorch 2.6 looks a method up on the real tensor, and traces whatever it is given.
+        self._compilation = hookpoints.current_compilation_getter()
         never_compile(_Copying.__get__, nor_its_callees=True)
         never_compile(_Copying._timed, nor_its_callees=True)
 
@@ -201,7 +204,7 @@ class _Copying:
         if tensor is None:
             return self._method
         bound = self._method.__get__(tensor, owner)
-        if self._compiling() or self._recorder.phase != OTHER:
+        if self._compiling() or self._recorder.phase != OTHER or self._compilation():
             return bound
         return partial(self._timed, tensor, bound)
 
