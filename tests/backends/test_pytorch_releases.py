@@ -19,7 +19,7 @@ def test_the_demos_workloads_run():
 
 def test_bench_counts_operators_and_verify_compares():
     x = torch.ones(8, 8)
-    assert truelap.bench(torch.mm, x, x, explain=True, budget=0.01).roofline.compute.total == 1024
+    assert truelap.bench(torch.mm, x, x, explain=True, budget=0.01).roofline.compute.amount == 1024
     assert truelap.verify(torch.mm, x, x, reference=torch.matmul).ok
 
 

@@ -84,6 +84,7 @@ FORMS = {
 }
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="watching compiled code needs PyTorch 2.6")
 @pytest.mark.parametrize("form", FORMS)
 def test_compiled_code_is_compiled_as_it_would_be(form, monkeypatch):
     monkeypatch.setattr("truelap.watching.hooks.training_loop.has_accelerator", lambda: True)

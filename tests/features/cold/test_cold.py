@@ -150,3 +150,28 @@ def test_an_import_that_truelap_has_made_already_is_not_called_free():
     cold = truelap.cold_start("import json, wave, re", "import re")
     assert "imports json, which" in cold.findings[0].message
     assert "Incomplete: " in str(cold)
+
+
+def test_an_old_tritons_cache_is_moved_and_a_new_ones_builds_are_seen(tmp_path, monkeypatch):
+    cache = tmp_path / ".triton" / "cache"
+    runtime = tmp_path / "triton" / "runtime"
+    for folder in (cache, runtime):
+        folder.mkdir(parents=True)
+    for file in (cache / "old", runtime / "__init__.py", runtime.parent / "__init__.py"):
+        file.touch()
+    (runtime / "cache.py").write_text(f"def default_cache_dir(): return {str(cache)!r}")
+    (runtime / "build.py").write_text("from time import sleep as compile_module_from_file")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in ("TRITON_HOME", "TRITON_CACHE_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    setup = """
+        import os
+        from triton.runtime import build, cache
+        assert os.listdir(cache.default_cache_dir()) == ["old"]
+        open(os.path.join(cache.default_cache_dir(), "new"), "w").close()
+        pauses = [0.1]
+    """
+    cold = truelap.cold_start("pauses and build.compile_module_from_file(pauses.pop())", setup)
+    assert os.listdir(cache) == ["old"]
+    assert "compilation" in cold.calls[0].causes

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 import truelap
 from tests.helpers import codes, run_python, words
 from tests.watching.planted import Model, Optimizer, loader
+from truelap.cli import main
 from truelap.features.loaders import api as tune
 from truelap.features.loaders import tuner
 
