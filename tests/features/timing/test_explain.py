@@ -12,6 +12,7 @@ import truelap
 from tests.helpers import codes
 from tests.virtual import L2_BYTES
 from truelap.system.nvml import Health
+from truelap.system.environment import FLOAT16_SUMS, Ceilings
 from truelap.trace.model import TO_HOST
 
 HALF, SINGLE = np.zeros(1, "f2"), np.zeros(1, "f4")
@@ -41,6 +42,19 @@ def test_rates_meet_the_ceiling_that_applies(gpu, data, counts, verdict, ceiling
     timing = truelap.bench(lambda _: gpu.launch(1e-3), data, **counts)
     assert (timing.verdict, timing.findings) == (verdict, ())
     assert ceiling in flat(timing)
+
+
+@pytest.mark.parametrize(
+    ("flops", "name", "share"),
+    [(9e10, "float16", 0.9), (1.8e11, FLOAT16_SUMS, 0.9), (4e11, FLOAT16_SUMS, 2)],
+)
+def test_float16_sums_explain_a_rate_that_float32_sums_cannot(gpu, flops, name, share):
+    rates = {"float32": 1e13, "float16": 1e14, FLOAT16_SUMS: 2e14}
+    gpu.ceilings = lambda device: Ceilings(rates, memory=1e12, l2=3e12)
+    timing = truelap.bench(lambda _: gpu.launch(1e-3), HALF, flops=flops)
+    compute = timing.roofline.compute
+    assert (compute.ceiling_name, compute.share) == (name, pytest.approx(share, rel=0.01))
+    assert ("above-ceiling" in codes(timing)) == (share > 1)
 
 
 @pytest.mark.parametrize("counts", [{"flops": 2e10}, {"nbytes": 2e9}])

@@ -29,9 +29,7 @@ _TRIES = 5  # timings of each kernel; the fastest counts, as noise only slows it
 _LONG_ENOUGH = 1e-3  # seconds; matmuls grow until they take this long, which hides fixed costs
 _COMPUTE_IN_FLOAT16 = 64  # cublas_api.h: CUBLAS_COMPUTE_16F
 _FLOAT16_ONE = 0x3C00  # the bits of 1.0, as ctypes has no such type
-_CLEARLY_FASTER = (
-    1.25  # times; float16 sums are twice as fast on GeForce cards, elsewhere no faster
-)
+_CLEARLY_FASTER = 1.25  # times; float16 sums are up to twice as fast on GeForce cards
 # For each dtype: cuBLAS's data type, its compute type, and the bytes in an element.
 _MATMULS = {
     "float64": (1, 70, 8),

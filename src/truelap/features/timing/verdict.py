@@ -7,7 +7,7 @@ from truelap.features.timing.demand import PERHAPS_TF32, UNKNOWN_DTYPE, Demand
 from truelap.features.timing.result import Rate, Roofline
 from truelap.measure.gpu_work import GpuWork
 from truelap.results.verdicts import Bound
-from truelap.system.environment import Ceilings
+from truelap.system.environment import FLOAT16_SUMS, Ceilings
 from truelap.trace.kernel_table import launches_in
 
 _BUSY = 0.75  # share of pipelined time; a GPU this busy would gain little from a faster host
@@ -67,6 +67,10 @@ def compute_rate(demand: Demand, seconds: float, ceilings: Ceilings | str) -> Ra
     if missing := [dtype for dtype in flops if dtype not in peaks]:
         return Rate(total, rate, None, f"there is none for {missing[0]}")
     least_times = {dtype: count / peaks[dtype] for dtype, count in flops.items()}
+    too_fast = sum(least_times.values()) > _IMPOSSIBLE_ABOVE * seconds
+    if too_fast and FLOAT16_SUMS in peaks and "float16" in flops:
+        del least_times["float16"]
+        least_times[FLOAT16_SUMS] = flops["float16"] / peaks[FLOAT16_SUMS]
     main = max(least_times, key=least_times.__getitem__)
     name = "fastest dtype" if main == UNKNOWN_DTYPE else main
     name = name if len(flops) == 1 else f"mostly {name}"
