@@ -101,7 +101,10 @@ def to_github(results: Sequence[Result]) -> str:
 
 
 def to_bencher(results: Sequence[Result]) -> str:
-    """JSON in the Bencher Metric Format, whose built-in `latency` is in nanoseconds."""
+    """JSON in version 0 of the Bencher Metric Format, whose `latency` is in nanoseconds.
+
+    Every Bencher project can read that version, while older ones cannot read version 1.
+    """
     document: defaultdict[str, dict[str, object]] = defaultdict(dict)
     for name, clock, _, figures in _exported_series(results):
         measure = "latency" if clock == "wall" else f"{clock}-time"
