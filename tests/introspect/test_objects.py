@@ -116,7 +116,7 @@ def test_an_object_is_not_judged_by_its_attributes():
 
     buffer = Buffer(b"the real content")
     buffer.name = "the same in every buffer"
-    assert outputs_of(buffer) == {}
+    assert [output.dtype for output in outputs_of(buffer).values()] == ["unknown"]
 
 
 def test_a_counter_in_a_result_does_not_hide_a_wrong_array(cpu):

@@ -118,7 +118,7 @@ def require_usable(framework: str, device: str) -> None:
         _jax_device(device)
     elif framework != "torch":
         _cupy(device)
-    elif not sys.modules["torch"].accelerator.is_available():
+    elif not pytorch.usable_accelerator():
         raise Unavailable("this PyTorch cannot use a GPU")
 
 

@@ -14,13 +14,17 @@ from truelap.catalog import from_json
 from truelap.cli import files, values
 from truelap.cli.terminal import encodable
 from truelap.core.estimate import median_text
+from truelap.core.log import tolerating
 from truelap.core.units import duration
+from truelap.features.correctness.replay import replays_wrongly
 from truelap.features.regression.analysis import diff
 from truelap.features.regression.result import Change, Status
 from truelap.features.timing.api import bench
 from truelap.features.timing.result import Timing
+from truelap.measure.workload import Workload, on_idle_devices
 from truelap.render.blocks import Report, Row, Table
 from truelap.render.text import to_text
+from truelap.results import findings
 from truelap.results.benchmarks import grouped
 from truelap.results.export import save, to_json
 from truelap.system.writing import destination
@@ -58,6 +62,7 @@ class PytestSession:
             name = name if name_counts[name] == 1 else f"{name} #{name_counts[name]}"
             with self._measuring_lock():
                 self._unreported.append(bench(fn, *args, name=name, **options))
+                _refuse_replay(self._unreported[-1], Workload(fn, args, options.get("setup")))
             return self._unreported[-1]
 
         return timed
@@ -131,6 +136,18 @@ class PytestSession:
         if self._lines:
             terminalreporter.section("truelap")
             terminalreporter.write_line(encodable("\n".join(self._lines), sys.stdout))
+
+
+def _refuse_replay(timing: Timing, workload: Workload) -> None:
+    """Fail a test whose code gives an old answer for new values, and so was not really timed."""
+    __tracebackhide__ = True
+    sign = None
+    if not timing.ranks:  # whose calls no rank may make alone
+        with tolerating("the check for a replayed result"):
+            sign = replays_wrongly(on_idle_devices(workload))
+    if sign:
+        finding = findings.cached_result(sign=sign)
+        pytest.fail(f"{finding.code}: {finding.message} {finding.remedy}")
 
 
 def _medians(timings: list[Timing]) -> Report:

@@ -12,7 +12,7 @@ _ASCII = str.maketrans({"µ": "u", "█": "#"})
 _STYLES = {
     r"\A.*": "bold",
     r"█+": "cyan",
-    r"(?m)^! [\w-]+:|(WRONG|FAILED|regressed|outputs differ)$": "bold yellow",
+    r"(?m)^! [\w-]+:|(WRONG|FAILED|regressed|outputs differ|cached result)$": "bold yellow",
 }
 
 

@@ -1,6 +1,7 @@
 """Noticing that calls change their inputs, without launching a kernel or copying much."""
 
 import ctypes
+import io
 import sys
 import zlib
 from array import array
@@ -93,6 +94,8 @@ def _fingerprint(value: Any, items: int, depth: int, on_gpu: list[int]) -> objec
         return value.shape, zlib.crc32(elements.tobytes())
     if isinstance(value, GeneratorType):
         return value.gi_frame and value.gi_frame.f_lasti
+    if isinstance(value, io.IOBase):
+        return value.seekable() and value.tell()
     if isinstance(value, Iterator):
         return length_hint(value)
     version = pytorch.is_tensor(value) and pytorch.version(value)

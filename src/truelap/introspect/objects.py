@@ -165,6 +165,36 @@ def arrays_in(value: object) -> list[Any]:
     return found
 
 
+def named_parts(name: str, value: object) -> Iterator[tuple[str, Any]]:
+    """`value` and all that `arrays_in` would look at inside it, by names such as `batch['x']`.
+
+    A PyTorch module is not opened.
+    """
+    seen, level = set[int](), [(name, value)]
+    for _ in range(_DEEPEST):
+        inside = []
+        for place, holder in level:
+            if type(holder) not in PLAIN and id(holder) not in seen:
+                seen.add(id(holder))
+                yield place, holder
+                if not pytorch.is_module(holder):
+                    held = islice(parts(holder, can_hold_arrays), _MOST_ITEMS)
+                    inside += [(place_of(place, holder, key), part) for key, part in held]
+        level = inside
+
+
+def place_of(name: str, holder: object, key: Any) -> str:
+    """The name of the part of `holder` that `parts` gives under `key`."""
+    if isinstance(holder, FunctionType):
+        kind, which = key
+        if kind == "defaults":
+            return f"{which} defaults"
+        return str(holder.__code__.co_freevars[which] if kind == "cell" else which)
+    if key is None and isinstance(holder, _CODE):
+        return name
+    return f"{name}.{key}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
+
+
 def bytes_of(arrays: list[Any]) -> int:
     total = 0
     for array in arrays:

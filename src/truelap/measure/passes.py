@@ -43,6 +43,7 @@ class Passes:
     samples: Samples
     pipelined: list[float] | None
     conditions: BenchConditions
+    span: float  # seconds from the start of the warm-up to the last sample
 
 
 def run_passes(
@@ -75,7 +76,7 @@ def run_passes(
                 return warm_up(workload, first, plan.shortest_pass, plan.warmup_limit, watch.look)
             return warm_up_for(workload, first, float(warmup_time))
 
-        began = workload.backend.now()
+        started = began = workload.backend.now()
         workload, warmup = warmed(workload, warm)
         if warmup_time is not None:  # a warm-up of the user's choosing comes on top of the budget
             began = workload.backend.now()
@@ -116,12 +117,12 @@ def run_passes(
             progress("pipelined time")
             calls = plan.block_length(median(samples.wall))
             pipelined = sample_pipelined(workload, samples.wall, calls, plan.pipelined_limit)
+        span = workload.backend.now() - started
         health = {d: max(h, health[d], key=_slowness) for d, h in workload.backend.health().items()}
         watch.look()
     conditions = BenchConditions(watch.changed, health, machine, wait_for_gil())
-    return Passes(
-        workload, first, warmup, device_pass, lines, still_attached, samples, pipelined, conditions
-    )
+    measured = device_pass, lines, still_attached, samples, pipelined
+    return Passes(workload, first, warmup, *measured, conditions, span)
 
 
 def _in_lockstep(
@@ -133,6 +134,7 @@ def _in_lockstep(
     watch: InputWatch,
 ) -> Passes:
     plan = Budget(float(budget), bool(team.most(workload.backend.asynchronous)))
+    started = workload.backend.now()
     warmup = lockstep.warm_up(workload, team, plan, warmup_time)
     machine, device_pass, still_attached = environment.describe(workload.backend.gpus()), None, None
     if plan.on_gpu:
@@ -145,12 +147,12 @@ def _in_lockstep(
         workload, still_attached = replace(workload, backend=workload.backend.host()), None
     samples = lockstep.sample_wall(workload, plan, warmup.pilot)
     pipelined = lockstep.sample_back_to_back(workload, plan, warmup.pilot, samples)
+    span = workload.backend.now() - started
     watch.look()
     conditions = BenchConditions(watch.changed, workload.backend.health(), machine, wait_for_gil())
     lines = WaitsByLine()  # finding them takes an extra call, which no rank may make alone
-    return Passes(
-        workload, first, warmup, device_pass, lines, still_attached, samples, pipelined, conditions
-    )
+    measured = device_pass, lines, still_attached, samples, pipelined
+    return Passes(workload, first, warmup, *measured, conditions, span)
 
 
 def _slowness(health: Health) -> tuple[bool, int]:

@@ -29,6 +29,7 @@ class Workload:
     backend: Backend = field(default_factory=Backend)
     lazy: bool = False  # whether a call can return before its work has even reached a device
     team: Team | None = None  # the ranks that make each call together
+    unread: str | None = None  # the type of a result, such as a map, that works only when read
 
     @property
     def asynchronous(self) -> bool:
@@ -124,7 +125,7 @@ def first_call(workload: Workload) -> tuple[Workload, float]:
     reject_unstarted(result)
     # Whether JAX's queue had work is learnt only by waiting for it.
     queued = jax.drain_cpu_queues()
-    workload = replace(workload, lazy=queued or is_lazy(result))
+    workload = replace(workload, lazy=queued or is_lazy(result), unread=_unread(result))
     finished = replace(workload, backend=backend).finish(
         result, backend.now() if queued else returned
     )
@@ -135,6 +136,11 @@ def first_call(workload: Workload) -> tuple[Workload, float]:
         # Looking at JAX's queue for the first time takes so long that it may have emptied.
         workload, _ = first_call(workload)
     return workload, finished - began
+
+
+def _unread(result: object) -> str | None:
+    kind = type(result)
+    return kind.__name__ if kind in (map, filter, zip) or kind.__module__ == "itertools" else None
 
 
 def _wait_for(value: object) -> None:

@@ -15,6 +15,7 @@ from truelap.system.process_tree import describe_exit
 _Evidence = ParamSpec("_Evidence")
 _Words = tuple[str, str]  # the message and the remedy
 
+FOR_ONE_ELEMENT = 10  # times the tolerance of the mean: rounding errors have a long tail
 _LINES_NAMED = 3  # source lines in a message, so that it stays short
 _MOST_RANGES = 12  # ranges of ranks in a message, so that it stays short
 _NOT_SCALING = "These figures show that the job runs, and not how it scales."
@@ -256,15 +257,89 @@ def placement(*, candidate: str, baseline: str) -> _Words:
 
 @_kind("outputs-differ")
 def outputs_differ(
-    *, candidate: str, baseline: str, difference: str, error: float | None, tolerance: float | None
+    *,
+    candidate: str,
+    baseline: str,
+    difference: str,
+    error: float | None,
+    tolerance: float | None,
+    largest_error: float | None = None,
 ) -> _Words:
-    if error is not None and tolerance:
-        difference += f"; the relative error is {error:.1e} on average, where {tolerance:.1e} is "
-        difference += "allowed"
+    limit = limit_exceeded(error, largest_error, tolerance)
     return (
-        f"{candidate} does not return what {baseline} does: {difference}.",
+        f"{candidate} does not return what {baseline} does: {difference}{limit and f'; {limit}'}.",
         "truelap.verify can tell which of them is wrong. If the difference is expected, raise "
-        "tolerance or pass check=False (--no-check).",
+        "tolerance. To compare the times of different things, pass check=False (--no-check).",
+    )
+
+
+def limit_exceeded(mean: float | None, largest: float | None, tolerance: float | None) -> str:
+    """The error that is over its limit, with that limit; empty if neither is."""
+    if mean and tolerance and mean > tolerance:
+        return f"the relative error is {mean:.1e} on average, where {tolerance:.1e} is allowed"
+    if largest and tolerance and largest > (limit := FOR_ONE_ELEMENT * tolerance):
+        return (
+            f"that is a relative error of {largest:.1e}, where one element is allowed {limit:.1e}"
+        )
+    return ""
+
+
+@_kind("lower-precision")
+def lower_precision(
+    *, candidate: str, baseline: str, precision: str, error: float, tolerance: float
+) -> _Words:
+    return (
+        f"{candidate} computes in {precision}, and differs from {baseline} by no more than that "
+        f"precision's rounding explains: a relative error of {error:.1e} on average.",
+        f"If that is accurate enough, accept it with tolerance={tolerance:g} (--tolerance "
+        f"{tolerance:g}). Until then the check fails.",
+    )
+
+
+@_kind("partly-checked")
+def partly_checked(*, candidate: str, parts: list[str]) -> _Words:
+    return (
+        f"Not everything about {candidate} could be checked: {'; '.join(parts)}.",
+        "Pass inputs as arguments, make streams with setup=, and return what matters as arrays, "
+        "numbers or text. Check anything else yourself.",
+    )
+
+
+@_kind("cached-result")
+def cached_result(
+    *,
+    sign: str,
+    candidate: str | None = None,
+    time: float = 0,
+    slow_call: float = 0,
+    rate: float = 0,
+    unit: str = "",
+) -> _Words:
+    seen = {
+        "cache": "they were answered by functools.cache or lru_cache",
+        "first call": f"the first took {duration(slow_call)}, and later ones returned one and the "
+        f"same object in {duration(time)}",
+        "rate": f"no hardware here can reach {amount(rate, unit)}",
+        "stale": "the result stayed the same when the inputs got new values",
+        "stored": "they returned an array that was filled earlier, without writing to it",
+        "new values": f"they took {duration(time)}, but a call on new values takes "
+        f"{duration(slow_call)}",
+    }
+    return (
+        f"The timed calls{f' of {candidate}' if candidate else ''} skipped the work: {seen[sign]}.",
+        "Check flops and nbytes, and look for a cache."
+        if sign == "rate"
+        else "To time the work, turn the cache off, or clear it with setup= (--before-each)."
+        + (" To time the cache, pass check=False (--no-check)." if candidate else ""),
+    )
+
+
+@_kind("lazy-result")
+def lazy_result(*, kind: str) -> _Words:
+    return (
+        f"The call returns a {kind} object, whose work is done only when it is read, so that work "
+        "was not timed.",
+        "Read it inside the call, as with list().",
     )
 
 

@@ -129,7 +129,9 @@ class TestOutputs:
         [
             (X, X * np.float32(1 + 2e-7), True),
             (X, torch.from_numpy(X), True),
-            (X, X.astype("f2"), True),
+            (X.astype("f2"), X, True),
+            ([1, 2], (1, 2), True),
+            ((1.0, 2.0), [1.0, 3.0], False),
             ({"a": X, "b": ["text", None]}, {"a": X, "b": ["text", None]}, True),
             (X * 1e-12, X * 0, False),
             (X, X[:-1], False),
@@ -175,7 +177,7 @@ class TestOutputs:
 
         assert outputs(lambda x, o: np.add(x, 1, out=o), lambda x, o: o) == "differ"
         assert outputs(lambda x, o: x.__iadd__(1), lambda x, o: x.__imul__(1)) == "differ"
-        assert outputs(lambda x, o: o.fill(1), lambda x, o: np.copyto(o, x)) == "agree"
+        assert outputs(lambda x, o: o.fill(x[0]), lambda x, o: np.copyto(o, x)) == "agree"
         assert outputs(lambda x, o: o.fill(1), lambda x, o: None) == "differ"
         assert "very array" in outputs(lambda *_: self.X, lambda *_: self.X[:])
         assert "finite" in outputs(lambda x, o: x * np.nan, lambda x, o: o * np.nan)
@@ -218,7 +220,7 @@ def test_a_candidate_that_raises_is_named(cpu, after, error, kind):
     ("candidates", "options", "cause"),
     [
         ({"a": int}, {}, "at least two"),
-        ([lambda: 1, lambda: 2], {}, "two candidates are named '<lambda>'"),
+        ([int, int], {}, "two candidates are named 'int'"),
         (int, {}, "must be a dict"),
         ({"a": int, "b": 3}, {}, "candidate 'b' must be callable"),
         ([int, float], {"band": 5}, "0.01 for 1%"),

@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 import truelap
 from tests.helpers import codes, words
-from truelap.features.correctness.analysis import agreement
+from truelap.features.correctness.analysis import match
+from truelap.features.correctness.check import Limits
 from truelap.introspect.outputs import outputs_of
 
 verify = functools.partial(truelap.verify, devices="cpu", budget=0)
@@ -141,8 +142,8 @@ values = arrays(st.sampled_from(["f2", "f8", "c8", "i8", "?"]), 4)
 
 @given(values, values)
 def test_any_arrays_agree_with_themselves_and_give_finite_errors(one, other):
-    assert agreement(outputs_of(one), outputs_of(one), 0).ok
-    found = agreement(outputs_of(one), outputs_of(other), 0)
+    assert match(outputs_of(one), outputs_of(one), Limits().of).worst.ok
+    found = match(outputs_of(one), outputs_of(other), Limits().of).worst
     assert 0 <= found.relative_error <= found.largest_error * 1.001 < np.inf
 
 

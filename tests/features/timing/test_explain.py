@@ -11,8 +11,8 @@ from pytest import approx
 import truelap
 from tests.helpers import codes
 from tests.virtual import L2_BYTES
-from truelap.system.nvml import Health
 from truelap.system.environment import FLOAT16_SUMS, Ceilings
+from truelap.system.nvml import Health
 from truelap.trace.model import TO_HOST
 
 HALF, SINGLE = np.zeros(1, "f2"), np.zeros(1, "f4")

@@ -63,7 +63,7 @@ def _ratios(rounds: Sequence[Round], name: str, first: str) -> list[float]:
 def about_candidate(
     candidate: Candidate, first: str, rounds: Sequence[Round], own_memory: bool
 ) -> Iterator[Finding]:
-    if candidate.outputs_differ:
+    if candidate.is_wrong:
         return
     name, ratio = candidate.name, candidate.ratio
     if _clocks_disagree(candidate.clocks):

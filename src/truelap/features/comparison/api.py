@@ -11,8 +11,9 @@ from truelap.core import checks
 from truelap.core.log import progress, stage
 from truelap.features.comparison import analysis
 from truelap.features.comparison.contest import Contest
-from truelap.features.comparison.outputs_check import Checked, check_outputs, spare_copy
+from truelap.features.comparison.outputs_check import Checked, check_outputs
 from truelap.features.comparison.result import Candidate, Comparison
+from truelap.features.correctness.program_state import ProgramState
 from truelap.features.timing.api import benched
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
@@ -22,6 +23,7 @@ from truelap.measure.rounds import Round, naming_errors
 from truelap.measure.workload import Setup, Workload, random_state_kept
 from truelap.results import findings
 from truelap.results.findings import ABOUT_THE_MACHINE, Finding
+from truelap.results.verdicts import Speed
 
 DEFAULT_BUDGET = 5.0  # seconds; close calls need many rounds, and clear cases stop early
 _LONGEST_PILOT = 0.15  # seconds for each candidate's own `bench`, which only prepares the rounds
@@ -63,10 +65,11 @@ def compare(
     Args:
         candidates: Callables by name, or a list of callables with different names.
         band: Differences within this share of the time count as equivalent.
-        check: Whether to compare what the candidates return.
+        check: Whether to compare what the candidates return, and the gradients that they leave.
         clock: "wall", "host", "pipelined" or "device". By default it is device time if the GPU
             limits every candidate's speed, and else wall time.
-        tolerance: The mean relative error allowed between outputs; by default, their dtype's.
+        tolerance: The mean relative error allowed between outputs; by default, that of the
+            first candidate's precision.
         budget: About the most seconds to spend. The rounds stop once all verdicts are clear.
 
     `setup` and further options are those of `bench`.
@@ -109,7 +112,9 @@ def run(
         )
     device = devices.resolve(options.device)
     with random_state_kept(), devices.made_current(device), ExitStack() as cleanup:
-        timings, workloads, untouched = {}, {}, spare_copy(args) if rules.check else ()
+        timings, workloads = {}, {}
+        state = ProgramState({name: (fn, args) for name, fn in candidates.items() if rules.check})
+        cleanup.callback(state.restore_unless_faulted)
         longest = 1.0 if options.threads > 1 else _LONGEST_PILOT
         pilot_budget = min(longest, options.budget / 4 / len(candidates))
         for name, fn in candidates.items():
@@ -131,19 +136,20 @@ def run(
                 reason = "a collective's kernel time includes waiting for the other ranks"
                 raise ValueError(f"clock='device' cannot judge ranks: {reason}")
             clock, why = rules.clock or "wall", "the slowest rank's time in each round"
-        progress("checking outputs")
-        checked = Checked()
-        if rules.check:
-            checked = check_outputs(workloads, timings, untouched, rules.tolerance)
-        del untouched
         contest = Contest(timings, workloads, float(rules.band))
         contest.run(clock, float(options.budget))
         if clock not in contest.rounds:
             clock, why = "wall", "the rounds could not be traced"
+        checked = Checked()
+        if rules.check:
+            progress("checking outputs")
+            checked = check_outputs(
+                workloads, timings, contest.call_times(), state, rules.tolerance
+            )
 
-    entries = [contest.candidate(name, clock, name in checked.differing) for name in candidates]
+    entries = [_as_checked(contest.candidate(name, clock), checked) for name in candidates]
     about_times = _findings(entries, workloads, contest.rounds[clock])
-    outputs = f"{checked.outcome}: {checked.why_not}" if checked.why_not else str(checked.outcome)
+    outputs = f"{checked.outcome}: {checked.detail}" if checked.detail else str(checked.outcome)
     return Comparison(
         name=" vs ".join(candidates) if options.name is None else options.name,
         candidates=tuple(entries),
@@ -151,9 +157,28 @@ def run(
         band=float(rules.band),
         methods={"clock": why, "stop": contest.stops[clock], "outputs": outputs},
         outputs=checked.outcome,
-        findings=(*checked.differing.values(), *about_times),
+        findings=(*checked.findings, *about_times),
         environment=timings[entries[-1].name].environment,
     )
+
+
+def _as_checked(candidate: Candidate, checked: Checked) -> Candidate:
+    found = checked.about(candidate.name)
+    rounding = found.get(findings.lower_precision.code)
+    candidate = replace(
+        candidate,
+        outputs_differ=bool(rounding) or findings.outputs_differ.code in found,
+        lower_precision=rounding.evidence["precision"] if rounding else None,
+        replays=findings.cached_result.code in found,
+    )
+    if not candidate.is_wrong:
+        return candidate
+
+    def never_faster(verdict: Speed) -> Speed:  # a wrong answer is not a faster one
+        return Speed.INCONCLUSIVE if verdict == Speed.FASTER else verdict
+
+    clocks = {k: replace(j, verdict=never_faster(j.verdict)) for k, j in candidate.clocks.items()}
+    return replace(candidate, verdict=never_faster(candidate.verdict), clocks=clocks)
 
 
 def _choose_clock(timings: dict[str, Timing], asked: str | None) -> tuple[str, str]:
@@ -172,6 +197,8 @@ def _findings(
         own_memory = _has_own_arrays(workloads[entry.name], workloads[first])
         yield from analysis.about_candidate(entry, first, rounds, own_memory)
         for finding in entry.timing.findings:
+            if entry.replays and finding.code == findings.cached_result.code:
+                continue  # the check of outputs has said so
             if finding.code not in (*_OF_THE_PILOT_ONLY, *ABOUT_THE_MACHINE):
                 yield findings.within(finding, f"In {entry.name}", candidate=entry.name)
             elif finding.code in ABOUT_THE_MACHINE and finding.code not in seen:

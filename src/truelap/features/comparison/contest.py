@@ -1,7 +1,7 @@
 """The rounds of a comparison: on which clocks, and for how long."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from truelap.core.errors import Unavailable
@@ -97,18 +97,21 @@ class Contest:
         _, *others = self.workloads
         return all(self._judge(clock, name).verdict != Speed.INCONCLUSIVE for name in others)
 
-    def candidate(self, name: str, clock: str, differs: bool) -> Candidate:
+    def call_times(self) -> dict[str, float]:
+        """The seconds that a whole call of each candidate took."""
+        if "wall" not in self.rounds:
+            return {name: timing.wall.median for name, timing in self.timings.items()}
+        return {name: self._judge("wall", name).time.median for name in self.workloads}
+
+    def candidate(self, name: str, clock: str) -> Candidate:
         clocks = {each: self._judge(each, name) for each in self.rounds}
-        for each, judged in clocks.items():
-            if differs and judged.verdict == Speed.FASTER:  # a wrong answer is not a faster one
-                clocks[each] = replace(judged, verdict=Speed.INCONCLUSIVE)
         effect = analysis.order_effect(self.rounds[clock], name, self._first)
         time, ratio, verdict = clocks[clock].time, clocks[clock].ratio, clocks[clock].verdict
         timing, host_pace = self.timings[name], None
         if timing.host_pace:
             own = [turn[name] for turn in self.rounds["wall" if clock == "device" else clock]]
             host_pace = host_pace_at_median([t.median for t in own], [t.loop_time for t in own])
-        return Candidate(time, ratio, verdict, name, clocks, effect, differs, timing, host_pace)
+        return Candidate(time, ratio, verdict, name, clocks, effect, False, timing, host_pace)
 
 
 def _gated_rounds(entrants: list[Entrant], each: Iterator[object]) -> list[Round]:

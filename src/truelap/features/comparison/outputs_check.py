@@ -1,117 +1,162 @@
-"""Whether the candidates of a comparison return the same."""
+"""Whether the candidates of a comparison do the same. It is checked after they were timed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from truelap.backends import arrays
+from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
 from truelap.features.comparison.result import OutputsCheck
-from truelap.features.correctness import analysis as correctness
+from truelap.features.correctness import precision, replay
+from truelap.features.correctness.check import Assessment, Checker, Limits
+from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, Refill
+from truelap.features.correctness.program_state import ProgramState
+from truelap.features.correctness.trials import Observed, Trials, Version
+from truelap.features.correctness.wording import difference_of, parts_left_out
 from truelap.features.timing.result import Timing
-from truelap.introspect.copies import with_data_replaced
-from truelap.introspect.objects import arrays_in
-from truelap.introspect.outputs import Outputs, outputs_of
 from truelap.measure.rounds import naming_errors
-from truelap.measure.workload import Workload, random_state_kept
-from truelap.results.findings import Finding, outputs_differ
+from truelap.measure.workload import Workload
+from truelap.results import findings
+from truelap.results.findings import Finding
 
 
 @dataclass(frozen=True)
 class Checked:
     outcome: OutputsCheck = OutputsCheck.NOT_CHECKED
-    why_not: str = ""
-    differing: dict[str, Finding] = field(default_factory=dict)
+    detail: str = ""
+    findings: tuple[Finding, ...] = ()
 
-
-@dataclass(frozen=True)
-class _Returned:
-    outputs: Outputs
-    arrays: list[Any]  # those in the result, held so that no later result takes their memory
-    least: float  # the least tolerance, which the inputs' precision implies
-    did_something: bool
-
-
-def spare_copy(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A copy of the arguments for a call to change; the originals, if memory is short."""
-    with tolerating("copying the arguments", RuntimeError, MemoryError):
-        return tuple(with_data_replaced(args, arrays.duplicate))
-    return args
+    def about(self, name: str) -> dict[str, Finding]:
+        """One candidate's findings, by their codes."""
+        return {f.code: f for f in self.findings if f.evidence["candidate"] == name}
 
 
 def check_outputs(
     workloads: dict[str, Workload],
     timings: dict[str, Timing],
-    args: tuple[Any, ...],
+    timed: dict[str, float],
+    state: ProgramState,
     tolerance: float | None,
 ) -> Checked:
-    """Compare each candidate's result with the first's. `args` is a copy from before any call."""
-    first = next(iter(workloads))
-    expected = _call(first, workloads[first], args, [])
+    """Judge each candidate against the first. `timed` has the seconds that their calls took."""
+    versions = {name: Version(workload) for name, workload in workloads.items()}
+    if not (team := next(iter(workloads.values())).team):
+        return _judge(_NamingErrors(versions, state), timings, timed, tolerance)
+    by_rank = team.gather(_judge(_InStep(versions, state), timings, timed, tolerance))
+    worst_first = [*reversed(OutputsCheck)]
+    found = {(f.code, f.evidence["candidate"]): f for own in by_rank for f in own.findings}
+    differing = (own for own in by_rank if own.outcome == OutputsCheck.DIFFER)
+    worst = next(differing, None) or min(by_rank, key=lambda own: worst_first.index(own.outcome))
+    return Checked(worst.outcome, worst.detail, tuple(found.values()))
 
-    def call(name: str) -> _Returned:
-        return _call(name, workloads[name], args, expected.arrays)
 
-    if not (team := workloads[first].team):
-        return _judge(expected, call, timings, tolerance)
-    made = {name: call(name) for name in workloads}  # up front, as all ranks must call alike
-    by_rank = team.gather(_judge(expected, made.__getitem__, timings, tolerance))
-    differing = {name: found for own in by_rank for name, found in own.differing.items()}
-    if differing:
-        return Checked(OutputsCheck.DIFFER, differing=differing)
-    return max(by_rank, key=lambda own: own.outcome != OutputsCheck.AGREE)
+class _NamingErrors(Trials):
+    def call(self, name: str, change: Refill, *args: Any, **options: Any) -> Observed:
+        if change != GIVEN:
+            return super().call(name, change, *args, **options)
+        with naming_errors(name):
+            return super().call(name, change, *args, **options)
+
+
+class _InStep(_NamingErrors):
+    """Makes a fixed set of calls up front and no others, as all ranks must call alike."""
+
+    def __init__(self, versions: dict[str, Version], state: ProgramState) -> None:
+        super().__init__(versions, state)
+        self._made: dict[tuple[str, Refill], Observed] = {}
+        for change in (GIVEN, Refill(seed=1), HALVED, ROTATED):
+            for name in versions:
+                inputs = set.intersection(*(self.inputs(other)[0] for other in versions))
+                self._made[name, change] = super().call(name, change, inputs)
+
+    def call(self, name: str, change: Refill, *args: Any, **options: Any) -> Observed:
+        if (name, change) not in self._made or "around" in options:
+            raise Unavailable("a rank cannot make a call by itself")
+        return self._made[name, change]
 
 
 def _judge(
-    expected: _Returned,
-    call: Callable[[str], _Returned],
-    timings: dict[str, Timing],
-    tolerance: float | None,
+    trials: Trials, timings: dict[str, Timing], timed: dict[str, float], tolerance: float | None
 ) -> Checked:
     first, *others = timings
-    uses_tf32 = any("tf32" in kernel.full_name for t in timings.values() for kernel in t.kernels)
-    least = max(expected.least, correctness.TF32_TOLERANCE if uses_tf32 else 0.0)
-    differing, doubt = {}, None
+    kernels = {
+        name: precision.named_by_kernels(kernel.full_name for kernel in timing.kernels)
+        for name, timing in timings.items()
+    }
+    check, found, outcomes = Checker(trials), list[Finding](), []
     for name in others:
-        actual = call(name)
-        if not (expected.did_something or actual.did_something):
-            return Checked(why_not="the calls return nothing that can be compared")
-        least_here = max(least, actual.least)
-        found = correctness.agreement(expected.outputs, actual.outputs, least_here, tolerance)
-        if not found.ok:
-            again = call(first)
-            if not correctness.agreement(expected.outputs, again.outputs, least, tolerance).ok:
-                return Checked(why_not=f"{first} returns something else each time")
-            differing[name] = outputs_differ(
-                candidate=name,
-                baseline=first,
-                difference=found.problem or found.worst or "",
-                error=found.relative_error,
-                tolerance=None if found.tolerance is None else float(found.tolerance),
+        outcomes.append(outcome := check.judge(name, Limits(tolerance), kernels))
+        outcome.unchecked |= dict.fromkeys(trials.state.streams, "is a stream, which calls use up")
+        replayed = _replay(trials, name, outcome, timings, timed)
+        found += [replayed] if replayed else []
+        if outcome.precision and outcome.accepted_by:
+            found.append(_lower_precision(name, first, outcome))
+        elif not outcome.worst.ok:
+            found.append(_difference(name, first, outcome))
+        if outcome.unchecked and (outcome.worst.ok or outcome.precision):
+            found.append(findings.partly_checked(candidate=name, parts=parts_left_out(outcome)))
+    return Checked(*_summary(found, outcomes), tuple(found))
+
+
+def _summary(found: list[Finding], outcomes: list[Assessment]) -> tuple[OutputsCheck, str]:
+    if findings.outputs_differ.among(found):
+        return OutputsCheck.DIFFER, ""
+    if findings.lower_precision.among(found):
+        return OutputsCheck.DIFFER, "by the rounding of a lower precision"
+    if replayed := findings.cached_result.among(found):
+        return OutputsCheck.NOT_CHECKED, f"{replayed.evidence['candidate']} replays a stored result"
+    for outcome in outcomes:
+        if not outcome.compared:
+            nothing = ["the calls return nothing that can be compared"]
+            return OutputsCheck.NOT_CHECKED, (parts_left_out(outcome) or nothing)[0]
+    partly = findings.partly_checked.among(found)
+    return OutputsCheck.PARTLY_CHECKED if partly else OutputsCheck.AGREE, ""
+
+
+def _replay(
+    trials: Trials,
+    name: str,
+    outcome: Assessment,
+    timings: dict[str, Timing],
+    timed: dict[str, float],
+) -> Finding | None:
+    """Evidence that a candidate's timed calls skipped work which the baseline's did."""
+    first = trials.baseline
+    if outcome.stale == name:
+        return findings.cached_result(sign="stale", candidate=name)
+    if not outcome.worst.ok and not outcome.precision:
+        return None
+    own, firsts = (findings.cached_result.among(timings[who].findings) for who in (name, first))
+    if own and not firsts and own.evidence["sign"] != "rate":  # `flops` may just be wrong
+        return findings.cached_result(**own.evidence, candidate=name)
+    with tolerating(f"looking for a replayed result in {name}"):
+        if slow := replay.slow_on_new_values(trials, name, outcome, timed):
+            return findings.cached_result(
+                sign="new values", candidate=name, slow_call=slow, time=timed[name]
             )
-        elif not correctness.has_finite_values(expected.outputs):
-            doubt = "no value in the results is finite"
-        elif set(map(arrays.address, expected.arrays)) & set(map(arrays.address, actual.arrays)):
-            doubt = f"{name} returns the very array that {first} does; make it an argument"
-    if differing:
-        return Checked(OutputsCheck.DIFFER, differing=differing)
-    return Checked(why_not=doubt) if doubt else Checked(OutputsCheck.AGREE)
+        is_stored = partial(replay.returns_stored_array, trials)
+        if not outcome.followed and is_stored(name) and not is_stored(first):
+            return findings.cached_result(sign="stored", candidate=name)
+    return None
 
 
-def _call(name: str, workload: Workload, args: tuple[Any, ...], like: list[Any]) -> _Returned:
-    """Call a candidate on its own copy of the arguments, from the same random state as the rest."""
-    with naming_errors(name), random_state_kept():
-        before = workload.prepare() if workload.setup else args
-        own = spare_copy(before or args)
-        # Otherwise a kernel that skips part of its output could find an earlier answer there.
-        arrays.scrub_free_memory(like)
-        workload.backend.wait()
-        result = workload.fn(*own)
-        workload.finish(result, 0.0)
-    least = correctness.tolerance_of(map(arrays.dtype_of, arrays_in([workload.fn, *own])))
-    if outputs := outputs_of(result):
-        return _Returned(outputs, arrays_in(result), least, True)
-    # Code that returns nothing may leave its result in its arguments.
-    outputs, untouched = outputs_of(own, "arguments"), outputs_of(before or args, "arguments")
-    changed = bool(outputs) and not correctness.agreement(untouched, outputs, 0, 0).ok
-    return _Returned(outputs, [], least, changed)
+def _difference(name: str, first: str, outcome: Assessment) -> Finding:
+    worst = outcome.worst
+    return findings.outputs_differ(
+        candidate=name,
+        baseline=first,
+        difference=difference_of(outcome, first),
+        error=worst.relative_error,
+        tolerance=None if worst.tolerance is None else float(worst.tolerance),
+        largest_error=None if worst.nan_mismatches else worst.largest_error,
+    )
+
+
+def _lower_precision(name: str, first: str, outcome: Assessment) -> Finding:
+    return findings.lower_precision(
+        candidate=name,
+        baseline=first,
+        precision=str(outcome.precision),
+        error=outcome.worst.relative_error or 0.0,
+        tolerance=outcome.accepted_by or 0.0,
+    )

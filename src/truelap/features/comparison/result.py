@@ -14,6 +14,7 @@ from truelap.results.verdicts import Speed
 class OutputsCheck(Word):
     AGREE = "agree"
     DIFFER = "differ"
+    PARTLY_CHECKED = "partly checked"
     NOT_CHECKED = "not checked"
 
 
@@ -40,6 +41,15 @@ class Candidate(Judgement):
     """A short `bench` of this candidate alone."""
     host_pace: float | None = None
     """Seconds that a fixed Python loop took between the turns; None if calls mostly slept."""
+    lower_precision: str | None = None
+    """The lower precision, such as "bfloat16", if the outputs differ only by its rounding."""
+    replays: bool = False
+    """Whether its timed calls skipped the work, and handed back a stored result."""
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether its time is that of other work than the first candidate's."""
+        return self.replays or (self.outputs_differ and not self.lower_precision)
 
     def paired_timing(self) -> Timing:
         """`timing`, with the times from the rounds on each clock that had some."""
@@ -64,7 +74,7 @@ class Comparison(Result):
 
     @property
     def ok(self) -> bool:
-        return not any(candidate.outputs_differ for candidate in self.candidates)
+        return not any(each.outputs_differ or each.replays for each in self.candidates)
 
     def __iter__(self) -> Iterator[str]:
         return (candidate.name for candidate in self.candidates)

@@ -16,6 +16,7 @@ from truelap.results.base import Benchmark, View
 from truelap.results.verdicts import Speed
 
 OUTPUTS_DIFFER = "its outputs differ from the first candidate's"
+REPLAYS = "it replays a stored result"
 _ORDER_MATTERS = 0.05  # relative change of a ratio with the running order; less is not shown
 _ROUNDS_TO_SEE_ORDER = 30  # with fewer, noise looks like an effect of the order
 _COLOURS = {Speed.FASTER: Colour.GREEN, Speed.SLOWER: Colour.RED, Speed.EQUIVALENT: Colour.BLUE}
@@ -50,10 +51,14 @@ def _conclusion(comparison: Comparison) -> str:
 
 
 def _judged(candidate: Candidate) -> list[str]:
-    if candidate.outputs_differ:
-        return ["", "", "outputs differ"]
-    ratio = candidate.ratio
-    return [ratio_text(ratio.median), ratio_range(ratio.low, ratio.high), candidate.verdict]
+    ratio, verdict = candidate.ratio, _verdict(candidate, candidate.verdict)
+    return [ratio_text(ratio.median), ratio_range(ratio.low, ratio.high), verdict]
+
+
+def _verdict(candidate: Candidate, speed: Speed) -> str:
+    if candidate.is_wrong:
+        return "cached result" if candidate.replays else "outputs differ"
+    return speed
 
 
 def _facts(comparison: Comparison) -> Iterator[tuple[str, str]]:
@@ -70,8 +75,15 @@ def _facts(comparison: Comparison) -> Iterator[tuple[str, str]]:
 
 def _sentence(candidate: Candidate, first: str, band: float) -> str:
     name, ratio = candidate.name, candidate.ratio.median
-    if candidate.outputs_differ:
-        return f"{name} cannot be judged, as it returns something other than {first} does"
+    if candidate.is_wrong:
+        why = "it replays a stored result" if candidate.replays else "its outputs differ"
+        return f"{name} takes {ratio_text(ratio)} the time of {first}, which is no speed-up: {why}"
+    precision = candidate.lower_precision
+    return _speed(candidate, first, band) + (f", but in {precision}" if precision else "")
+
+
+def _speed(candidate: Candidate, first: str, band: float) -> str:
+    name, ratio = candidate.name, candidate.ratio.median
     if candidate.verdict == Speed.EQUIVALENT:
         return f"{name} is equivalent to {first}, within {percent(band)}"
     if candidate.verdict == Speed.INCONCLUSIVE or not ratio:
@@ -88,7 +100,7 @@ def _charts(comparison: Comparison) -> Iterator[Chart]:
     yield Table(f"{comparison.clock.capitalize()} time", times, caption=left_out)
     ratios = []
     for c in shown[1:]:
-        if not c.outputs_differ:
+        if not c.is_wrong:
             interval, colour = (c.ratio.low, c.ratio.high), _COLOURS.get(c.verdict)
             ratios.append(blocks.ratio_row(c.name, c.ratio.median, interval, c.verdict, colour))
     caption = f"With 95% intervals; left is faster. Within {percent(band)} counts as equivalent."
@@ -108,7 +120,7 @@ def records(comparison: Comparison) -> Iterator[Record]:
         shared = {"candidate": each.name, "hardware": timing.hardware, "cache": timing.cache}
         for clock, judged in each.clocks.items():
             row = clock_record(clock, judged.time, "paired rounds") | shared
-            row["verdict"] = "outputs differ" if each.outputs_differ else judged.verdict
+            row["verdict"] = _verdict(each, judged.verdict)
             if each is comparison.candidates[0]:
                 row["verdict"] = Speed.BASELINE
             ratio = judged.ratio
@@ -118,7 +130,8 @@ def records(comparison: Comparison) -> Iterator[Record]:
 def benchmarks(comparison: Comparison) -> Iterator[Benchmark]:
     for each in comparison.candidates:
         made = as_benchmark(each.paired_timing(), f"{comparison.name}: {each.name}", comparison)
-        yield replace(made, broken=OUTPUTS_DIFFER if each.outputs_differ else None)
+        broken = OUTPUTS_DIFFER if each.outputs_differ else REPLAYS if each.replays else None
+        yield replace(made, broken=broken)
 
 
 def _timelines(comparison: Comparison) -> Iterator[NamedTimeline]:

@@ -1,67 +1,146 @@
 """Whether two results agree, as far as their precision lets them."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
+from truelap.backends.array_values import library_of
 from truelap.backends.arrays import REAL_DTYPES
-from truelap.features.correctness.result import FOR_ONE_ELEMENT, Agreement, OutputSample
-from truelap.introspect.outputs import Output, Outputs
+from truelap.features.correctness.relative_error import compare_numbers
+from truelap.features.correctness.result import Agreement
+from truelap.introspect.outputs import UNKNOWN, Output, Outputs
+from truelap.results.findings import FOR_ONE_ELEMENT
 
 # Mean relative error allowed. 16-bit types lose an ulp or two; wider ones pile up many roundings.
 TOLERANCES = {
     "float64": 1e-10,
     "float32": 2e-5,
     "float16": 2e-3,
+    "TF32": 2e-3,  # it has float16's mantissa
     "bfloat16": 1.6e-2,
     "float8": 0.15,
 }
-TF32_TOLERANCE = TOLERANCES["float16"]  # TF32 has float16's mantissa
-_CHUNK = 1 << 20  # elements compared at a time, so that a large output needs little memory
-_PLOT_POINTS = 400  # the most elements of an output that are saved for its plot
-_SMALLEST_MASK = 9e3  # magnitude from which a value may be a mask's fill, such as -1e4 or -1e9
-_LARGEST_ERROR = 1e100  # relative errors are capped here, so that their sum stays finite
+_OUTPUTS_NAMED = 5  # in a message about results of different structure
+
+Allowance = Callable[[Output, Output], float]  # the mean error allowed, by expected and actual
+
+
+@dataclass
+class Match:
+    """How two results agree, output by output."""
+
+    parts: dict[str, Agreement] = field(default_factory=dict)
+    unchecked: dict[str, str] = field(default_factory=dict)  # why each could not be compared
+
+    @property
+    def failing(self) -> dict[str, Agreement]:
+        return {name: part for name, part in self.parts.items() if not part.ok}
+
+    @property
+    def worst(self) -> Agreement:
+        """The output that agrees least."""
+        worst = max(self.parts.values(), key=_badness, default=Agreement(ok=True))
+        return replace(worst, nan_mismatches=sum(p.nan_mismatches for p in self.parts.values()))
+
+    def leave_out(self, name: str, why: str) -> None:
+        self.parts.pop(name, None)
+        self.unchecked[name] = why
+
+
+def precision_of(dtype: str) -> str | None:
+    """The key in TOLERANCES for a floating type; None for any other type."""
+    name = REAL_DTYPES.get(dtype, dtype.partition("_")[0])
+    return name if name in TOLERANCES else None
 
 
 def tolerance_of(dtypes: Iterable[str]) -> float:
     """The tolerance of the most precise floating type among `dtypes`; 0 if there is none."""
-    names = (REAL_DTYPES.get(dtype, dtype.partition("_")[0]) for dtype in dtypes)
-    return min((TOLERANCES[name] for name in names if name in TOLERANCES), default=0.0)
+    return min((TOLERANCES[name] for name in map(precision_of, dtypes) if name), default=0.0)
 
 
-def agreement(
-    expected: Outputs, actual: Outputs, least: float, tolerance: float | None = None
-) -> Agreement:
-    """Compare two results output by output, and report the output that agrees least.
+def tolerance_needed(found: Agreement) -> float:
+    """The least tolerance that accepts an output; infinite if none does."""
+    if found.relative_error is None or found.largest_error is None or found.nan_mismatches:
+        return math.inf
+    return max(found.relative_error, found.largest_error / FOR_ONE_ELEMENT)
 
-    Unless `tolerance` is given, floats get their dtype's tolerance, and at least `least`.
-    """
-    if expected.keys() != actual.keys():
-        got, wanted = (", ".join(list(side)[:5]) or "nothing" for side in (actual, expected))
-        counts = f"{len(actual)} outputs ({got}), not {len(expected)} ({wanted})"
-        return Agreement(ok=False, problem=f"it returns {counts}")
-    parts = []
-    for name in expected:
-        own = max(tolerance_of([side[name].dtype]) for side in (expected, actual))
-        allowed = (own and max(own, least)) if tolerance is None else tolerance
-        parts.append(_compare_output(name, expected[name], actual[name], allowed))
-    worst = max(parts, key=_badness, default=Agreement(ok=True))
-    return replace(worst, nan_mismatches=sum(part.nan_mismatches for part in parts))
+
+def judged_by(found: Agreement, tolerance: float) -> Agreement:
+    return replace(found, ok=tolerance_needed(found) <= tolerance, tolerance=tolerance)
 
 
 def has_finite_values(outputs: Outputs) -> bool:
     """Whether there is anything to compare: results that are all NaN agree, but prove nothing."""
-    import numpy as np
-
     return any(
-        not numeric or not values.size or np.isfinite(values).any()
-        for values, _, numeric in outputs.values()
+        not output.numeric
+        or 0 in output.values.shape
+        or library_of(output.values).isfinite(output.values).any()
+        for output in outputs.values()
     )
 
 
+def match(expected: Outputs, actual: Outputs, allowed: Allowance) -> Match:
+    """Compare two results. What cannot be compared is listed, and decides nothing."""
+    expected, actual = _split_like(expected, actual), _split_like(actual, expected)
+    found, both = Match(), expected | actual
+    unknown = [n for side in (expected, actual) for n in side if side[n].dtype == UNKNOWN]
+    for name in unknown:
+        mark = actual[name] if name in actual and actual[name].dtype == UNKNOWN else expected[name]
+        found.unchecked[name] = f"is {mark.values}"
+    names = [name for name in both if not any(_is_within(name, place) for place in unknown)]
+    for name in names:
+        if name in expected and name in actual:
+            _add(found, name, expected[name], actual[name], allowed)
+        elif both[name].owner:
+            found.unchecked[name] = "is in only one of the results"
+    lone = [n for n in names if n not in found.parts and n not in found.unchecked]
+    # An object on one side may hold what the other side returns in the open.
+    objects = [name[len("type(") : -1] for name in found.unchecked if name.startswith("type(")]
+    if any(not any(_is_within(name, place) for place in objects) for name in lone):
+        got, wanted = (_listed(side) for side in (actual, expected))
+        found.parts["result"] = Agreement(ok=False, problem=f"it returns {got}, not {wanted}")
+    return found
+
+
+def _add(found: Match, name: str, expected: Output, actual: Output, allowed: Allowance) -> None:
+    part = _compare_output(name, expected, actual, allowed(expected, actual))
+    # Of an object's attributes only the arrays are taken for content, and not its ids or times.
+    is_array = expected.numeric and actual.numeric and len(expected.values.shape) > 0
+    is_content = expected.owner == actual.owner and (is_array or expected.owner == "labels")
+    if part.ok or is_content or not (expected.owner or actual.owner):
+        found.parts[name] = part
+    else:
+        found.unchecked[name] = "differs, but may not be part of the object's content"
+
+
+def _is_within(name: str, place: str) -> bool:
+    name = name.removeprefix("type(").removesuffix(")")
+    return name == place or name.startswith((f"{place}.", f"{place}["))
+
+
+def _listed(outputs: Outputs) -> str:
+    names = ", ".join(list(outputs)[:_OUTPUTS_NAMED])
+    return f"{len(outputs)} output{'s' * (len(outputs) > 1)} ({names})" if outputs else "nothing"
+
+
+def _split_like(own: Outputs, other: Outputs) -> Outputs:
+    """`own` with a list of numbers taken apart where `other` has a tuple of them."""
+    split: Outputs = {}
+    for name, output in own.items():
+        if output.numeric and len(output.values.shape) == 1 and name not in other:
+            first, last = f"{name}[0]", f"{name}[{len(output.values) - 1}]"
+            if first in other and last in other:
+                for i in range(len(output.values)):
+                    split[f"{name}[{i}]"] = output._replace(
+                        values=output.values[i : i + 1].reshape(())
+                    )
+                continue
+        split[name] = output
+    return split
+
+
 def _badness(part: Agreement) -> tuple[bool, bool, float, bool]:
-    error = (part.relative_error or 0) / (part.tolerance or 1)
+    error = tolerance_needed(part) / (part.tolerance or 1)
     return not part.ok, bool(part.problem), error, bool(part.trace)
 
 
@@ -71,96 +150,9 @@ def _compare_output(name: str, expected: Output, actual: Output, tolerance: floa
             return Agreement(ok=True, relative_error=0.0, largest_error=0.0, tolerance=0.0)
         problem = f"{name} is {actual.values!r:.40}, not {expected.values!r:.40}"
         return Agreement(ok=False, problem=problem)
-    shape = expected.values.shape
-    if shape != actual.values.shape:
-        return Agreement(ok=False, problem=f"{name} has shape {actual.values.shape}, not {shape}")
-    if not expected.values.size:
+    shape, got = tuple(expected.values.shape), tuple(actual.values.shape)
+    if shape != got:
+        return Agreement(ok=False, problem=f"{name} has shape {got}, not {shape}")
+    if 0 in shape:
         return Agreement(ok=True, relative_error=0.0, largest_error=0.0, tolerance=tolerance)
-    return _compare_numbers(name, shape, expected.values.ravel(), actual.values.ravel(), tolerance)
-
-
-def _compare_numbers(
-    name: str, shape: tuple[int, ...], expected: Any, actual: Any, tolerance: float
-) -> Agreement:
-    import numpy as np
-
-    step = -(-expected.size // _PLOT_POINTS)
-    length = step * -(-_CHUNK // step)  # rounded up to whole steps
-    pieces = [slice(start, start + length) for start in range(0, expected.size, length)]
-    total, unequal, mismatches, worst, peaks = 0.0, 0, 0, (-1.0, 0), []
-    with np.errstate(all="ignore"):
-        scale = _scale(expected, pieces)
-        for piece in pieces:
-            errors, differs, not_finite = _errors(expected[piece], actual[piece], scale)
-            total += float(errors.sum())
-            unequal += int(differs.sum())
-            mismatches += int(not_finite.sum())
-            # Rounding to float64 can hide that large integers differ.
-            rank = np.where(not_finite, np.inf, errors + differs * 1e-300)
-            worst = max(worst, (float(rank.max()), piece.start + int(rank.argmax())))
-            peaks += np.maximum.reduceat(errors, np.arange(0, errors.size, step)).tolist()
-    mean, largest, at = total / expected.size, max(peaks), worst[1]
-    close = mean <= tolerance and largest <= FOR_ONE_ELEMENT * tolerance and not mismatches
-    index = ", ".join(str(i) for i in np.unravel_index(at, shape))
-    place = f"{name}[{index}]" if shape else name
-    sample = OutputSample(name, step, _real(expected[::step]), _real(actual[::step]), tuple(peaks))
-    return Agreement(
-        ok=close if tolerance else not unequal,
-        relative_error=mean,
-        largest_error=largest,
-        tolerance=tolerance,
-        worst=f"{place} is {_shown(actual[at])}, not {_shown(expected[at])}" if unequal else None,
-        nan_mismatches=mismatches,
-        trace=sample,
-    )
-
-
-def _in_float64(values: Any) -> Any:
-    return values.astype(complex if values.dtype.kind == "c" else float, copy=False)
-
-
-def _scale(expected: Any, pieces: list[slice]) -> float:
-    """The mean magnitude of the finite values; 1 if all are zero, which makes errors absolute."""
-    mean, top = _magnitudes(expected, pieces, math.inf)
-    # Masks fill with one huge value, such as -1e9, beside which every error would look small.
-    if top >= _SMALLEST_MASK:
-        unmasked, next_largest = _magnitudes(expected, pieces, 0.95 * top)
-        mean = unmasked if 0 < next_largest < top / 20 else mean
-    return mean or 1.0
-
-
-def _magnitudes(values: Any, pieces: list[slice], below: float) -> tuple[float, float]:
-    """The mean and the largest of the magnitudes that are less than `below`."""
-    total, count, top = 0.0, 0, 0.0
-    for piece in pieces:
-        sizes = abs(_in_float64(values[piece]))
-        sizes = sizes[sizes < below]
-        total += float((sizes / values.size).sum())
-        count, top = count + sizes.size, max(top, float(sizes.max(initial=0)))
-    return total * (values.size / max(1, count)), top
-
-
-def _errors(expected: Any, actual: Any, scale: float) -> tuple[Any, Any, Any]:
-    """Each element's relative error, whether it differs, and whether it is a NaN or inf mismatch.
-
-    An error is relative to the element's own size, or to `scale` where that is larger.
-    """
-    import numpy as np
-
-    wanted, got = _in_float64(expected), _in_float64(actual)
-    finite = np.isfinite(wanted) & np.isfinite(got)
-    differs = (expected != actual) & ~(np.isnan(wanted) & np.isnan(got))
-    errors = np.abs(got - wanted) / np.maximum(np.abs(wanted), scale)
-    return np.where(finite, np.fmin(errors, _LARGEST_ERROR), 0.0), differs, differs & ~finite
-
-
-def _shown(value: Any) -> str:
-    number = value.item()
-    return str(number) if isinstance(number, int) else f"{number:.9g}"
-
-
-def _real(values: Any) -> tuple[Any, ...]:
-    import numpy as np
-
-    real = np.abs(values) if values.dtype.kind == "c" else _in_float64(values)
-    return tuple(float(value) if np.isfinite(value) else None for value in real)
+    return compare_numbers(name, expected.values, actual.values, tolerance)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +9,15 @@ from truelap.backends import arrays, pytorch
 from truelap.backends import devices as known_devices
 from truelap.core.checks import name_of, require_amount, require_name, require_plain_callable
 from truelap.core.errors import Unavailable, first_line
-from truelap.core.log import log, progress, tolerating
+from truelap.core.log import progress, tolerating
 from truelap.features.correctness import analysis
-from truelap.features.correctness.analysis import TF32_TOLERANCE, agreement, tolerance_of
-from truelap.features.correctness.result import Cause, DeviceRow, Verification
-from truelap.features.correctness.subject import Subject, wall_time
+from truelap.features.correctness.analysis import tolerance_of
+from truelap.features.correctness.check import Limits
+from truelap.features.correctness.device_check import DeviceCheck, Reference
+from truelap.features.correctness.result import Cause, Verification
+from truelap.features.correctness.subject import Subject
 from truelap.introspect.objects import arrays_in
-from truelap.introspect.outputs import Outputs, outputs_of
+from truelap.introspect.outputs import outputs_of
 from truelap.measure.workload import random_state_kept
 from truelap.results import findings
 from truelap.system import environment
@@ -56,6 +57,8 @@ def verify(
 ) -> Verification:
     """Run copies of `fn` and `args` on each device, and compare with a reference.
 
+    It checks the result on the given values and, after timing, on new ones, and the gradients.
+
     Args:
         reference: The expected result, or a function that computes it from the arguments, on the
             CPU and in float64. By default that function is `fn`.
@@ -72,12 +75,14 @@ def run(fn: Callable[..., object], args: tuple[Any, ...], settings: VerifyOption
     require_plain_callable(fn, "fn")
     wanted = _devices(settings.devices)
     inputs = arrays_in([fn, *args])
-    rows, skipped = [], {}
+    name = name_of(fn) if settings.name is None else settings.name
+    checks, rows, skipped = [], [], {}
     with random_state_kept():
         progress("reference")
         subject, frameworks = _with_frameworks(Subject(fn, args, settings.device_arg), inputs)
-        expected, reference, is_own = _reference(subject, settings.reference)
+        reference = _reference(subject, settings.reference)
         least = tolerance_of(map(arrays.dtype_of, inputs))
+        limits = Limits(settings.tolerance, least, by_own_type=True)
         for device in wanted:
             progress(device)
             try:
@@ -88,18 +93,21 @@ def run(fn: Callable[..., object], args: tuple[Any, ...], settings: VerifyOption
                     raise ValueError(f"cannot verify on {device}: {error}") from None
                 skipped[device] = str(error)
                 continue
-            rows.append(_row(subject, device, expected, least, settings))
+            checks.append(DeviceCheck(name, subject, reference, device, limits))
+            rows.append(checks[-1].run(float(settings.budget)))
     if settings.devices is None and len(rows) > 1 and _GPU_ONLY.search(rows[0].problem or ""):
         skipped[rows.pop(0).device] = "the code runs only on a GPU"
     found = []
     for cause, finding in ((Cause.TF32, findings.tf32), (Cause.RANDOM, findings.random_outputs)):
         if affected := [row.device for row in rows if row.cause == cause]:
             found.append(finding(devices=affected))
+    found += {f.message: f for check in checks for f in check.findings}.values()
     return Verification(
-        name=name_of(fn) if settings.name is None else settings.name,
+        name=name,
         rows=tuple(rows),
-        reference=reference,
-        is_own_reference=is_own,
+        reference=reference.method,
+        is_own_reference=reference.is_own,
+        backward=next((check.backward for check in reversed(checks) if check.backward), None),
         skipped=skipped,
         findings=tuple(found),
         environment=environment.describe(known_devices.in_use().gpus()),
@@ -139,9 +147,8 @@ def _frameworks_of(found: list[Any]) -> set[str]:
     return {str(arrays.framework_of(array)) for array in found}
 
 
-def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
-    """The expected outputs, how they were made, and whether they are only the CPU's own result."""
-    same_precision = None
+def _reference(subject: Subject, given: Any) -> Reference:
+    same_precision, own = None, subject
     if given is None:
         try:
             expected = outputs_of(subject.result_on("cpu", wide=True))
@@ -162,55 +169,10 @@ def _reference(subject: Subject, given: Any) -> tuple[Outputs, str, bool]:
         own, _ = _with_frameworks(own, arrays_in([given, *subject.args]))
         expected = outputs_of(own.result_on("cpu", wide=True))
     else:
-        expected, method = outputs_of(given), "the given result"
-    if not expected:
-        raise ValueError("the reference returns nothing that can be compared, such as an array")
+        return Reference(outputs_of(given), "the given result", None)
     method = f"the CPU's own result, {same_precision}" if same_precision else method
-    return expected, method, bool(same_precision)
+    return Reference(expected, method, own, is_own=bool(same_precision))
 
 
 def _coarser_than_float64(dtypes: Iterable[str]) -> list[str]:
     return [dtype for dtype in dtypes if tolerance_of([dtype]) > analysis.TOLERANCES["float64"]]
-
-
-def _row(
-    subject: Subject, device: str, expected: Outputs, least: float, settings: VerifyOptions
-) -> DeviceRow:
-    def outputs() -> Outputs:
-        return outputs_of(subject.result_on(device))
-
-    def right_without_tf32() -> bool:
-        with tolerating("the call without TF32"), arrays.without_tf32():
-            return agreement(expected, outputs(), least, settings.tolerance).ok
-        return False
-
-    try:
-        actual = outputs()
-        found, cause = agreement(expected, actual, least, settings.tolerance), None
-        if found.ok and not analysis.has_finite_values(expected):
-            found = replace(found, ok=False, problem="both results are all NaN or infinite")
-        if not found.ok and not found.problem:
-            if not agreement(actual, outputs(), least, settings.tolerance).ok:
-                cause = Cause.RANDOM
-            elif device != "cpu" and right_without_tf32():
-                cause = Cause.TF32
-                found = agreement(expected, actual, max(least, TF32_TOLERANCE), settings.tolerance)
-        row = DeviceRow(device=device, cause=cause, **vars(found))
-        return _timed(row, subject, float(settings.budget))
-    except Exception as error:
-        log(f"the function failed on {device}", error)
-        problem = f"it raises {first_line(error)}"
-        return DeviceRow(device=device, ok=False, problem=problem, raised=True)
-
-
-def _timed(row: DeviceRow, subject: Subject, budget: float) -> DeviceRow:
-    device, resident = row.device, None
-    with subject.computing_on(device):
-        if device == "cpu":
-            time = wall_time(subject.on(device), device, budget)
-            return replace(row, host_time=time, resident_time=time)
-        # A function that picks its own GPU may take nothing but host data.
-        with tolerating("the call on resident data") if subject.device_arg else nullcontext():
-            resident = wall_time(subject.on(device, resident=True), device, budget)
-        host = wall_time(subject.from_host(device), device, budget)
-    return replace(row, host_time=host, resident_time=resident)

@@ -7,12 +7,12 @@ from truelap.core.estimate import Estimate, Signed
 from truelap.core.units import Word
 from truelap.results.base import Plottable
 
-FOR_ONE_ELEMENT = 10  # times the tolerance of the mean: rounding errors have a long tail
-
 
 class Cause(Word):
     TF32 = "tf32"
     RANDOM = "random"
+    LOWER_PRECISION = "lower-precision"
+    CACHED = "cached-result"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class DeviceRow(Agreement):
     device: str
     cause: Cause | None = None
     """What explains the error, if anything does."""
+    found_with: str | None = None
+    """The new values that showed the error, if the given ones did not."""
     raised: bool = False
     """Whether `problem` is an exception that the function raised."""
     host_time: Estimate | None = None
@@ -68,6 +70,8 @@ class Verification(Plottable):
     """GPUs that were not asked for by name and could not be tried, with the reason."""
     is_own_reference: bool = False
     """Whether the reference is just the function's result on the CPU, with no more precision."""
+    backward: str | None = None
+    """Which gradients were compared, or why none were. None if there could be no gradients."""
 
     @property
     def ok(self) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 from truelap.backends import arrays, devices
 from truelap.core.checks import reject_unstarted
 from truelap.core.estimate import Estimate, estimate
+from truelap.features.correctness.program_state import Call
+from truelap.features.correctness.trials import Version
 from truelap.introspect.copies import with_arrays_replaced, with_data_replaced
 from truelap.measure.budget import Budget
 from truelap.measure.host_clock import sample
@@ -31,9 +33,19 @@ class Subject:
 
     def on(self, device: str, wide: bool = False, resident: bool = False) -> Callable[[], object]:
         """The call on fresh copies. With `device_arg` they stay on the host, unless `resident`."""
+        fn, args = self.copied_to(device, wide, resident)
+        return partial(fn, *args)
+
+    def copied_to(self, device: str, wide: bool = False, resident: bool = False) -> Call:
         home = device if resident or not self.device_arg else "cpu"
-        fn, args = self._copy((self.fn, self.args), home, wide)
-        return partial(self._with_device_arg(fn, device), *args)
+        with self.computing_on(device, wide):
+            fn, args = self._copy((self.fn, self.args), home, wide)
+        return self._with_device_arg(fn, device), args
+
+    def version_on(self, device: str, wide: bool = False, gets_copies: bool = False) -> Version:
+        fn, args = self.copied_to(device, wide)
+        workload = Workload(fn, args, backend=devices.in_use())
+        return Version(workload, partial(self.computing_on, device, wide), gets_copies)
 
     def result_on(self, device: str, wide: bool = False) -> object:
         with self.computing_on(device, wide):

@@ -5,13 +5,19 @@ from dataclasses import replace
 
 from truelap.core.estimate import median_text
 from truelap.core.units import plural
-from truelap.features.correctness.result import FOR_ONE_ELEMENT, Cause, DeviceRow, Verification
+from truelap.features.correctness.result import Cause, DeviceRow, Verification
 from truelap.render.blocks import Block, Charts, Facts, Report, Row, Table
 from truelap.render.plots import MOST_SERIES, Axis, Colour, Dot, Plot, Series, colour_of
 from truelap.render.spreadsheet import Record, clock_record
 from truelap.results.base import View, nothing
+from truelap.results.findings import FOR_ONE_ELEMENT, limit_exceeded, partly_checked
 
 _HEADER = ("mean error", "largest", "tolerance", "with copies", "without copies", "result")
+_WHY = {
+    Cause.RANDOM: "the result changes from call to call",
+    Cause.CACHED: "it replays a stored result",
+    Cause.LOWER_PRECISION: "it computes in a lower precision",
+}
 _EXPORTED = ("device", "relative_error", "largest_error", "tolerance", "nan_mismatches", "worst")
 
 
@@ -23,16 +29,18 @@ def report(verification: Verification) -> Report:
     skipped = [(device, f"not tried: {why}") for device, why in verification.skipped.items()]
     blocks: list[Block] = [
         Table("", list(map(_row, verification.rows)), _HEADER),
-        Facts([("reference", verification.reference), *skipped]),
+        Facts(
+            [("reference", verification.reference), ("backward", verification.backward), *skipped]
+        ),
         Charts(_overlay(verification)),
     ]
     return Report(verification.name, hardware, conclusion(verification), blocks)
 
 
 def conclusion(verification: Verification) -> str:
-    def devices(ok: bool, random: bool = False) -> str:
+    def devices(ok: bool, cause: Cause | None = None) -> str:
         rows = (row for row in verification.rows if row.ok == ok)
-        return ", ".join(row.device for row in rows if (row.cause == Cause.RANDOM) == random)
+        return ", ".join(r.device for r in rows if (r.cause if r.cause in _WHY else None) == cause)
 
     raising = [row.device for row in verification.rows if row.raised]
     if (wrong := devices(ok=False)) == ", ".join(raising) != "":
@@ -40,12 +48,14 @@ def conclusion(verification: Verification) -> str:
         return f"Failed: it raises on {wrong}{agrees}."
     if wrong:
         return f"Failed: no agreement with the reference on {wrong}."
-    if varying := devices(ok=False, random=True):
-        return f"Not verified: the result changes from call to call on {varying}."
+    for cause, why in _WHY.items():
+        if affected := devices(False, cause):
+            return f"Not verified: {why} on {affected}."
     if verification.is_own_reference and devices(ok=True) == "cpu":
         return "Nothing to check: only the CPU ran, and its own result is the reference."
     tf32 = ", as far as TF32 allows" if any(row.cause for row in verification.rows) else ""
-    return f"Verified: agrees with the reference on {devices(ok=True)}{tf32}."
+    verdict = "Partly verified" if partly_checked.among(verification.findings) else "Verified"
+    return f"{verdict}: agrees with the reference on {devices(ok=True)}{tf32}."
 
 
 def _error(error: float | None) -> str:
@@ -57,6 +67,9 @@ def _row(row: DeviceRow) -> Row:
     tolerance = "exact" if row.tolerance == 0 else _error(row.tolerance)
     times = map(median_text, (row.host_time, row.resident_time))
     notes = [row.problem, row.worst and f"{'least exact' if row.ok else 'worst'}: {row.worst}"]
+    if not row.ok:
+        notes.insert(0, row.found_with and f"after timing, with {row.found_with}")
+        notes.append(limit_exceeded(row.relative_error, row.largest_error, row.tolerance))
     if count := row.nan_mismatches:
         notes.append(f"NaN or infinity on one side only, in {plural(count, 'element')}")
     cells = [*errors, tolerance, *times, row.cause or ("ok" if row.ok else "FAILED")]

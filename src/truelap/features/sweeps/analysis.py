@@ -13,7 +13,7 @@ _RatioCurve = dict[float, dict[str, Estimate]]
 
 
 def crossovers(rows: Sequence[Point], band: float) -> Iterator[Crossover]:
-    rows = [row for row in rows if row.ratio and not row.outputs_differ]
+    rows = [row for row in rows if row.ratio and not row.is_wrong]
     for axis in rows[0].params if rows else ():
         if not all(type(row.params[axis]) in (int, float) for row in rows):
             continue

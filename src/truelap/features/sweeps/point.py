@@ -18,7 +18,7 @@ from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs
 from truelap.measure.workload import Setup, Workload, random_state_kept
-from truelap.results.findings import Finding, outputs_differ
+from truelap.results.findings import Finding
 from truelap.results.verdicts import Speed
 
 
@@ -115,12 +115,13 @@ class PointMeasurement:
         for entry in result.candidates:
             row = self._row(entry.name, entry.time, entry.paired_timing())
             codes = [finding.code for finding in entry.timing.findings if finding.code in shown]
-            codes += [outputs_differ.code] if entry.outputs_differ else []
+            codes += [f.code for f in result.findings if f.evidence.get("candidate") == entry.name]
             # Too few rounds give no interval, and so no evidence of a crossover.
             has_interval = len(entry.ratio.samples) >= fewest_rounds(len(candidates))
             ratio = entry.ratio if has_interval else None
             verdict = Speed.BASELINE if entry is result.candidates[0] else entry.verdict
-            self.rows.append(replace(row, ratio=ratio, verdict=verdict, codes=tuple(codes)))
+            row = replace(row, ratio=ratio, verdict=verdict, replays=entry.replays)
+            self.rows.append(replace(row, codes=tuple(dict.fromkeys(codes))))
         self.findings, self.environment = result.findings, result.environment
 
     def _row(self, name: str | None, time: Estimate, timing: Timing) -> Point:

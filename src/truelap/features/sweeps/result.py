@@ -31,6 +31,8 @@ class Point:
     hardware: str = ""
     error: str | None = None
     host_pace: float | None = None
+    replays: bool = False
+    """Whether the candidate hands back a stored result where the first one does the work."""
 
     @property
     def throughput(self) -> float | None:
@@ -38,7 +40,14 @@ class Point:
 
     @property
     def outputs_differ(self) -> bool:
-        return findings.outputs_differ.code in self.codes
+        return any(
+            k.code in self.codes for k in (findings.outputs_differ, findings.lower_precision)
+        )
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether the time is that of other work than the first candidate's."""
+        return self.replays or findings.outputs_differ.code in self.codes
 
     @property
     def name(self) -> str:
@@ -72,7 +81,8 @@ class Sweep(Plottable):
 
     @property
     def ok(self) -> bool:
-        return any(row.time for row in self.rows) and not any(r.outputs_differ for r in self.rows)
+        failed_check = any(row.outputs_differ or row.replays for row in self.rows)
+        return any(row.time for row in self.rows) and not failed_check
 
     def to_pandas(self) -> Any:
         """A row for each point, with a column for each axis. Times are medians, in seconds."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from truelap.core.estimate import median_text
 from truelap.core.units import amount, duration, plural, ratio_text
-from truelap.features.comparison.view import OUTPUTS_DIFFER
+from truelap.features.comparison.view import OUTPUTS_DIFFER, REPLAYS
 from truelap.features.sweeps.result import Crossover, Point, Sweep, columns_of
 from truelap.render import spreadsheet
 from truelap.render.axes import are_far_apart
@@ -32,19 +32,27 @@ def _blocks(sweep: Sweep) -> Iterator[Block]:
     compared, rows = any(row.ratio for row in sweep.rows), []
     for point in sweep.rows:
         rate, *further_rates = [amount(rate, unit) for unit, rate in point.rates.items()] or [""]
-        ratio = ratio_text(point.ratio.median) if point.ratio and not point.outputs_differ else ""
-        verdict = "outputs differ" if point.outputs_differ else point.verdict or "failed"
+        ratio = ratio_text(point.ratio.median) if point.ratio else ""
+        verdict = _fault(point) if point.is_wrong else point.verdict or "failed"
         cells = [median_text(point.time), rate, *([ratio] if compared else []), verdict]
         rows.append(Row(point.name, cells, point.error or ", ".join(further_rates)))
     yield Table("", rows, [sweep.clock, "throughput", *(["ratio"] if compared else []), "verdict"])
     yield Facts([("crossover", _crossover(crossover)) for crossover in sweep.crossovers])
 
 
+def _fault(point: Point) -> str:
+    return "cached result" if point.replays else "outputs differ"
+
+
 def conclusion(sweep: Sweep) -> str:
     failed = sum(row.time is None for row in sweep.rows)
     done = f"{len(sweep.rows) - failed} measured" + (f" and {failed} failed" if failed else "")
-    if differing := sum(row.outputs_differ for row in sweep.rows):
-        return f"Failed: outputs differ in {differing:,} of {len(sweep.rows):,} rows; {done}."
+    if faulty := [row for row in sweep.rows if row.outputs_differ or row.replays]:
+        what = (
+            "outputs differ" if any(row.outputs_differ for row in faulty) else "results are cached"
+        )
+        what += "" if any(row.is_wrong for row in faulty) else " by a lower precision's rounding"
+        return f"Failed: {what} in {len(faulty):,} of {len(sweep.rows):,} rows; {done}."
     several = any(row.ratio for row in sweep.rows)
     found = f", with {plural(len(sweep.crossovers), 'crossover')}" if several else ""
     found += f": {_crossover(sweep.crossovers[0])}" if len(sweep.crossovers) == 1 else ""
@@ -73,6 +81,7 @@ def benchmarks(sweep: Sweep) -> Iterator[Benchmark]:
         name = f"{sweep.name}: {row.name}"
         made = benchmark_of(sweep, name, row.hardware, clocks, sweep.clock, sweep.cache)
         broken = row.error or (OUTPUTS_DIFFER if row.outputs_differ else None)
+        broken = broken or (REPLAYS if row.replays else None)
         yield replace(made, host_pace=row.host_pace, broken=broken)
 
 
@@ -106,7 +115,7 @@ def curves(sweep: Sweep) -> Iterator[Plot]:
     unit, times, rates = next(iter(rows[0].rates), ""), [], []
     for i, (name, points) in enumerate(list(lines.items())[:MOST_SERIES]):
         points.sort(key=lambda pair: pair[0])
-        name += " (outputs differ)" if any(row.outputs_differ for _, row in points) else ""
+        name += next((f" ({_fault(row)})" for _, row in points if row.is_wrong), "")
         curve = Series(name, (), colour_of(i), "marked line" if axis in numeric else "rings")
         timed = [
             Dot(x, time.median, (time.low, time.high), f"{row.name}: {duration(time.median)}")

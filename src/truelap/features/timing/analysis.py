@@ -69,6 +69,7 @@ def conclude(measured: Passes, name: str) -> Timing:
         still_attached=measured.still_attached,
         warmup=tuple(measured.warmup.times),
         host_pace=samples.host_pace,
+        span=measured.span,
         findings=(
             *_about_sampling(measured, busy),
             *too_high,
@@ -99,6 +100,8 @@ def _host_methods(measured: Passes) -> dict[str, str]:
 def _about_sampling(measured: Passes, device: Sequence[float] | None) -> Iterator[Finding]:
     if changed := measured.conditions.changed_inputs:
         yield findings.input_mutated(inputs=changed)
+    if kind := measured.workload.unread:
+        yield findings.lazy_result(kind=kind)
     samples = measured.samples
     yield from islice(_unsteadiness(samples, device, measured.warmup), 1)
     if len(samples.wall) < _FEW_SAMPLES:

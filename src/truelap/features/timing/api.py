@@ -10,6 +10,7 @@ from truelap.backends import devices
 from truelap.core.checks import name_of, require_plain_callable
 from truelap.features.timing import explain
 from truelap.features.timing.analysis import conclude
+from truelap.features.timing.caching import CacheWatch
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs, inputs_of, require_on_host
@@ -80,11 +81,14 @@ def benched(
     to_check = None if setup else inputs
     with random_state_kept(), devices.made_current(device):
         workload = replace(given, cold=options.cache == "cold", device=device)
+        caches = CacheWatch(workload)
         measured = run_passes(workload, options.budget, options.warmup, to_check, options.group)
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
         if team := measured.workload.team:
             timing = _slowest_rank(team.gather(replace(timing, rank=team.rank)), options)
         else:
+            if replayed := caches.evidence(measured.workload, timing):
+                timing = replace(timing, findings=(replayed, *timing.findings))
             timing = explain.explain(timing, measured, options)
         yield timing, measured.workload
 

@@ -10,6 +10,7 @@ from truelap.backends.arrays import REAL_DTYPES, dtype_of
 from truelap.backends.pytorch.operators import Counts, count
 from truelap.core.errors import first_line
 from truelap.core.log import log
+from truelap.core.units import percent
 from truelap.features.timing.result import Timing
 from truelap.introspect.objects import arrays_in, bytes_of
 from truelap.measure.workload import Workload
@@ -18,6 +19,17 @@ from truelap.trace.kernel_table import are_uneven, launches_in
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
 _FUSED_KERNELS = ("triton_poi", "triton_red", "triton_per", "triton_tem", "triton_for")
+# Parts of the names of the kernels of PyTorch, of its compiler, and of the libraries that it calls.
+_PYTORCHS_KERNELS = re.compile(
+    r"\b(at|at_cuda_detail|c10|cub|thrust|cudnn|cublas\w*|cusparse|cutlass|internal)::"
+    r"|cudnn|cublas|cutlass|nvjet|xmma|magma|nccl|pytorch_flash|fmha_|_fft|fft_|fft2d"
+    r"|\b(ampere|turing|volta|maxwell|hopper|sm\d+)_|gemv\w*<|gemmk1|gemmSN|splitKreduce|\bdot_kernel<"
+    r"|reduce_1Block|convolve|[dw]grad|winograd|nchwToNhwc|nhwcToNchw|nhwcAddPadding|RNN|LSTM|GRU"
+    r"|anonymous namespace|\btriton_(poi|red|per|tem|for|spl|mm|bmm|conv)"
+    r"|getrf|potrf|trsm|geqr|orgqr|syev|sytrd|gesvd|larf|laswp|lacpy"
+)
+_MOSTLY_COUNTED = 0.1  # share of device time that may be left out of a roofline
+_KERNELS_NAMED = 3  # in a note, so that it stays short
 _FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "complex128")
 
 
@@ -36,6 +48,9 @@ def find_demand(
     args = workload.prepare()
     counts, result, failure = _count(workload, args, timing)
     workload.finish(result, 0.0)
+    share, unseen = _unseen_kernels(counts, timing)
+    if share > _MOSTLY_COUNTED:  # rates from the rest would say nothing about the call
+        counts, failure = Counts(), f"PyTorch's operators are only part of the work: {unseen}"
 
     demand, notes = Demand("", dict(counts.flops), footprint=counts.footprint or None), []
     arrays = arrays_in([workload.fn, *args, result])
@@ -60,6 +75,8 @@ def find_demand(
     elif counts.traffic:
         demand = replace(demand, traffic=tuple(counts.traffic))
         notes.append("bytes of each PyTorch operator's inputs and outputs")
+    if notes and unseen and None in (flops, nbytes):
+        notes.append(f"only part of the work could be counted: {unseen}")
     return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
 
 
@@ -78,6 +95,17 @@ def _count(workload: Workload, args: tuple[Any, ...], timing: Timing) -> tuple[C
     if not (counts.flops or counts.uncounted) and len(counts.traffic) < launches / 10:
         counts = Counts()  # stray operators, such as the two that seed a CUDA graph's replay
     return counts, result, "the work does not come from PyTorch's operators"
+
+
+def _unseen_kernels(counts: Counts, timing: Timing) -> tuple[float, str]:
+    """The share of device time in kernels that no counted operator launched, and that in words."""
+    kernels = [kernel for kernel in timing.kernels if kernel.kind == "kernel"]
+    others = [kernel for kernel in kernels if not _PYTORCHS_KERNELS.search(kernel.full_name)]
+    if not (others and counts.traffic) or counts.has_custom:
+        return 0.0, ""
+    share = sum(kernel.time for kernel in others) / (sum(k.time for k in timing.kernels) or 1)
+    names = ", ".join(dict.fromkeys(kernel.name for kernel in others[:_KERNELS_NAMED]))
+    return share, f"{percent(share)} of the device time is in other kernels ({names})"
 
 
 def _may_be_fused(timing: Timing) -> bool:

@@ -4,11 +4,13 @@ They come after the four clocks, which are therefore the same with and without t
 """
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from truelap.core.errors import Unavailable
 from truelap.core.log import progress
 from truelap.core.units import duration
+from truelap.features.timing.caching import out_of_reach
 from truelap.features.timing.demand import find_demand
 from truelap.features.timing.graph import measure_graph
 from truelap.features.timing.memory import measure_memory
@@ -136,6 +138,8 @@ def _with_roofline(
         )
         for rate, unit in impossible(found)
     ]
+    if not findings.cached_result.among(timing.findings):
+        warnings += islice(out_of_reach(found, on_cpu=not workload.backend.asynchronous), 1)
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)
 
 

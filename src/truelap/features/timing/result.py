@@ -128,3 +128,5 @@ class Timing(Result):
     ranks: tuple["Timing", ...] = ()
     timeline: Timeline | None = None
     """One traced call; None without CUPTI."""
+    span: float | None = None
+    """Seconds from the start of the warm-up to the last sample. A slower change is not seen."""

@@ -35,7 +35,8 @@ def _blocks(timing: Timing) -> Iterator[Block]:
     yield Charts([charts.headlines(timing)])
     yield _clocks(timing)
     missing = None if timing.device else f"not measured: {timing.methods.get('device', '')}"
-    yield Facts([("device", missing), ("method", _method(timing))])
+    span = timing.span and f"{duration(timing.span)}; to see a slower change, set warmup or sustain"
+    yield Facts([("device", missing), ("method", _method(timing)), ("watched for", span or None)])
     yield from _ranks(timing)
     yield Charts(map(timeline_chart.of_call, filter(None, [timing.timeline])))
     yield from view_parts.blocks(timing)
