@@ -15,7 +15,7 @@ from benchmarks.wrong_pairs import Code, Pair, against_work, work, wrong
 
 
 @triton.jit
-def _softmax_rows(source, target, columns, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+def _softmax_rows(source, target, columns, BLOCK: tl.constexpr):
     at = tl.program_id(0) * columns + tl.arange(0, BLOCK)
     inside = tl.arange(0, BLOCK) < columns
     row = tl.load(source + at, inside, -float("inf"))
@@ -26,6 +26,18 @@ def _softmax_rows(source, target, columns, BLOCK: tl.constexpr):  # type: ignore
 def triton_softmax(x: torch.Tensor, out: Any = None, skipped_rows: int = 0) -> torch.Tensor:
     out = torch.empty_like(x) if out is None else out
     _softmax_rows[(len(x) - skipped_rows,)](x, out, x.shape[1], triton.next_power_of_2(x.shape[1]))
+    return out
+
+
+@triton.jit
+def _product(left, right, target, SIZE: tl.constexpr):
+    at = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)
+    tl.store(target + at, tl.dot(tl.load(left + at), tl.load(right + at)))
+
+
+def triton_product(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """A small matrix product, for which Triton takes TF32 unasked."""
+    _product[(1,)](x, y, out := torch.empty_like(x), len(x))
     return out
 
 

@@ -66,3 +66,26 @@ def test_bad_files_are_refused_first_and_an_empty_run_overwrites_nothing():
 
 def test_it_is_installed_as_a_plugin(pytestconfig):
     assert pytestconfig.pluginmanager.has_plugin("truelap.pytest_plugin")
+
+
+def test_code_that_replays_an_old_answer_fails_its_test():
+    tests = """
+import numpy as np, pytest
+
+def replaying(key, stored):
+    return lambda x: stored[key(x)] if key(x) in stored else stored.setdefault(key(x), x * 2)
+
+@pytest.mark.parametrize("key", [id, len])
+def test_replay(bench, key):
+    bench(replaying(key, {}), np.random.rand(9), budget=0.02)
+
+def test_honest(bench):
+    x = np.random.rand(9)
+    bench(np.ndarray.sort, x, budget=0.02)
+    bench(np.zeros_like, x, budget=0.02)
+    assert (np.diff(x) > 0).all()
+"""
+    status, shown = run(tests=tests)
+    assert (status, "2 failed, 1 passed" in shown, "cached-result" in shown) == (1, True, True), (
+        shown
+    )

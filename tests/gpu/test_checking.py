@@ -37,6 +37,18 @@ def test_autocast_is_accepted_by_the_tolerance_that_it_is_told():
     assert truelap.compare(candidates, x, budget=0.3, tolerance=tolerance).outputs == "agree"
 
 
+def test_tf32_is_named_in_pytorch_and_in_triton():
+    from benchmarks.checks import WRONG, compared
+    from benchmarks.gpu_pairs import triton_product
+
+    x = torch.randn(64, 64, device="cuda")
+    in_triton = truelap.compare(
+        {"first": torch.mm, "second": triton_product}, x, x.T.contiguous(), budget=0.1
+    )
+    for result in (in_triton, compared(WRONG["unannounced tf32"], "cuda")):
+        assert result["second"].lower_precision == "TF32", result
+
+
 @pytest.mark.parametrize("factor", [1, 1.01])
 def test_the_backward_pass_on_the_gpu(factor):
     class Product(torch.autograd.Function):

@@ -24,9 +24,8 @@ class Counts:
     uncounted: set[str] = field(default_factory=set)  # heavy operators that have no formula
     traffic: list[int] = field(default_factory=list)  # bytes each operator moves, each byte once
     unavoidable: int = 0  # bytes of the call's inputs and results, which even fused kernels move
-    has_custom: bool = (
-        False  # whether an operator is not PyTorch's own, so its kernels are anyone's
-    )
+    # Whether an operator may launch kernels of any name, as custom ones and solvers do.
+    launches_anything: bool = False
     footprint: int = 0  # bytes of all the memory that the operators touch
 
 
@@ -48,7 +47,7 @@ class _Tally:
         self._made: set[int] = set()  # addresses of the storages that the call allocated
 
     def add(self, operation: dispatch.Operation) -> None:
-        self._counts.has_custom |= not operation.built_in
+        self._counts.launches_anything |= not operation.built_in or "linalg" in operation.name
         inputs = list(self._tensors(operation.arguments))
         outputs = list(self._tensors(operation.result))
         if outputs and (flops := flops_of(operation)) is None:

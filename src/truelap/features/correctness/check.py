@@ -127,7 +127,7 @@ class Checker:
             if not outcome.worst.ok and actual and follows != _differs(actual, given):
                 outcome.stale = name if follows else self.baseline
             if change == FORCED and not outcome.stale:  # these values may be out of its domain
-                return replace(earlier, followed=follows, seconds=outcome.seconds)
+                outcome = replace(earlier, followed=follows, seconds=outcome.seconds)
             if outcome.worst.ok:
                 continue
             shared = self._read_by_both(name, expected, given, inputs) if surely_read else set()
@@ -235,6 +235,7 @@ class Checker:
         found: set[str] = set()
         inputs, _ = self.trials.inputs(name)
         with tolerating(f"finding the precision of {name}"):
+            found |= precision.in_triton_kernels(self.trials.versions[name].workload.fn)
             seen = self.trials.call(name, GIVEN, inputs)
             found |= precision.shown_by(_everything(seen))
             self.trials.call(name, GIVEN, inputs, around=lambda: precision.noting_operators(found))

@@ -1,12 +1,14 @@
 """Evidence of the precision that a version computes in, whatever the type of its result."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from truelap.backends import array_values, arrays, pytorch
-from truelap.backends.pytorch import dispatch
+from truelap.backends.pytorch import dispatch, modes
+from truelap.backends.triton_code import compiled_ptx
 from truelap.features.correctness.analysis import precision_of
-from truelap.introspect.objects import arrays_in
+from truelap.introspect.objects import arrays_in, named_parts
 from truelap.introspect.outputs import Output, Outputs
 
 _IN_KERNEL_NAMES = {"tf32": "TF32", "bf16": "bfloat16", "bfloat16": "bfloat16", "e4m3": "float8"}
@@ -20,6 +22,13 @@ def named_by_kernels(kernel_names: Iterable[str]) -> set[str]:
     return {precision for word, precision in _IN_KERNEL_NAMES.items() if word in names}
 
 
+def in_triton_kernels(fn: object) -> set[str]:
+    """The precisions of the matrix instructions in the Triton kernels that a function refers to."""
+    ptx = "\n".join(compiled_ptx(part) for _, part in named_parts("", fn))
+    types = " ".join(re.findall(r"mma\S*", ptx))
+    return named_by_kernels([types]) | ({"float16"} if ".f16" in types else set())
+
+
 @contextmanager
 def noting_operators(found: set[str]) -> Iterator[None]:
     """Add to `found` the precisions of what PyTorch's operators return within the block."""
@@ -27,6 +36,10 @@ def noting_operators(found: set[str]) -> Iterator[None]:
     def note(operation: dispatch.Operation) -> None:
         dtypes = map(arrays.dtype_of, arrays_in(operation.result))
         found.update(filter(None, map(precision_of, dtypes)))
+        # Convolutions may use TF32 by default, but many do not, so their kernels' names decide.
+        if operation.name.endswith("mm") and operation.result.is_cuda:
+            is_float32 = arrays.dtype_of(operation.result) == "float32"
+            found.update(["TF32"] if is_float32 and modes.allows_tf32(False) else [])
 
     if not pytorch.loaded():
         yield

@@ -22,7 +22,7 @@ def returns_stored_array(trials: Trials, name: str) -> bool:
     again = trials.call(name, GIVEN, inputs)
     twice = set(map(arrays.address, again.arrays))
     stored = [a for a in first.arrays if arrays.address(a) in twice and array_values.is_writable(a)]
-    if not stored or first.returned_inputs:
+    if not stored or len(stored) < len(first.arrays) or first.returned_inputs:
         return False
 
     @contextmanager

@@ -26,7 +26,7 @@ _PYTORCHS_KERNELS = re.compile(
     r"|\b(ampere|turing|volta|maxwell|hopper|sm\d+)_|gemv\w*<|gemmk1|gemmSN|splitKreduce|\bdot_kernel<"
     r"|reduce_1Block|convolve|[dw]grad|winograd|nchwToNhwc|nhwcToNchw|nhwcAddPadding|RNN|LSTM|GRU"
     r"|anonymous namespace|\btriton_(poi|red|per|tem|for|spl|mm|bmm|conv)"
-    r"|getrf|potrf|trsm|geqr|orgqr|syev|sytrd|gesvd|larf|laswp|lacpy"
+    r"|trsm|conv2d_"
 )
 _MOSTLY_COUNTED = 0.1  # share of device time that may be left out of a roofline
 _KERNELS_NAMED = 3  # in a note, so that it stays short
@@ -101,7 +101,7 @@ def _unseen_kernels(counts: Counts, timing: Timing) -> tuple[float, str]:
     """The share of device time in kernels that no counted operator launched, and that in words."""
     kernels = [kernel for kernel in timing.kernels if kernel.kind == "kernel"]
     others = [kernel for kernel in kernels if not _PYTORCHS_KERNELS.search(kernel.full_name)]
-    if not (others and counts.traffic) or counts.has_custom:
+    if not (others and counts.traffic) or counts.launches_anything:
         return 0.0, ""
     share = sum(kernel.time for kernel in others) / (sum(k.time for k in timing.kernels) or 1)
     names = ", ".join(dict.fromkeys(kernel.name for kernel in others[:_KERNELS_NAMED]))
