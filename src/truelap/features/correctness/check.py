@@ -114,7 +114,9 @@ class Checker:
         if outcome.worst.ok and _shared_result(expected, given):
             why = f"is the very array that {self.baseline} returns, so make it an argument"
             return replace(outcome, unchecked={"the result": why}, compared=[])
-        for change in self._changes(expected, inputs) if outcome.worst.ok else ():
+        if not outcome.worst.ok or (outcome.unchecked and not outcome.compared):
+            return outcome
+        for change in self._changes(expected, inputs):
             if change == FORCED and outcome.followed:
                 continue
             earlier = replace(

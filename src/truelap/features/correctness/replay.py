@@ -1,18 +1,20 @@
 """Catching a version that replays a stored result, where new values do not show it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import median_high
 
 from truelap.backends import array_values, arrays
 from truelap.features.correctness.analysis import match
 from truelap.features.correctness.check import Assessment, Checker, Limits
 from truelap.features.correctness.new_values import FORCED, GIVEN, Refill
 from truelap.features.correctness.trials import Trials, Version, state_of
-from truelap.measure.workload import Workload
+from truelap.measure.workload import Workload, time_calls
 
 _SLOWER = 3  # times its timed calls that a call on new values takes, and the baseline's excess
 _COLD_START = 1e-4  # seconds that any call may take longer after its inputs were rewritten
-_REPEATS = 4  # calls on further new values, of which the fastest counts
+_REPEATS = 6  # calls on further new values, of which the fastest counts
 
 
 def returns_stored_array(trials: Trials, name: str) -> bool:
@@ -70,20 +72,23 @@ def slow_on_new_values(
     Such a version does the work once for each input, or only while it is being checked.
     `timed` has each version's time in the rounds.
     """
-    first = trials.baseline
+    first, usual = trials.baseline, timed[name]
 
     def loses_gain(seconds: float, baselines_excess: float) -> bool:
-        excess, gain = seconds - timed[name], timed[first] - timed[name]
+        gain = timed[first] - timed[name]
         enough = max(_COLD_START, gain / 2, _SLOWER * baselines_excess)
-        return gain > 0 and seconds > _SLOWER * timed[name] and excess > enough
+        return gain > 0 and seconds > _SLOWER * usual and seconds - usual > enough
 
     inputs, _ = trials.inputs(name)
     longest = max((s for change, s in outcome.seconds.items() if change != GIVEN), default=0)
-    fastest = {first: float("inf"), name: longest}
+    fastest, repeated = {first: math.inf, name: longest}, []
     for repeat in range(_REPEATS):
         if not loses_gain(fastest[name], 0):
             return None
         change = Refill(1 / (repeat + 3), repeat + 2, forced=FORCED in outcome.seconds)
         for who in fastest:
             fastest[who] = min(fastest[who], trials.call(who, change, inputs).seconds)
+        # Load on the machine slows a plain call on the same values as much.
+        repeated.append(time_calls(trials.versions[name].workload)[1])
+    usual = max(usual, median_high(repeated))
     return fastest[name] if loses_gain(fastest[name], fastest[first] - timed[first]) else None
