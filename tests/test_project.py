@@ -1,5 +1,6 @@
 """The package as a whole: its layers, its import and its installs."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,12 @@ def test_public_names():
     assert not hasattr(truelap, "benchmark")
 
 
+def test_free_threaded_python_is_refused_before_the_build(monkeypatch):
+    monkeypatch.setattr("sysconfig.get_config_var", {"Py_GIL_DISABLED": 1}.get)
+    with pytest.raises(SystemExit, match="does not support free-threaded Python"):
+        runpy.run_path(str(ROOT / "setup.py"))
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
     def run(*command, cwd=tmp_path):
@@ -37,7 +44,7 @@ def test_installed_outside_the_checkout_without_pytorch(source, tmp_path):
 
     copy = tmp_path / "copy"
     shutil.copytree(ROOT / "src", copy / "src", ignore=shutil.ignore_patterns("*.so", "*.egg-info"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
