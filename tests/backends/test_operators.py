@@ -66,6 +66,7 @@ def test_fused_layers_count_as_their_matmuls_do(layer, monkeypatch):
     assert (fused.flops["float32"], fused.uncounted) == (counter.get_total_flops(), set())
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="no fused kernel for grouped queries on a CPU")
 def test_grouped_and_causal_attention():
     q, k = torch.ones(2, 8, 64, 16), torch.ones(2, 2, 64, 16)
     attend = functional.scaled_dot_product_attention

@@ -357,7 +357,8 @@ def test_pytorch_is_left_as_it_was_also_after_an_error(ms):
     with pytest.raises(RuntimeError, match="shapes") as raised, w:
         train(model, optimizer, [X] * 5 + [torch.ones(5)])
     assert state() == before
-    assert not [entry for entry in raised.traceback if "watching/hooks" in str(entry.path)]
+    if sys.version_info >= (3, 11):  # before that, `raise` ignores a changed traceback
+        assert not [entry for entry in raised.traceback if "watching/hooks" in str(entry.path)]
     assert (w.result.steps, w.result.ended) == (5, "by RuntimeError")
 
 

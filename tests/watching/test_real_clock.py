@@ -204,7 +204,7 @@ def test_zipped_loaders_add_up_and_chained_ones_do_not(combined, sample):
 def test_workers_that_deliver_in_bursts_show_their_mean_wait():
     model = Model(lambda: time.sleep(0.005))
     with truelap.watch() as w:
-        for x in loader(32, lambda: time.sleep(0.2), num_workers=4):
+        for x in loader(32, lambda: time.sleep(0.2), num_workers=4, multiprocessing_context="fork"):
             model(x).backward()
     run = w.result
     assert 0.04 < run.step.median < 0.075
@@ -240,7 +240,7 @@ def test_workers_that_take_the_training_threads_core():
     os.sched_setaffinity(0, {min(allowed)})
     try:
         with truelap.watch() as w:
-            for x in loader(25, lambda: work(0.04), num_workers=2):
+            for x in loader(25, lambda: work(0.04), num_workers=2, multiprocessing_context="fork"):
                 model(x).backward()
                 Optimizer(model).step()
     finally:

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 import signal
@@ -37,6 +38,16 @@ def _quick_and_leaving_no_process(monkeypatch):
     assert children() <= before
 
 
+@pytest.fixture
+def forking():
+    """Closures reach only a forked worker, and Python 3.14 no longer forks unasked."""
+    usual = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
+
+
+@pytest.mark.usefixtures("forking")
 def test_it_finds_workers_and_leaves_everything_as_it_was(tmp_path):
     model = Model(lambda: time.sleep(0.005))
     optimizer, order = Optimizer(model), torch.Generator().manual_seed(3)
@@ -67,6 +78,7 @@ def test_it_finds_workers_and_leaves_everything_as_it_was(tmp_path):
 
 
 @cpu_only
+@pytest.mark.usefixtures("forking")
 def test_a_list_of_workers_is_the_plain_sweep():
     lock = threading.Lock()  # which could not be pickled
     tuning = truelap.tune_loader(loader(8, lambda: lock and time.sleep(0.01)), workers=[3, 0, 1])
@@ -77,6 +89,7 @@ def test_a_list_of_workers_is_the_plain_sweep():
 
 
 @cpu_only
+@pytest.mark.usefixtures("forking")
 def test_candidates_follow_the_usable_cores(monkeypatch):
     monkeypatch.setattr(tuner.cpu, "cores", lambda: 1.0)
     tuning = truelap.tune_loader(loader(500, lambda: time.sleep(0.01), num_workers=0))
@@ -84,6 +97,7 @@ def test_candidates_follow_the_usable_cores(monkeypatch):
 
 
 @cpu_only
+@pytest.mark.usefixtures("forking")
 def test_a_stuck_trial_and_a_killed_worker_are_recorded(monkeypatch):
     def fetch():
         workers = getattr(get_worker_info(), "num_workers", 0)

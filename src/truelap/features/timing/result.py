@@ -125,7 +125,7 @@ class Timing(Result):
     threaded: Threaded | None = None
     rank: int | None = None
     """The rank that these figures are from: the slowest, unless this is one of `ranks`."""
-    ranks: tuple["Timing", ...] = ()
+    ranks: "tuple[Timing, ...]" = ()  # Python 3.10 resolves no quoted name inside `tuple[]`
     timeline: Timeline | None = None
     """One traced call; None without CUPTI."""
     span: float | None = None

@@ -11,7 +11,12 @@ from typing import Any
 
 from truelap.backends.pytorch import hookpoints
 from truelap.introspect.patching import Function, Patches
-from truelap.watching.hooks.training_loop import before_reraise, claim_thread, uncompiled
+from truelap.watching.hooks.training_loop import (
+    before_reraise,
+    calling_frame,
+    claim_thread,
+    uncompiled,
+)
 from truelap.watching.journal import DATA, OPTIMIZER, OTHER
 from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import fail_safe
@@ -41,7 +46,7 @@ class _Regions:
             name = region.name if recorder.phase != DATA else None
             if type(name) is str and name.startswith(hookpoints.OPTIMIZER_REGIONS):
                 if name.startswith(hookpoints.STEP_REGION):
-                    self._begin_step(region, sys._getframe(1))
+                    self._begin_step(region, calling_frame())
                 elif recorder.phase == OTHER and recorder.thread == get_ident():
                     self._outer[id(region)] = recorder.switch(OPTIMIZER)
             return enter(region)

@@ -27,7 +27,7 @@ _fetching = threading.local()
 
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
-    for helper in (hookpoints.accumulates_gradients, hookpoints.compiled_function):
+    for helper in (hookpoints.accumulates_gradients, calling_frame):
         never_compile(helper, nor_its_callees=True)
     # All `@fail_safe` methods share one code object, so `claim` stands for them all.
     for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
@@ -71,6 +71,14 @@ def before_reraise(recorder: Recorder, error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
+def calling_frame() -> FrameType:
+    """The caller of a hook that can run inside compiled code.
+
+    Asking for a frame runs the program's audit hooks. Under this function Dynamo leaves them alone.
+    """
+    return sys._getframe(2)
+
+
 def _module_call(recorder: Recorder, call: Function) -> Function:
     torch = sys.modules["torch"]
     compiling, grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
@@ -106,7 +114,7 @@ def _backward(recorder: Recorder, run: Function) -> Function:
         outer = None
         if recorder.thread == get_ident() or claim_thread(recorder, trains=True):
             accumulates = hookpoints.accumulates_gradients(kwargs)
-            outer = recorder.begin_backward(sys._getframe(1), outputs, accumulates)
+            outer = recorder.begin_backward(calling_frame(), outputs, accumulates)
         try:
             return run(outputs, *args, **kwargs)
         except BaseException as error:
@@ -232,7 +240,7 @@ def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
     running: list[FrameType] = []
 
-    def around(recorder: Recorder, original: Function) -> Function:
+    def around(original: Function) -> Function:
         def hook(value: bool) -> Any:
             frame = sys._getframe(1)
             if running and running[-1] is frame:
@@ -244,9 +252,10 @@ def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
                     running.append(frame)
             return original(value)
 
+        never_compile(hook, nor_its_callees=True)
         return hook
 
-    if not patches.wrap(hookpoints.AROUND_COMPILED, uncompiled(around, recorder)):
+    if not patches.wrap(hookpoints.AROUND_COMPILED, around):
         recorder.journal.facts.missing_hooks += ("2.6's hook around compiled functions",)
     _tell_dynamo(torch.nn.Module.__call__)
 
