@@ -66,7 +66,7 @@ def test_fused_layers_count_as_their_matmuls_do(layer, monkeypatch):
     assert (fused.flops["float32"], fused.uncounted) == (counter.get_total_flops(), set())
 
 
-@pytest.mark.skipif(torch.__version__ < "2.9", reason="no fused kernel for grouped queries on a CPU")
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="grouped queries are not fused on a CPU")
 def test_grouped_and_causal_attention():
     q, k = torch.ones(2, 8, 64, 16), torch.ones(2, 2, 64, 16)
     attend = functional.scaled_dot_product_attention
@@ -91,6 +91,7 @@ def test_dtypes_are_kept_apart_under_inference_mode_and_autocast():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="counting compiled code needs PyTorch 2.6")
 def test_compiled_code_is_counted_and_stays_compiled():
     graphs, runs = [], []
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import truelap
 from tests.helpers import ROOT, codes, run_truelap, start_truelap, survivors, words
@@ -60,6 +61,8 @@ def check_the_straggler(job):
 
 @pytest.mark.parametrize("wrap", ["ddp", "fsdp"])
 def test_spawned_ranks(wrap):
+    if wrap == "fsdp" and torch.__version__ < "2.8":
+        pytest.skip("this PyTorch cannot shard a model on a CPU")
     status, _, err = run_truelap("run", "-o", "r.json", script(f"spawn({wrap!r})"), env=CPU)
     assert status == 0, err
     job, *ranks = truelap.load("r.json")

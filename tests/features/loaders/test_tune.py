@@ -195,6 +195,15 @@ def test_a_step_in_a_new_process_can_read_the_callers_flags_in_either_style():
     """)
 
 
+def test_where_a_fork_can_crash_it_is_the_last_resort(monkeypatch):
+    monkeypatch.setattr(tune, "_can_fork", lambda *_: True)
+    monkeypatch.setattr(tune, "_matmuls_can_crash_in_a_fork", lambda: True)
+    monkeypatch.setattr(tune, "run", lambda *_, fork=False: fork)
+    lock = threading.Lock()  # which cannot be pickled
+    steps = torch.neg, lambda x: lock, None
+    assert [truelap.tune_loader(loader(2), step) for step in steps] == [False, True, True]
+
+
 def test_windows_is_refused_in_a_sentence(monkeypatch, capsys):
     monkeypatch.setattr(tune, "sys", SimpleNamespace(platform="win32", modules=sys.modules))
     with pytest.raises(ValueError, match="on Windows"):

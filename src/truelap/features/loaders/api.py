@@ -4,6 +4,7 @@ import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -36,11 +37,10 @@ def tune_loader(
     counts = checked_counts(budget, workers)
     name = name or type(loader.dataset).__name__
     try:
-        if _can_fork(loader, step):
-            return run(lambda: (loader, step), budget, counts, name, fork=True)
         with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
-            portable.pack(loader, step, file := Path(folder, "subject"))
-            return run(partial(portable.unpack, file), budget, counts, name)
+            if _packed_for_a_new_process(loader, step, file := Path(folder, "subject")):
+                return run(partial(portable.unpack, file), budget, counts, name)
+        return run(lambda: (loader, step), budget, counts, name, fork=True)
     except ChildError as error:
         raise RuntimeError(f"the loader or its step failed: {error}") from None
 
@@ -65,6 +65,28 @@ def checked_counts(budget: float, workers: Iterable[int] | None) -> list[int] | 
     if not counts or not whole or not all(0 <= n <= MOST_WORKERS for n in counts):
         raise ValueError(f"workers must list counts from 0 to {MOST_WORKERS}, not {workers!r}")
     return list(dict.fromkeys(map(int, counts)))
+
+
+def _packed_for_a_new_process(loader: Any, step: object, file: Path) -> bool:
+    """Copy the loader and its step to `file`, unless trials are to run in a fork."""
+    can_fork = _can_fork(loader, step)
+    if can_fork and (step is None or not _matmuls_can_crash_in_a_fork()):
+        return False
+    try:
+        portable.pack(loader, step, file)
+    except TypeError:
+        if can_fork:  # the only way left, and a step with only small matmuls survives it
+            return False
+        raise
+    return True
+
+
+def _matmuls_can_crash_in_a_fork() -> bool:
+    """OpenBLAS keeps locks of LLVM's OpenMP that a fork breaks. conda-forge pairs the two."""
+    with suppress(OSError):
+        libraries = Path("/proc/self/maps").read_bytes()
+        return b"/libopenblas" in libraries and b"/libomp." in libraries
+    return False
 
 
 def _can_fork(loader: Any, step: object) -> bool:
