@@ -6,8 +6,14 @@ JOBS ?= $(if $(shell command -v nvidia-smi),0,2)
 # Modules are compiled as they are first used, which takes far less than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 BIN = $(VENV)/bin
+# The oldest Python and PyTorch that are supported in full, and the tests that depend most on them.
+OLDEST = $(VENV)-oldest
+OLDEST_PACKAGES = python=3.10 "pytorch=2.6=cpu_generic*" pip
+OLDEST_TESTS = tests/backends tests/results tests/features/comparison tests/features/correctness \
+	tests/features/distributed/test_in_step.py tests/features/loaders/test_prefetch.py \
+	tests/features/loaders/test_tune.py tests/watching/test_frameworks.py tests/watching/test_phases.py
 
-.PHONY: demo install test quick lint
+.PHONY: demo install test test-oldest quick lint
 
 demo: $(VENV)/.demo
 	$(BIN)/truelap demo
@@ -16,6 +22,9 @@ install: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
+
+test-oldest: $(OLDEST)/.dev
+	$(OLDEST)/bin/pytest -q -n $(JOBS) --dist worksteal $(OLDEST_TESTS)
 
 quick: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal -m "not slow" --ignore tests/gpu
@@ -33,4 +42,11 @@ $(VENV)/.demo: pyproject.toml $(shell find src -name "*.c")
 
 $(VENV)/.dev: $(VENV)/.demo
 	$(BIN)/pip install -q --no-compile -e ".[dev]"
+	touch $@
+
+# conda-forge has a CPU build of this PyTorch, which is far smaller than PyPI's.
+$(OLDEST)/.dev: pyproject.toml Makefile
+	rm -rf $(OLDEST)
+	micromamba create -q -y -p $(abspath $(OLDEST)) --override-channels -c conda-forge $(OLDEST_PACKAGES)
+	$(OLDEST)/bin/pip install -q --no-compile -e . hypothesis jax pandas pytest pytest-timeout pytest-xdist
 	touch $@
