@@ -106,6 +106,7 @@ def test_compiled_code_is_compiled_as_it_would_be(form, monkeypatch):
         losses += [step(x).item() for x in loader(warm)]
         return losses, graphs, sum(counters["graph_break"].values()), counters["frames"]["total"]
 
+    train(nullcontext())  # PyTorch's own first-time set-up can give Dynamo a frame more
     # Dynamo guards the call of a module with hooks, so it compiles again as a watch begins.
     for warm in (0, 2) if form != "hook" else (0,):
         assert train(w := truelap.watch(), warm) == train(nullcontext(), warm)

@@ -75,10 +75,10 @@ def _as_a_rank(folder: str) -> None:
         rows.append(AllReduce(size, time, rate, rate * 2 * (ranks - 1) / ranks))
     if dist.get_rank() == 0:
         Mailbox(folder, "rows").put((backend, rows))
-    # Let gloo's thread free the last tensor first. That takes the GIL, which PyTorch 2.4 holds
-    # while it destroys a group and waits for the thread.
+    # Destroying a gloo group can deadlock in PyTorch 2.4: it keeps the GIL while it waits for a
+    # thread that needs the GIL to free the last tensor.
     if backend == "gloo":
-        dist.barrier()
+        os._exit(0)
     dist.destroy_process_group()
 
 
