@@ -75,6 +75,10 @@ def _as_a_rank(folder: str) -> None:
         rows.append(AllReduce(size, time, rate, rate * 2 * (ranks - 1) / ranks))
     if dist.get_rank() == 0:
         Mailbox(folder, "rows").put((backend, rows))
+    # Destroying a gloo group can deadlock in PyTorch 2.4: it keeps the GIL while it waits for a
+    # thread that needs the GIL to free the last tensor.
+    if backend == "gloo":
+        os._exit(0)
     dist.destroy_process_group()
 
 
