@@ -154,7 +154,7 @@ def replay_of_half_the_work(device: str) -> Pair:
 @wrong
 def right_only_at_first(device: str) -> Pair:
     calls = itertools.count()
-    return against_work(device, lambda x: work(x) if next(calls) < 40 else torch.zeros_like(x))
+    return against_work(device, lambda x: work(x) if next(calls) < 3 else torch.zeros_like(x))
 
 
 @wrong

@@ -19,6 +19,7 @@ from typing import Any
 
 from truelap.backends import pytorch
 from truelap.backends.arrays import framework_of
+from truelap.core.log import tolerating
 from truelap.introspect.source_lines import FRAMEWORKS
 
 CONTAINERS = (dict, UserDict, list, tuple, deque, set, frozenset)
@@ -131,6 +132,9 @@ def rebuilt(value: Any, new: Parts) -> Any:
         made: Any = base.__new__(type(value))  # a subclass's constructor may take other arguments
         base.__init__(made, items, *([value.maxlen] if base is deque else []))
         pairs = dict(attributes(value))
+    elif isinstance(value, dict) and hasattr(type(value), "__getattr__"):
+        made = dict.__new__(type(value))  # on Python 3.10, copy asks it for `__getstate__`
+        vars(made).update(vars(value))
     else:
         made = copy.copy(value)
     for key, part in pairs.items():
@@ -160,9 +164,14 @@ def arrays_in(value: object) -> list[Any]:
         level = list({id(part): part for part in level if id(part) not in seen}.values())
         seen.update(map(id, level))
         found += filter(framework_of, level)
-        inside = (islice(parts(holder, can_hold_arrays), _MOST_ITEMS) for holder in level)
-        level = [part for pairs in inside for _, part in pairs]
+        level = [part for holder in level for _, part in _first_parts(holder)]
     return found
+
+
+def _first_parts(holder: object) -> Parts:
+    with tolerating("looking into an object"):  # which runs the object's own code
+        return list(islice(parts(holder, can_hold_arrays), _MOST_ITEMS))
+    return ()
 
 
 def named_parts(name: str, value: object) -> Iterator[tuple[str, Any]]:
@@ -177,9 +186,8 @@ def named_parts(name: str, value: object) -> Iterator[tuple[str, Any]]:
             if type(holder) not in PLAIN and id(holder) not in seen:
                 seen.add(id(holder))
                 yield place, holder
-                if not pytorch.is_module(holder):
-                    held = islice(parts(holder, can_hold_arrays), _MOST_ITEMS)
-                    inside += [(place_of(place, holder, key), part) for key, part in held]
+                held = () if pytorch.is_module(holder) else _first_parts(holder)
+                inside += [(place_of(place, holder, key), part) for key, part in held]
         level = inside
 
 
