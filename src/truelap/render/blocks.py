@@ -66,7 +66,25 @@ class Headlines:
     figures: Mapping[str, str]
 
 
-Chart = Plot | Table | Headlines
+class Branch(NamedTuple):
+    name: str
+    size: float  # seconds, those of its children included
+    cells: Sequence[str] = ()
+    note: str = ""
+    children: Sequence["Branch"] = ()
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nested rows. A page draws them twice: as a flame graph, and as a table to open row by row."""
+
+    title: str
+    branches: Sequence[Branch]
+    header: Sequence[str] = ()  # the names of the columns of `cells`
+    caption: str = ""
+
+
+Chart = Plot | Table | Headlines | Tree
 
 
 @dataclass(frozen=True)

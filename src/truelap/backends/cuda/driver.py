@@ -14,6 +14,7 @@ from typing import Any
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _LIBRARY_VERSIONS = ("13", "12", "11.8", "11")  # CUDA 11's CUPTI has the minor version in its name
 _MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38  # cuda.h: device attributes
+_CAPABILITY = 75, 76  # cuda.h: the attributes for the major and the minor compute capability
 CAPTURING = 1  # cuda.h: CU_STREAM_CAPTURE_STATUS_ACTIVE
 _NOT_READY = 600  # cuda.h: CUDA_ERROR_NOT_READY
 _library: ctypes.CDLL | None = None
@@ -168,6 +169,7 @@ class Properties:
     memory_bytes: int
     l2_bytes: int
     multiprocessors: int
+    capability: str = "0.0"  # the compute capability, such as "9.0"
 
     def described(self) -> dict[str, Any]:
         """The properties for a saved result, without the UUID, which would identify the card."""
@@ -187,4 +189,7 @@ def properties(index: int) -> Properties:
         memory_bytes=fetch(c_size_t, "cuDeviceTotalMem_v2", index),
         l2_bytes=fetch(c_int, "cuDeviceGetAttribute", _L2_CACHE_SIZE, index),
         multiprocessors=fetch(c_int, "cuDeviceGetAttribute", _MULTIPROCESSORS, index),
+        capability=".".join(
+            str(fetch(c_int, "cuDeviceGetAttribute", n, index)) for n in _CAPABILITY
+        ),
     )
