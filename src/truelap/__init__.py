@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from truelap.features.correctness.api import verify as verify
     from truelap.features.loaders.api import tune_loader as tune_loader
     from truelap.features.loaders.prefetch import prefetch as prefetch
+    from truelap.features.profiling.api import profile as profile
     from truelap.features.sweeps.api import sweep as sweep
     from truelap.features.timers.api import methods as methods
     from truelap.features.timing.api import bench as bench
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "compare": "features.comparison.api",
     "sweep": "features.sweeps.api",
     "verify": "features.correctness.api",
+    "profile": "features.profiling.api",
     "watch": "features.training.api",
     "tune_loader": "features.loaders.api",
     "lap": "watching.lap",

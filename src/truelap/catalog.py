@@ -24,6 +24,8 @@ KINDS = {
     "loader": "loaders:Tuning",
     "job": "distributed.job:Job",
     "scale": "distributed.scaling:Scaling",
+    "profile": "profiling:Profile",
+    "profile-diff": "profiling.changes:ProfileDiff",
     "doctor": "doctor:Checkup",
 }
 LARGEST_FILE = 1 << 30  # bytes: about 10,000 results; parsing needs several times as much memory

@@ -26,6 +26,8 @@ def readable(array: Any) -> Any:
         return sys.modules["numpy"].asarray(array)
     if framework == "cupy":
         return array
+    if arrays.is_key(array):
+        return to_numpy(array)
     if framework == "jax" and {device.platform for device in array.devices()} == {"gpu"}:
         other = pytorch.gpu_started() or sys.modules.get("cupy")
         with suppress(RuntimeError, TypeError, ValueError, BufferError):  # as if it is sharded

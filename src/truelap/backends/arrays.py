@@ -28,6 +28,11 @@ def dtype_of(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
+def is_key(array: Any) -> bool:
+    """Whether an array is one of JAX's random keys."""
+    return jax.is_array(array) and "key" in dtype_of(array)
+
+
 def to_numpy(value: Any) -> Any:
     """An array's copy on the host, for NumPy. Float types that NumPy lacks become float32."""
     import numpy as np
@@ -36,6 +41,7 @@ def to_numpy(value: Any) -> Any:
         tensor = value.detach().to_dense().to("cpu", copy=True).resolve_conj().resolve_neg()
         lacking = tensor.is_floating_point() and dtype_of(tensor).startswith(("bf", "float8"))
         return (tensor.float() if lacking else tensor).numpy()
+    value = sys.modules["jax"].random.key_data(value) if is_key(value) else value
     copy = value.get() if framework_of(value) == "cupy" else np.array(value)
     return copy.astype("float32") if str(copy.dtype).startswith(("bf", "float8")) else copy
 
@@ -59,7 +65,7 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
         if isinstance(array, parameter):
             return parameter(made, array.requires_grad)
         return made.requires_grad_(array.requires_grad)
-    if framework == "jax" and "key" in str(array.dtype):
+    if is_key(array):
         return sys.modules["jax"].device_put(array, _jax_device(device))
     host = fetch(array)
     if host.dtype.kind in "OSUMm":  # objects, strings and dates, which no GPU can hold

@@ -12,6 +12,7 @@ from truelap.core.errors import Unavailable
 from truelap.system import environment
 from truelap.system.environment import Ceilings
 from truelap.system.nvml import Health
+from truelap.trace.model import Trace
 
 
 class Backend:
@@ -46,6 +47,10 @@ class Backend:
 
     def trace(self, detail: Detail) -> AbstractContextManager[Tracer]:
         raise Unavailable("only NVIDIA GPUs can be traced", "Use wall and pipelined time.")
+
+    def record_launches(self, traces: list[Trace]) -> AbstractContextManager[None]:
+        """Add to `traces` the block's GPU work and CUDA calls, timed by `time.perf_counter`."""
+        raise Unavailable("only NVIDIA GPUs can be traced", "Go by the host's times.")
 
     def gate(self) -> AbstractContextManager[StreamGate]:
         raise Unavailable("only NVIDIA GPUs have a device clock")

@@ -82,7 +82,9 @@ def program_in(arguments: Namespace) -> tuple[list[str], str]:
             raise ValueError("-m needs the name of a module")
         return ["-m", *words], arguments.name or words[0]
     if not words:
-        raise ValueError("give a script, as in `truelap run train.py`, or -m and a module")
+        raise ValueError(
+            f"give a script, as in `truelap {arguments.command} train.py`, or -m and a module"
+        )
     script = Path(words[0]).expanduser()
     if not script.exists():
         hint = "; leave out the word python" if script.name.startswith("python") else ""

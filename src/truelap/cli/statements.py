@@ -14,6 +14,7 @@ from truelap.core.estimate import CLOCKS
 from truelap.core.log import progress
 from truelap.features.comparison import api as compare
 from truelap.features.comparison.api import Callables, Rules
+from truelap.features.profiling import api as profile
 from truelap.features.sweeps import api as sweep
 from truelap.features.sweeps.point import Design, Timeable
 from truelap.features.timers import api as methods
@@ -50,12 +51,16 @@ def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
     add_time("--sustain", "also run nonstop this long, for the GPU's clock speed, power and energy")
     add("--threads", "also call from N threads at once", type=values.count, metavar="N", default=1)
     add("--methods", "instead, show what each common way of timing reads", action="store_true")
+    purpose = "instead, give the time and memory to modules, operators and lines"
+    add("--profile", purpose, action="store_true")
     purpose = "sweep: time the code for each value of the variable NAME; may repeat"
     add("-P", purpose, dest="axes", type=axis, action="append", metavar="NAME=A,B")
     add("--clock", flags.CLOCK_HELP, choices=CLOCKS)
     purpose = "times that differ by less than this are equivalent (default: 1%%)"
     add("--band", purpose, type=values.share, metavar="SHARE")
     add("--no-check", "do not compare the statements' outputs", dest="check", action="store_false")
+    purpose = "compare the outputs on the given values only, and not on new ones"
+    add("--check-given", purpose, dest="check", action="store_const", const="given")
     add("--tolerance", flags.TOLERANCE_HELP, type=values.tolerance, metavar="ERROR")
     return actions
 
@@ -102,6 +107,8 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
         first, inputs = Workload(candidates[names[0]], (), program.before_each), program.inputs
         if several:
             return compare.run(candidates, (), first.setup, options, rules, inputs)
+        if arguments.profile:
+            return profile.run(first, name, options.device)
         if arguments.methods:
             return methods.run(first, options, inputs)
         return bench.run(first, options, inputs)
@@ -150,16 +157,21 @@ def _require_compatible(arguments: Namespace, several: bool) -> None:
         "--threads": arguments.threads != 1,
         "--explain": arguments.explain is True,
         "--no-check": arguments.check is False,
+        "--check-given": arguments.check == "given",
     }
     optional = "before_each", "sustain", "flops", "nbytes", "items", "band", "tolerance", "clock"
     for option in optional:
         given[f"--{option.replace('_', '-')}"] = getattr(arguments, option) is not None
     if arguments.methods and (clash := next(filter(given.get, given), None)):
         raise ValueError(f"--methods times plain loops, so it cannot be combined with {clash}")
+    others = given | {"--methods": arguments.methods, "--before-each": False}
+    others |= {f"--{name}": getattr(arguments, name) is not None for name in ("budget", "warmup")}
+    if arguments.profile and (clash := next(filter(others.get, others), None)):
+        raise ValueError(f"--profile cannot be combined with {clash}")
     for option in ("--sustain", "--threads", "--explain"):
         if given[option] and given["-P"]:
             raise ValueError(f"{option} cannot be combined with -P")
-    for_comparing = ["--band", "--tolerance", "--no-check"]
+    for_comparing = ["--band", "--tolerance", "--no-check", "--check-given"]
     for option in for_comparing if given["-P"] else [*for_comparing, "--clock"]:
         if given[option] and not several:
             raise ValueError(f"{option} needs several statements to compare")

@@ -14,7 +14,7 @@ _SECONDS_IN = {
 }
 _SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)
 # Only a leading zero gives a thousands separator away: 1,024 is one number, but 64,128 is two.
-_THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}[\s,]+0\d\d(?:,\d{3})*(?![\w.])")
+_THOUSANDS = re.compile(r"(?<![\w.])[1-9]\d{0,2}(?:,\d{3})*[\s,]+0\d\d(?:,\d{3})*(?![\w.])")
 
 
 def unicode_text(typed: str) -> str:

@@ -20,6 +20,8 @@ _DEEPEST = 20  # levels of containers; it ends the search in one that holds itse
 
 VALUE = "object"  # the dtype of an output that `==` compares
 UNKNOWN = "unknown"  # and of one that cannot be compared; its `values` say what it is
+# The owners of a table's labels, and of where a named tuple has a field, which a plain one lacks.
+LABELS, FIELD = "labels", "field"
 
 
 class Output(NamedTuple):
@@ -69,6 +71,10 @@ def _flatten(value: Any, name: str, holders: tuple[int, ...]) -> _Found:
     elif isinstance(value, (bytearray, set, array)) or _is_constant(value):
         yield name, Output(copy.copy(value), VALUE)
     elif is_data(value):
+        for index, field in enumerate(
+            getattr(value, "_fields", ()) if isinstance(value, tuple) else ()
+        ):
+            yield f"the place of {name}.{field}", Output(index, VALUE, FIELD)
         for key, part in parts(value, is_record):
             yield from _flatten(part, place_of(name, value, key), within)
     elif type(value).__module__.startswith("scipy.sparse"):
@@ -96,7 +102,7 @@ def _table(table: Any, name: str) -> _Found:
     for axis in ("index", "columns"):
         if (labels := getattr(table, axis, None)) is not None and not callable(labels):
             listed = labels.__array__() if hasattr(labels, "__array__") else labels
-            yield f"{name}.{axis}", _column(listed)._replace(owner="labels")
+            yield f"{name}.{axis}", _column(listed)._replace(owner=LABELS)
     if hasattr(table, "coords"):
         yield f"{name}.coords", Output(f"the labels of a {kind}", UNKNOWN)
 

@@ -204,6 +204,16 @@ def slow_precision(*, share: float) -> _Words:
     )
 
 
+@_kind("out-of-memory")
+def out_of_memory(*, line: str | None, module: str | None, error: str) -> _Words:
+    where = "".join(f" {word} {place}" for word, place in (("in", module), ("at", line)) if place)
+    return (
+        f"The step ran out of memory{where} ({error}).",
+        "If activations take the most, use a smaller batch, autocast or activation checkpointing. "
+        "If weights, gradients and optimizer state do, use a leaner optimizer, or shard them.",
+    )
+
+
 @_kind("throttled")
 def throttled(*, device: str, clock_mhz: int, top_clock_mhz: int, reasons: list[str]) -> _Words:
     return (
@@ -273,12 +283,15 @@ def outputs_differ(
     error: float | None,
     tolerance: float | None,
     largest_error: float | None = None,
+    on_new_values: bool = False,
 ) -> _Words:
     limit = limit_exceeded(error, largest_error, tolerance)
+    domain = 'If the code may count on more about its inputs, pass check="given" (--check-given). '
     return (
         f"{candidate} does not return what {baseline} does: {difference}{limit and f'; {limit}'}.",
-        "truelap.verify can tell which of them is wrong. If the difference is expected, raise "
-        "tolerance. To compare the times of different things, pass check=False (--no-check).",
+        (domain if on_new_values else "truelap.verify can tell which of them is wrong. ")
+        + "If the difference is expected, raise tolerance. To compare the times of different "
+        "things, pass check=False (--no-check).",
     )
 
 
@@ -309,8 +322,7 @@ def lower_precision(
 def partly_checked(*, candidate: str, parts: list[str]) -> _Words:
     return (
         f"Not everything about {candidate} could be checked: {'; '.join(parts)}.",
-        "Pass inputs as arguments, make streams with setup=, and return what matters as arrays, "
-        "numbers or text. Check anything else yourself.",
+        "Check those parts yourself, or return them as arrays, numbers or text.",
     )
 
 

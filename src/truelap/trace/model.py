@@ -38,6 +38,18 @@ class HostCall(NamedTuple):
     thread: int = 0  # 32 bits of the calling thread's id; 0 if that is not known
 
 
+Shapes = tuple[tuple[int, ...], ...]  # of an operator's tensor arguments
+
+
+class OperatorCall(NamedTuple):
+    """One of a framework's operators, such as "aten::mm", on the host."""
+
+    name: str
+    start: float
+    end: float
+    shapes: Shapes = ()
+
+
 @dataclass(frozen=True)
 class Trace:
     """One traced call, or a few steps of a running program. All times are seconds."""

@@ -10,6 +10,7 @@ from truelap.trace.kernel_table import demangle, shorten
 from truelap.trace.model import Activity, Trace
 
 HOST, WAITS, STEPS, LAPS = "host", "host waits", "steps", "laps"
+MODULES = "modules"
 CALL, WAITING = "the call", "waiting for the GPU"
 MOST_SPANS = 4000  # for all GPU streams together, and for each host track; it keeps files small
 
@@ -39,7 +40,7 @@ class Track:
 
     @property
     def on_gpu(self) -> bool:
-        return self.name not in (HOST, WAITS, STEPS, LAPS)
+        return self.name not in (HOST, WAITS, STEPS, LAPS, MODULES)
 
     def __iter__(self) -> Iterator[Span]:
         for label, start, length in zip(self.labels, self.starts, self.lengths, strict=True):
@@ -84,6 +85,14 @@ def of_steps(
         method = "The start of the run. Only a few steps show the GPU, and tracing slows those."
         method += _left_out(launches)
     return Timeline(_tracks(spans, origin), method, origin + epoch)
+
+
+def of_profiled_step(modules: Sequence[Span], step: Span, work: Sequence[Activity]) -> Timeline:
+    origin = min([step.start, *(activity.start for activity in work)])
+    longest = sorted(modules, key=lambda span: span.start - span.end)[:MOST_SPANS]
+    host = {HOST: [step], MODULES: sorted(longest, key=lambda span: span.start)}
+    method = "One profiled step. Profiling slows the host, which widens the GPU's gaps."
+    return Timeline(_tracks(host | _streams(work), origin), method + _left_out(len(work)))
 
 
 def _waits(trace: Trace) -> list[Span]:

@@ -24,7 +24,11 @@ current: "Session | None" = None
 
 class Session:
     def __init__(
-        self, write: Write, limit: int = 0, on_limit: Callable[[], object] | None = None
+        self,
+        write: Write,
+        limit: int = 0,
+        on_limit: Callable[[], object] | None = None,
+        find_probe: Callable[[int | None], probe.Probe | None] | None = None,
     ) -> None:
         """`truelap run` gives `on_limit`, which a hook calls once `limit` steps have ended."""
         global current
@@ -37,7 +41,7 @@ class Session:
         self._limit, self._on_limit = limit, on_limit
         self._patches = Patches()
         self._sampler: LineSampler | None = None
-        self.recorder: Recorder = Recorder(write, probe.find, self._on_step)
+        self.recorder: Recorder = Recorder(write, find_probe or probe.find, self._on_step)
         self.fail = self.recorder.fail
         current, lap.recorder = self, self.recorder
         self._patches.callback(when_imported("torch", self._install))

@@ -14,6 +14,7 @@ from truelap.backends.cuda.driver import Context, CudaError
 from truelap.backends.cuda.events import Stopwatch, StreamGate
 from truelap.system import nvml
 from truelap.system.environment import Ceilings
+from truelap.trace.model import Trace
 
 _FLUSH_THREADS = 256  # in a block of the flush kernel; a usual size, which every GPU allows
 _COOLING = 1.0  # seconds of rest before measuring a throttled GPU, enough for a power cap to lift
@@ -85,6 +86,9 @@ class CudaBackend(Backend):
         only_jax = jax.platform() == "gpu" and not any(map(_framework_streams, self._contexts))
         streams = {context: [] if only_jax else s for context, s in self._streams.items()}
         return tracer.trace(streams, detail)
+
+    def record_launches(self, traces: list[Trace]) -> AbstractContextManager[None]:
+        return tracer.record_launches(self._contexts, traces)
 
     def gate(self) -> AbstractContextManager[StreamGate]:
         return events.gate({context: streams[0] for context, streams in self._streams.items()})

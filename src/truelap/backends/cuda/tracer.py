@@ -1,13 +1,13 @@
 """Tracing a series of calls through CUPTI."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
 from truelap.backends.cuda import cupti, kernels, records
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context
-from truelap.trace.model import Trace
+from truelap.trace.model import Activity, HostCall, Trace
 
 Detail = Literal["work", "waits", "api"]
 _HOST_KINDS: dict[Detail, tuple[int, ...]] = {
@@ -58,3 +58,17 @@ def trace(streams: dict[Context, list[int]], detail: Detail) -> Iterator[Tracer]
         SESSION.release(tracer, streams)
     on_host = [(seconds_at(began), seconds_at(returned)) for began, returned in tracer.on_host]
     tracer.calls = records.split_into_calls(recorded, on_host)
+
+
+@contextmanager
+def record_launches(contexts: Sequence[Context], traces: list[Trace]) -> Iterator[None]:
+    """Trace the block as a whole, with the host's call for each launch."""
+    try:
+        SESSION.start(traces, records.API_KINDS)
+        yield
+        recorded, start, end, _ = SESSION.read(contexts, on_host_clock=True)
+    finally:
+        SESSION.release(traces, contexts)
+    work = tuple(record for record in recorded if isinstance(record, Activity) and record.end)
+    calls = tuple(record for record in recorded if isinstance(record, HostCall))
+    traces.append(Trace(work, start, end, api_calls=calls))

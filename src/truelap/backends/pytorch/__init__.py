@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 _MOST_MEMORY_EVENTS = 1_000_000  # allocations and frees kept in the history; ample for one call
 
@@ -78,8 +78,16 @@ def pool_bytes() -> int:
     return sum(map(torch.cuda.memory_reserved, range(torch.cuda.device_count()))) if torch else 0
 
 
+class Allocation(NamedTuple):
+    """A block of memory that was taken, or given back if `size` is negative."""
+
+    size: int
+    address: int = 0
+    time: float = 0.0  # seconds since 1970
+
+
 @contextmanager
-def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
+def watching_memory(index: int) -> Iterator[tuple[int, list[Allocation]] | None]:
     """Yield the bytes in use, and a list that gets each change to that number when the block ends.
 
     The allocator's peak statistic would have to be reset, and the program may be relying on it.
@@ -91,7 +99,7 @@ def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
     if not record or busy or torch.cuda.get_allocator_backend() != "native":
         yield None
         return
-    changes: list[int] = []
+    changes: list[Allocation] = []
     # Releases that lack this option clear the history whenever recording stops.
     clear = {"clear_history": True} if "clear_history" in signature(record).parameters else {}
     record(enabled="all", context=None, max_entries=_MOST_MEMORY_EVENTS, **clear)
@@ -99,7 +107,11 @@ def watching_memory(index: int) -> Iterator[tuple[int, list[int]] | None]:
         yield torch.cuda.memory_allocated(index), changes
         signs = {"alloc": 1, "free_requested": -1}
         history = torch.cuda.memory._snapshot()["device_traces"][index]
-        changes += [signs.get(event["action"], 0) * event["size"] for event in history]
+        changes += [
+            Allocation(sign * event["size"], event["addr"], event.get("time_us", 0) / 1e6)
+            for event in history
+            if (sign := signs.get(event["action"]))
+        ]
     finally:
         record(enabled=None)
 

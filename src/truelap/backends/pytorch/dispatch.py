@@ -31,6 +31,7 @@ class Operation(NamedTuple):
     result: Any
     built_in: bool  # False for a custom operator
     pytorchs_flops: Callable[[], int] | None  # PyTorch's FLOP formula, bound to the arguments
+    namespace: str = "aten"
 
 
 def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
@@ -58,6 +59,7 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
             result=result,
             built_in=op.namespace in ("aten", "prim", "profiler"),
             pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
+            namespace=op.namespace,
         )
         watch(operation)
         return result
@@ -67,3 +69,10 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
     members = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": classmethod(lambda _: False)}
     mode: AbstractContextManager[object] = type("Watch", (base,), members)()
     return mode
+
+
+def watching_saved_tensors(pack: Callable[[Any], Any]) -> AbstractContextManager[object]:
+    """A context in which autograd keeps `pack(tensor)` for each tensor that it saves."""
+    graph = sys.modules["torch"].autograd.graph
+    hooks: AbstractContextManager[object] = graph.saved_tensors_hooks(pack, lambda tensor: tensor)
+    return hooks

@@ -1,6 +1,7 @@
 """The tensors that collect gradients, and the state that optimizers keep about them."""
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from truelap.backends.pytorch import is_tensor, loaded
@@ -40,6 +41,21 @@ def _graph(tensor: Any) -> Iterator[Any]:
             yield node
 
 
-def optimizer_state(optimizer: Any) -> list[Any]:
-    """The tensors, such as moments and step counts, that an optimizer has made so far."""
-    return [part for own in optimizer.state.values() for part in own.values() if is_tensor(part)]
+def optimizer_state(optimizer: Any, parameters: Iterable[Any] | None = None) -> list[Any]:
+    """The tensors, such as moments, that an optimizer has for these parameters, or for all."""
+    own = (optimizer.state[p] for p in (optimizer.state if parameters is None else parameters))
+    return [part for state in own for part in state.values() if is_tensor(part)]
+
+
+def is_scheduler_or_scaler(value: object) -> bool:
+    torch = loaded()
+    kinds = (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler) if torch else ()
+    return isinstance(value, kinds)
+
+
+def may_be_captured(tensors: list[Any]) -> bool:
+    """Whether these tensors are on a GPU while the program has a CUDA graph."""
+    if not any(tensor.is_cuda for tensor in tensors):
+        return False
+    graph = loaded().cuda.CUDAGraph
+    return any(type(each) is graph for each in gc.get_referrers(graph))

@@ -53,7 +53,7 @@ class _Tally:
         if outputs and (flops := flops_of(operation)) is None:
             self._counts.uncounted.add(operation.name)
         elif outputs and inputs and flops:
-            self._counts.flops[_dtype(operation.name, inputs[0])] += flops
+            self._counts.flops[arithmetic_dtype(operation.name, inputs[0])] += flops
 
         written = list(self._tensors([operation.arguments[name] for name in operation.written]))
         known = set(map(_storage, inputs))
@@ -115,7 +115,7 @@ def _storage(tensor: Any) -> int:
     return int(tensor.untyped_storage().data_ptr())
 
 
-def _dtype(operator: str, tensor: Any) -> str:
+def arithmetic_dtype(operator: str, tensor: Any) -> str:
     name = dtype_of(tensor)
     in_cudnn = "conv" in operator or "rnn" in operator
     tf32 = name == "float32" and tensor.is_cuda and modes.allows_tf32(in_cudnn)

@@ -5,6 +5,7 @@ from truelap.cli.command import Command, Outcome, shown
 from truelap.cli.failures import blaming_usage
 from truelap.cli.terminal import Screen
 from truelap.core.estimate import CLOCKS
+from truelap.features.profiling.changes.analysis import between_profiles
 from truelap.features.regression.analysis import diff
 
 
@@ -26,6 +27,10 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         if len(sides) != 2 or len(arguments.sides) == 1:
             raise ValueError("give OLD and NEW or, for several files of each, --old and --new")
         old, new = map(files.results_in, sides)
+        if changes := between_profiles(
+            *([r for own in side.values() for r in own] for side in (old, new))
+        ):
+            return shown(screen, changes)
         return shown(screen, [diff(old, new, arguments.fail_above, arguments.clock)])
 
 

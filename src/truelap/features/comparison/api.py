@@ -37,12 +37,14 @@ Callables = Mapping[str, Callable[..., object]]
 @dataclass(frozen=True)
 class Rules:
     band: float = 0.01
-    check: bool = True
+    check: bool | str = True
     clock: str | None = None
     tolerance: float | None = None
 
     def __post_init__(self) -> None:
         checks.require_share("band", self.band)
+        if isinstance(self.check, str) and self.check != "given":
+            raise ValueError(f'check must be True, False or "given", not {self.check!r}')
         checks.require_clock(self.clock)
         if self.tolerance is not None:
             checks.require_amount("tolerance", self.tolerance, "relative error")
@@ -53,7 +55,7 @@ def compare(
     /,
     *args: Any,
     band: float = 0.01,
-    check: bool = True,
+    check: bool | str = True,
     clock: str | None = None,
     tolerance: float | None = None,
     setup: Setup | None = None,
@@ -66,6 +68,7 @@ def compare(
         candidates: Callables by name, or a list of callables with different names.
         band: Differences within this share of the time count as equivalent.
         check: Whether to compare what the candidates return, and the gradients that they leave.
+            "given" tries no new values.
         clock: "wall", "host", "pipelined" or "device". By default it is device time if the GPU
             limits every candidate's speed, and else wall time.
         tolerance: The mean relative error allowed between outputs; by default, that of the
@@ -144,7 +147,12 @@ def run(
         if rules.check:
             progress("checking outputs")
             checked = check_outputs(
-                workloads, timings, contest.call_times(), state, rules.tolerance
+                workloads,
+                timings,
+                contest.call_times(),
+                state,
+                rules.tolerance,
+                rules.check != "given",
             )
 
     entries = [_as_checked(contest.candidate(name, clock), checked) for name in candidates]

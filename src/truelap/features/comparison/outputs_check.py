@@ -9,7 +9,7 @@ from truelap.core.log import tolerating
 from truelap.features.comparison.result import OutputsCheck
 from truelap.features.correctness import precision, replay
 from truelap.features.correctness.check import Assessment, Checker, Limits
-from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, Refill
+from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.program_state import ProgramState
 from truelap.features.correctness.trials import Observed, Trials, Version
 from truelap.features.correctness.wording import difference_of, parts_left_out
@@ -37,12 +37,13 @@ def check_outputs(
     timed: dict[str, float],
     state: ProgramState,
     tolerance: float | None,
+    new_values: bool,
 ) -> Checked:
     """Judge each candidate against the first. `timed` has the seconds that their calls took."""
     versions = {name: Version(workload) for name, workload in workloads.items()}
     if not (team := next(iter(workloads.values())).team):
-        return _judge(_NamingErrors(versions, state), timings, timed, tolerance)
-    by_rank = team.gather(_judge(_InStep(versions, state), timings, timed, tolerance))
+        return _judge(_NamingErrors(versions, state), timings, timed, tolerance, new_values)
+    by_rank = team.gather(_judge(_InStep(versions, state), timings, timed, tolerance, new_values))
     worst_first = [*reversed(OutputsCheck)]
     found = {(f.code, f.evidence["candidate"]): f for own in by_rank for f in own.findings}
     differing = (own for own in by_rank if own.outcome == OutputsCheck.DIFFER)
@@ -76,18 +77,26 @@ class _InStep(_NamingErrors):
 
 
 def _judge(
-    trials: Trials, timings: dict[str, Timing], timed: dict[str, float], tolerance: float | None
+    trials: Trials,
+    timings: dict[str, Timing],
+    timed: dict[str, float],
+    tolerance: float | None,
+    new_values: bool,
 ) -> Checked:
     first, *others = timings
     kernels = {
         name: precision.named_by_kernels(kernel.full_name for kernel in timing.kernels)
         for name, timing in timings.items()
     }
-    check, found, outcomes = Checker(trials), list[Finding](), []
+    check, found, outcomes = (
+        Checker(trials, (HALVED, ROTATED) if new_values else ()),
+        list[Finding](),
+        [],
+    )
     for name in others:
         outcomes.append(outcome := check.judge(name, Limits(tolerance), kernels))
         outcome.unchecked |= dict.fromkeys(trials.state.streams, "is a stream, which calls use up")
-        replayed = _replay(trials, name, outcome, timings, timed)
+        replayed = _replay(trials, name, outcome, timings, timed) if new_values else None
         found += [replayed] if replayed else []
         if outcome.precision and outcome.accepted_by:
             found.append(_lower_precision(name, first, outcome))
@@ -95,7 +104,8 @@ def _judge(
             found.append(_difference(name, first, outcome))
         if outcome.unchecked and (outcome.worst.ok or outcome.precision):
             found.append(findings.partly_checked(candidate=name, parts=parts_left_out(outcome)))
-    return Checked(*_summary(found, outcomes), tuple(found))
+    verdict, detail = _summary(found, outcomes)
+    return Checked(verdict, detail or ("" if new_values else "on the given values"), tuple(found))
 
 
 def _summary(found: list[Finding], outcomes: list[Assessment]) -> tuple[OutputsCheck, str]:
@@ -149,6 +159,7 @@ def _difference(name: str, first: str, outcome: Assessment) -> Finding:
         error=worst.relative_error,
         tolerance=None if worst.tolerance is None else float(worst.tolerance),
         largest_error=None if worst.nan_mismatches else worst.largest_error,
+        on_new_values=outcome.change not in (GIVEN, TWICE),
     )
 
 

@@ -8,7 +8,7 @@ from truelap.backends.array_values import library_of
 from truelap.backends.arrays import REAL_DTYPES
 from truelap.features.correctness.relative_error import compare_numbers
 from truelap.features.correctness.result import Agreement
-from truelap.introspect.outputs import UNKNOWN, Output, Outputs
+from truelap.introspect.outputs import FIELD, LABELS, UNKNOWN, Output, Outputs
 from truelap.results.findings import FOR_ONE_ELEMENT
 
 # Mean relative error allowed. 16-bit types lose an ulp or two; wider ones pile up many roundings.
@@ -19,6 +19,7 @@ TOLERANCES = {
     "TF32": 2e-3,  # it has float16's mantissa
     "bfloat16": 1.6e-2,
     "float8": 0.15,
+    "quantized int8": 0.05,
 }
 _OUTPUTS_NAMED = 5  # in a message about results of different structure
 
@@ -91,9 +92,13 @@ def match(expected: Outputs, actual: Outputs, allowed: Allowance) -> Match:
     for name in names:
         if name in expected and name in actual:
             _add(found, name, expected[name], actual[name], allowed)
-        elif both[name].owner:
+        elif both[name].owner and both[name].owner != FIELD:
             found.unchecked[name] = "is in only one of the results"
-    lone = [n for n in names if n not in found.parts and n not in found.unchecked]
+    lone = [
+        n
+        for n in names
+        if n not in found.parts and n not in found.unchecked and both[n].owner != FIELD
+    ]
     # An object on one side may hold what the other side returns in the open.
     objects = [name[len("type(") : -1] for name in found.unchecked if name.startswith("type(")]
     if any(not any(_is_within(name, place) for place in objects) for name in lone):
@@ -106,7 +111,7 @@ def _add(found: Match, name: str, expected: Output, actual: Output, allowed: All
     part = _compare_output(name, expected, actual, allowed(expected, actual))
     # Of an object's attributes only the arrays are taken for content, and not its ids or times.
     is_array = expected.numeric and actual.numeric and len(expected.values.shape) > 0
-    is_content = expected.owner == actual.owner and (is_array or expected.owner == "labels")
+    is_content = expected.owner == actual.owner and (is_array or expected.owner in (LABELS, FIELD))
     if part.ok or is_content or not (expected.owner or actual.owner):
         found.parts[name] = part
     else:
@@ -119,6 +124,7 @@ def _is_within(name: str, place: str) -> bool:
 
 
 def _listed(outputs: Outputs) -> str:
+    outputs = {name: output for name, output in outputs.items() if output.owner != FIELD}
     names = ", ".join(list(outputs)[:_OUTPUTS_NAMED])
     return f"{len(outputs)} output{'s' * (len(outputs) > 1)} ({names})" if outputs else "nothing"
 

@@ -92,7 +92,7 @@ def _jax_gradients(
         by_id = dict(zip(map(id, inputs.values()), traced, strict=True))
         result = fn(*with_data_replaced(args, lambda array: by_id.get(id(array), array)))
         leaves = sys.modules["jax"].tree_util.tree_leaves(result)
-        return [leaf for leaf in leaves if "float" in str(getattr(leaf, "dtype", ""))]
+        return [leaf for leaf in leaves if _is_inexact(str(getattr(leaf, "dtype", "")))]
 
     outputs, pull_back = sys.modules["jax"].vjp(forward, *inputs.values())
     found = pull_back(_incoming(outputs))
@@ -110,5 +110,8 @@ def _incoming(outputs: list[Any]) -> list[Any]:
 
 
 def _is_differentiable(value: Any) -> bool:
-    is_float = arrays.framework_of(value) in ("torch", "jax") and "float" in arrays.dtype_of(value)
-    return is_float and "float8" not in arrays.dtype_of(value)
+    return arrays.framework_of(value) in ("torch", "jax") and _is_inexact(arrays.dtype_of(value))
+
+
+def _is_inexact(dtype: str) -> bool:
+    return ("float" in dtype or "complex" in dtype) and "float8" not in dtype

@@ -16,9 +16,9 @@ from truelap.features.correctness.analysis import (
     tolerance_needed,
     tolerance_of,
 )
-from truelap.features.correctness.new_values import FORCED, GIVEN, HALVED, ROTATED, Refill
+from truelap.features.correctness.new_values import FORCED, GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.result import Agreement
-from truelap.features.correctness.trials import Observed, Trials
+from truelap.features.correctness.trials import UPDATE, Observed, Trials
 from truelap.introspect.outputs import Output, Outputs
 
 _MOST_PROBED = 8  # inputs that are changed one at a time
@@ -116,7 +116,7 @@ class Checker:
             return replace(outcome, unchecked={"the result": why}, compared=[])
         if not outcome.worst.ok or (outcome.unchecked and not outcome.compared):
             return outcome
-        for change in self._changes(expected, inputs):
+        for change in self._changes(expected, given, inputs):
             if change == FORCED and outcome.followed:
                 continue
             earlier = replace(
@@ -125,13 +125,20 @@ class Checker:
             actual = self._compare(name, change, limits, outcome)
             wanted = self.expected(change, inputs)
             follows = bool(wanted and _differs(wanted, expected))
-            outcome.followed |= follows
-            if not outcome.worst.ok and actual and follows != _differs(actual, given):
+            outcome.followed |= follows and change != TWICE
+            if (
+                not outcome.worst.ok
+                and actual
+                and change != TWICE
+                and follows != _differs(actual, given)
+            ):
                 outcome.stale = name if follows else self.baseline
-            if change == FORCED and not outcome.stale:  # these values may be out of its domain
-                outcome = replace(earlier, followed=follows, seconds=outcome.seconds)
+            if change.forced and outcome.stale != name:  # these values may be out of its domain
+                outcome = replace(earlier, followed=outcome.followed, seconds=outcome.seconds)
             if outcome.worst.ok:
                 continue
+            if change == TWICE:
+                break
             shared = self._read_by_both(name, expected, given, inputs) if surely_read else set()
             if shared is None:
                 break
@@ -140,11 +147,13 @@ class Checker:
                 return self.outcome(name, limits)
             why = f"were not tried, as {name} and {self.baseline} read different arrays"
             return replace(earlier, unchecked=earlier.unchecked | {"new values": why})
+        for argument in self.trials.left_as_given() if self.changes else ():
+            outcome.unchecked[argument] = "can get no new values"
         if inputs and self.changes and not any(self.expected(c, inputs) for c in self.changes):
             outcome.unchecked["new values"] = f"were not tried, as {self.baseline} refuses them"
         return outcome
 
-    def _changes(self, expected: Observed, inputs: set[str]) -> list[Refill]:
+    def _changes(self, expected: Observed, given: Observed, inputs: set[str]) -> list[Refill]:
         """The changes to try. A buffer that already holds the answer would change along with
         the inputs and stay right, so where there may be one, each input is also changed alone.
         """
@@ -152,7 +161,20 @@ class Checker:
         may_hold_answer = unwritten or not (expected.returned or expected.learned)
         alone = sorted(inputs)[:_MOST_PROBED] if may_hold_answer and len(inputs) > 1 else []
         singly = [replace(HALVED, shift=1, only=name) for name in alone]
-        return [*self.changes, *singly, FORCED] if inputs and self.changes else []
+        # Rotating leaves many integers as good as they were: sorted ones, or those only counted.
+        singly += [
+            replace(FORCED, only=n) for n in self.trials.whole_numbers(inputs)[:_MOST_PROBED]
+        ]
+        # Momentum, or a missing `zero_grad`, shows only in a second step.
+        updates = any(name.startswith(UPDATE) for name in expected.learned)
+        accumulates = (
+            expected.written.keys() - expected.buffers
+            and expected.written.keys() == given.written.keys()
+        )
+        twice = [TWICE] if updates or accumulates else []
+        return (
+            [*twice, *([*self.changes, *singly, FORCED] if inputs else [])] if self.changes else []
+        )
 
     def _compare(
         self, name: str, change: Refill, limits: Limits, outcome: Assessment
@@ -181,7 +203,7 @@ class Checker:
             outcome.needed[output] = max(outcome.needed.get(output, 0), tolerance_needed(part))
         outcome.compared += [output for output in found.parts if output not in outcome.compared]
         outcome.unchecked |= found.unchecked
-        outcome.seconds[change] = actual.seconds
+        outcome.seconds |= {} if change == TWICE else {change: actual.seconds}
         if change == GIVEN or found.failing:
             outcome.worst, outcome.change = found.worst, change
         return actual
@@ -258,13 +280,14 @@ def _match_all(expected: Observed, actual: Observed, limits: Limits) -> Match:
     parts = [match(_with_zeros(wanted, got), _with_zeros(got, wanted), limits.of)]
     # Beside a result, writing to an input may be only a way to save memory.
     is_result = not (expected.returned or actual.returned)
-    names = expected.written.keys() - (set() if is_result else expected.returned_inputs)
-    for name in (names | actual.written.keys()) if is_result else names:
+    for name in {
+        n for s in (expected, actual) for n in s.written if is_result or n not in s.returned_inputs
+    }:
         if name in expected.before and name in actual.before:
             one, other = ({name: s.written.get(name, s.before[name])} for s in (expected, actual))
             parts.append(written := match(one, other, limits.of))
-            if written.failing and not is_result:
-                written.leave_out(name, "is changed in another way, which may not matter")
+            if written.failing and (not is_result or name in expected.buffers | actual.buffers):
+                written.leave_out(name, "is left with other values, which may or may not matter")
     for part in parts:
         found.parts |= part.parts
         found.unchecked |= part.unchecked

@@ -204,7 +204,9 @@ class DeviceCheck:
         row, outcome = self._judged(row, Checker(trials, changes=()))
         if row.ok and (problem := self._against_differences(forward[_REFERENCE], trials)):
             row = replace(row, **vars(Agreement(ok=False, problem=problem)))
+        left_out = [name for name, tensor in own.items() if any(tensor is t for _, t in lacking)]
         self.backward = _agreeing(outcome.compared) if row.ok else "the gradients differ"
+        self.backward += f"; one side gives none for {', '.join(left_out)}" if left_out else ""
         return row
 
     def _against_differences(self, version: Version, trials: Trials) -> str:

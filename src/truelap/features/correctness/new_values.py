@@ -25,14 +25,18 @@ class Refill:
     nudge: float = 0.0  # the share by which each value, also of a parameter, moves up or down
     seed: int = 0  # which values the nudge moves up; it also tells repeated calls apart
     only: str | None = None  # the one input to change
+    calls: int = 1  # in a row, of which the last one's result counts
     forced: bool = False  # whether to scale integers and normalised values too, domain or not
 
     def describe(self) -> str:
         what = self.only or "the inputs"
+        if self.calls > 1:
+            return "two calls in a row"
         return f"the rows of {what} rotated" if self.shift else f"{what} halved"
 
 
 GIVEN, HALVED, ROTATED = Refill(), Refill(factor=0.5), Refill(shift=1)
+TWICE = Refill(calls=2)
 FORCED = Refill(factor=0.5, forced=True)
 
 
@@ -78,7 +82,12 @@ def _is_normalised(values: Any) -> bool:
         parts.append(lines[(0,) * (dimensions - 2)][:_ROWS_SEEN])
     for rows in parts:
         sizes = cast(abs(rows), "float32")
-        if any((abs(total - 1) < _NEAR).all() for total in (sizes.sum(1), (sizes * sizes).sum(1))):
+        totals = [sizes.sum(1), (sizes * sizes).sum(1)]
+        if kind_of(rows) == "c":
+            totals.append(sizes)  # phases
+        elif rows.max() <= 0:
+            totals.append(library.exp(-sizes).sum(1))  # logarithms of probabilities
+        if any((abs(total - 1) < _NEAR).all() for total in totals):
             return True
     return False
 

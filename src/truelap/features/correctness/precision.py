@@ -36,6 +36,7 @@ def noting_operators(found: set[str]) -> Iterator[None]:
     def note(operation: dispatch.Operation) -> None:
         dtypes = map(arrays.dtype_of, arrays_in(operation.result))
         found.update(filter(None, map(precision_of, dtypes)))
+        found.update(["quantized int8"] if operation.namespace == "quantized" else [])
         # Convolutions may use TF32 by default, but many do not, so their kernels' names decide.
         if operation.name.endswith("mm") and operation.result.is_cuda:
             is_float32 = arrays.dtype_of(operation.result) == "float32"

@@ -2,18 +2,19 @@
 
 import io
 import math
-import operator
 import sys
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from truelap.backends import array_values, arrays, pytorch
 from truelap.backends.pytorch import gradients
 from truelap.core.log import tolerating
-from truelap.introspect.objects import bytes_of, named_parts
+from truelap.features.correctness.training_state import REFILLABLE, Bindings
+from truelap.introspect.objects import bytes_of, can_hold_arrays, named_parts
 from truelap.introspect.outputs import all_numbers
 
 Call = tuple[Callable[..., object], tuple[Any, ...]]
@@ -23,7 +24,6 @@ Call = tuple[Callable[..., object], tuple[Any, ...]]
 _MOST_SAVED = 2 << 30
 _SAMPLED = 64  # values that tell whether two arrays are copies of each other
 _ROUNDING = 1e-2  # the relative difference between such copies in different precisions
-_REFILLABLE = (list, dict, set, deque, bytearray)
 
 
 @dataclass(eq=False)
@@ -58,21 +58,36 @@ class Held:
 class ProgramState:
     """Notes what calls reach before they first run, and puts it back as it was."""
 
-    def __init__(self, calls: Mapping[str, Call], ignoring: Collection[int] = ()) -> None:
-        """`ignoring` has the ids of objects to leave out."""
-        self._ignoring = ignoring
+    def __init__(
+        self,
+        calls: Mapping[str, Call],
+        ignoring: Collection[int] = (),
+        keeps_all_that_trains: bool = False,
+    ) -> None:
+        """`ignoring` has the ids of objects to leave out. With `keeps_all_that_trains`, frozen
+        parameters get no copy, and all others get one however large they are.
+        """
+        self._ignoring, self._keeps_all_that_trains = ignoring, keeps_all_that_trains
         self.held: list[Held] = []
         self.streams: list[str] = []  # arguments that a call uses up
         self.has_graph = False  # whether a call reaches an autograd graph that was built earlier
         self._by_id: dict[int, Held] = {}
-        self._containers: dict[int, tuple[Any, Any]] = {}
-        self._optimizers: dict[int, tuple[Any, list[tuple[Any, Any]]]] = {}
+        self._bindings = Bindings(partial(self._save, is_needed=keeps_all_that_trains))
         self._saved_bytes = 0
         for caller, (fn, args) in calls.items():
             for number, argument in enumerate(args, 1):
                 self._search(caller, f"argument {number}", argument, is_argument=True)
             self._search(caller, "", fn, is_argument=False)
         self._name_copies_alike()
+
+    def replaced_gradient_bytes(self) -> int:
+        """The GPU memory of the given gradients that only this state still keeps alive."""
+        given = (
+            h.gradient
+            for h in self.held
+            if h.gradient is not None and h.gradient is not h.array.grad
+        )
+        return bytes_of([gradient for gradient in given if gradient.is_cuda])
 
     def open_to(self, caller: str) -> list[Held]:
         """What a call reaches, and what it may reach unseen: all but the copies of its own."""
@@ -93,20 +108,11 @@ class ProgramState:
                     array_values.overwrite(held.gradient, held.given_gradient)
 
     def restore_values(self) -> None:
-        """Put back the given values. State that an optimizer has made since becomes zeros."""
+        """Put back the given values, and the state of optimizers, schedulers and containers."""
         for held in self.held:
             if held.is_writable:
                 held.write(held.given)
-        for container, content in self._containers.values():
-            if isinstance(container, (list, bytearray)):
-                container[:] = content
-            elif len(container) != len(content) or not _same_items(container, content):
-                container.clear()
-                (container.extend if isinstance(container, deque) else container.update)(content)
-        for optimizer, saved in self._optimizers.values():
-            given = {id(tensor): values for tensor, values in saved}
-            for tensor in gradients.optimizer_state(optimizer):
-                array_values.overwrite(tensor, given.get(id(tensor), 0))
+        self._bindings.restore()
 
     def _search(self, caller: str, name: str, value: object, is_argument: bool) -> None:
         for place, part in named_parts(name, value):
@@ -122,15 +128,20 @@ class ProgramState:
             elif arrays.framework_of(part) or (is_argument and _is_list_of_numbers(part)):
                 is_weight = gradients.is_parameter(part) and not is_argument
                 self._hold(caller, place, part, is_argument, is_weight)
-            elif is_argument and type(part) in _REFILLABLE:
-                self._containers.setdefault(id(part), (part, part.copy()))
+            elif is_argument and type(part) in REFILLABLE:
+                self._bindings.keep(part)
+            elif gradients.is_scheduler_or_scaler(part):
+                for each in (part, *getattr(part, "_schedulers", ())):
+                    self._bindings.keep_with_tensors(vars(each))
+                if optimizer := getattr(part, "optimizer", None):
+                    self._hold_optimizer(caller, place, optimizer)
             elif is_argument and isinstance(part, (Iterator, io.IOBase)):
                 self.streams += [] if place in self.streams else [place]
+            elif is_argument and can_hold_arrays(part) and not callable(part):
+                self._bindings.keep(getattr(part, "__dict__", {}))  # as a key-value cache grows
 
     def _hold_optimizer(self, caller: str, name: str, optimizer: Any) -> None:
-        if id(optimizer) not in self._optimizers:
-            saved = [(t, self._save(t)) for t in gradients.optimizer_state(optimizer)]
-            self._optimizers[id(optimizer)] = optimizer, [s for s in saved if s[1] is not None]
+        self._bindings.keep_optimizer(optimizer)
         parameters = (p for group in optimizer.param_groups for p in group["params"])
         for number, parameter in enumerate(parameters):
             self._hold(caller, f"{name}'s parameter {number}", parameter, False, is_weight=True)
@@ -145,21 +156,29 @@ class ProgramState:
             self.held.append(held)
             if isinstance(array, list):
                 held.given, held.is_writable = arrays.to_numpy(array), True
-            elif (given := self._save(array, is_argument and not is_weight)) is not None:
+            elif (
+                given := self._copy_of(array, is_argument and not is_weight, is_weight)
+            ) is not None:
                 held.given, held.is_writable = given, array_values.is_writable(array)
             if gradients.collects_gradient(array) and array.grad is not None:
                 held.gradient = array.grad
                 if array_values.is_writable(array.grad):
-                    held.given_gradient = self._save(array.grad)
+                    held.given_gradient = self._save(array.grad, self._keeps_all_that_trains)
         elif "'s parameter " in held.name:
             held.name = name  # a module's name for it says more than an optimizer's
         held.reached_by.add(caller)
 
-    def _save(self, array: Any, is_argument: bool = False) -> Any:
+    def _copy_of(self, array: Any, is_input: bool, is_weight: bool) -> Any:
+        if not self._keeps_all_that_trains:
+            return self._save(array, is_input)
+        is_frozen = gradients.is_parameter(array) and not array.requires_grad
+        return None if is_frozen else self._save(array, is_input or is_weight)
+
+    def _save(self, array: Any, is_needed: bool = False) -> Any:
         total = self._saved_bytes + bytes_of([array])
-        is_plain = not pytorch.is_tensor(array) or pytorch.memory(array)
-        if is_plain and (is_argument or total <= _MOST_SAVED):
-            with suppress(RuntimeError, TypeError, MemoryError):  # as for JAX's random keys
+        is_plain = pytorch.memory(array) if pytorch.is_tensor(array) else not arrays.is_key(array)
+        if is_plain and (is_needed or total <= _MOST_SAVED):
+            with suppress(RuntimeError, TypeError, MemoryError):
                 values = array_values.snapshot(array, on_host=total > _MOST_SAVED)
                 self._saved_bytes = total
                 return values
@@ -179,9 +198,9 @@ class ProgramState:
 
         for held in self.held:
             is_numeric = held.given is not None and array_values.kind_of(held.given) in "biufc"
-            groups = by_shape[tuple(held.given.shape) if is_numeric else id(held)]
+            groups = by_shape[tuple(held.given.shape) if is_numeric else held.name]
             free = (g for g in groups if not any(held.reached_by & h.reached_by for h in g))
-            if group := next((g for g in free if are_copies(g[0], held)), None):
+            if group := next((g for g in free if not is_numeric or are_copies(g[0], held)), None):
                 held.name = group[0].name
                 group.append(held)
             else:
@@ -194,11 +213,6 @@ class ProgramState:
 def _is_list_of_numbers(value: Any) -> bool:
     plain = type(value) is list and len(value) > 0 and type(value[0]) in (int, float)
     return plain and all_numbers(value)
-
-
-def _same_items(one: Any, other: Any) -> bool:
-    pairs = [(one, other), *([(one.values(), other.values())] if isinstance(one, dict) else [])]
-    return all(all(map(operator.is_, *pair)) for pair in pairs)
 
 
 def _sample(values: Any) -> Any:

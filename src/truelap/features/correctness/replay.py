@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median_high
 
-from truelap.backends import array_values, arrays
+from truelap.backends import array_values
 from truelap.features.correctness.analysis import match
 from truelap.features.correctness.check import Assessment, Checker, Limits
 from truelap.features.correctness.new_values import FORCED, GIVEN, Refill
@@ -22,8 +22,9 @@ def returns_stored_array(trials: Trials, name: str) -> bool:
     inputs, _ = trials.inputs(name)
     first = trials.call(name, GIVEN, inputs)
     again = trials.call(name, GIVEN, inputs)
-    twice = set(map(arrays.address, again.arrays))
-    stored = [a for a in first.arrays if arrays.address(a) in twice and array_values.is_writable(a)]
+    # A new view of an old array, such as a slice of a table of positions, is no stored result.
+    twice = set(map(id, again.arrays))
+    stored = [a for a in first.arrays if id(a) in twice and array_values.is_writable(a)]
     if not stored or len(stored) < len(first.arrays) or first.returned_inputs:
         return False
 

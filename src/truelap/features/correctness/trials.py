@@ -42,6 +42,7 @@ class Observed:
     least: float  # the least tolerance, which the inputs' precision implies
     seconds: float
     returned_inputs: set[str]  # the names of inputs that are also in the result
+    buffers: set[str] = field(default_factory=set)  # those of `written` that belong to modules
     before: dict[str, Output] = field(default_factory=dict)  # each shared array before the call
 
 
@@ -75,6 +76,16 @@ class Trials:
         )
         return (own & first, True) if own & first else (first, False)
 
+    def whole_numbers(self, inputs: set[str]) -> list[str]:
+        """Those of the inputs that hold integers, other than a mask's zeros and ones."""
+        held = (h for h in self.state.held if h.name in inputs and "int" in h.dtype)
+        return sorted({h.name for h in held if 0 not in h.given.shape and h.given.max() > 1})
+
+    def left_as_given(self) -> list[str]:
+        """The arguments that can get no new values, such as sparse tensors."""
+        held = (h for h in self.state.held if h.is_argument and not h.is_weight and h.given is None)
+        return [h.name for h in held if not arrays.is_key(h.array) and 0 not in h.array.shape]
+
     def _can_refill(self, held: Held) -> bool:
         # A graph that was built earlier has saved values, which new inputs would contradict.
         in_graph = self.state.has_graph and getattr(held.array, "requires_grad", False)
@@ -105,6 +116,8 @@ class Trials:
             # Otherwise a kernel that skips part of its output could find an earlier answer there.
             arrays.scrub_free_memory(like or [])
             with around():
+                for _ in range(change.calls - 1):
+                    fn(*args)
                 workload.backend.wait()
                 began = workload.backend.now()
                 result = fn(*args)
@@ -198,7 +211,7 @@ def _note_effects(seen: Observed, values: dict[Held, Any], inputs: set[str]) -> 
         if before is None or not held.is_writable:
             continue
         after = held.read()
-        if held.name in inputs:
+        if held.name in inputs or held.is_weight:
             seen.before[held.name] = Output(before, held.dtype)
             if arrays.address(held.array) in addresses:
                 seen.returned_inputs.add(held.name)
@@ -207,5 +220,6 @@ def _note_effects(seen: Observed, values: dict[Held, Any], inputs: set[str]) -> 
         if gradients.collects_gradient(held.array):
             after, before = array_values.side_by_side(after, before)
             seen.learned[UPDATE + held.name] = Output(after - before, held.dtype)
-        elif held.name in inputs:
+        elif held.name in inputs or held.is_weight:
             seen.written[held.name] = output_of(after)._replace(dtype=held.dtype)
+            seen.buffers |= {held.name} if held.is_weight else set()

@@ -72,7 +72,8 @@ def _row(row: DeviceRow) -> Row:
         notes.append(limit_exceeded(row.relative_error, row.largest_error, row.tolerance))
     if count := row.nan_mismatches:
         notes.append(f"NaN or infinity on one side only, in {plural(count, 'element')}")
-    cells = [*errors, tolerance, *times, row.cause or ("ok" if row.ok else "FAILED")]
+    result = row.cause if row.cause in (Cause.TF32, Cause.RANDOM) else "ok" if row.ok else "FAILED"
+    cells = [*errors, tolerance, *times, result]
     return Row(row.device, cells, "; ".join(filter(None, notes)))
 
 

@@ -20,7 +20,8 @@ def measure_memory(workload: Workload, device: str, limit: float) -> Memory:
     args, index = workload.prepare(), devices.index_of(device)
     with pytorch.watching_memory(index) as in_torch, cupy.watching_memory(index) as in_cupy:
         time_calls(Workload(workload.fn, args, backend=workload.backend, lazy=workload.lazy))
-    pools = [pool for pool in (in_torch, in_cupy) if pool and (pool[0] or pool[1])]
+    torchs = (in_torch[0], [block.size for block in in_torch[1]]) if in_torch else None
+    pools = [pool for pool in (torchs, in_cupy) if pool and (pool[0] or pool[1])]
     # JAX has its own GPU allocator, so with JAX unchanged pools do not mean that nothing was used.
     if pools and (jax.platform() != "gpu" or any(changes for _, changes in pools)):
         held = sum(before for before, _ in pools)

@@ -3,12 +3,15 @@
 import os
 import sys
 import time
+from importlib import import_module
 
 from truelap.core.log import log
 from truelap.introspect.imports import when_imported
 
 FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
 SHARED = "TRUELAP_SHARED_GPUS"  # the number of GPUs, if there are more ranks than GPUs
+# The module whose `begin` starts the watching, if it is not that of `truelap run`.
+WATCHER = "TRUELAP_RUN_WATCHER"
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 
@@ -21,9 +24,8 @@ def watch_on_import() -> None:
     def begin() -> None:
         if waiting and waiting.pop() and os.path.isdir(folder):
             try:
-                from truelap.watching.startup import launched
-
-                launched.begin(folder, int(os.environ.get(STEPS) or 0), began)
+                watcher = import_module(os.environ.get(WATCHER) or f"{__package__}.launched")
+                watcher.begin(folder, int(os.environ.get(STEPS) or 0), began)
             except Exception as error:
                 log("the watch could not begin", error)
                 print(f"truelap: cannot watch this process: {error!r}", file=sys.stderr)

@@ -1,0 +1,34 @@
+from argparse import ArgumentParser, Namespace
+
+from truelap.cli import flags
+from truelap.cli.command import Command, Outcome
+from truelap.cli.failures import FAILED, Failure, blaming_usage
+from truelap.cli.terminal import Screen
+from truelap.features.profiling import script
+from truelap.results.base import Result
+
+
+def _add_flags(parser: ArgumentParser) -> None:
+    flags.add_count(parser, "--skip", "let at least N steps pass first")
+    flags.exports(parser, "perfetto")
+    flags.add_program(parser)
+    parser.set_defaults(steps=None)
+
+
+def _handle(arguments: Namespace, screen: Screen) -> Outcome:
+    with blaming_usage():
+        words, name = flags.program_in(arguments)
+        if (skip := arguments.skip or 0) < 0:
+            raise ValueError(f"--skip must be 0 or more, not {skip}")
+    profiles, status, why_not = script.profile(words, name, skip)
+    if not profiles:
+        raise Failure(why_not, status if status > 0 else FAILED)
+    # A rank that ran out of memory says most; otherwise ranks are much alike.
+    screen.show(min(profiles, key=lambda each: each.ok))
+    if len(profiles) > 1:
+        screen.show(f"That was one of {len(profiles)} processes; -o saves the profiles of all.")
+    return Outcome(list[Result](profiles), status)
+
+
+_PURPOSE = "give an unchanged script's step to modules, operators and lines"
+COMMAND = Command(_PURPOSE, "-o profile.html train.py", _add_flags, _handle, reports_on_stderr=True)

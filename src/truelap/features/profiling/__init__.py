@@ -1,0 +1,1 @@
+"""`profile`: where the time and memory of a call or a step go."""

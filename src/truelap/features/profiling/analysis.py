@@ -1,0 +1,208 @@
+"""From the passes to a profile."""
+
+import linecache
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import Any
+
+from truelap.backends.backend import Backend
+from truelap.core.errors import Unavailable
+from truelap.core.estimate import Estimate
+from truelap.core.log import tolerating
+from truelap.features.profiling import ledger
+from truelap.features.profiling.ledger import Origins
+from truelap.features.profiling.model_names import ModelNames
+from truelap.features.profiling.passes import CountedSteps, TimedSteps
+from truelap.features.profiling.result import Cost, Profile
+from truelap.features.profiling.rows import Books, ancestry, is_operator, is_unsplit, part_of
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.results.verdicts import Bound
+from truelap.system import environment
+from truelap.trace import timeline
+from truelap.trace.cells import DATA, PYTHON, UNKNOWN, Cell, Slice, Tally
+from truelap.trace.tensor_cores import slow_float32_share
+from truelap.trace.timeline import Span
+
+_BUSY = 0.75  # share of a step in which the GPU works, from which it is what limits the speed
+_LAUNCH = 1e-4  # seconds of host time for each launch; with more, other host code is the limit
+_MOST_SHAPES = 200  # rows; lengths that change from step to step would make thousands
+
+
+def conclude(
+    name: str,
+    step: Estimate,
+    passes: tuple[TimedSteps, CountedSteps | str],
+    names: ModelNames,
+    backend: Backend,
+) -> Profile:
+    """In place of the counting pass, `passes` may have the reason why there was none."""
+    timed, counted = passes
+    methods = {part: str(error) for part, error in timed.missing.items()}
+    origins, count_origins = Origins(names, timed.tracer), None
+    if isinstance(counted, str):
+        methods["flops"], heavy = counted, []
+    else:
+        heavy = ledger.counted_cells(counted, count_origins := Origins(names, counted.tracer))
+    one_step = heavy[: len(heavy) // (1 if isinstance(counted, str) else counted.steps)]
+    steps = list(ledger.steps_of(timed, origins, one_step))
+    tallies = ledger.typical_step([own for _, _, own in steps])
+    on_device = any(tally.device for tally in tallies.values())
+    ledger.remove_overhead(tallies, step.median, on_device or "device" in timed.missing)
+    books, dtypes = Books(tallies, on_device, None, None, None), {}
+    if not isinstance(counted, str) and count_origins:
+        books, dtypes = _with_counts(books, counted, heavy, count_origins, backend), counted.dtypes
+        if counted.uncounted:
+            methods["flops"] = f"they leave out {', '.join(sorted(counted.uncounted)[:4])}"
+    machine = environment.describe(backend.gpus())
+    gpus = sorted({activity.device for _, work, _ in steps for activity in work})
+    total = sum(tally.device if on_device else tally.host for tally in tallies.values())
+    watch = timed.memory or (None if isinstance(counted, str) else counted.memory)
+    if not (watch and watch.split):
+        methods["memory"] = "PyTorch's allocator could not be watched"
+    profile = Profile(
+        name=name,
+        clock="device" if on_device else "host",
+        total=total,
+        unattributed=books.rows(_if_unknown).get(UNKNOWN, Cost()).time,
+        step=step,
+        steps=len(steps),
+        verdict=Bound.UNKNOWN if "device" in timed.missing else Bound.CPU,
+        hardware=environment.hardware(machine, gpus),
+        modules=_modules(books, names, origins, timed),
+        parts=books.rows(part_of),
+        laps=books.rows(lambda cell: set(cell.origin.laps)),
+        operators=_operators(books),
+        shapes=dict(islice(books.rows(lambda c: _with_shapes(c, dtypes)).items(), _MOST_SHAPES)),
+        lines=_lines(books, origins.files | (count_origins.files if count_origins else {})),
+        kernels=books.kernels(),
+        memory=watch.split if watch else {},
+        methods=methods,
+        timeline=timeline.of_profiled_step(
+            list(_module_spans(steps[-1][0])), Span("the step", *timed.spans[-1]), steps[-1][1]
+        ),
+        environment=machine,
+        findings=tuple(_findings(tallies, timed, max(total, step.median), machine)),
+    )
+    return (
+        replace(profile, verdict=_verdict(profile, tallies, step.median)) if on_device else profile
+    )
+
+
+def _with_counts(
+    books: Books, counted: CountedSteps, heavy: Sequence[Cell], origins: Origins, backend: Backend
+) -> Books:
+    peaks: Mapping[str, float] = {}
+    if books.on_device and heavy:
+        with tolerating("measuring the GPU's ceilings", Unavailable):
+            peaks = backend.ceilings(next(iter(backend.gpus()))).flops
+    flops, least, saved = (defaultdict[Cell, float](float) for _ in range(3))
+    for cell, each in zip(heavy, counted.arithmetic, strict=True):
+        flops[cell] += each.flops / counted.steps
+        least[cell] += each.flops / counted.steps / peaks.get(each.dtype, float("inf"))
+    for scope, size in counted.saved.items():
+        saved[Cell(origins.of(scope, ()), PYTHON)] += size / counted.steps
+    # A compiled graph keeps other tensors than the uncompiled code that was counted.
+    is_compiled = any(cell.origin.compiled for cell in books.tallies)
+    return replace(books, flops=flops, least_times=least, saved=None if is_compiled else saved)
+
+
+def _if_unknown(cell: Cell) -> list[str]:
+    return [UNKNOWN] if cell.origin.module is None and cell.origin.part == UNKNOWN else []
+
+
+def _modules(
+    books: Books, names: ModelNames, origins: Origins, timed: TimedSteps
+) -> dict[str, Cost]:
+    classes = names.classes()
+
+    def holders(cell: Cell) -> Iterator[str]:
+        module = cell.origin.module
+        return iter(()) if module is None else ancestry(module, "" in classes)
+
+    rows = books.rows(holders)
+    unsplit = books.rows(
+        lambda c: [c.origin.module] if c.origin.module is not None and is_unsplit(c) else []
+    )
+    visits = (v for v in timed.tracer.visits if not v.is_recomputed)
+    # A wrapper and the model inside it have one name.
+    calls = Counter(
+        origins.module(v) for v in visits if origins.module(v) != origins.module(v.caller)
+    )
+    return {
+        name: replace(
+            rows[name],
+            calls=round(calls[name] / len(timed.spans), 3),
+            about=kind,
+            unsplit=unsplit.get(name, Cost()).time,
+        )
+        for name, kind in classes.items()
+        if name in rows
+    }
+
+
+def _operators(books: Books) -> dict[str, Cost]:
+    rows = replace(books, saved=None).rows(lambda cell: [cell.operator])
+    return {
+        name: cost
+        for name, cost in rows.items()
+        if cost.time or cost.host or cost.wait or cost.calls
+    }
+
+
+def _with_shapes(cell: Cell, dtypes: Mapping[Any, str]) -> list[str]:
+    shapes = ", ".join("x".join(map(str, shape)) for shape in cell.shapes[:3])
+    words = cell.operator, dtypes.get((cell.operator, cell.shapes)), shapes
+    return [" ".join(filter(None, words))] if is_operator(cell) else []
+
+
+def _lines(books: Books, files: Mapping[str, tuple[str, int]]) -> dict[str, Cost]:
+    rows = books.rows(lambda cell: filter(None, [cell.origin.line]))
+    return {
+        name: replace(rows[name], about=linecache.getline(*files[name]).strip()) for name in rows
+    }
+
+
+def _module_spans(slices: Sequence[Slice]) -> Iterator[Span]:
+    """A span for each stretch in which the host stays within a module, at every level."""
+    running: dict[str, float] = {}
+    for piece, following in pairwise(slices):
+        if piece.cell:
+            origin = piece.cell.origin
+            names = [origin.part] if origin.module is None else list(ancestry(origin.module, False))
+            labels = [f"{name} (backward)" if origin.backward else name for name in names]
+            for label in running.keys() - labels:
+                yield Span(label, running.pop(label), piece.start)
+            running |= {label: piece.start for label in labels if label not in running}
+        if following is slices[-1]:
+            yield from (Span(label, start, following.start) for label, start in running.items())
+
+
+def _findings(
+    tallies: Mapping[Cell, Tally], timed: TimedSteps, step: float, machine: Mapping[str, Any]
+) -> Iterator[Finding]:
+    kernels = (pair for tally in tallies.values() for pair in tally.kernels.items())
+    if share := slow_float32_share(kernels, step, machine["gpus"]):
+        yield findings.slow_precision(share=share)
+    if why := timed.missing.get("device"):
+        yield findings.tracing_unavailable(reason=str(why), remedy=why.remedy, used_events=False)
+
+
+def _verdict(profile: Profile, tallies: Mapping[Cell, Tally], step: float) -> Bound:
+    rows = list(profile.operators.values())
+    if profile.total >= _BUSY * step:
+        matrices = sum(cost.time for cost in rows if cost.flops)
+        copies = sum(cost.time for name, cost in profile.kernels.items() if "host" in name.split())
+        if copies > profile.total / 2:
+            return Bound.TRANSFER
+        return Bound.COMPUTE if matrices > profile.total / 2 else Bound.DEVICE
+    host, idle = sum(cost.host for cost in rows), step - profile.total
+    if profile.parts.get(DATA, Cost()).host > idle / 2:
+        return Bound.DATA
+    # With no waits, the host alone would set the pace.
+    if host < _BUSY * step and sum(cost.wait for cost in rows) > (step - host) / 2:
+        return Bound.SYNC
+    launches = sum(sum(tally.launches.values()) for tally in tallies.values())
+    return Bound.LAUNCH if host < _LAUNCH * launches else Bound.HOST

@@ -1,0 +1,139 @@
+"""`profile`: where the time and memory of a call go."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from truelap.backends import devices, pytorch
+from truelap.backends.pytorch.landmarks import is_out_of_memory
+from truelap.core.checks import name_of, require_name, require_plain_callable
+from truelap.core.errors import first_line
+from truelap.core.estimate import Estimate, estimate
+from truelap.core.log import log, progress
+from truelap.features.correctness.program_state import ProgramState
+from truelap.features.profiling import failure
+from truelap.features.profiling.analysis import conclude
+from truelap.features.profiling.model_names import ModelNames
+from truelap.features.profiling.passes import CountedSteps, TimedSteps, counting_steps, timing_steps
+from truelap.features.profiling.peak import MemoryWatch
+from truelap.features.profiling.result import Profile
+from truelap.measure.workload import (
+    Setup,
+    Workload,
+    first_call,
+    on_idle_devices,
+    random_state_kept,
+    time_calls,
+)
+
+_MOST_WARM_UPS = 5  # calls that may still compile, or take more memory
+_UNDISTURBED = 0.15  # seconds of calls to time, if there are at least `_FEWEST` and not too many
+_FEWEST, _MOST = 3, 200  # such calls
+_SHORT, _LONG = 0.05, 1.0  # seconds; a short call is profiled more often, and a long one once
+
+
+def profile(
+    fn: Callable[..., object], /, *args: Any, setup: Setup | None = None, name: str | None = None
+) -> Profile:
+    """Give the time and memory of `fn(*args)` to its modules, operators and lines.
+
+    `fn` is a PyTorch module, or any callable such as a training step. It is called several times.
+    Afterwards its arguments, parameters and gradients have the values that they had before.
+
+    Args:
+        setup: Runs before every call, outside the profile, as in `bench`.
+        name: For reports; by default the callable's own.
+    """
+    require_name(name)
+    return run(Workload(fn, args, setup), name_of(fn) if name is None else name)
+
+
+def run(workload: Workload, name: str, device: object = None) -> Profile:
+    require_plain_callable(workload.fn, "fn")
+    if workload.setup is not None:
+        require_plain_callable(workload.setup, "setup")
+    if not pytorch.loaded():
+        raise ValueError(
+            "profile needs code that uses PyTorch; bench shows the kernels of any code"
+        )
+    workload = replace(workload, device=devices.resolve(device))
+    names = ModelNames((workload.fn, workload.args))
+    with random_state_kept(), devices.made_current(workload.device):
+        before = failure.bytes_in_use() or 0
+        other = max(0, before - sum(failure.lasting_bytes(names).values())) if before else 0
+        state = ProgramState({name: (workload.fn, workload.args)}, keeps_all_that_trains=True)
+        copies = (failure.bytes_in_use() or 0) - before
+        try:
+            return _profiled(
+                workload, name, names, lambda: copies + state.replaced_gradient_bytes()
+            )
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            return failure.failed_profile(
+                name, error, names, other, copies + state.replaced_gradient_bytes()
+            )
+        finally:
+            state.restore_unless_faulted()
+
+
+def _profiled(
+    workload: Workload, name: str, names: ModelNames, own_bytes: Callable[[], int]
+) -> Profile:
+    progress("first call")
+    workload = on_idle_devices(first_call(on_idle_devices(workload))[0])
+    try:
+        progress("undisturbed calls")
+        step, gpu = _undisturbed(workload), failure.current_gpu()
+        progress("profiling")
+        on_gpu = None if gpu is None else MemoryWatch(names, gpu, own_bytes())
+        timed = _timed(workload, step.median, names, on_gpu)
+        if not any(trace.activities for trace in timed.traces) and not timed.missing.get("device"):
+            timed.memory = None  # the call leaves the GPU alone
+        progress("FLOPs and saved tensors")
+        counted = _counted(workload, names, None if timed.memory else MemoryWatch(names, None))
+        return conclude(name, step, (timed, counted), names, workload.backend)
+    finally:
+        workload.backend.close()
+
+
+def _undisturbed(workload: Workload) -> Estimate:
+    """The time of a call. Ranks must all make the same calls, so they do not go by the clock."""
+    backend, in_step = workload.backend, pytorch.rank_and_size() is not None
+    for _ in range(_MOST_WARM_UPS):
+        counters, (_, seconds) = backend.counters(), time_calls(workload)
+        if backend.counters() == counters and not in_step:
+            break
+    if seconds > _LONG and not in_step:
+        return estimate([seconds])
+    count = _FEWEST if in_step else int(min(max(_UNDISTURBED / seconds, _FEWEST), _MOST))
+    return estimate([time_calls(workload)[1] for _ in range(count)])
+
+
+def _timed(
+    workload: Workload, step: float, names: ModelNames, memory: MemoryWatch | None
+) -> TimedSteps:
+    count = 1 if step > _LONG else 3 if step > _SHORT or memory else 5
+    with timing_steps(workload.backend, names, memory) as timed:
+        for _ in range(3 if pytorch.rank_and_size() else count):
+            args = workload.prepare()
+            timed.begin_step()
+            result = workload.fn(*args)
+            timed.end_step()
+            workload.finish(result, 0.0)
+            del result
+    return timed
+
+
+def _counted(
+    workload: Workload, names: ModelNames, memory: MemoryWatch | None
+) -> CountedSteps | str:
+    args = workload.prepare()
+    try:
+        with counting_steps(names, memory) as counted:
+            result = workload.fn(*args)
+    except Exception as error:  # the code works; only counting it fails
+        log("counting PyTorch's operators failed", error)
+        return f"counting PyTorch's operators failed ({first_line(error)})"
+    workload.finish(result, 0.0)
+    return counted

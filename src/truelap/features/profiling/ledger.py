@@ -1,0 +1,153 @@
+"""From the passes' records to what each place and operator costs in one step."""
+
+import sys
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
+from statistics import fmean, median_low
+from typing import Any
+
+from truelap.backends.pytorch.operator_ranges import is_composite
+from truelap.features.profiling.compiled import with_modules
+from truelap.features.profiling.model_names import ModelNames
+from truelap.features.profiling.passes import CountedSteps, TimedSteps
+from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
+from truelap.introspect.source_lines import location
+from truelap.trace import cells
+from truelap.trace.cells import LOSS, OUTSIDE, Amounts, Cell, Costs, Origin, Slice, Stretch, Tally
+from truelap.trace.model import Activity
+
+# What recording costs the host, in traced Python calls: a change of scope, and `Costs`.
+_TURN, _COSTS = 12.0, Costs(operator=10.0, api_call=6.0)
+_MOST_OVERHEAD = 4  # times the cost on an idle host; a larger difference is not the tracing's
+_CALIBRATION_CALLS = 200  # enough for a time well above the clock's resolution
+
+
+class Origins:
+    """Turns a tracer's scopes into origins, which name things."""
+
+    def __init__(self, names: ModelNames, tracer: ScopeTracer) -> None:
+        self._names, self._tracer = names, tracer
+        self.module = cache(self._module)
+        self.files: dict[str, tuple[str, int]] = {}  # each line's path and number
+
+    def _module(self, visit: Visit | None) -> str | None:
+        return self._names.name_of(visit.module, self.module(visit.caller)) if visit else None
+
+    def of(self, scope: Scope, laps: tuple[str, ...]) -> Origin:
+        module, part, line = (
+            self.module(scope.visit),
+            scope.part,
+            scope.line and location(*scope.line),
+        )
+        if line and scope.line:
+            self.files[line] = scope.line
+        if module is None and part == OUTSIDE and self._names.models():
+            is_loss = scope.backward or scope.visit or scope in self._tracer.differentiated
+            part = LOSS if is_loss and not scope.compiled else part
+        return Origin(module, part, scope.backward, line or None, laps, scope.compiled)
+
+
+def counted_cells(counted: CountedSteps, origins: Origins) -> list[Cell]:
+    return [Cell(origins.of(c.scope, c.laps), c.operator, c.shapes) for c in counted.arithmetic]
+
+
+def steps_of(
+    timed: TimedSteps, origins: Origins, uncompiled: Sequence[Cell]
+) -> Iterator[tuple[list[Slice], list[Activity], dict[Cell, Tally]]]:
+    """Each profiled step's slices of host time, its GPU work, and what both add up to."""
+    turns, origin_of = timed.tracer.turns, cache(origins.of)
+    api_calls = [call for trace in timed.traces for call in trace.api_calls]
+    work = [activity for trace in timed.traces for activity in trace.activities]
+    launches = {call.launch for call in api_calls}
+    for start, end in timed.spans:
+        own = turns[slice(*(bisect_left(turns, at, key=lambda t: t.time) for at in (start, end)))]
+        stretches = [
+            Stretch(
+                t.time,
+                t.scope and origin_of(t.scope, t.laps),
+                _TURN + n.python_calls - t.python_calls,
+            )
+            for t, n in pairwise([*own, own[-1]])
+        ]
+        operators = [call for call in timed.operators if start <= call.start < end]
+        slices = cells.sliced(stretches, operators, is_composite, _COSTS)
+        slices = with_modules(slices, uncompiled)
+        calls = [call for call in api_calls if start <= call.start < end]
+        ids = {call.launch for call in calls}
+        # Without a record of its launch, work can only be placed by when it ran.
+        launched = [
+            a
+            for a in work
+            if a.launch in ids or (a.launch not in launches and start <= a.start < end)
+        ]
+        yield slices, launched, cells.tallied(slices, launched, calls, _COSTS)
+
+
+def typical_step(steps: Sequence[dict[Cell, Tally]]) -> dict[Cell, Tally]:
+    """The mean of the steps; but the median of host times, which other programs disturb."""
+    by_cell = defaultdict[Cell, list[Tally]](list)
+    for step in steps:
+        for cell, tally in step.items():
+            by_cell[cell].append(tally)
+    typical = {}
+    for cell, own in by_cell.items():
+        share = len(own) / len(steps)
+        means = {
+            k: share * fmean(getattr(t, k) for t in own) for k in ("device", "overhead", "calls")
+        }
+        medians = {k: share * median_low(getattr(t, k) for t in own) for k in ("host", "wait")}
+        typical[cell] = made = Tally(**means, **medians)  # type: ignore[arg-type]
+        for tally in own:
+            _add(made.kernels, tally.kernels, 1 / len(steps))
+            _add(made.launches, tally.launches, 1 / len(steps))
+    return typical
+
+
+def _add(total: Amounts, more: Amounts, weight: float) -> None:
+    for name, value in more.items():
+        total[name] += weight * value
+
+
+def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, on_gpu: bool) -> None:
+    """Take the cost of recording out of the host's times, so that they fit an undisturbed step.
+
+    It is taken where the events were, since a proportional cut would shrink a long operator too.
+    """
+    own = list(tallies.values())
+
+    def left(unit: float) -> float:
+        return sum(max(0.0, tally.host - unit * tally.overhead) for tally in own)
+
+    usual = _traced_call()
+    # On a GPU the host may have been idle for part of an undisturbed step, or have waited.
+    low, high = (usual if on_gpu else 0.0), _MOST_OVERHEAD * usual
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = (middle, high) if left(middle) > undisturbed else (low, middle)
+    factor = undisturbed / (left(low) or undisturbed)
+    for tally in own:
+        tally.host = max(0.0, tally.host - low * tally.overhead) * (
+            min(1, factor) if on_gpu else factor
+        )
+
+
+def _traced_call() -> float:
+    """The seconds that tracing adds to a call of a Python function."""
+    kinds: dict[int, None] = {}
+
+    def trace(frame: Any, event: str, argument: object) -> None:
+        return kinds.get(id(frame.f_code))
+
+    def seconds(tracer: Any) -> float:
+        earlier, began = sys.gettrace(), time.perf_counter()
+        sys.settrace(tracer)
+        for _ in range(_CALIBRATION_CALLS):
+            (lambda: None)()
+        sys.settrace(earlier)
+        return (time.perf_counter() - began) / _CALIBRATION_CALLS
+
+    return min(seconds(trace) for _ in range(5))

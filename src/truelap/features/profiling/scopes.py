@@ -1,0 +1,206 @@
+"""Following which module, line and lap a program is in, forward and backward.
+
+A trace function does this, and nothing is patched: a hook on a module would change the graphs that
+torch.compile makes. Backward work is tied to its forward pass by the numbers of autograd's nodes.
+"""
+
+import sys
+import time
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import partial
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from truelap.backends.pytorch import landmarks
+from truelap.backends.pytorch.hookpoints import never_compile
+from truelap.backends.pytorch.landmarks import Landmark
+from truelap.features.profiling.model_names import ModelNames
+from truelap.introspect.source_lines import USER, owner_of
+from truelap.trace.cells import DATA, OPTIMIZER, OUTSIDE, UNKNOWN
+from truelap.watching.lap import lap
+
+_USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
+_CLOSURE, _USERS_CLOSURE = "closure", "user's closure"  # it runs a step's work inside an optimizer
+_LAP_CODES = {lap.__enter__.__code__: _LAP_BEGINS, lap.__exit__.__code__: _LAP_ENDS}
+_PARTS = {Landmark.STEP: OPTIMIZER, Landmark.OPTIMIZER: OPTIMIZER, Landmark.DATA: DATA}
+
+
+class Visit:
+    """One call of a module."""
+
+    __slots__ = ("caller", "is_recomputed", "module")
+
+    def __init__(self, module: Any, caller: "Visit | None", is_recomputed: bool) -> None:
+        self.module, self.caller, self.is_recomputed = module, caller, is_recomputed
+
+
+class Scope(NamedTuple):
+    visit: Visit | None = None
+    part: str = OUTSIDE
+    backward: bool = False
+    compiled: bool = False
+    line: tuple[str, int] | None = None
+
+
+class Turn(NamedTuple):
+    """A change of scope. A scope of None is truelap's own work."""
+
+    time: float
+    scope: Scope | None
+    laps: tuple[str, ...]
+    python_calls: int  # so far; tracing each of them costs time
+
+
+class ScopeTracer:
+    def __init__(self, names: ModelNames) -> None:
+        self.turns: list[Turn] = []
+        self.visits: list[Visit] = []
+        self.scope = Scope()
+        self.laps: tuple[str, ...] = ()
+        self.differentiated: set[Scope] = set()  # those outside modules that had a backward pass
+        self.after_backward: list[Callable[[], None]] = []
+        self._names, self._calls, self._running = names, 0, False
+        self._kinds: dict[int, tuple[object, CodeType]] = {}  # the code keeps its id in use
+        self._next_node = landmarks.next_node_number()
+        self._nodes: dict[int, tuple[list[int], list[Scope]]] = {}  # by thread
+        self._adopted: list[FrameType] = []
+        for method in (self._called, self._inside, self._node_begins, self._adopt):
+            never_compile(method, nor_its_callees=True)
+
+    def start(self, within_step: bool) -> None:
+        """Begin to follow this thread. `within_step`, its running functions are part of the step."""
+        self._running, self._earlier, self._thread = True, sys.gettrace(), get_ident()
+        frame: FrameType | None = sys._getframe(1) if within_step else None
+        while frame:
+            if self._kind_of(frame) == _USERS and frame.f_trace is None:
+                if self.scope.line is None:
+                    self.scope = Scope(line=(frame.f_code.co_filename, frame.f_lineno))
+                frame.f_trace = self._adopt
+                self._adopted.append(frame)
+            frame = frame.f_back
+        self.resume()
+
+    def resume(self) -> None:
+        sys.settrace(self._called)
+        self._turn(self.scope)
+
+    def pause(self) -> None:
+        self._turn(None)
+        sys.settrace(self._earlier)
+
+    def stop(self) -> None:
+        self.pause()
+        self._running = False
+        while self._adopted:
+            self._adopted.pop().f_trace = None
+
+    def _turn(self, scope: Scope | None) -> None:
+        self.turns.append(Turn(time.perf_counter(), scope, self.laps, self._calls))
+        if scope is not None:
+            self.scope = scope
+            if (known := self._nodes.get(get_ident())) is None:
+                known = self._nodes[get_ident()] = [], []
+            known[0].append(self._next_node())
+            known[1].append(scope)
+
+    def _kind_of(self, frame: FrameType) -> object:
+        code = frame.f_code
+        is_users = owner_of(code.co_filename) == USER and not landmarks.is_generated(frame)
+        kind = _USERS if is_users else _LAP_CODES.get(code) or landmarks.landmark_of(frame)
+        self._kinds[id(code)] = kind, code
+        return kind
+
+    def _called(self, frame: FrameType, event: str, _: object) -> Any:
+        self._calls += 1
+        known = self._kinds.get(id(frame.f_code))
+        kind = known[0] if known else self._kind_of(frame)
+        if kind is None:
+            return None
+        if not self._running:  # autograd's threads outlive the tracing
+            sys.settrace(None)
+            return None
+        outer, cleanup = self.scope, None
+        if kind is _CLOSURE or kind is _USERS_CLOSURE:
+            self._turn(outer._replace(part=OUTSIDE))
+        if kind is _USERS or kind is _USERS_CLOSURE:
+            return partial(self._inside, outer, None)
+        if kind is _LAP_BEGINS or kind is _LAP_ENDS:
+            name = frame.f_locals["self"].name
+            self.laps = (*self.laps, name) if kind is _LAP_BEGINS else self.laps[:-1]
+            self._turn(outer)
+            return None
+        if kind is Landmark.MODULE:
+            if outer.part == DATA:  # a transform
+                return None
+            self._visit(frame, outer)
+        elif kind is Landmark.BACKWARD:
+            cleanup = self._hook_nodes(frame)
+        elif kind is Landmark.COMPILED:
+            self._turn(outer._replace(compiled=True))
+        elif isinstance(kind, Landmark):
+            if kind is Landmark.STEP and (closure := landmarks.closure_code(frame)):
+                is_users = owner_of(closure.co_filename) == USER
+                self._kinds[id(closure)] = _USERS_CLOSURE if is_users else _CLOSURE, closure
+            self._turn(outer._replace(part=_PARTS[kind]))
+        frame.f_trace_lines = False
+        return partial(self._inside, outer, cleanup)
+
+    def _inside(
+        self,
+        outer: Scope,
+        cleanup: Callable[[], None] | None,
+        frame: FrameType,
+        event: str,
+        _: object,
+    ) -> Any:
+        if not self._running:
+            return None
+        if event == "line":
+            self._turn(Scope(*self.scope[:-1], (frame.f_code.co_filename, frame.f_lineno)))
+        elif event == "return":
+            if cleanup:
+                self._turn(None)
+                cleanup()
+            self._turn(outer)
+        return frame.f_trace
+
+    def _adopt(self, frame: FrameType, event: str, _: object) -> Any:
+        return self._inside(self.scope, None, frame, event, None)
+
+    def _visit(self, frame: FrameType, outer: Scope) -> None:
+        visit = Visit(frame.f_locals["self"], outer.visit, outer.backward)
+        if not self._names.knows(visit.module):
+            self._turn(None)
+            self._names.learn(visit.module, outer.visit and outer.visit.module, frame)
+        self.visits.append(visit)
+        self._turn(Scope(visit, OUTSIDE, *outer[2:]))
+
+    def _hook_nodes(self, frame: FrameType) -> Callable[[], None]:
+        """Have each node of a backward pass say when it begins. The result removes the hooks."""
+        outer, handles = self.scope, []
+        self._turn(None)
+        numbers, scopes = self._nodes[get_ident()]
+        for node, number in landmarks.backward_nodes(frame):
+            after = bisect_right(numbers, number) if number < self._next_node() else 0
+            scope = scopes[after - 1] if after else Scope(part=UNKNOWN)
+            if scope.visit is None:
+                self.differentiated.add(scope)
+            hook = partial(self._node_begins, scope._replace(backward=True))
+            handles.append(node.register_prehook(hook))
+        self._turn(outer._replace(backward=True))
+
+        def remove() -> None:
+            for handle in handles:
+                handle.remove()
+            for callback in self.after_backward:
+                callback()
+
+        return remove
+
+    def _node_begins(self, scope: Scope, gradients: object) -> None:
+        # A GPU's backward pass has its own thread, where checkpoints call modules again.
+        if get_ident() != self._thread and sys.gettrace() != self._called:
+            sys.settrace(self._called)
+        self._turn(scope)

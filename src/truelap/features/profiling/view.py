@@ -1,0 +1,203 @@
+"""The view of `profile`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from truelap.core.units import amount, duration, number, percent, plural, ratio_text
+from truelap.features.profiling.conclusion import conclusion, measure_of
+from truelap.features.profiling.folding import Fold, children_of, folded
+from truelap.features.profiling.result import Cost, Profile
+from truelap.render import timeline_chart
+from truelap.render.blocks import Block, Branch, Charts, Facts, Report, Row, Table, Tree, bar
+from truelap.render.perfetto import NamedTimeline
+from truelap.render.plots import Axis, colour_of
+from truelap.render.spreadsheet import Record, clock_record
+from truelap.render.text import shortened
+from truelap.results.base import View, nothing
+from truelap.trace.cells import UNKNOWN
+
+# Rows in the text, so that it fits one screen, and in a page's further tables.
+_MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
+_SMALLEST = 0.02  # share of the time below which a module gets no row in the text
+_LONGEST_NAME = 46  # characters that fit beside an operator's or a line's figures
+_TABLES = ("modules", "parts", "laps", "operators", "shapes", "lines", "kernels")
+_EXPORTED = ("forward", "backward", "host", "wait")
+
+
+def report(profile: Profile) -> Report:
+    length = f" of {duration(profile.step.median)}" if profile.step else ""
+    setting = profile.hardware + (f", {plural(profile.steps, 'step')}{length}" if length else "")
+    return Report(profile.name, setting, conclusion(profile), _blocks(profile))
+
+
+def _blocks(profile: Profile) -> Iterator[Block]:
+    if profile.step:
+        yield Charts([_tree(profile)])
+        yield Table("", list(_top_rows(profile)), _header(profile))
+        yield _short(profile, "Laps", profile.laps, _LINE_ROWS)
+        by_shape = profile.shapes and not profile.by_host
+        yield _short(
+            profile, "Operators", profile.shapes if by_shape else profile.operators, _OPERATOR_ROWS
+        )
+        yield _short(profile, "Lines", profile.lines, _LINE_ROWS)
+    yield Facts(list(_facts(profile)))
+    yield Charts(_further(profile))
+
+
+def _header(profile: Profile) -> list[str]:
+    if profile.clock == "host":
+        return ["host", "forward", "backward", "FLOP/s", "saved"]
+    return ["GPU", "forward", "backward", "host", "FLOP/s", "saved"]
+
+
+def _cells(profile: Profile, cost: Cost) -> list[str]:
+    times = [cost.time, *((cost.forward, cost.backward) if cost.backward else (None, None))]
+    times += [cost.host] if profile.clock == "device" else []
+    saved = amount(cost.saved_bytes, "B") if cost.saved_bytes else ""
+    return [*("" if time is None else duration(time) for time in times), _rate(cost), saved]
+
+
+def _rate(cost: Cost) -> str:
+    return amount(cost.flops / cost.time, "").replace(" ", "") if cost.flops and cost.time else ""
+
+
+def _note(cost: Cost, least: float) -> str:
+    if cost.unsplit <= least:
+        return ""
+    return f"{duration(cost.unsplit)} in fused kernels or a CUDA graph cannot be split further"
+
+
+def _top_rows(profile: Profile) -> Iterator[Row]:
+    """The models with their largest modules, the other parts, and the remainder."""
+    measure = measure_of(profile)
+    models = folded(profile.modules, measure)
+    least = _SMALLEST * sum(map(measure, profile.operators.values()))
+    shown, waiting = {id(model) for model in models}, [c for m in models for c in m.children]
+    while waiting and len(shown) < _MODULE_ROWS:
+        best = max(waiting, key=lambda fold: (bool(fold.odd), measure(fold.cost)))
+        waiting.remove(best)
+        if best.odd or measure(best.cost) >= least:
+            shown.add(id(best))
+            waiting += best.children
+
+    def rows(folds: Sequence[Fold], depth: int) -> Iterator[Row]:
+        for fold in (fold for fold in folds if id(fold) in shown):
+            name = fold.label + (
+                f" ({fold.repeats} {fold.cost.about})"
+                if fold.repeats > 1 and not fold.children
+                else f" ({fold.repeats})"
+                if fold.repeats > 1
+                else ""
+            )
+            name += f" {fold.cost.about}" if fold.label.isdecimal() and not fold.children else ""
+            odd = f"{ratio_text(fold.odd)} as long as the others" if fold.odd else ""
+            note = odd or _note(fold.cost, _SMALLEST * profile.total)
+            yield Row("  " * depth + name, _cells(profile, fold.cost), note)
+            yield from rows(fold.children, depth + 1)
+
+    yield from rows(models, 0)
+    for name, cost in sorted(profile.parts.items(), key=lambda part: -measure(part[1])):
+        yield Row(name, _cells(profile, cost), _note(cost, _SMALLEST * profile.total))
+    yield Row(UNKNOWN, [duration(profile.unattributed)])
+
+
+def _short(
+    profile: Profile, title: str, rows: Mapping[str, Cost], most: int, long: bool = False
+) -> Table:
+    measure, on_gpu = measure_of(profile), profile.clock == "device"
+    longest = sorted(rows.items(), key=lambda row: -measure(row[1]))[:most]
+    has_flops = any(cost.flops for _, cost in longest)
+    table = []
+    for name, cost in longest:
+        rate = percent(cost.of_ceiling) if cost.of_ceiling else "" if on_gpu else _rate(cost)
+        cells = [duration(cost.time), *([duration(cost.host)] if on_gpu else [])]
+        cells += [number(round(cost.calls)) if cost.calls else "", *([rate] if has_flops else [])]
+        name = f"{name} {cost.about}".rstrip()
+        note = ", ".join(cost.kernels) if long else ""
+        table.append(
+            Row(name if long else shortened(name, _LONGEST_NAME - 4 * on_gpu), cells, note)
+        )
+    header = [
+        *(["GPU"] if on_gpu else []),
+        "host",
+        "operators" if title.endswith(("ines", "Laps")) else "calls",
+    ]
+    return Table(title, table, header + ["of peak" if on_gpu else "FLOP/s"] * has_flops)
+
+
+def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
+    if profile.step and profile.clock == "device":
+        busy = percent(min(1, profile.total / profile.step.median))
+        wait = sum(cost.wait for cost in profile.operators.values())
+        waits = (
+            f"; the host waits for it for {duration(wait)}"
+            if wait > _SMALLEST * profile.total
+            else ""
+        )
+        yield "GPU", f"busy for {duration(profile.total)}, {busy} of the step{waits}"
+    if sizes := {name: size for name, size in profile.memory.items() if size}:
+        peak = f"{amount(sizes.pop('peak'), 'B')} at the peak: " if "peak" in sizes else ""
+        yield "memory", peak + ", ".join(f"{n} {amount(size, 'B')}" for n, size in sizes.items())
+    for part, why in profile.methods.items():
+        if part != "device":  # which has a finding
+            is_partial = part == "steps" or any(cost.flops for cost in profile.operators.values())
+            lead = "" if is_partial and part in ("flops", "steps") else "not measured: "
+            yield "FLOPs" if part == "flops" else part, lead + why
+
+
+def _tree(profile: Profile) -> Tree:
+    measure, children = measure_of(profile), children_of(profile.modules)
+
+    def branch(label: str, cost: Cost, inside: Sequence[str] = ()) -> Branch:
+        below = [branch(n.rpartition(".")[2], profile.modules[n], children[n]) for n in inside]
+        ceiling = f"{percent(cost.of_ceiling)} of the GPU's peak" if cost.of_ceiling else ""
+        kernels = "" if inside else ", ".join(cost.kernels)
+        note = "; ".join(filter(None, (cost.about, ceiling, _note(cost, 0), kernels)))
+        return Branch(label, measure(cost), _cells(profile, cost), note, below)
+
+    models = [branch(n or "model", profile.modules[n], children[n]) for n in children[None]]
+    rest = profile.parts | {UNKNOWN: Cost(profile.unattributed)}
+    title = f"{'Host' if profile.by_host else 'GPU'} time by module"
+    return Tree(title, [*models, *(branch(*part) for part in rest.items())], _header(profile))
+
+
+def _further(profile: Profile) -> Iterator[Table]:
+    if sizes := {name: size for name, size in profile.memory.items() if size and name != "peak"}:
+        bars = [
+            bar(n, size, colour_of(i), amount(size, "B"))
+            for i, (n, size) in enumerate(sizes.items())
+        ]
+        yield Table("Memory at the peak", bars, axis=Axis(unit="B"))
+    if profile.timeline:
+        yield timeline_chart.of_call(profile.timeline)
+    for title, rows in (
+        ("All operators", profile.operators),
+        ("By shape", profile.shapes),
+        ("All lines", profile.lines),
+        ("Kernels", profile.kernels),
+    ):
+        yield _short(profile, title, rows, _PAGE_ROWS, long=True)
+
+
+def records(profile: Profile) -> Iterator[Record]:
+    shared = {"hardware": profile.hardware, "verdict": profile.verdict}
+    yield shared | clock_record("step", profile.step, "it ran out of memory")
+    for name, time in (("total", profile.total), (UNKNOWN, profile.unattributed)):
+        yield shared | {"clock": profile.clock, "table": "totals", "row": name, "mean_s": time}
+    for table in _TABLES:
+        for name, cost in getattr(profile, table).items():
+            figures = {f"{key}_s": getattr(cost, key) for key in _EXPORTED}
+            figures |= {
+                key: getattr(cost, key) for key in ("calls", "flops", "saved_bytes", "about")
+            }
+            place = {"clock": profile.clock, "table": table, "row": name, "mean_s": cost.time}
+            yield shared | place | figures
+    for name, size in profile.memory.items():
+        yield shared | {"table": "memory", "row": name, "bytes": size}
+
+
+def _timelines(profile: Profile) -> Iterator[NamedTimeline]:
+    if profile.timeline:
+        yield NamedTimeline(profile.name, profile.timeline, id(profile))
+
+
+VIEW = View(report, records, nothing, _timelines)

@@ -1,0 +1,192 @@
+"""Giving a step's host and GPU time to the places in the program, and the operators, behind it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from truelap.trace.kernel_table import demangle, shorten
+from truelap.trace.model import Activity, HostCall, OperatorCall, Shapes
+
+# The parts of a step that are in no module.
+PARTS = LOSS, OPTIMIZER, DATA, OUTSIDE = "loss", "optimizer", "data", "outside modules"
+UNKNOWN = "not attributed"
+# What an operator's name is for host time outside any, and for a graph, which has none.
+PYTHON, GRAPH = "Python and autograd", "CUDA graph"
+_LONGEST_LAUNCH = 1e-4  # seconds; a longer launch or copy was waiting for the GPU
+
+
+Amounts = defaultdict[str, float]
+
+
+def amounts() -> Amounts:
+    return defaultdict(float)
+
+
+class Origin(NamedTuple):
+    """Where in the program some work comes from."""
+
+    module: str | None = None
+    part: str = OUTSIDE  # counts only without a module
+    backward: bool = False
+    line: str | None = None
+    laps: tuple[str, ...] = ()
+    compiled: bool = False
+
+
+class Stretch(NamedTuple):
+    """From `start` until the next stretch, the program was at `origin`; None if it was paused."""
+
+    start: float
+    origin: Origin | None
+    overhead: float = 0.0  # what tracing added to it, in the units of `Costs`
+
+
+class Cell(NamedTuple):
+    origin: Origin
+    operator: str
+    shapes: Shapes = ()
+
+
+@dataclass
+class Tally:
+    device: float = 0.0
+    host: float = 0.0  # without `wait`
+    wait: float = 0.0  # in which the host waited for the GPU
+    overhead: float = 0.0
+    calls: float = 0
+    kernels: Amounts = field(default_factory=amounts)  # seconds, by full name
+    launches: Amounts = field(default_factory=amounts)
+
+
+class Costs(NamedTuple):
+    """What recording one event adds to the host's time, in any one unit."""
+
+    operator: float
+    api_call: float
+
+
+class Slice(NamedTuple):
+    """From `start` until the next slice, host time belongs to `cell`."""
+
+    start: float
+    cell: Cell | None
+    overhead: float
+    begins_call: bool = False
+
+
+def sliced(
+    stretches: Sequence[Stretch],
+    operators: Iterable[OperatorCall],
+    is_composite: Callable[[str], bool],
+    costs: Costs,
+) -> list[Slice]:
+    """Cut the stretches where operators begin and end. The last stretch only marks the end."""
+    edges, slices, index = list(_operator_edges(operators, is_composite)), [], 0
+    running: OperatorCall | None = None
+    for stretch, following in pairwise(stretches):
+        origin, start, overhead, begins = stretch.origin, stretch.start, stretch.overhead, False
+        while True:
+            name, shapes = (running.name, running.shapes) if running else (PYTHON, ())
+            slices.append(Slice(start, origin and Cell(origin, name, shapes), overhead, begins))
+            if index == len(edges) or edges[index][0] >= following.start:
+                break
+            at, running, count = edges[index]
+            start, overhead, begins = max(at, stretch.start), count * costs.operator, count > 0
+            index += 1
+    return [*slices, Slice(stretches[-1].start, None, 0.0)]
+
+
+def _operator_edges(
+    operators: Iterable[OperatorCall], is_composite: Callable[[str], bool]
+) -> Iterator[tuple[float, OperatorCall | None, int]]:
+    """Each moment at which the running operator changes; if one begins, the ranges that it holds.
+
+    `aten::linear` only calls `aten::addmm`, so the outermost operator that does work counts.
+    """
+    edges: list[tuple[float, OperatorCall | None, int]] = []
+    stack: list[tuple[OperatorCall, int]] = []  # with the index of its edge
+
+    def close_until(moment: float) -> None:
+        while stack and stack[-1][0].end <= moment:
+            ended, _ = stack.pop()
+            edges.append((max(ended.end, edges[-1][0]), stack[-1][0] if stack else None, 0))
+
+    for call in sorted(operators, key=lambda call: call.start):
+        close_until(call.start)
+        if stack and not is_composite(stack[-1][0].name):
+            at, outer, count = edges[stack[-1][1]]
+            edges[stack[-1][1]] = at, outer, count + 1
+        else:
+            stack.append((call, len(edges)))
+            edges.append((call.start, call, 1))
+    close_until(float("inf"))
+    return iter(edges)
+
+
+def tallied(
+    slices: Sequence[Slice], work: Sequence[Activity], api_calls: Sequence[HostCall], costs: Costs
+) -> dict[Cell, Tally]:
+    """Each cell's times. GPU work belongs to the slice in which the host launched it."""
+    tallies = defaultdict[Cell, Tally](Tally)
+    for piece, following in pairwise(slices):
+        if piece.cell:
+            tally = tallies[piece.cell]
+            tally.host += following.start - piece.start
+            tally.overhead += piece.overhead
+            tally.calls += piece.begins_call
+    starts = [piece.start for piece in slices]
+
+    def cell_at(call: HostCall) -> Cell | None:
+        # The middle of a call is the safest from a small offset between the clocks.
+        after = bisect_right(starts, (call.start + call.end) / 2)
+        return slices[after - 1].cell if after else None
+
+    launching = {activity.launch for activity in work}
+    waited_until: dict[int, float] = {}  # by thread; a runtime call holds the driver's
+    for call in sorted(api_calls, key=lambda call: (call.start, -call.end)):
+        if call.start >= waited_until.get(call.thread, 0) and (cell := cell_at(call)):
+            waited_until[call.thread] = call.end
+            wait = min(_wait_in(call, call.launch in launching), tallies[cell].host)
+            tallies[cell].wait += wait
+            tallies[cell].host -= wait
+            tallies[cell].overhead += costs.api_call
+    by_launch = {call.launch: call for call in api_calls}
+    for activity, seconds in zip(work, shares_of_busy_time(work), strict=True):
+        launch = by_launch.get(activity.launch)
+        cell, name = launch and cell_at(launch), demangle(activity.name)
+        if not (launch and cell):
+            cell = Cell(Origin(part=UNKNOWN), shorten(name))
+        elif "GraphLaunch" in launch.name:
+            cell = Cell(cell.origin, GRAPH)
+        elif cell.operator == PYTHON:  # launched by Triton, or by a library of the user's
+            cell = Cell(cell.origin, shorten(name))
+            tallies[cell].calls += 1
+        tally = tallies[cell]
+        tally.device += seconds
+        tally.kernels[name] += seconds
+        tally.launches[name] += 1
+    return tallies
+
+
+def _wait_in(call: HostCall, launches: bool) -> float:
+    length = call.end - call.start
+    if "Synchronize" in call.name:
+        return length
+    return length - _LONGEST_LAUNCH / 10 if launches and length > _LONGEST_LAUNCH else 0.0
+
+
+def shares_of_busy_time(work: Sequence[Activity]) -> list[float]:
+    """Each activity's seconds. Those that overlap on a GPU share that time, so it counts once."""
+    shares = [0.0] * len(work)
+    edges = sorted((a.device, at, i) for i, a in enumerate(work) for at in (a.start, a.end))
+    running: set[int] = set()
+    previous = 0.0
+    for _, moment, index in edges:
+        for each in running:
+            shares[each] += (moment - previous) / len(running)
+        running ^= {index}
+        previous = moment
+    return shares
