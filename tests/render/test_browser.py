@@ -7,7 +7,10 @@ import pytest
 
 import truelap
 from tests.helpers import DATA, words
+from tests.render.test_trees import MODEL, chain, page_of
 from truelap.catalog import from_json
+from truelap.render.blocks import Branch, Charts, Report, Row, Table, Tree, bar
+from truelap.render.html.page import html_fragment, to_html
 from truelap.results.base import report_of
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -121,3 +124,50 @@ def test_a_notebook_keeps_its_own_look(browser):
     style = "element => ['color', 'fontWeight'].map(name => getComputedStyle(element)[name])"
     assert browser.locator("#own").evaluate(style) == ["rgb(1, 2, 3)", "700"]
     assert browser.locator(".truelap h1").evaluate(style) == ["rgb(1, 2, 3)", "650"]
+
+
+def test_a_trees_rows_open_and_its_columns_stay_aligned(browser):
+    browser.set_viewport_size({"width": 1000, "height": 700})
+    browser.set_content(page_of(*MODEL))
+    row = browser.locator(".twig", has_text="qkv")
+    assert not row.is_visible()
+    browser.locator("summary", has_text="attn").click()
+    assert row.is_visible()
+    for column in (2, 3):
+        cells = browser.locator(f".twig > :nth-child({column})").all()
+        assert len({round(b["x"] + b["width"]) for b in (c.bounding_box() for c in cells)}) == 1
+
+
+@pytest.mark.parametrize("width", [1000, 360])
+def test_a_flame_graph_is_to_scale_and_labelled_where_there_is_room(browser, width):
+    tree = Tree("Modules", [*MODEL, chain(60, 1e-3)], ["GPU", "calls"])
+    browser.set_viewport_size({"width": width, "height": 700})
+    browser.set_content(html_fragment(Report("a", "", "", [Charts([tree])])))
+    boxes = {name: browser.locator(f".flames [title^='{name}:']") for name in ("mlp", "norm")}
+    whole = browser.locator(".flames").bounding_box()["width"]
+    assert boxes["mlp"].bounding_box()["width"] / whole == pytest.approx(50 / 101, abs=0.005)
+    assert [box.locator("span").is_visible() for box in boxes.values()] == [True, False]
+    assert browser.evaluate(FAULTS) == []
+
+
+def test_any_text_in_a_tree_stays_text(browser):
+    markup = "\"'></div></details><marquee onstart=1>\x1b\udc80"
+    leaf = Branch(markup, 1.0, [markup], markup)
+    tree = Tree(markup, [leaf._replace(children=[leaf])], [markup], markup)
+    browser.set_content(to_html([Report("a", "", "", [Charts([tree])])]))
+    assert browser.locator("marquee, [onstart]").count() == 0
+    assert browser.locator(".tree details .twig").count() == 2
+    assert "<marquee onstart=1>\\x1b" in browser.locator(".flames div").first.get_attribute("title")
+
+
+@pytest.mark.parametrize("row", [Row, lambda name: bar(name, 1.0, "red")], ids=["plain", "bars"])
+def test_leading_spaces_indent_a_name_on_a_page(browser, row):
+    table = Table("", [row(name) for name in ("top", "  middle", "    bottom")])
+    browser.set_content(to_html([Report("a", "", "", [table])]))
+    starts = """names => names.map(name => {
+        const range = document.createRange();
+        range.selectNodeContents(name);
+        return range.getBoundingClientRect().left })"""
+    top, middle, bottom = browser.locator("td, .lanes .name").evaluate_all(starts)
+    assert bottom - middle == pytest.approx(middle - top, abs=0.1)
+    assert middle - top > 10

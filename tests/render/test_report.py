@@ -82,7 +82,7 @@ def test_any_name_stays_text_in_a_markdown_table(name):
     page = MarkdownIt().enable(["table", "strikethrough"]).render(to_markdown([result]))
     cells = re.findall(r"<td[^>]*>(.*?)</td>", page)
     assert not any("<" in cell for cell in cells)
-    assert (len(cells), html.unescape(cells[0]).replace("\u200b", "")) == (
+    assert (len(cells), html.unescape(cells[0]).replace("\u200b", "").lstrip()) == (
         6,
         printable(name).strip(),
     )

@@ -9,6 +9,8 @@ from truelap.core.estimate import Estimate
 from truelap.core.units import duration, ratio_text
 from truelap.render.plots import Axis, Colour, Plot
 
+_DEEPEST_INDENT = 32  # spaces before a row's name; more would leave the name no room
+
 
 class Piece(NamedTuple):
     """A coloured segment of a row's bar."""
@@ -21,12 +23,16 @@ class Piece(NamedTuple):
 
 
 class Row(NamedTuple):
-    name: str
+    name: str  # leading spaces indent it in every format
     cells: Sequence[str] = ()
     note: str = ""  # text that is too long for a cell
     pieces: Sequence[Piece] = ()
     interval: tuple[float, float] | None = None  # drawn as an error bar
     dot: tuple[float, str] | None = None  # a value on the axis, and its colour
+
+    @property
+    def indent(self) -> int:
+        return min(_DEEPEST_INDENT, len(self.name) - len(self.name.lstrip(" ")))
 
 
 @dataclass(frozen=True)

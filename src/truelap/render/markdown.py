@@ -8,6 +8,7 @@ from truelap.render.text import bars, printable
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]|~#!$]|(?<=\w):(?=\S)")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
+_INDENT = "&ensp;"  # Markdown strips a cell's plain spaces
 
 
 def to_markdown(report: Report) -> str:
@@ -34,16 +35,17 @@ def _block(block: Block) -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
-    def line(name: str, cells: Sequence[str], *rest: str) -> str:
+    def line(indent: int, name: str, cells: Sequence[str], *rest: str) -> str:
         padding = [""] * (width - len(cells))
-        return f"| {' | '.join(map(_escaped, (name, *cells, *padding, *rest)))} |"
+        texts = " | ".join(map(_escaped, (name, *cells, *padding, *rest)))
+        return f"| {_INDENT * indent}{texts} |"
 
     width = max(len(table.header), *(len(row.cells) for row in table.rows))
     extra = [column for column in (bars(table), [row.note for row in table.rows]) if any(column)]
-    yield line(table.title, table.header, *[""] * len(extra))
+    yield line(0, table.title, table.header, *[""] * len(extra))
     yield "| --- |" + " ---: |" * width + " --- |" * len(extra)
     for row, *rest in zip(table.rows, *extra, strict=True):
-        yield line(row.name, row.cells, *rest)
+        yield line(row.indent, row.name, row.cells, *rest)
 
 
 def _escaped(text: str) -> str:

@@ -54,7 +54,9 @@ def _table(table: Table) -> Iterator[str]:
     if not table.rows:
         return
     indent = "  " if table.title else ""
-    names = [printable(name) for name in (table.title, *(indent + row.name for row in table.rows))]
+    indents = ["", *(indent + " " * row.indent for row in table.rows)]
+    bare = [table.title, *(row.name.lstrip(" ") for row in table.rows)]
+    names = [spaces + printable(name) for spaces, name in zip(indents, bare, strict=True)]
     grid = [list(map(printable, cells)) for cells in (table.header, *(r.cells for r in table.rows))]
     widths = [max(map(len, column)) for column in zip_longest(*grid, fillvalue="")]
     room = max(1, WIDTH - 2 - sum(width + 2 for width in widths))
@@ -62,9 +64,10 @@ def _table(table: Table) -> Iterator[str]:
     name_width = min(room, max([_NAME_WIDTH, *fitting]))
     drawn = bars(table) if name_width + _BAR_WIDTH + 2 <= room else []
     notes = ["", *(row.note for row in table.rows)]
-    for name, cells, note, bar in zip_longest(names, grid, notes, ["", *drawn], fillvalue=""):
+    rows = zip_longest(indents, names, grid, notes, ["", *drawn], fillvalue="")
+    for spaces, name, cells, note, bar in rows:
         if len(name) > name_width:  # names often differ only at their ends, so none is cut
-            yield from wrap("  ", name)
+            yield from wrap(f"  {spaces}", name.removeprefix(spaces))
             name = ""
         line = f"  {name:<{name_width}}"
         line += "".join(f"  {cell:>{w}}" for cell, w in zip_longest(cells, widths, fillvalue=""))
@@ -72,7 +75,7 @@ def _table(table: Table) -> Iterator[str]:
         if note and WIDTH - len(line) - 2 >= _ROOM_FOR_A_NOTE:
             yield from wrap(f"{line}  ", note) or [line.rstrip()]
         else:
-            yield from filter(None, (line.rstrip(), *wrap(f"    {indent}", note)))
+            yield from filter(None, (line.rstrip(), *wrap(f"    {spaces}", note)))
 
 
 def printable(text: str) -> str:

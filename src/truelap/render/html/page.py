@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from truelap._version import VERSION
 from truelap.render.blocks import Report
-from truelap.render.html import drawing
+from truelap.render.html import drawing, trees
 from truelap.render.text import printable, to_text
 
 _MOST_SECTIONS = 40  # results shown in full, so that the page opens quickly; the rest are listed
@@ -70,6 +70,6 @@ def _macros() -> Any:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.globals |= {"drawing": drawing, "MOST_ROWS": _MOST_ROWS}
+    environment.globals |= {"drawing": drawing, "trees": trees, "MOST_ROWS": _MOST_ROWS}
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment.get_template("page.html").module
