@@ -46,7 +46,9 @@ def as_graph(fn: Callable[[], object]) -> Callable[[], None]:
 def compute_bound() -> Iterator[Bound]:
     for dtype in (torch.bfloat16, torch.float32, torch.float64):
         a = rand(4096 if dtype == torch.bfloat16 else 2048, 4096, dtype=dtype)
-        yield Bound(f"matmul, {str(dtype).removeprefix('torch.')}", lambda a=a: a @ a.T)
+        name = f"matmul, {str(dtype).removeprefix('torch.')}"
+        warns = ("slow-precision",) if dtype == torch.float32 else ()
+        yield Bound(name, lambda a=a: a @ a.T, warns=warns)
     last = torch.channels_last
     images = rand(64, 512, 28, 28, dtype=torch.float16).to(memory_format=last)
     filters = rand(512, 512, 3, 3, dtype=torch.float16).to(memory_format=last)

@@ -37,6 +37,7 @@ class VirtualHost(Backend):
 
 class VirtualGpu(VirtualHost):
     asynchronous = flushes_l2 = True
+    capability = "9.0"
 
     def __init__(self):
         super().__init__()
@@ -77,7 +78,7 @@ class VirtualGpu(VirtualHost):
         self.between_events, self.held = sum(self.held) + EVENTS, None
 
     def gpus(self):
-        card = {"l2_bytes": L2_BYTES, "multiprocessors": 100}
+        card = {"l2_bytes": L2_BYTES, "multiprocessors": 100, "capability": self.capability}
         return {"cuda:0": {"name": "Virtual A", **card}, "cuda:1": {"name": "Virtual B", **card}}
 
     def ceilings(self, device, afresh=False):
@@ -189,7 +190,7 @@ class VirtualProbe:
         self.gpu, self.waited, self.notes, self.traces = gpu, 0.0, None, 0
 
     def describe(self):
-        return {"name": "Virtual A"}
+        return {"name": "Virtual A", "capability": self.gpu.capability}
 
     def identity(self):
         return "GPU-0"

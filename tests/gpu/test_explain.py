@@ -46,7 +46,16 @@ def test_a_matmul_meets_the_ceiling_of_its_precision(precision, name):
         torch.set_float32_matmul_precision("highest")
     compute = timing.roofline.compute
     assert (compute.amount, compute.ceiling_name) == (2 * 4096**3, name)
-    assert (timing.verdict, warnings_of(timing)) == ("compute-bound", set())
+    expected = {"slow-precision"} if name == "float32" else set()
+    assert (timing.verdict, warnings_of(timing)) == ("compute-bound", expected)
+
+
+def test_float32_products_are_slow_precision_and_16_bit_ones_are_not():
+    x = torch.randn(4096, 4096, device="cuda")
+    timing = truelap.bench(torch.mm, x, x, budget=0.3)
+    shares = [f.evidence["share"] for f in timing.findings if f.code == "slow-precision"]
+    assert shares == [approx(1, abs=0.2)], timing
+    assert warnings_of(truelap.bench(torch.mm, x.half(), x.half(), budget=0.3)) == set()
 
 
 def test_fused_layers_and_autocast_are_counted():

@@ -31,7 +31,7 @@ def test_backward_runs_on_autograds_thread():
     forward = truelap.bench(lambda x: (x @ x).sum(), x)
     both = truelap.bench(lambda x: (x @ x).sum().backward(), x)
     assert both.device.median == approx(3 * forward.device.median, rel=0.25)
-    assert warnings_of(both) == set()
+    assert warnings_of(both) <= {"slow-precision"}
 
 
 def test_many_small_kernels_are_launch_bound():
@@ -79,7 +79,7 @@ def test_cupy_on_a_stream_of_its_own():
     with cupy.cuda.Stream(non_blocking=True):
         timing = truelap.bench(cupy.matmul, x, x)
     assert timing.device.median == approx(timing.wall.median, rel=0.2)
-    assert warnings_of(timing) == set()
+    assert warnings_of(timing) <= {"slow-precision"}
     assert warnings_of(truelap.bench(lambda x: cupy.negative(x, out=x), x)) == {"input-mutated"}
 
 

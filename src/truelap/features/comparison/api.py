@@ -24,6 +24,7 @@ from truelap.measure.workload import Setup, Workload, random_state_kept
 from truelap.results import findings
 from truelap.results.findings import ABOUT_THE_MACHINE, Finding
 from truelap.results.verdicts import Speed
+from truelap.trace.tensor_cores import on_busiest_gpu, slow_float32_share
 
 DEFAULT_BUDGET = 5.0  # seconds; close calls need many rounds, and clear cases stop early
 _LONGEST_PILOT = 0.15  # seconds for each candidate's own `bench`, which only prepares the rounds
@@ -199,11 +200,25 @@ def _findings(
         for finding in entry.timing.findings:
             if entry.replays and finding.code == findings.cached_result.code:
                 continue  # the check of outputs has said so
+            if finding.code == findings.slow_precision.code:
+                continue  # said once, below
             if finding.code not in (*_OF_THE_PILOT_ONLY, *ABOUT_THE_MACHINE):
                 yield findings.within(finding, f"In {entry.name}", candidate=entry.name)
             elif finding.code in ABOUT_THE_MACHINE and finding.code not in seen:
                 seen.add(finding.code)
                 yield finding
+    # If a candidate on the GPU does without those kernels, the user has found the remedy already.
+    on_gpu = [entry.timing for entry in entries if entry.timing.kernels]
+    slow = findings.slow_precision.among(f for timing in on_gpu for f in timing.findings)
+    if slow and all(map(_has_slow_float32, on_gpu)):
+        yield slow
+
+
+def _has_slow_float32(timing: Timing) -> bool:
+    """Whether such kernels are much of its GPU time, even if the host limits its speed."""
+    kernels = on_busiest_gpu(timing.kernels)
+    gpus = {label: timing.environment["gpus"].get(label, {}) for label in timing.devices}
+    return bool(slow_float32_share(kernels, sum(time for _, time in kernels), gpus))
 
 
 def _has_own_arrays(workload: Workload, other: Workload) -> bool:

@@ -16,11 +16,12 @@ from truelap.measure.sync_lines import WaitsByLine
 from truelap.measure.warmup import Warmup
 from truelap.results import findings
 from truelap.results.findings import Finding
-from truelap.results.verdicts import Bound
+from truelap.results.verdicts import LIMITED_BY_GPU, Bound
 from truelap.system import environment
 from truelap.system.nvml import POWER_CAP, Health
 from truelap.trace import timeline
 from truelap.trace.kernel_table import Kernel, launches_in
+from truelap.trace.tensor_cores import on_busiest_gpu, slow_float32_share
 
 _FEW_SAMPLES = 5  # with fewer, a couple of outliers decide the median
 _GROWTH = 2  # ratio of wall time to the early warm-up's; noise does not double a time
@@ -50,6 +51,11 @@ def conclude(measured: Passes, name: str) -> Timing:
     mostly_idle = bool(device and device.mean < (pipelined or wall).median / 2)
     too_high = _about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
     instrument = Instrument.EVENTS if work.untraceable else Instrument.CUPTI
+    slow_share = None
+    if device and bound in LIMITED_BY_GPU:  # or else faster kernels would only wait longer
+        per_call = max((pipelined or wall).median, device.mean)
+        cards = {label: gpus[label] for label in in_use}
+        slow_share = slow_float32_share(on_busiest_gpu(work.kernels), per_call, cards)
     return Timing(
         name=name,
         wall=wall,
@@ -75,6 +81,7 @@ def conclude(measured: Passes, name: str) -> Timing:
             *too_high,
             *_about_threads(samples.left_threads, conditions.gil_wait),
             *_about_work(work, measured.waiting_lines),
+            *([findings.slow_precision(share=slow_share)] if slow_share else []),
             *_about_health(health, mostly_idle),
         ),
         environment=conditions.environment,
