@@ -167,3 +167,9 @@ def test_bad_input(arguments, status, cause, capfd):
     Path("a.py").write_text("def number(): return 3\ndef broken(): 1 / 0")
     assert main(arguments) == status
     assert cause in words(capfd.readouterr().err)
+
+
+def test_a_script_that_its_model_limits_is_pointed_to_profile():
+    slow = "torch.nn.Dropout.forward = lambda self, x: time.sleep(0.02) or x; train()"
+    status, _, report = run_truelap("run", script(slow))
+    assert (status, "`truelap profile SCRIPT`" in words(report)) == (0, True), report

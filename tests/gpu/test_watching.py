@@ -66,6 +66,17 @@ def test_a_wait_within_the_model_is_named(spin):
     assert (run.lines[0].phase, "x[x > 0]" in run.lines[0].inside) == ("forward", True), run
 
 
+def test_float32_products_their_kernel_and_the_peak_of_memory():
+    x = torch.randn(4096, 4096, device="cuda")
+    run = watched(Model(lambda: x @ x), lambda loss: loss.item())
+    assert (run.verdict, "slow-precision" in codes(run)) == ("device-bound", True), run
+    assert ("gemm" in run.kernels[0].name, run.kernels[0].count) == (True, 1), run
+    assert run.kernels[0].time == pytest.approx(run.device.phases["forward"], rel=0.1), run
+    assert run.peak_memory == torch.cuda.max_memory_allocated() >= 2 * x.nbytes
+    half = x.half()
+    assert "slow-precision" not in codes(watched(Model(lambda: half @ half)))
+
+
 def test_a_copy_is_transfer():
     batch = torch.ones(1 << 25)
     run = watched(Model(), lambda _: batch.cuda())

@@ -1,15 +1,19 @@
 """Loops on a virtual GPU."""
 
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import truelap
 from tests.helpers import codes, words
+from tests.trace.test_tensor_cores import FLOAT32, TF32
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.backends.cuda.cupti_session import SESSION
-from truelap.watching.gpu import follower
+from truelap.results.export import to_csv
+from truelap.watching.gpu import follower, windows
 
 
 def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
@@ -146,3 +150,68 @@ def test_the_gpus_time_for_a_check_stays_out_of_the_step(clock, probe):
     assert on_gpu(w.result) == {"forward": 5, "backward": 9}
     assert w.result.step.mean == pytest.approx(14e-3, rel=0.01)
     assert (w.result.steps, probe.waited) == (40, 0)
+
+
+def test_the_top_kernels_have_their_time_in_a_step(clock, probe, tmp_path):
+    def forward():
+        clock.launch(4e-3, "_Z4blurPf")
+        clock.launch(2e-3, "_Z4blurPf")
+        for i in range(100):
+            clock.launch(1e-5, f"small_{i}")
+
+    run = watched(clock, forward, bool, after=clock.synchronize, every=5, steps=60)
+    top = [(kernel.name, kernel.count, kernel.time) for kernel in run.kernels[:2]]
+    assert top == [("blur", 2, pytest.approx(6e-3)), ("k", pytest.approx(0.2), pytest.approx(2e-4))]
+    assert (len(run.kernels), words(run).count("small_")) == (20, 3)
+    assert "blur 2 6.00 ms 83%" in words(run)
+    run.save(tmp_path / "run.json")
+    assert truelap.load(tmp_path / "run.json")[0].kernels == run.kernels
+    assert "kernel: blur" in to_csv([run])
+
+
+def test_slow_float32_is_a_finding_and_the_verdict_names_tf32(clock, probe):
+    def run_of(kernel):
+        return watched(clock, partial(clock.launch, 15e-3, kernel), 4e-3, after=clock.synchronize)
+
+    slow, fast = run_of(FLOAT32), run_of(TF32)
+    shares = {finding.code: finding.evidence["share"] for finding in slow.findings}
+    assert shares == {"slow-precision": pytest.approx(0.75, rel=0.01)}
+    assert words(slow).endswith("so try TF32.")
+    assert (codes(fast), "only less work" in words(fast)) == (set(), True)
+    clock.capability = "7.5"
+    assert codes(run_of(FLOAT32)) == set()
+
+
+def with_allocator(monkeypatch, read_peak):
+    started = SimpleNamespace(cuda=SimpleNamespace(max_memory_allocated=read_peak))
+    monkeypatch.setattr(windows, "pytorch", SimpleNamespace(gpu_started=lambda: started))
+
+
+@pytest.mark.parametrize("peaks", [[2e9, 3e9], [3e9, 1e9]], ids=["grows", "is reset"])
+def test_peak_memory_is_read_after_a_window_and_at_the_end(clock, probe, monkeypatch, peaks):
+    reads = []
+    with_allocator(monkeypatch, lambda gpu: reads.append(gpu) or int(peaks[len(reads) > 1]))
+    run = watched(clock, 2e-3, after=clock.synchronize)
+    assert (run.peak_memory, reads) == (3e9, ["cuda:0"] * (probe.traces + 1))
+    assert "peak memory 3 GB" in words(run)
+
+
+def test_an_allocator_without_statistics_gives_no_peak(clock, probe, monkeypatch):
+    def refuse(gpu):
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats")
+
+    with_allocator(monkeypatch, refuse)
+    run = watched(clock, 2e-3, after=clock.synchronize)
+    assert (run.peak_memory, codes(run), "peak memory" in words(run)) == (None, set(), False)
+
+
+def test_the_report_points_to_profile_only_if_the_model_is_the_limit(clock, probe):
+    busy = watched(clock, 20e-3, after=clock.synchronize)
+    assert "truelap.profile(" in words(busy)
+    assert "truelap profile SCRIPT" in words(replace(busy, of_script=True))
+    starved = watched(clock, 4e-3, fetch=20e-3)
+    elsewhere = watched(clock, 1e-3, after=partial(clock.launch, 20e-3))
+    assert (elsewhere.verdict, "profile" in words(starved) + words(elsewhere)) == (
+        "device-bound",
+        False,
+    )

@@ -50,6 +50,17 @@ class StepSums(NamedTuple):
     places: dict[Place, float]  # seconds of "other" that were sampled at each line
 
 
+class KernelSums(NamedTuple):
+    """One step's launches of a kernel, copy or memset on one stream."""
+
+    kind: str
+    symbol: str  # demangled only in the analysis, so that the program does not wait for that
+    device: str
+    stream: int
+    launches: int
+    seconds: float
+
+
 class GpuStep(NamedTuple):
     """What the GPU did for one step, in seconds."""
 
@@ -61,6 +72,7 @@ class GpuStep(NamedTuple):
     launches: int = 0
     waits: Sequence[float] = ()  # the host's waits for the GPU, by phase
     waiting: Sequence[tuple[int, Place, float]] = ()  # the phase, line and length of sampled waits
+    kernels: Sequence[KernelSums] = ()  # those that took longest
 
 
 class FirstSteps(NamedTuple):
@@ -129,6 +141,7 @@ class ProcessFacts:
     gpus: dict[str, dict[str, Any]] | None = None
     gpu_uuid: str | None = None
     other_accelerator: str | None = None
+    peak_memory: int | None = None  # bytes, by PyTorch's allocator
     # What limits the watching.
     fault: str | None = None  # the error in truelap that ended the watching
     missing_hooks: tuple[str, ...] = ()

@@ -19,12 +19,15 @@ from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
+from truelap.trace.kernel_table import Kernel, demangle, shorten
+from truelap.trace.tensor_cores import on_busiest_gpu, slow_float32_share
 from truelap.watching import journal
 from truelap.watching.journal import PHASES, GpuStep, Journal, Loaders, ProcessFacts, StepSums
 from truelap.watching.outliers import host_time, length
 
 _UNITS = {journal.TRAINING: result.TRAINING_STEP, journal.EVALUATION: result.INFERENCE_STEP}
 _HISTORY = 100  # the most stretches in `Run.history`: enough for a chart
+_KERNELS_KEPT = 20  # in `Run.kernels`, as their full names are long
 _RUNS_AHEAD = 0.05  # of a step; if the host is ahead of the GPU by more, the report says so
 _EXPLAINED = 0.5  # of the wait for data; stages that add up to less are not what causes it
 _EXPLAINED_BY_WORKERS = 0.75  # likewise, but more, since workers also load during the step
@@ -59,6 +62,8 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
         timeline=_timeline(recorded, found.kind or ""),
+        peak_memory=facts.peak_memory,
+        of_script=bool(facts.pid),
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:
@@ -106,7 +111,9 @@ def _with_steps(
     if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
         traced = []  # the program has a GPU, but its steps do not use it
         facts = replace(facts, gpus=None)
-    device = _device(traced, mean_of(rows, journal.UPDATES)) if traced else None
+    updating = mean_of(rows, journal.UPDATES)
+    device = _device(traced, updating) if traced else None
+    kernels = _kernels(traced, updating)
     device = device and _capped(device, host, step.mean)
     lines = slow_lines.of_steady_step(rows, step.mean, traced, has_loader)
     lines = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in lines)
@@ -133,6 +140,7 @@ def _with_steps(
         verdict=verdict,
         gain=gain,
         device=device,
+        kernels=tuple(kernels[:_KERNELS_KEPT]),
         samples=mean_of(rows, journal.SAMPLES) or None,
         lines=lines,
         stages=costs.stages if costs else {},
@@ -141,6 +149,8 @@ def _with_steps(
         methods=dict(_methods(rows, cycle, traced, facts, untimed)) | methods,
     )
     more = list(slow_lines.about_lines(run, step.mean))
+    if share := slow_float32_share(on_busiest_gpu(kernels), step.mean, facts.gpus or {}):
+        more.append(findings.slow_precision(share=share))
     if costs and workers and (ran := mean_of(rows, journal.RAN)):
         more += stage_costs.about_contention(
             compute=sum(host.values()) - host["data"],
@@ -180,10 +190,29 @@ def _reconciled(
     return phases, notes
 
 
-def _device(traced: Sequence[GpuStep], updating: float) -> Device:
-    """The mean traced step, weighted by `updating`, the share of the run's steps that update."""
+def _weighted(traced: Sequence[GpuStep], updating: float) -> list[tuple[Sequence[GpuStep], float]]:
+    """Groups of traced steps, weighted by `updating`, the share of the run's steps that update."""
     groups = [[entry for entry in traced if entry.updated == wanted] for wanted in (True, False)]
-    weighted = [(groups[0], updating), (groups[1], 1 - updating)] if all(groups) else [(traced, 1)]
+    return [(groups[0], updating), (groups[1], 1 - updating)] if all(groups) else [(traced, 1)]
+
+
+def _kernels(traced: Sequence[GpuStep], updating: float) -> list[Kernel]:
+    """The kernels of the mean traced step, the longest first."""
+    means = defaultdict[tuple[str, str, str, int], tuple[float, float]](lambda: (0.0, 0.0))
+    for group, weight in _weighted(traced, updating):
+        for kernel in (kernel for entry in group for kernel in entry.kernels):
+            (launches, time), part = means[kernel[:4]], weight / len(group)
+            means[kernel[:4]] = launches + part * kernel.launches, time + part * kernel.seconds
+    kernels = []
+    for (kind, symbol, device, stream), (launches, time) in means.items():
+        name = demangle(symbol)
+        kernels.append(Kernel(shorten(name), round(launches, 6), time, stream, device, kind, name))
+    return sorted((kernel for kernel in kernels if kernel.count), key=lambda kernel: -kernel.time)
+
+
+def _device(traced: Sequence[GpuStep], updating: float) -> Device:
+    """The mean traced step."""
+    weighted = _weighted(traced, updating)
 
     def mean(figure: Any) -> float:
         return float(sum(weight * fmean(map(figure, group)) for group, weight in weighted))

@@ -7,6 +7,7 @@ from truelap.core.estimate import Estimate
 from truelap.core.units import Word
 from truelap.results.base import Result
 from truelap.results.verdicts import Bound
+from truelap.trace.kernel_table import Kernel
 from truelap.trace.timeline import Timeline
 
 TRAINING_STEP, INFERENCE_STEP, BATCH = "training step", "inference step", "batch"
@@ -174,6 +175,12 @@ class Run(Result):
     rank: Rank | None = None
     timeline: Timeline | None = None
     """The phases and GPU work of the first steps."""
+    kernels: tuple[Kernel, ...] = ()
+    """Those that take longest in the traced steps, with their count and time in a step."""
+    peak_memory: int | None = None
+    """The most bytes that PyTorch's tensors have held on the GPU since the process began."""
+    of_script: bool = False
+    """Whether it is from `truelap run`, and not from `watch`."""
 
     def excess(self, aside: str, step: float) -> float:
         """The seconds in one entry of `apart`, beyond what as many steps of length `step` take."""

@@ -1,22 +1,35 @@
 """The view of `watch` and `truelap run`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from truelap.core.estimate import Estimate, interval_text, median_text
-from truelap.core.units import duration, duration_or_dash, number, plural, times
-from truelap.features.training.result import RECURRING, TRAINING_STEP, Apart, Aside, Line, Run
-from truelap.features.training.verdict import causes
+from truelap.core.units import amount, duration, duration_or_dash, number, plural, times
+from truelap.features.training.result import (
+    BATCH,
+    RECURRING,
+    TRAINING_STEP,
+    Apart,
+    Aside,
+    Line,
+    Run,
+)
+from truelap.features.training.verdict import MODEL, causes
 from truelap.render import timeline_chart
 from truelap.render.blocks import Block, Chart, Charts, Facts, Headlines, Report, Row, Table, bar
 from truelap.render.perfetto import NamedTimeline
 from truelap.render.plots import Axis, Colour, Dot, Plot, Series
 from truelap.render.spreadsheet import Record, clock_record, mean_records
+from truelap.render.text import shortened
 from truelap.render.timeline_chart import PHASE_COLOURS
+from truelap.results import findings
 from truelap.results.base import Benchmark, View
 from truelap.results.benchmarks import benchmark_of
 from truelap.results.verdicts import Bound
 
 _MOST_STAGES = 6  # rows; the rest are summed in one
+_MOST_KERNELS = 5  # rows, for the longest ones; a profile has them all
+_LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
 _MOST_LAPS = 20  # rows, for the longest ones
 _NEGLIGIBLE = 0.01  # of a step or of a sample; a smaller wait or stage gets no figure of its own
 _WORTH_SAYING = 0.25  # of a run's time, for something outside its steady steps to be named
@@ -52,6 +65,7 @@ def _blocks(run: Run) -> Iterator[Block]:
     ]
     yield Table("Outside the steady steps", rows, ["count", "total"])
     yield Facts([("method", "; ".join(run.methods.values())), ("ended", run.ended)])
+    yield Facts([("next", _way_to_profile(run))])
 
 
 def _step(run: Run, step: Estimate) -> Iterator[Block]:
@@ -66,10 +80,38 @@ def _step(run: Run, step: Estimate) -> Iterator[Block]:
         figures["GPU idle"] = idle = f"{run.idle:.0%}"
         launches = plural(round(device.launches or 0), "launch")
         busy = f"{duration(device.busy)}; idle {idle}, {launches}"
+    memory = None
+    if run.peak_memory:
+        figures["peak GPU memory"] = peak = amount(run.peak_memory, "B")
+        memory = f"{peak} in PyTorch's tensors, since the process began"
     yield Charts([Headlines(figures | {"steps seen": number(run.steps)})])
     yield Facts([("step", text)])
     yield _phases(run, mean)
-    yield Facts([("GPU busy", busy)])
+    yield Facts([("GPU busy", busy), ("peak memory", memory)])
+    yield _kernels(run, mean)
+
+
+def _kernels(run: Run, step: float) -> Table:
+    rows = []
+    for kernel in run.kernels[:_MOST_KERNELS]:
+        share = min(1.0, kernel.time / step) if step else 0
+        cells = number(kernel.count), duration(kernel.time), f"{share:.0%}"
+        colour = Colour.PINK if kernel.kind == "transfer" else Colour.GREEN
+        rows.append(bar(shortened(kernel.name, _LONGEST_NAME), kernel.time, colour, *cells))
+    header, caption = ["count", "time", "share"], "In a step, from the steps that were traced."
+    return Table("Top kernels, in a step", rows, header, Axis(spans=[step]), caption)
+
+
+def _way_to_profile(run: Run) -> str | None:
+    """How to look into forward, backward and the optimizer, if they are the limit."""
+    in_model = run.verdict in (Bound.COMPUTE, Bound.LAUNCH)
+    if run.device and run.verdict in (Bound.DEVICE, Bound.SYNC):
+        work = run.device.phases
+        in_model = 2 * sum(work.get(phase, 0.0) for phase in MODEL) > sum(work.values())
+    if not in_model or run.unit == BATCH:
+        return None
+    way = "truelap profile SCRIPT" if run.of_script else "truelap.profile(step)"
+    return f"`{way}` splits the model's time by module, operator and line"
 
 
 def _phases(run: Run, step: float) -> Table:
@@ -150,7 +192,9 @@ def conclusion(run: Run) -> str:
         return f"{sentence}."
     step = run.step.mean
     sentence = f"{run.verdict.capitalize()}: {_cause(run, step)}"
-    if run.gain and run.gain >= 1.05:
+    if run.verdict == Bound.DEVICE and findings.slow_precision.among(run.findings):
+        sentence += "; its float32 matrix work uses no tensor cores, so try TF32"
+    elif run.gain and run.gain >= 1.05:
         sentence += f"; {_CURES.get(run.verdict, 'without that')}, a step could be at most "
         sentence += f"{times(run.gain)} as fast"
     elif run.verdict == Bound.DEVICE and run.gain:
@@ -225,6 +269,10 @@ def _records(run: Run) -> Iterator[dict[str, object]]:
         method = {"method": run.methods.get("device", "")}
         seconds = run.device.phases | {"busy": run.device.busy}
         yield from (row | method for row in mean_records("GPU", seconds))
+    by_name = defaultdict[str, float](float)
+    for kernel in run.kernels:
+        by_name[kernel.name] += kernel.time
+    yield from mean_records("kernel", by_name)
     yield from mean_records("line", {line.place: line.time for line in run.lines})
     yield from mean_records("stage", run.stages)
     for clock, laps in (("lap", run.laps), ("GPU lap", run.device_laps)):

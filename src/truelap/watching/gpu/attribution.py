@@ -11,9 +11,17 @@ from truelap.core.stats.series import union_length
 from truelap.trace.model import Activity, Trace
 from truelap.trace.timeline import MOST_SPANS
 from truelap.watching import journal
-from truelap.watching.journal import COMMUNICATION, PHASES, GpuStep, LineSamples, TracedSteps
+from truelap.watching.journal import (
+    COMMUNICATION,
+    PHASES,
+    GpuStep,
+    KernelSums,
+    LineSamples,
+    TracedSteps,
+)
 from truelap.watching.steps import Step
 
+_MOST_KERNELS = 64  # kept of a step, to bound memory; any other takes under 2% of its GPU time
 _Launched = list[tuple[int, Activity]]  # GPU work, each with its phase
 _Waited = list[tuple[int, float, float]]  # the phase, start and end of each wait for the GPU
 
@@ -105,4 +113,13 @@ def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) 
         launches=len(work),
         waits=waited,
         waiting=waiting,
+        kernels=_longest_kernels(work),
     )
+
+
+def _longest_kernels(work: _Launched) -> list[KernelSums]:
+    times = defaultdict(list)
+    for _, done in work:
+        times[done.kind, done.name, done.device, done.stream].append(done.end - done.start)
+    sums = (KernelSums(*key, len(own), sum(own)) for key, own in times.items())
+    return sorted(sums, key=lambda kernel: -kernel.seconds)[:_MOST_KERNELS]

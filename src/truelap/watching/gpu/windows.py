@@ -6,9 +6,10 @@ never idle, CUPTI stays attached, and the queued work hides what that adds to ea
 
 from collections.abc import Callable
 
+from truelap.backends import pytorch
 from truelap.backends.pytorch.hookpoints import has_optimizer
 from truelap.core.errors import Unavailable
-from truelap.core.log import log
+from truelap.core.log import log, tolerating
 from truelap.watching.gpu import attribution
 from truelap.watching.gpu.attribution import Moment
 from truelap.watching.gpu.follower import Follower
@@ -101,6 +102,7 @@ class TraceWindows:
 
     def finish(self, caught_up: bool) -> None:
         try:
+            self._note_peak_memory()
             if caught_up and self._steps:
                 self._kept_samples, self.samples = self.samples or self._kept_samples, None
                 self._read()
@@ -146,11 +148,20 @@ class TraceWindows:
                 self._give_up(reason)
         for entry in found or attribution.from_events(steps, self._moments, self._probe.between):
             self._journal.write(entry)
+        self._note_peak_memory()  # here too, in case the program is killed or resets the figure
         self._moments, self._steps, self._kept_samples, self._wanted = [], [], [], False
         self._windows, self._idle_checks = self._windows + 1, 0
         now = self._now()
         self._cost += now - began
         self._due = now + max(_PAUSE_PER_COST * self._cost, _PAUSE_PER_AGE * (now - self._began))
+
+    def _note_peak_memory(self) -> None:
+        if torch := pytorch.gpu_started():
+            facts = self._journal.facts
+            # An allocator that the program has plugged in keeps no statistics.
+            with tolerating("reading the peak of GPU memory", RuntimeError):
+                peak = torch.cuda.max_memory_allocated(self._probe.device)
+                facts.peak_memory = max(peak, facts.peak_memory or 0) or None
 
     def _may_toggle(self, phase: int) -> bool:
         if self._unavailable or phase == COMMUNICATION or not self._may_wait():
