@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from truelap.core.units import duration, percent, plural, ratio_range, ratio_text
+from truelap.features.comparison import kernel_changes
 from truelap.features.comparison.result import Candidate, Comparison
 from truelap.features.timing import view_parts
 from truelap.features.timing.view import as_benchmark, conclusion, timelines
@@ -38,6 +39,7 @@ def _blocks(comparison: Comparison) -> Iterator[Block]:
         rows.append(Row(each.name, [duration(each.time.median), *judged, *times]))
     yield Table("", rows, [comparison.clock, "ratio", "95% interval", "verdict", *others])
     yield Facts(list(_facts(comparison)))
+    yield from kernel_changes.blocks(comparison)
     for timing in (each.timing for each in comparison.candidates):
         if further := list(view_parts.blocks(timing)):  # only if options asked for them
             yield Facts([("verdict", conclusion(timing))], f"{timing.name}, by itself")
