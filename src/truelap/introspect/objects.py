@@ -200,6 +200,8 @@ def place_of(name: str, holder: object, key: Any) -> str:
         return str(holder.__code__.co_freevars[which] if kind == "cell" else which)
     if key is None and isinstance(holder, _CODE):
         return name
+    if framework_of(key):  # as in an optimizer's state; printing it would wait for a GPU
+        return f"{name}[an array]"
     return f"{name}.{key}" if isinstance(key, Attribute) else f"{name}[{key!r}]"
 
 

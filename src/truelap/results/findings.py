@@ -198,9 +198,10 @@ def above_ceiling(*, rate: float, unit: str, share: float, ceiling_name: str) ->
 @_kind("slow-precision")
 def slow_precision(*, share: float) -> _Words:
     return (
-        f"Float32 matrix products take {percent(share)} of the time, and use no tensor cores.",
+        f"Float32 matrix products or convolutions take {percent(share)} of the time, and use no "
+        "tensor cores.",
         'Try torch.set_float32_matmul_precision("high"), which keeps three decimal digits in '
-        "products, or torch.autocast with bfloat16. truelap.compare shows what either changes.",
+        "products, or else torch.autocast. truelap.compare shows what either changes.",
     )
 
 

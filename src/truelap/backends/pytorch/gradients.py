@@ -1,6 +1,5 @@
 """The tensors that collect gradients, and the state that optimizers keep about them."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -55,7 +54,5 @@ def is_scheduler_or_scaler(value: object) -> bool:
 
 def may_be_captured(tensors: list[Any]) -> bool:
     """Whether these tensors are on a GPU while the program has a CUDA graph."""
-    if not any(tensor.is_cuda for tensor in tensors):
-        return False
-    graph = loaded().cuda.CUDAGraph
-    return any(type(each) is graph for each in gc.get_referrers(graph))
+    segments = loaded().cuda.memory_snapshot() if any(t.is_cuda for t in tensors) else ()
+    return any(any(segment.get("segment_pool_id", ())) for segment in segments)

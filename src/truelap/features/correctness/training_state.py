@@ -63,9 +63,10 @@ class Bindings:
             return
         for parameter in new:
             del optimizer.state[parameter]
-        if id(optimizer) not in self._retired and gradients.may_be_captured(tensors):
+        if id(optimizer) not in self._retired and tensors:
             self._retired.add(id(optimizer))
-            weakref.finalize(optimizer, tensors.clear)
+            if gradients.may_be_captured(tensors):
+                weakref.finalize(optimizer, tensors.clear)
 
 
 def _same_items(one: Any, other: Any) -> bool:

@@ -14,7 +14,13 @@ from truelap.features.correctness.program_state import ProgramState
 from truelap.features.profiling import failure
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import CountedSteps, TimedSteps, counting_steps, timing_steps
+from truelap.features.profiling.passes import (
+    CountedSteps,
+    TimedSteps,
+    counting_steps,
+    timing_steps,
+    without_full_collections,
+)
 from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.result import Profile
 from truelap.measure.workload import (
@@ -29,7 +35,8 @@ from truelap.measure.workload import (
 _MOST_WARM_UPS = 5  # calls that may still compile, or take more memory
 _UNDISTURBED = 0.15  # seconds of calls to time, if there are at least `_FEWEST` and not too many
 _FEWEST, _MOST = 3, 200  # such calls
-_SHORT, _LONG = 0.05, 1.0  # seconds; a short call is profiled more often, and a long one once
+_LONG = 1.0  # seconds; a longer call is timed and profiled only once
+_PROFILED, _MOST_PROFILED = 1.0, 9  # seconds and calls to profile on a CPU, whose times vary more
 
 
 def profile(
@@ -58,7 +65,7 @@ def run(workload: Workload, name: str, device: object = None) -> Profile:
         )
     workload = replace(workload, device=devices.resolve(device))
     names = ModelNames((workload.fn, workload.args))
-    with random_state_kept(), devices.made_current(workload.device):
+    with random_state_kept(), devices.made_current(workload.device), without_full_collections():
         before = failure.bytes_in_use() or 0
         other = max(0, before - sum(failure.lasting_bytes(names).values())) if before else 0
         state = ProgramState({name: (workload.fn, workload.args)}, keeps_all_that_trains=True)
@@ -113,9 +120,14 @@ def _undisturbed(workload: Workload) -> Estimate:
 def _timed(
     workload: Workload, step: float, names: ModelNames, memory: MemoryWatch | None
 ) -> TimedSteps:
-    count = 1 if step > _LONG else 3 if step > _SHORT or memory else 5
+    in_step = pytorch.rank_and_size() is not None
+    count = (
+        _FEWEST if in_step or memory else int(min(max(_PROFILED / step, _FEWEST), _MOST_PROFILED))
+    )
     with timing_steps(workload.backend, names, memory) as timed:
-        for _ in range(3 if pytorch.rank_and_size() else count):
+        for done in range(count):
+            if done and not in_step and (step > _LONG or not timed.has_room):
+                break
             args = workload.prepare()
             timed.begin_step()
             result = workload.fn(*args)

@@ -42,7 +42,7 @@ def conclusion(profile: Profile) -> str:
             f"Launch-bound: {idle}, waiting for {launches}, above all {' and '.join(operators)}; "
             f'{place}. Try torch.compile(mode="reduce-overhead"), or a larger batch.'
         )
-    advice = _advice(profile, name, measure, whole)
+    advice = _advice(profile, name, cost, whole)
     if profile.verdict == Bound.HOST:
         return f"Host-bound: {idle}; {place}{advice}."
     if slow and not profile.by_host:
@@ -64,7 +64,8 @@ def _place(profile: Profile, measure: Measure) -> tuple[str, Cost]:
     return max(places, key=lambda place: measure(place[1]), default=("nothing", Cost()))
 
 
-def _advice(profile: Profile, place: str, measure: Measure, whole: float) -> str:
+def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
+    measure = measure_of(profile)
     if place == OPTIMIZER:
         return ". Try the optimizer's fused=True, or a larger batch"
     if profile.verdict == Bound.TRANSFER:
@@ -79,7 +80,7 @@ def _advice(profile: Profile, place: str, measure: Measure, whole: float) -> str
     if profile.verdict == Bound.HOST:
         each = duration(cost.host / (cost.calls or 1))
         return f"{share}, at {each} a call. Try shapes that stay the same, or fewer calls"
-    if profile.verdict == Bound.COMPUTE or (cost.flops and profile.clock == "host"):
+    if there.flops and (profile.verdict == Bound.COMPUTE or (cost.flops and profile.by_host)):
         wide = any(" float32 " in name or " tf32 " in name for name in list(profile.shapes)[:3])
         narrower = wide and profile.clock == "device"
         return (

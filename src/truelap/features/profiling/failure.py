@@ -30,6 +30,7 @@ def failed_profile(
     for frame, number in traceback.walk_tb(error.__traceback__):
         if owner_of(frame.f_code.co_filename) == USER:
             line = describe(frame.f_code.co_filename, number)
+            names.look_around(frame)
         elif landmark_of(frame) is Landmark.MODULE:
             names.learn(called := frame.f_locals["self"], caller, frame)
             module, caller = names.name_of(called, module), called
@@ -65,5 +66,5 @@ def current_gpu() -> int | None:
 
 def lasting_bytes(names: ModelNames) -> dict[str, int]:
     """The bytes of the weights, the gradients and the optimizers' state."""
-    held = peak.held_by(names.all_models(), peak.optimizers_in_use(), current_gpu())
+    held = peak.held_by(names.all_models(), names.optimizers(), current_gpu())
     return {part: sum(blocks.values()) for part, blocks in held.items()}

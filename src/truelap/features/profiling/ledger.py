@@ -21,8 +21,9 @@ from truelap.trace.cells import LOSS, OUTSIDE, Amounts, Cell, Costs, Origin, Sli
 from truelap.trace.model import Activity
 
 # What recording costs the host, in traced Python calls: a change of scope, and `Costs`.
-_TURN, _COSTS = 12.0, Costs(operator=10.0, api_call=6.0)
-_MOST_OVERHEAD = 4  # times the cost on an idle host; a larger difference is not the tracing's
+_TURN, _COSTS = 3.3, Costs(operator=2.0, api_call=2.0)
+# Times the cost in a tight loop: the least in real code, and the most that is put down to tracing.
+_LEAST_OVERHEAD, _MOST_OVERHEAD = 1.5, 3.5
 _CALIBRATION_CALLS = 200  # enough for a time well above the clock's resolution
 
 
@@ -124,7 +125,7 @@ def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, on_gpu: bool
 
     usual = _traced_call()
     # On a GPU the host may have been idle for part of an undisturbed step, or have waited.
-    low, high = (usual if on_gpu else 0.0), _MOST_OVERHEAD * usual
+    low, high = (_LEAST_OVERHEAD * usual if on_gpu else 0.0), _MOST_OVERHEAD * usual
     for _ in range(12):
         middle = (low + high) / 2
         low, high = (middle, high) if left(middle) > undisturbed else (low, middle)

@@ -20,7 +20,13 @@ from truelap.core.log import tolerating
 from truelap.features.profiling import failure
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import TimedSteps, counting_steps, timing_steps
+from truelap.features.profiling.passes import (
+    CountedSteps,
+    TimedSteps,
+    counting_steps,
+    timing_steps,
+    without_full_collections,
+)
 from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.result import Profile
 from truelap.features.profiling.script import EXCUSE, PROFILE
@@ -28,7 +34,7 @@ from truelap.watching import session
 from truelap.watching.journal import EVALUATION, TRAINING, UPDATES
 from truelap.watching.startup.run_folder import STOPPED
 
-_UNDISTURBED, _PROFILED = 3, 2  # updates of the optimizer, or without one, steps
+_UNDISTURBED = 3  # updates of the optimizer, or without one, steps
 _MOST_WINDOWS = 8  # of undisturbed steps, while the script still compiles or takes more memory
 _MOST_ACCUMULATED = 64  # steps to wait for an update
 
@@ -97,13 +103,18 @@ class LiveProfile(session.Session):
             yield from self._cycle()
         backend, gpu = devices.in_use(), failure.current_gpu()
         step, unsteady = yield from self._undisturbed(backend)
+        with without_full_collections():
+            return (yield from self._profile(backend, gpu, step, unsteady))
+
+    def _profile(self, backend: Backend, gpu: int | None, step: Estimate, unsteady: str) -> _Steps:
         memory = None if gpu is None else MemoryWatch(self._names, gpu)
         with timing_steps(backend, self._names, memory, live=True) as timed:
-            for _ in range(_PROFILED):
+            yield from self._timed_cycle(timed)
+            if timed.has_room or pytorch.rank_and_size():
                 yield from self._timed_cycle(timed)
 
-        def save(counted: object) -> None:
-            made = conclude(self._name(), step, (timed, counted), self._names, backend)  # type: ignore[arg-type]
+        def save(counted: CountedSteps | str) -> None:
+            made = conclude(self._name(), step, (timed, counted), self._names, backend)
             made.methods.update({"steps": unsteady} if unsteady else {})
             self._save(made)
 

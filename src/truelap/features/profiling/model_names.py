@@ -18,7 +18,8 @@ class ModelNames:
     """
 
     def __init__(self, reachable: object = None) -> None:
-        self._variables = list(_modules_in([("", reachable)]))
+        self._optimizers: dict[int, Any] = {}
+        self._variables = list(self._modules_in([("", reachable)]))
         self._models: list[tuple[str, Any]] = []
         self._paths: dict[int, list[tuple[int, str]]] = {}  # by id: the model's index, and a path
         self._known: dict[int, Any] = {}  # each module that was met, which keeps its id in use
@@ -37,7 +38,7 @@ class ModelNames:
             return
         holders = [
             (name, model)
-            for name, model in (*_modules_in(_variables(frame)), *self._variables)
+            for name, model in (*self._modules_in(_variables(frame)), *self._variables)
             if any(part is inner for part in model.modules())
         ]
         # The outermost holder, and of its names a variable's before `self` or a long way to it.
@@ -77,11 +78,25 @@ class ModelNames:
 
     def look_around(self, frame: FrameType) -> None:
         """Note the models among the variables of the functions that are running."""
-        self._variables += _modules_in(_variables(frame))
+        self._variables += self._modules_in(_variables(frame))
 
     def all_models(self) -> list[Any]:
         """Those that were called, or before any was, those that were seen."""
         return self.models() or [model for _, model in self._variables]
+
+    def note_optimizer(self, optimizer: Any) -> None:
+        self._optimizers[id(optimizer)] = optimizer
+
+    def optimizers(self) -> list[Any]:
+        return list(self._optimizers.values())
+
+    def _modules_in(self, variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
+        for name, value in variables:
+            for place, part in named_parts(name, value):
+                if pytorch.is_module(part):
+                    yield place.removeprefix("self."), unwrapped(part)
+                elif pytorch.is_optimizer(part):
+                    self.note_optimizer(part)
 
     def models(self) -> list[Any]:
         return [model for _, model in self._models]
@@ -104,12 +119,5 @@ def _variables(frame: FrameType | None) -> Iterator[tuple[str, object]]:
             *each.f_locals.items(),
             *((n, each.f_globals[n]) for n in sorted(used)),
         ]:
-            if pytorch.is_module(value) or name == "self":
+            if pytorch.is_module(value) or pytorch.is_optimizer(value) or name == "self":
                 yield name, value
-
-
-def _modules_in(variables: Iterable[tuple[str, object]]) -> Iterator[tuple[str, Any]]:
-    for name, value in variables:
-        for place, part in named_parts(name, value):
-            if pytorch.is_module(part):
-                yield place.removeprefix("self."), unwrapped(part)

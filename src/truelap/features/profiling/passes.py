@@ -3,6 +3,7 @@
 Each is a context around some steps, so that a callable and a running script can share them.
 """
 
+import gc
 import sys
 import time
 from collections import Counter
@@ -23,6 +24,9 @@ from truelap.features.profiling.peak import MemoryWatch, storage_of
 from truelap.features.profiling.scopes import Scope, ScopeTracer
 from truelap.trace.model import OperatorCall, Shapes, Trace
 
+_MOST_EVENTS = 100_000  # calls and changes of scope, after which no further step is profiled
+_NEVER = 1 << 30  # collections of young objects before a full one
+
 
 @dataclass
 class TimedSteps:
@@ -39,9 +43,25 @@ class TimedSteps:
         self._began = time.perf_counter()
         self.tracer.resume()
 
+    @property
+    def has_room(self) -> bool:
+        """Whether the records are still few, so that another step costs little time and memory."""
+        return len(self.tracer.turns) + self.tracer.turns[-1].python_calls < _MOST_EVENTS
+
     def end_step(self) -> None:
         self.tracer.pause()
         self.spans.append((self._began, time.perf_counter()))
+
+
+@contextmanager
+def without_full_collections() -> Iterator[None]:
+    """Records are many small objects, for which Python would pause to search its whole heap."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], _NEVER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

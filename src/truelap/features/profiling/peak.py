@@ -1,7 +1,5 @@
 """What the memory holds at a step's peak: weights, gradients, optimizer state, activations."""
 
-import gc
-import sys
 import time
 import weakref
 from bisect import bisect_right
@@ -41,14 +39,12 @@ class MemoryWatch:
         self._events: list[Allocation] = []
         self._alive: Blocks = {}  # on a CPU
         self._gradients: list[tuple[float, Blocks]] = []  # at the start, and after each backward
-        self._optimizers: list[Any] = []
         self.split: Split = {}
 
     @contextmanager
     def following(self, tracer: ScopeTracer) -> Iterator[None]:
         """Follow the steps in the block, and then fill in `split`."""
         tracer.after_backward.append(self._note_gradients)
-        self._optimizers = optimizers_in_use()
         self._note_gradients()
         watch = nullcontext() if self._gpu is None else pytorch.watching_memory(self._gpu)
         epoch = time.time() - time.perf_counter()
@@ -74,7 +70,7 @@ class MemoryWatch:
         self._events.append(Allocation(-self._alive.pop(address), address, time.time()))
 
     def _parameters(self) -> list[Any]:
-        return parameters_of(self._names.models(), self._optimizers)
+        return parameters_of(self._names.all_models(), self._names.optimizers())
 
     def _note_gradients(self) -> None:
         gradients = blocks_of((p.grad for p in self._parameters()), self._gpu)
@@ -83,7 +79,7 @@ class MemoryWatch:
     def _at_peak(
         self, in_use: int | None, events: list[Allocation], tracer: ScopeTracer, epoch: float
     ) -> Split:
-        lasting = held_by(self._names.models(), self._optimizers, self._gpu)
+        lasting = held_by(self._names.all_models(), self._names.optimizers(), self._gpu)
         known = lasting[WEIGHTS] | lasting[STATE]
         if in_use is None:  # on a CPU, operators also return views of what was there before
             events = [event for event in events if event.address not in known]
@@ -120,15 +116,6 @@ class MemoryWatch:
 def with_remainder(named: dict[str, int], peak: int) -> Split:
     ordered: Split = {name: named[name] for name in (WEIGHTS, GRADIENTS, STATE, ACTIVATIONS)}
     return ordered | {"other": max(0, peak - sum(named.values())), "peak": peak}
-
-
-def optimizers_in_use() -> list[Any]:
-    """Every optimizer in the process. A step that has failed, or is compiled, shows none."""
-    kinds = [sys.modules["torch"].optim.Optimizer]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    found = gc.get_referrers(*kinds)
-    return [each for each in found if type(each) in kinds and "state" in vars(each)]
 
 
 def parameters_of(models: list[Any], optimizers: list[Any]) -> list[Any]:

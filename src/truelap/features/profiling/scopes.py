@@ -9,12 +9,13 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from truelap.backends.pytorch import landmarks
-from truelap.backends.pytorch.hookpoints import never_compile
+from truelap.backends.pytorch.hookpoints import never_compile, optimizer_call
 from truelap.backends.pytorch.landmarks import Landmark
 from truelap.features.profiling.model_names import ModelNames
 from truelap.introspect.source_lines import USER, owner_of
@@ -24,6 +25,7 @@ from truelap.watching.lap import lap
 _USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
 _CLOSURE, _USERS_CLOSURE = "closure", "user's closure"  # it runs a step's work inside an optimizer
 _LAP_CODES = {lap.__enter__.__code__: _LAP_BEGINS, lap.__exit__.__code__: _LAP_ENDS}
+_NODE_HOOK = 5  # traced Python calls that cost as much as autograd's calling a hook
 _PARTS = {Landmark.STEP: OPTIMIZER, Landmark.OPTIMIZER: OPTIMIZER, Landmark.DATA: DATA}
 
 
@@ -59,7 +61,7 @@ class ScopeTracer:
         self.visits: list[Visit] = []
         self.scope = Scope()
         self.laps: tuple[str, ...] = ()
-        self.differentiated: set[Scope] = set()  # those outside modules that had a backward pass
+        self.differentiated: set[Scope] = set()  # outside modules, but on the way to a loss
         self.after_backward: list[Callable[[], None]] = []
         self._names, self._calls, self._running = names, 0, False
         self._kinds: dict[int, tuple[object, CodeType]] = {}  # the code keeps its id in use
@@ -70,7 +72,7 @@ class ScopeTracer:
             never_compile(method, nor_its_callees=True)
 
     def start(self, within_step: bool) -> None:
-        """Begin to follow this thread. `within_step`, its running functions are part of the step."""
+        """Begin to follow this thread. With `within_step`, also its running functions."""
         self._running, self._earlier, self._thread = True, sys.gettrace(), get_ident()
         frame: FrameType | None = sys._getframe(1) if within_step else None
         while frame:
@@ -140,6 +142,8 @@ class ScopeTracer:
         elif kind is Landmark.COMPILED:
             self._turn(outer._replace(compiled=True))
         elif isinstance(kind, Landmark):
+            if kind is Landmark.STEP and (optimizer := optimizer_call(frame)[0]) is not None:
+                self._names.note_optimizer(optimizer)
             if kind is Landmark.STEP and (closure := landmarks.closure_code(frame)):
                 is_users = owner_of(closure.co_filename) == USER
                 self._kinds[id(closure)] = _USERS_CLOSURE if is_users else _CLOSURE, closure
@@ -182,6 +186,8 @@ class ScopeTracer:
         outer, handles = self.scope, []
         self._turn(None)
         numbers, scopes = self._nodes[get_ident()]
+        since_model = takewhile(lambda scope: not (scope.visit or scope.backward), reversed(scopes))
+        self.differentiated.update(since_model if self.visits else ())
         for node, number in landmarks.backward_nodes(frame):
             after = bisect_right(numbers, number) if number < self._next_node() else 0
             scope = scopes[after - 1] if after else Scope(part=UNKNOWN)
@@ -203,4 +209,5 @@ class ScopeTracer:
         # A GPU's backward pass has its own thread, where checkpoints call modules again.
         if get_ident() != self._thread and sys.gettrace() != self._called:
             sys.settrace(self._called)
+        self._calls += _NODE_HOOK
         self._turn(scope)

@@ -138,6 +138,9 @@ def _with_roofline(
         )
         for rate, unit in impossible(found)
     ]
+    if verdict == Bound.MEMORY:  # tensor cores would not help
+        kept = (f for f in timing.findings if f.code != findings.slow_precision.code)
+        timing = replace(timing, findings=tuple(kept))
     if not findings.cached_result.among(timing.findings):
         warnings += islice(out_of_reach(found, on_cpu=not workload.backend.asynchronous), 1)
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)

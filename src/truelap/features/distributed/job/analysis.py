@@ -71,6 +71,7 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
             *failure,
             *([findings.missing_ranks(ranks=list(missing), size=size)] if missing else []),
             *diagnosis.about_sharing(ranks),
+            *filter(None, (findings.slow_precision.among(run.findings) for run in runs[:1])),
         ),
     )
     if parts:

@@ -12,6 +12,7 @@ from truelap.trace.cells import PARTS
 
 # The least change of a row, and the least share of the whole that it must be, by clock.
 _NOISE = {"device": (0.03, 0.0005), "host": (0.1, 0.002)}
+_DEEPER = 1.1  # in favour of a child, which is preferred if it holds nearly all of a change
 _FEWEST_FOR_DRIFT = 8  # modules; of fewer, half may really have changed
 
 
@@ -85,9 +86,10 @@ def _beyond(shift: Shift, drift: float) -> float:
 def _disjoint(shifts: Sequence[Shift], drift: float) -> list[Shift]:
     """Of modules that hold each other, the one in which the change is most concentrated."""
 
-    def clearness(shift: Shift) -> tuple[float, int]:
+    def clearness(shift: Shift) -> float:
+        depth = len(shift.name.split(".")) if shift.name else 0
         size = max(shift.old or 0.0, shift.new or 0.0)
-        return round(_beyond(shift, drift) ** 2 / size, 12), len(shift.name)
+        return _beyond(shift, drift) ** 2 / size * _DEEPER**depth
 
     chosen: list[Shift] = []
     for shift in sorted(shifts, key=clearness, reverse=True):
