@@ -136,14 +136,15 @@ def test_the_program_is_left_as_it_was(x):
             model[0].weight.grad,
             torch.get_rng_state(),
         ]
-        hooks = sys.gettrace(), gc.get_threshold(), nn.Module.__call__
+        tools = [sys.monitoring.get_tool(i) for i in range(6)] if hasattr(sys, "monitoring") else ()
+        hooks = tools, sys.gettrace(), gc.get_threshold(), nn.Module.__call__
         return [t.tolist() for t in tensors], hooks, torch._C._autograd._profiler_enabled()
 
     before = state()
     truelap.profile(step)
     assert state() == before
     with pytest.raises(ZeroDivisionError):
-        truelap.profile(lambda calls: (step(), 1 / (1 - len(calls) * bool(sys.gettrace()))), [0])
+        truelap.profile(lambda: (step(), 1 / (not torch._C._autograd._profiler_enabled())))
     assert state() == before
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -34,6 +34,23 @@ class Operation(NamedTuple):
     namespace: str = "aten"
 
 
+class _Facts(NamedTuple):
+    """What is the same in every call of an operator. Asking PyTorch for it is slow."""
+
+    name: str
+    namespace: str
+    declared: tuple[str, ...]
+    written: tuple[str, ...]
+    formula: Any
+    may_split: bool
+
+
+def _has_parts(op: Any) -> bool:
+    internals = sys.modules["torch"]._C
+    key = internals.DispatchKey.CompositeImplicitAutograd
+    return key in op.py_kernels or internals._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
 def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextManager[object]:
     """A context that calls `watch` for each operator that this thread and its backward passes run.
 
@@ -41,25 +58,31 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
     """
     formulas = import_module("torch.utils.flop_counter").flop_registry
 
+    @cache
+    def facts_of(op: Any) -> _Facts:
+        declared, formula = op._schema.arguments, formulas.get(op.overloadpacket)
+        written = tuple(a.name for a in declared if a.alias_info and a.alias_info.is_write)
+        may_split = formula is None and op.namespace == "aten" and _has_parts(op)
+        names = tuple(argument.name for argument in declared)
+        return _Facts(op.overloadpacket.__name__, op.namespace, names, written, formula, may_split)
+
     def dispatch(mode: Any, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        formula = formulas.get(op.overloadpacket)
-        if formula is None and op.namespace == "aten":
+        name, namespace, declared, written, formula, may_split = facts_of(op)
+        if may_split:
             with mode:  # under inference_mode, composite operators arrive whole
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         result = op(*args, **kwargs)
-        declared = op._schema.arguments
-        given = {a.name: value for a, value in zip(declared, args, strict=False)} | kwargs
-        written = (a.name for a in declared if a.alias_info and a.alias_info.is_write)
+        given = dict(zip(declared, args, strict=False)) | kwargs
         operation = Operation(
-            name=op.overloadpacket.__name__,
+            name=name,
             arguments=given,
             written=tuple(name for name in written if name in given),
             result=result,
-            built_in=op.namespace in ("aten", "prim", "profiler"),
+            built_in=namespace in ("aten", "prim", "profiler"),
             pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
-            namespace=op.namespace,
+            namespace=namespace,
         )
         watch(operation)
         return result

@@ -17,13 +17,14 @@ def flops_of(operation: Operation) -> int | None:
     name = operation.name
     is_attention = name.startswith("_scaled_dot_product") and "math" not in name
     formula = _attention if is_attention else _FORMULAS.get(name)
+    if not (formula or operation.pytorchs_flops):
+        return None if _HEAVY.search(name) or not operation.built_in else 0
     # A formula raises on inputs that it does not know, such as nested tensors.
     with tolerating(f"counting the FLOPs of {name}"):
         if formula:
             return formula(operation.arguments)
         if operation.pytorchs_flops:
             return operation.pytorchs_flops()
-        return None if _HEAVY.search(name) or not operation.built_in else 0
     return None
 
 

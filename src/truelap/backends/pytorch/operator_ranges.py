@@ -80,9 +80,12 @@ def _parsed(threads: list[list[Any]], moments: list[float]) -> list[OperatorCall
 def is_composite(operator: str) -> bool:
     """Whether an operator, as `aten::linear`, only calls others."""
     internals = sys.modules["torch"]._C
+    by_overload = {}
     for schema in internals._jit_get_schemas_for_operator(operator):
         name = ".".join(filter(None, (schema.name, schema.overload_name)))
         with suppress(RuntimeError):  # TorchScript has overloads that the dispatcher lacks
-            if internals._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
-                return True
-    return False
+            found = internals._dispatch_has_kernel_for_dispatch_key(
+                name, "CompositeImplicitAutograd"
+            )
+            by_overload[schema.overload_name] = found
+    return bool(by_overload.get("", any(by_overload.values())))

@@ -78,7 +78,8 @@ class ProgramState:
             for number, argument in enumerate(args, 1):
                 self._search(caller, f"argument {number}", argument, is_argument=True)
             self._search(caller, "", fn, is_argument=False)
-        self._name_copies_alike()
+        if len(calls) > 1:
+            self._name_copies_alike()
 
     def replaced_gradient_bytes(self) -> int:
         """The GPU memory of the given gradients that only this state still keeps alive."""

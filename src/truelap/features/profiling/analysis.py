@@ -50,7 +50,11 @@ def conclude(
     steps = list(ledger.steps_of(timed, origins, one_step))
     tallies = ledger.typical_step([own for _, _, own in steps])
     on_device = any(tally.device for tally in tallies.values())
-    ledger.remove_overhead(tallies, step.median, on_device or "device" in timed.missing)
+    total = sum(tally.device for tally in tallies.values())
+    waits = sum(tally.wait for tally in tallies.values())
+    # A host that seldom waits for a GPU which is often idle works for the whole step.
+    sets_pace = total < _BUSY * step.median and waits < (1 - _BUSY) / 2 * step.median
+    ledger.remove_overhead(tallies, step.median, sets_pace and "device" not in timed.missing)
     books, dtypes = Books(tallies, on_device, None, None, None), {}
     if not isinstance(counted, str) and count_origins:
         books, dtypes = _with_counts(books, counted, heavy, count_origins, backend), counted.dtypes
@@ -62,6 +66,7 @@ def conclude(
     watch = timed.memory or (None if isinstance(counted, str) else counted.memory)
     if not (watch and watch.split):
         methods["memory"] = "PyTorch's allocator could not be watched"
+    shapes = replace(books, saved=None).rows(lambda cell: _with_shapes(cell, dtypes))
     profile = Profile(
         name=name,
         clock="device" if on_device else "host",
@@ -74,8 +79,8 @@ def conclude(
         modules=_modules(books, names, origins, timed),
         parts=books.rows(part_of),
         laps=books.rows(lambda cell: set(cell.origin.laps)),
-        operators=_operators(books),
-        shapes=dict(islice(books.rows(lambda c: _with_shapes(c, dtypes)).items(), _MOST_SHAPES)),
+        operators=_operators(books, shapes),
+        shapes=dict(islice(shapes.items(), _MOST_SHAPES)),
         lines=_lines(books, origins.files | (count_origins.files if count_origins else {})),
         kernels=books.kernels(),
         memory=watch.split if watch else {},
@@ -143,13 +148,12 @@ def _modules(
     }
 
 
-def _operators(books: Books) -> dict[str, Cost]:
+def _operators(books: Books, shapes: Mapping[str, Cost]) -> dict[str, Cost]:
+    longest = dict(name.partition(" ")[::2] for name in reversed(list(shapes)))
     rows = replace(books, saved=None).rows(lambda cell: [cell.operator])
-    return {
-        name: cost
-        for name, cost in rows.items()
-        if cost.time or cost.host or cost.wait or cost.calls
-    }
+    # Compiled code may have no operator for FLOPs that were counted without the compiler.
+    ran = {name: cost for name, cost in rows.items() if cost.time or cost.host or cost.calls}
+    return {name: replace(cost, about=longest.get(name, "")) for name, cost in ran.items()}
 
 
 def _with_shapes(cell: Cell, dtypes: Mapping[Any, str]) -> list[str]:

@@ -35,6 +35,7 @@ from truelap.measure.workload import (
 _MOST_WARM_UPS = 5  # calls that may still compile, or take more memory
 _UNDISTURBED = 0.15  # seconds of calls to time, if there are at least `_FEWEST` and not too many
 _FEWEST, _MOST = 3, 200  # such calls
+_PROFILED_ON_GPU = 2  # calls; the first pays for instrumenting Python's code and the kernels
 _LONG = 1.0  # seconds; a longer call is timed and profiled only once
 _PROFILED, _MOST_PROFILED = 1.0, 9  # seconds and calls to profile on a CPU, whose times vary more
 
@@ -121,9 +122,8 @@ def _timed(
     workload: Workload, step: float, names: ModelNames, memory: MemoryWatch | None
 ) -> TimedSteps:
     in_step = pytorch.rank_and_size() is not None
-    count = (
-        _FEWEST if in_step or memory else int(min(max(_PROFILED / step, _FEWEST), _MOST_PROFILED))
-    )
+    count = int(min(max(_PROFILED / step, _FEWEST), _MOST_PROFILED))
+    count = _PROFILED_ON_GPU if in_step or memory else count
     with timing_steps(workload.backend, names, memory) as timed:
         for done in range(count):
             if done and not in_step and (step > _LONG or not timed.has_room):

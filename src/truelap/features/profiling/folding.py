@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
+from string import digits
 from typing import Any
 
 from truelap.features.profiling.result import Cost
 
-_ODD = 1.15  # times its fellows' median, from which a repeated block is shown by itself
+# Times its fellows' median from which a repeated block is shown by itself; host times vary more.
+_ODD, _ODD_ON_HOST = 1.15, 1.5
 _NEGLIGIBLE = 0.003  # share of the model's time; a smaller excess is not worth a row
+_FEWEST_NAMED = 6  # with names such as layer_1; fewer, as conv1 to conv3, have different roles
 _MOST_ODD = 2  # blocks of one group; more are a trend, as in a network that widens
 
 Measure = Callable[[Cost], float]
@@ -36,6 +39,7 @@ def children_of(modules: Mapping[str, Cost]) -> dict[str | None, list[str]]:
 
 def folded(modules: Mapping[str, Cost], measure: Measure) -> list[Fold]:
     children = children_of(modules)
+    threshold = _ODD_ON_HOST if measure(Cost(host=1.0)) else _ODD
     least = _NEGLIGIBLE * sum(measure(modules[name]) for name in children[None])
 
     def fold(label: str, members: Sequence[str], **more: Any) -> Fold:
@@ -51,20 +55,27 @@ def folded(modules: Mapping[str, Cost], measure: Measure) -> list[Fold]:
         return replace(made, **more)
 
     def below(by_word: Mapping[str, list[str]]) -> Iterator[Fold]:
+        stems = Counter(word.rstrip(digits) for word in by_word)
         alike = defaultdict[object, list[str]](list)
         for word, names in by_word.items():
-            alike[modules[names[0]].about if word.isdecimal() else (word,)].append(word)
+            stem, first = word.rstrip(digits), modules[names[0]]
+            is_numbered = stem != word and (not stem or stems[stem] >= _FEWEST_NAMED)
+            alike[(stem, first.about, first.flops) if is_numbered else word].append(word)
         for words in alike.values():
             times = {word: sum(measure(modules[n]) for n in by_word[word]) for word in words}
             usual = median(times.values())
-            odd = [w for w in words if times[w] > _ODD * usual > 0 and times[w] - usual > least]
+            odd = [
+                w for w in words if times[w] > threshold * usual > 0 and times[w] - usual > least
+            ]
             odd = sorted(odd, key=lambda w: -times[w])[:_MOST_ODD] if len(words) > 2 else []
             yield from (fold(w, by_word[w], odd=times[w] / usual) for w in odd)
             if len(rest := [word for word in words if word not in odd]) == 1:
                 yield fold(rest[0], by_word[rest[0]])
             else:
                 yield fold(
-                    "*", [name for word in rest for name in by_word[word]], repeats=len(rest)
+                    f"{rest[0].rstrip(digits)}*",
+                    [name for word in rest for name in by_word[word]],
+                    repeats=len(rest),
                 )
 
     models = [fold(name or modules[name].about, [name]) for name in children[None]]
@@ -105,7 +116,11 @@ def hottest(models: Sequence[Fold], measure: Measure) -> tuple[str, Cost] | None
     while fold.children:
         odd = [c for c in fold.children if c.odd and measure(c.cost) * (1 - 1 / c.odd) > whole / 10]
         child = (odd or fold.children)[0]
-        if not odd and measure(child.cost) < max(whole / 4, measure(fold.cost) / 3):
+        if (
+            not odd
+            and fold is not models[0]
+            and measure(child.cost) < max(whole / 4, measure(fold.cost) / 3)
+        ):
             break
         fold, path = child, [*path, child.label]
     return ".".join(path) or fold.label, fold.cost

@@ -1,29 +1,29 @@
 """From the passes' records to what each place and operator costs in one step."""
 
-import sys
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cache
 from itertools import pairwise
 from statistics import fmean, median_low
-from typing import Any
 
 from truelap.backends.pytorch.operator_ranges import is_composite
 from truelap.features.profiling.compiled import with_modules
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.passes import CountedSteps, TimedSteps
 from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
+from truelap.introspect.call_events import call_events
 from truelap.introspect.source_lines import location
 from truelap.trace import cells
 from truelap.trace.cells import LOSS, OUTSIDE, Amounts, Cell, Costs, Origin, Slice, Stretch, Tally
 from truelap.trace.model import Activity
 
-# What recording costs the host, in traced Python calls: a change of scope, and `Costs`.
-_TURN, _COSTS = 3.3, Costs(operator=2.0, api_call=2.0)
-# Times the cost in a tight loop: the least in real code, and the most that is put down to tracing.
-_LEAST_OVERHEAD, _MOST_OVERHEAD = 1.5, 3.5
+# What recording costs the host, in the unit of `Turn.overhead`: a change of scope, and `Costs`.
+_TURN, _COSTS = 4.7, Costs(operator=2.3, api_call=3.0)
+# Times those costs: the least that is taken off, and the most that is put down to recording.
+_LEAST_OVERHEAD, _MOST_OVERHEAD = 0.8, 2.0
 _CALIBRATION_CALLS = 200  # enough for a time well above the clock's resolution
 
 
@@ -70,7 +70,7 @@ def steps_of(
             Stretch(
                 t.time,
                 t.scope and origin_of(t.scope, t.laps),
-                _TURN + n.python_calls - t.python_calls,
+                _TURN + n.overhead - t.overhead,
             )
             for t, n in pairwise([*own, own[-1]])
         ]
@@ -113,42 +113,37 @@ def _add(total: Amounts, more: Amounts, weight: float) -> None:
         total[name] += weight * value
 
 
-def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, on_gpu: bool) -> None:
+def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, is_all_work: bool) -> None:
     """Take the cost of recording out of the host's times, so that they fit an undisturbed step.
 
     It is taken where the events were, since a proportional cut would shrink a long operator too.
+    Unless it `is_all_work`, the `undisturbed` time is only a bound: the host waited for a GPU.
     """
-    own = list(tallies.values())
+    own = [(tally.host, tally.overhead) for tally in tallies.values()]
 
     def left(unit: float) -> float:
-        return sum(max(0.0, tally.host - unit * tally.overhead) for tally in own)
+        return sum(host - unit * overhead for host, overhead in own if host > unit * overhead)
 
     usual = _traced_call()
-    # On a GPU the host may have been idle for part of an undisturbed step, or have waited.
-    low, high = (_LEAST_OVERHEAD * usual if on_gpu else 0.0), _MOST_OVERHEAD * usual
-    for _ in range(12):
+    low, high = (0.0 if is_all_work else _LEAST_OVERHEAD * usual), _MOST_OVERHEAD * usual
+    for _ in range(8):
         middle = (low + high) / 2
         low, high = (middle, high) if left(middle) > undisturbed else (low, middle)
     factor = undisturbed / (left(low) or undisturbed)
-    for tally in own:
-        tally.host = max(0.0, tally.host - low * tally.overhead) * (
-            min(1, factor) if on_gpu else factor
-        )
+    for tally in tallies.values():
+        tally.host = max(0.0, tally.host - low * tally.overhead)
+        tally.host *= factor if is_all_work else min(1, factor)
 
 
 def _traced_call() -> float:
-    """The seconds that tracing adds to a call of a Python function."""
-    kinds: dict[int, None] = {}
+    """The seconds that it costs to hear of one call of a Python function."""
 
-    def trace(frame: Any, event: str, argument: object) -> None:
-        return kinds.get(id(frame.f_code))
-
-    def seconds(tracer: Any) -> float:
-        earlier, began = sys.gettrace(), time.perf_counter()
-        sys.settrace(tracer)
+    def seconds() -> float:
+        began = time.perf_counter()
         for _ in range(_CALIBRATION_CALLS):
             (lambda: None)()
-        sys.settrace(earlier)
         return (time.perf_counter() - began) / _CALIBRATION_CALLS
 
-    return min(seconds(trace) for _ in range(5))
+    with closing(call_events(lambda frame: None)) as events:
+        events.join()
+        return min(seconds() for _ in range(5))

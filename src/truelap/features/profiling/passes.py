@@ -24,7 +24,7 @@ from truelap.features.profiling.peak import MemoryWatch, storage_of
 from truelap.features.profiling.scopes import Scope, ScopeTracer
 from truelap.trace.model import OperatorCall, Shapes, Trace
 
-_MOST_EVENTS = 100_000  # calls and changes of scope, after which no further step is profiled
+_MOST_OVERHEAD = 600_000  # that of some 50,000 operators; after it no further step is profiled
 _NEVER = 1 << 30  # collections of young objects before a full one
 
 
@@ -46,7 +46,7 @@ class TimedSteps:
     @property
     def has_room(self) -> bool:
         """Whether the records are still few, so that another step costs little time and memory."""
-        return len(self.tracer.turns) + self.tracer.turns[-1].python_calls < _MOST_EVENTS
+        return self.tracer.turns[-1].overhead < _MOST_OVERHEAD
 
     def end_step(self) -> None:
         self.tracer.pause()
@@ -86,7 +86,6 @@ def timing_steps(
             timed.missing["operators"] = error
         timed.tracer.start(live)
         stack.callback(timed.tracer.stop)
-        timed.tracer.pause()
         yield timed
 
 
@@ -121,15 +120,13 @@ def counting_steps(
     kept: set[int] = set()  # the addresses of the storages that are saved
 
     def count(operation: dispatch.Operation) -> None:
-        trace = sys.gettrace()
-        sys.settrace(None)  # truelap's own calls need no tracing
         tensors = list(filter(pytorch.is_tensor, operation.arguments.values()))
         name = f"{operation.namespace}::{operation.name}"
         shapes = tuple(tuple(t.shape) for t in tensors if not t.is_nested and t.ndim)
         if tensors:
             counted.dtypes[name, shapes] = arrays.dtype_of(tensors[0])
             if (flops := flops_of(operation)) is None:
-                counted.uncounted.add(name)
+                counted.uncounted |= {name} if "c10d" not in name else set()
             elif flops:
                 dtype = counted.dtypes[name, shapes] = arithmetic_dtype(operation.name, tensors[0])
                 counted.arithmetic.append(
@@ -137,7 +134,6 @@ def counting_steps(
                 )
         if memory:
             memory.note_results(operation.result)
-        sys.settrace(trace)
 
     def pack(tensor: Any) -> Any:
         address, size = storage_of(tensor)
@@ -157,4 +153,5 @@ def counting_steps(
         stack.enter_context(dispatch.watching_operators(count))
         tracer.start(live)
         stack.callback(tracer.stop)
+        tracer.resume()
         yield counted

@@ -13,7 +13,6 @@ from truelap.backends.pytorch import Allocation
 from truelap.backends.pytorch.gradients import optimizer_state
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.scopes import ScopeTracer
-from truelap.introspect.objects import arrays_in
 from truelap.trace.cells import OUTSIDE
 
 WEIGHTS, GRADIENTS, STATE, ACTIVATIONS = "weights", "gradients", "optimizer", "activations"
@@ -57,9 +56,10 @@ class MemoryWatch:
             in_use, events = history or (None, list(self._events))
             self.split = self._at_peak(in_use, events, tracer, epoch)
 
-    def note_results(self, result: object) -> None:
+    def note_results(self, result: Any) -> None:
         """On a CPU, note the new tensors in an operator's result, and later when they are freed."""
-        for tensor in filter(pytorch.is_tensor, arrays_in(result)) if self._gpu is None else ():
+        parts = result if isinstance(result, (list, tuple)) else [result]
+        for tensor in (part for part in parts if pytorch.is_tensor(part)):
             address, size = storage_of(tensor)
             if size and address not in self._alive:
                 self._alive[address] = size

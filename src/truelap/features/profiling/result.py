@@ -33,7 +33,7 @@ class Cost:
     kernels: dict[str, float] = field(default_factory=dict)
     """The seconds of its longest kernels."""
     about: str = ""
-    """A module's class, or a line's text."""
+    """A module's class, a line's text, or the type and shapes of an operator's longest case."""
     unsplit: float = 0.0
     """The part of `time` in fused kernels or CUDA graphs that may hold the work of its children."""
 

@@ -1,6 +1,6 @@
 """Following which module, line and lap a program is in, forward and backward.
 
-A trace function does this, and nothing is patched: a hook on a module would change the graphs that
+Python's own events do this, and nothing is patched: a hook on a module would change the graphs that
 torch.compile makes. Backward work is tied to its forward pass by the numbers of autograd's nodes.
 """
 
@@ -18,6 +18,7 @@ from truelap.backends.pytorch import landmarks
 from truelap.backends.pytorch.hookpoints import never_compile, optimizer_call
 from truelap.backends.pytorch.landmarks import Landmark
 from truelap.features.profiling.model_names import ModelNames
+from truelap.introspect.call_events import IGNORE, Listener, call_events
 from truelap.introspect.source_lines import USER, owner_of
 from truelap.trace.cells import DATA, OPTIMIZER, OUTSIDE, UNKNOWN
 from truelap.watching.lap import lap
@@ -25,8 +26,13 @@ from truelap.watching.lap import lap
 _USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
 _CLOSURE, _USERS_CLOSURE = "closure", "user's closure"  # it runs a step's work inside an optimizer
 _LAP_CODES = {lap.__enter__.__code__: _LAP_BEGINS, lap.__exit__.__code__: _LAP_ENDS}
-_NODE_HOOK = 5  # traced Python calls that cost as much as autograd's calling a hook
-_PARTS = {Landmark.STEP: OPTIMIZER, Landmark.OPTIMIZER: OPTIMIZER, Landmark.DATA: DATA}
+# What events cost the host, in calls of a callback that does nothing; fitted on eight workloads.
+_ANY_CALL, _LISTENED_CALL, _NODE_HOOK = 2, 6, 35
+_PARTS: dict[object, str] = {
+    Landmark.STEP: OPTIMIZER,
+    Landmark.OPTIMIZER: OPTIMIZER,
+    Landmark.DATA: DATA,
+}
 
 
 class Visit:
@@ -52,7 +58,7 @@ class Turn(NamedTuple):
     time: float
     scope: Scope | None
     laps: tuple[str, ...]
-    python_calls: int  # so far; tracing each of them costs time
+    overhead: int  # of the events so far
 
 
 class ScopeTracer:
@@ -63,43 +69,39 @@ class ScopeTracer:
         self.laps: tuple[str, ...] = ()
         self.differentiated: set[Scope] = set()  # outside modules, but on the way to a loss
         self.after_backward: list[Callable[[], None]] = []
-        self._names, self._calls, self._running = names, 0, False
+        self._names, self._overhead, self._running = names, 0, False
         self._kinds: dict[int, tuple[object, CodeType]] = {}  # the code keeps its id in use
         self._next_node = landmarks.next_node_number()
         self._nodes: dict[int, tuple[list[int], list[Scope]]] = {}  # by thread
-        self._adopted: list[FrameType] = []
-        for method in (self._called, self._inside, self._node_begins, self._adopt):
-            never_compile(method, nor_its_callees=True)
+        self._events = call_events(self._called)
+        for callback in (*self._events.callbacks(), self._node_begins):
+            never_compile(callback, nor_its_callees=True)
 
     def start(self, within_step: bool) -> None:
-        """Begin to follow this thread. With `within_step`, also its running functions."""
-        self._running, self._earlier, self._thread = True, sys.gettrace(), get_ident()
+        """Begin to follow this thread, paused. With `within_step`, also its running functions."""
+        self._events.join()
         frame: FrameType | None = sys._getframe(1) if within_step else None
         while frame:
-            if self._kind_of(frame) == _USERS and frame.f_trace is None:
+            if self._kind_of(frame) == _USERS:
                 if self.scope.line is None:
                     self.scope = Scope(line=(frame.f_code.co_filename, frame.f_lineno))
-                frame.f_trace = self._adopt
-                self._adopted.append(frame)
+                self._events.adopt(frame, Listener(lambda: None, self._reach))
             frame = frame.f_back
-        self.resume()
 
     def resume(self) -> None:
-        sys.settrace(self._called)
+        self._running = True
         self._turn(self.scope)
 
     def pause(self) -> None:
         self._turn(None)
-        sys.settrace(self._earlier)
+        self._running = False
 
     def stop(self) -> None:
         self.pause()
-        self._running = False
-        while self._adopted:
-            self._adopted.pop().f_trace = None
+        self._events.close()
 
     def _turn(self, scope: Scope | None) -> None:
-        self.turns.append(Turn(time.perf_counter(), scope, self.laps, self._calls))
+        self.turns.append(Turn(time.perf_counter(), scope, self.laps, self._overhead))
         if scope is not None:
             self.scope = scope
             if (known := self._nodes.get(get_ident())) is None:
@@ -114,64 +116,43 @@ class ScopeTracer:
         self._kinds[id(code)] = kind, code
         return kind
 
-    def _called(self, frame: FrameType, event: str, _: object) -> Any:
-        self._calls += 1
+    def _called(self, frame: FrameType) -> Listener | None:
+        self._overhead += _ANY_CALL
         known = self._kinds.get(id(frame.f_code))
         kind = known[0] if known else self._kind_of(frame)
-        if kind is None:
-            return None
-        if not self._running:  # autograd's threads outlive the tracing
-            sys.settrace(None)
-            return None
-        outer, cleanup = self.scope, None
+        if kind is None or not self._running:
+            return None if kind else IGNORE
+        outer, self._overhead = self.scope, self._overhead + _LISTENED_CALL
+        leave: Callable[[], None] = partial(self._turn, outer)
         if kind is _CLOSURE or kind is _USERS_CLOSURE:
             self._turn(outer._replace(part=OUTSIDE))
         if kind is _USERS or kind is _USERS_CLOSURE:
-            return partial(self._inside, outer, None)
+            return Listener(leave, self._reach)
         if kind is _LAP_BEGINS or kind is _LAP_ENDS:
             name = frame.f_locals["self"].name
             self.laps = (*self.laps, name) if kind is _LAP_BEGINS else self.laps[:-1]
-            self._turn(outer)
-            return None
-        if kind is Landmark.MODULE:
-            if outer.part == DATA:  # a transform
-                return None
+        elif kind is Landmark.MODULE and outer.part != DATA:  # there it is a transform
             self._visit(frame, outer)
         elif kind is Landmark.BACKWARD:
-            cleanup = self._hook_nodes(frame)
+            leave = self._hook_nodes(frame)
         elif kind is Landmark.COMPILED:
             self._turn(outer._replace(compiled=True))
-        elif isinstance(kind, Landmark):
-            if kind is Landmark.STEP and (optimizer := optimizer_call(frame)[0]) is not None:
-                self._names.note_optimizer(optimizer)
-            if kind is Landmark.STEP and (closure := landmarks.closure_code(frame)):
-                is_users = owner_of(closure.co_filename) == USER
-                self._kinds[id(closure)] = _USERS_CLOSURE if is_users else _CLOSURE, closure
+        elif kind in _PARTS:
+            if kind is Landmark.STEP:
+                self._note_step(frame)
             self._turn(outer._replace(part=_PARTS[kind]))
-        frame.f_trace_lines = False
-        return partial(self._inside, outer, cleanup)
+        return Listener(leave)
 
-    def _inside(
-        self,
-        outer: Scope,
-        cleanup: Callable[[], None] | None,
-        frame: FrameType,
-        event: str,
-        _: object,
-    ) -> Any:
-        if not self._running:
-            return None
-        if event == "line":
-            self._turn(Scope(*self.scope[:-1], (frame.f_code.co_filename, frame.f_lineno)))
-        elif event == "return":
-            if cleanup:
-                self._turn(None)
-                cleanup()
-            self._turn(outer)
-        return frame.f_trace
+    def _reach(self, filename: str, line: int) -> None:
+        if self._running:
+            self._turn(Scope(*self.scope[:-1], (filename, line)))
 
-    def _adopt(self, frame: FrameType, event: str, _: object) -> Any:
-        return self._inside(self.scope, None, frame, event, None)
+    def _note_step(self, frame: FrameType) -> None:
+        if (optimizer := optimizer_call(frame)[0]) is not None:
+            self._names.note_optimizer(optimizer)
+        if closure := landmarks.closure_code(frame):
+            is_users = owner_of(closure.co_filename) == USER
+            self._kinds[id(closure)] = _USERS_CLOSURE if is_users else _CLOSURE, closure
 
     def _visit(self, frame: FrameType, outer: Scope) -> None:
         visit = Visit(frame.f_locals["self"], outer.visit, outer.backward)
@@ -182,7 +163,7 @@ class ScopeTracer:
         self._turn(Scope(visit, OUTSIDE, *outer[2:]))
 
     def _hook_nodes(self, frame: FrameType) -> Callable[[], None]:
-        """Have each node of a backward pass say when it begins. The result removes the hooks."""
+        """Have each node of a backward pass say when it begins. Call the result when it ends."""
         outer, handles = self.scope, []
         self._turn(None)
         numbers, scopes = self._nodes[get_ident()]
@@ -197,17 +178,18 @@ class ScopeTracer:
             handles.append(node.register_prehook(hook))
         self._turn(outer._replace(backward=True))
 
-        def remove() -> None:
+        def leave() -> None:
+            self._turn(None)
             for handle in handles:
                 handle.remove()
             for callback in self.after_backward:
                 callback()
+            self._turn(outer)
 
-        return remove
+        return leave
 
     def _node_begins(self, scope: Scope, gradients: object) -> None:
-        # A GPU's backward pass has its own thread, where checkpoints call modules again.
-        if get_ident() != self._thread and sys.gettrace() != self._called:
-            sys.settrace(self._called)
-        self._calls += _NODE_HOOK
-        self._turn(scope)
+        if self._running:
+            self._events.join()  # on a GPU this is another thread, and checkpoints call modules
+            self._overhead += _NODE_HOOK
+            self._turn(scope)

@@ -1,6 +1,7 @@
 """The view of `profile`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from truelap.core.units import amount, duration, number, percent, plural, ratio_text
 from truelap.features.profiling.conclusion import conclusion, measure_of
@@ -11,14 +12,14 @@ from truelap.render.blocks import Block, Branch, Charts, Facts, Report, Row, Tab
 from truelap.render.perfetto import NamedTimeline
 from truelap.render.plots import Axis, colour_of
 from truelap.render.spreadsheet import Record, clock_record
-from truelap.render.text import shortened
+from truelap.render.text import WIDTH, shortened
 from truelap.results.base import View, nothing
 from truelap.trace.cells import UNKNOWN
 
 # Rows in the text, so that it fits one screen, and in a page's further tables.
 _MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
 _SMALLEST = 0.02  # share of the time below which a module gets no row in the text
-_LONGEST_NAME = 46  # characters that fit beside an operator's or a line's figures
+_WITHOUT_CALLS = ("Laps", "Lines", "Lines, in full")  # their `calls` are those of operators
 _TABLES = ("modules", "parts", "laps", "operators", "shapes", "lines", "kernels")
 _EXPORTED = ("forward", "backward", "host", "wait")
 
@@ -34,10 +35,7 @@ def _blocks(profile: Profile) -> Iterator[Block]:
         yield Charts([_tree(profile)])
         yield Table("", list(_top_rows(profile)), _header(profile))
         yield _short(profile, "Laps", profile.laps, _LINE_ROWS)
-        by_shape = profile.shapes and not profile.by_host
-        yield _short(
-            profile, "Operators", profile.shapes if by_shape else profile.operators, _OPERATOR_ROWS
-        )
+        yield _short(profile, "Operators", profile.operators, _OPERATOR_ROWS)
         yield _short(profile, "Lines", profile.lines, _LINE_ROWS)
     yield Facts(list(_facts(profile)))
     yield Charts(_further(profile))
@@ -81,14 +79,13 @@ def _top_rows(profile: Profile) -> Iterator[Row]:
 
     def rows(folds: Sequence[Fold], depth: int) -> Iterator[Row]:
         for fold in (fold for fold in folds if id(fold) in shown):
-            name = fold.label + (
-                f" ({fold.repeats} {fold.cost.about})"
-                if fold.repeats > 1 and not fold.children
-                else f" ({fold.repeats})"
-                if fold.repeats > 1
+            kind = (
+                fold.cost.about
+                if fold.label.rpartition(".")[2].strip("*0123456789") == "" and not fold.children
                 else ""
             )
-            name += f" {fold.cost.about}" if fold.label.isdecimal() and not fold.children else ""
+            facts = " ".join(filter(None, (str(fold.repeats) if fold.repeats > 1 else "", kind)))
+            name = fold.label + (f" ({facts})" if facts else "")
             odd = f"{ratio_text(fold.odd)} as long as the others" if fold.odd else ""
             note = odd or _note(fold.cost, _SMALLEST * profile.total)
             yield Row("  " * depth + name, _cells(profile, fold.cost), note)
@@ -100,28 +97,37 @@ def _top_rows(profile: Profile) -> Iterator[Row]:
     yield Row(UNKNOWN, [duration(profile.unattributed)])
 
 
-def _short(
-    profile: Profile, title: str, rows: Mapping[str, Cost], most: int, long: bool = False
-) -> Table:
+def _short(profile: Profile, title: str, rows: Mapping[str, Cost], most: int) -> Table:
+    """The longest rows, each on one line."""
+    table = _table(profile, title, rows, most)
+    columns = zip(table.header, *(row.cells for row in table.rows), strict=True)
+    room = WIDTH - 4 - sum(2 + max(map(len, column)) for column in columns)
+    cut = [Row(shortened(row.name, room), row.cells) for row in table.rows]
+    return replace(table, rows=cut)
+
+
+def _table(profile: Profile, title: str, rows: Mapping[str, Cost], most: int) -> Table:
     measure, on_gpu = measure_of(profile), profile.clock == "device"
     longest = sorted(rows.items(), key=lambda row: -measure(row[1]))[:most]
-    has_flops = any(cost.flops for _, cost in longest)
-    table = []
-    for name, cost in longest:
-        rate = percent(cost.of_ceiling) if cost.of_ceiling else "" if on_gpu else _rate(cost)
-        cells = [duration(cost.time), *([duration(cost.host)] if on_gpu else [])]
-        cells += [number(round(cost.calls)) if cost.calls else "", *([rate] if has_flops else [])]
-        name = f"{name} {cost.about}".rstrip()
-        note = ", ".join(cost.kernels) if long else ""
-        table.append(
-            Row(name if long else shortened(name, _LONGEST_NAME - 4 * on_gpu), cells, note)
+    columns: dict[str, Callable[[Cost], str]] = {
+        "GPU": lambda cost: duration(cost.time) if on_gpu else "",
+        "host": lambda cost: duration(cost.host) if profile.by_host and cost.host else "",
+        "calls": lambda cost: (
+            number(round(cost.calls)) if cost.calls and title not in _WITHOUT_CALLS else ""
+        ),
+        "of peak": lambda cost: percent(cost.of_ceiling) if cost.of_ceiling else "",
+        "FLOP/s": lambda cost: "" if cost.of_ceiling else _rate(cost),
+    }
+    used = [name for name, text in columns.items() if any(text(cost) for _, cost in longest)]
+    table = [
+        Row(
+            f"{name} {cost.about}".rstrip(),
+            [columns[c](cost) for c in used],
+            ", ".join(cost.kernels),
         )
-    header = [
-        *(["GPU"] if on_gpu else []),
-        "host",
-        "operators" if title.endswith(("ines", "Laps")) else "calls",
+        for name, cost in longest
     ]
-    return Table(title, table, header + ["of peak" if on_gpu else "FLOP/s"] * has_flops)
+    return Table(title, table, used)
 
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
@@ -169,13 +175,10 @@ def _further(profile: Profile) -> Iterator[Table]:
         yield Table("Memory at the peak", bars, axis=Axis(unit="B"))
     if profile.timeline:
         yield timeline_chart.of_call(profile.timeline)
-    for title, rows in (
-        ("All operators", profile.operators),
-        ("By shape", profile.shapes),
-        ("All lines", profile.lines),
-        ("Kernels", profile.kernels),
-    ):
-        yield _short(profile, title, rows, _PAGE_ROWS, long=True)
+    tables = {"Operators": profile.operators, "Operators by shape": profile.shapes}
+    tables |= {"Lines": profile.lines, "Kernels": profile.kernels}
+    for title, rows in tables.items():
+        yield _table(profile, f"{title}, in full", rows, _PAGE_ROWS)
 
 
 def records(profile: Profile) -> Iterator[Record]:

@@ -1,8 +1,9 @@
 """Which rows of a profile changed."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from operator import attrgetter
-from statistics import median
 
 from truelap.features.profiling.changes.result import ProfileDiff, Shift
 from truelap.features.profiling.folding import Measure, children_of
@@ -37,8 +38,7 @@ def changes(old: Profile, new: Profile) -> ProfileDiff:
     total = Shift("total", *(sum(map(measure, each.operators.values())) for each in (old, new)))
     leaves = old.modules.keys() & new.modules.keys() - children_of(old.modules).keys()
     pairs = [(measure(old.modules[name]), measure(new.modules[name])) for name in leaves]
-    ratios = [after / before for before, after in pairs if before and after]
-    drift = median(ratios) if len(ratios) >= _FEWEST_FOR_DRIFT else 1.0
+    drift = _common_factor([pair for pair in pairs if all(pair)])
 
     def shifts(table: str, measure: Measure = measure, drift: float = 1.0) -> list[Shift]:
         before, after = (_rows(each, table) for each in (old, new))
@@ -55,6 +55,15 @@ def changes(old: Profile, new: Profile) -> ProfileDiff:
         setting=" vs ".join(dict.fromkeys([old.hardware, new.hardware])),
         environment=new.environment,
     )
+
+
+def _common_factor(pairs: Sequence[tuple[float, float]]) -> float:
+    """The median of the ratios, weighted by time: short modules vary most."""
+    if len(pairs) < _FEWEST_FOR_DRIFT:
+        return 1.0
+    ordered = sorted((after / before, before) for before, after in pairs)
+    weights = list(accumulate(weight for _, weight in ordered))
+    return ordered[bisect_left(weights, weights[-1] / 2)][0]
 
 
 def _rows(profile: Profile, table: str) -> Mapping[str, Cost]:

@@ -31,6 +31,8 @@ def _blocks(changes: ProfileDiff) -> Iterator[Block]:
         ]
         rows += [Row(f"{len(shifts) - len(rows):,} more")] if len(shifts) > len(rows) else []
         yield Table(table.capitalize(), rows, ["old", "new", "change"])
+    if changes.clock == "host":
+        yield Facts([("noise", "a module's host time can vary by a fifth between two runs")])
     if abs(changes.drift - 1) > _DRIFT:
         common = _change(Shift("", 1.0, changes.drift))
         yield Facts([("drift", f"most modules changed by {common}; those shown differ from that")])
