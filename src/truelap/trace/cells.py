@@ -134,7 +134,7 @@ def tallied(
     for piece, following in pairwise(slices):
         if piece.cell:
             tally = tallies[piece.cell]
-            tally.host += following.start - piece.start
+            tally.host += max(0.0, following.start - piece.start)  # threads can swap by a hair
             tally.overhead += piece.overhead
             tally.calls += piece.begins_call
     starts = [piece.start for piece in slices]
@@ -149,7 +149,7 @@ def tallied(
     for call in sorted(api_calls, key=lambda call: (call.start, -call.end)):
         if call.start >= waited_until.get(call.thread, 0) and (cell := cell_at(call)):
             waited_until[call.thread] = call.end
-            wait = min(_wait_in(call, call.launch in launching), tallies[cell].host)
+            wait = max(0.0, min(_wait_in(call, call.launch in launching), tallies[cell].host))
             tallies[cell].wait += wait
             tallies[cell].host -= wait
             tallies[cell].overhead += costs.api_call

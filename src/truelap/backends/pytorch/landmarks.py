@@ -44,8 +44,10 @@ def landmark_of(frame: FrameType) -> Landmark | None:
 
 
 def is_generated(frame: FrameType) -> bool:
-    """Whether a compiler wrote the frame's code."""
-    return "async_compile" in frame.f_globals or frame.f_code.co_filename.startswith("<eval_with")
+    """Whether a compiler, or a library such as dataclasses, wrote the frame's code."""
+    filename, names = frame.f_code.co_filename, frame.f_globals
+    from_text = filename == "<string>" and names.get("__name__") != "__main__"
+    return from_text or "AsyncCompile" in names or filename.startswith("<eval_with")
 
 
 def closure_code(step: FrameType) -> CodeType | None:

@@ -12,6 +12,7 @@ from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import tolerating
 from truelap.features.profiling import ledger
+from truelap.features.profiling.compiled import as_compiled
 from truelap.features.profiling.ledger import Origins
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.passes import CountedSteps, TimedSteps
@@ -57,7 +58,11 @@ def conclude(
     ledger.remove_overhead(tallies, step.median, sets_pace and "device" not in timed.missing)
     books, dtypes = Books(tallies, on_device, None, None, None), {}
     if not isinstance(counted, str) and count_origins:
-        books, dtypes = _with_counts(books, counted, heavy, count_origins, backend), counted.dtypes
+        heavy = as_compiled(heavy, tallies)
+        books = _with_counts(books, counted, heavy, count_origins, backend)
+        dtypes = counted.dtypes | {
+            cell[1:]: c.dtype for cell, c in zip(heavy, counted.arithmetic, strict=True)
+        }
         if counted.uncounted:
             methods["flops"] = f"they leave out {', '.join(sorted(counted.uncounted)[:4])}"
     machine = environment.describe(backend.gpus())

@@ -35,7 +35,9 @@ from truelap.measure.workload import (
 _MOST_WARM_UPS = 5  # calls that may still compile, or take more memory
 _UNDISTURBED = 0.15  # seconds of calls to time, if there are at least `_FEWEST` and not too many
 _FEWEST, _MOST = 3, 200  # such calls
-_PROFILED_ON_GPU = 2  # calls; the first pays for instrumenting Python's code and the kernels
+# Seconds. A GPU's times hardly vary, so one call does; but a shorter call gets a second, since the
+# first pays some milliseconds of host time for instrumenting code and kernels.
+_SHORT = 0.04
 _LONG = 1.0  # seconds; a longer call is timed and profiled only once
 _PROFILED, _MOST_PROFILED = 1.0, 9  # seconds and calls to profile on a CPU, whose times vary more
 
@@ -123,7 +125,7 @@ def _timed(
 ) -> TimedSteps:
     in_step = pytorch.rank_and_size() is not None
     count = int(min(max(_PROFILED / step, _FEWEST), _MOST_PROFILED))
-    count = _PROFILED_ON_GPU if in_step or memory else count
+    count = 2 if in_step else count if not memory else 2 if step < _SHORT else 1
     with timing_steps(workload.backend, names, memory) as timed:
         for done in range(count):
             if done and not in_step and (step > _LONG or not timed.has_room):

@@ -7,7 +7,7 @@ it works when the graphs come from its cache.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby, pairwise, takewhile
 
 from truelap.trace.cells import Cell, Origin, Slice
@@ -39,6 +39,15 @@ def with_modules(slices: Sequence[Slice], uncompiled: Sequence[Cell]) -> list[Sl
         if cell := slices[index].cell:
             moved[index] = slices[index]._replace(cell=cell._replace(origin=origin))
     return moved
+
+
+def as_compiled(uncompiled: Sequence[Cell], compiled: Iterable[Cell]) -> list[Cell]:
+    """The cells that ran in place of these. The compiler may turn an addmm into an mm, say."""
+    ran = {(cell.origin, _key(cell)): cell for cell in compiled if _key(cell)}
+    return [
+        ran.get((cell.origin, _key(cell)), Cell(cell.origin, "")) if cell.origin.compiled else cell
+        for cell in uncompiled
+    ]
 
 
 def _origin(piece: Slice) -> Origin | None:

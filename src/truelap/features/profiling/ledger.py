@@ -1,20 +1,18 @@
 """From the passes' records to what each place and operator costs in one step."""
 
-import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import cache
 from itertools import pairwise
 from statistics import fmean, median_low
 
 from truelap.backends.pytorch.operator_ranges import is_composite
+from truelap.core.stats.series import quantile
 from truelap.features.profiling.compiled import with_modules
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.passes import CountedSteps, TimedSteps
 from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
-from truelap.introspect.call_events import call_events
 from truelap.introspect.source_lines import location
 from truelap.trace import cells
 from truelap.trace.cells import LOSS, OUTSIDE, Amounts, Cell, Costs, Origin, Slice, Stretch, Tally
@@ -23,8 +21,8 @@ from truelap.trace.model import Activity
 # What recording costs the host, in the unit of `Turn.overhead`: a change of scope, and `Costs`.
 _TURN, _COSTS = 4.7, Costs(operator=2.3, api_call=3.0)
 # Times those costs: the least that is taken off, and the most that is put down to recording.
-_LEAST_OVERHEAD, _MOST_OVERHEAD = 0.8, 2.0
-_CALIBRATION_CALLS = 200  # enough for a time well above the clock's resolution
+_LEAST_OVERHEAD, _MOST_OVERHEAD = 0.8, 2.5
+_DEAREST = 1e-6  # seconds for one unit of those costs, on a slow host
 
 
 class Origins:
@@ -124,7 +122,8 @@ def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, is_all_work:
     def left(unit: float) -> float:
         return sum(host - unit * overhead for host, overhead in own if host > unit * overhead)
 
-    usual = _traced_call()
+    # In the places that do least, recording is nearly all of the time.
+    usual = min(_DEAREST, quantile([h / units for h, units in own if h > 0 < units] or [0], 0.1))
     low, high = (0.0 if is_all_work else _LEAST_OVERHEAD * usual), _MOST_OVERHEAD * usual
     for _ in range(8):
         middle = (low + high) / 2
@@ -133,17 +132,3 @@ def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, is_all_work:
     for tally in tallies.values():
         tally.host = max(0.0, tally.host - low * tally.overhead)
         tally.host *= factor if is_all_work else min(1, factor)
-
-
-def _traced_call() -> float:
-    """The seconds that it costs to hear of one call of a Python function."""
-
-    def seconds() -> float:
-        began = time.perf_counter()
-        for _ in range(_CALIBRATION_CALLS):
-            (lambda: None)()
-        return (time.perf_counter() - began) / _CALIBRATION_CALLS
-
-    with closing(call_events(lambda frame: None)) as events:
-        events.join()
-        return min(seconds() for _ in range(5))

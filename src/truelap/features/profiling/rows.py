@@ -101,4 +101,4 @@ def part_of(cell: Cell) -> list[str]:
 
 
 def is_operator(cell: Cell) -> bool:
-    return cell.operator != PYTHON
+    return cell.operator not in (PYTHON, "")

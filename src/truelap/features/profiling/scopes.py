@@ -27,7 +27,7 @@ _USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
 _CLOSURE, _USERS_CLOSURE = "closure", "user's closure"  # it runs a step's work inside an optimizer
 _LAP_CODES = {lap.__enter__.__code__: _LAP_BEGINS, lap.__exit__.__code__: _LAP_ENDS}
 # What events cost the host, in calls of a callback that does nothing; fitted on eight workloads.
-_ANY_CALL, _LISTENED_CALL, _NODE_HOOK = 2, 6, 35
+_ANY_CALL, _LISTENED_CALL, _NODE_HOOK = 2, 6, 20
 _PARTS: dict[object, str] = {
     Landmark.STEP: OPTIMIZER,
     Landmark.OPTIMIZER: OPTIMIZER,
