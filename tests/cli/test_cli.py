@@ -168,7 +168,9 @@ def test_progress_is_drawn_between_passes_and_then_cleared(monkeypatch):
 def test_demo(monkeypatch, with_torch):
     monkeypatch.setattr(demo_workloads, "find_spec", lambda _: with_torch)
     assert main(["demo", "-o", "demo.json"]) == 0
-    assert ["NumPy" not in r.name for r in truelap.load("demo.json")] == [with_torch] * 3
+    assert ["NumPy" not in r.name for r in truelap.load("demo.json")] == [with_torch] * (
+        3 + with_torch
+    )
 
 
 @pytest.mark.parametrize(("stretch", "exit_code"), [(1, 0), (2, 1)])

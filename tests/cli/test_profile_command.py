@@ -76,7 +76,7 @@ def test_a_plain_loop_is_profiled_and_stopped(every):
     assert found.modules["1"].time == approx(0.03, rel=0.5)
     assert {"optimizer", "data", "loss"} <= found.parts.keys()
     assert (found.modules["0"].flops, found.memory["optimizer"] > 0) == (4 * 4 * 8 * 8, True)
-    assert (next(iter(found.lines)), "CPU: 1 takes" in shown) == ("train.py:7", True)
+    assert (next(iter(found.lines)), "CPU: 1 (Slow) takes" in shown) == ("train.py:7", True)
 
 
 @pytest.mark.parametrize(

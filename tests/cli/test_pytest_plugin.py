@@ -83,6 +83,7 @@ def test_honest(bench):
     x = np.random.rand(9)
     bench(np.ndarray.sort, x, budget=0.02)
     bench(np.zeros_like, x, budget=0.02)
+    bench(lambda y, table=np.ones(99): table[: len(y)], x, budget=0.02)
     assert (np.diff(x) > 0).all()
 """
     status, shown = run(tests=tests)

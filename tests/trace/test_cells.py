@@ -5,10 +5,10 @@ from pytest import approx
 from truelap.core.stats.series import union_length
 from truelap.features.profiling.compiled import with_modules
 from truelap.trace import cells
-from truelap.trace.cells import PYTHON, Cell, Costs, Origin, Stretch
+from truelap.trace.cells import PYTHON, Cell, EventCosts, Origin, Stretch
 from truelap.trace.model import Activity, HostCall, OperatorCall
 
-FREE = Costs(0, 0)
+FREE = EventCosts(0, 0, 0)
 A, B = Origin("a"), Origin("b", backward=True)
 STRETCHES = [Stretch(0, A), Stretch(10, None), Stretch(12, B), Stretch(30, None)]
 

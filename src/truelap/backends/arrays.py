@@ -30,7 +30,7 @@ def dtype_of(array: Any) -> str:
 
 def is_key(array: Any) -> bool:
     """Whether an array is one of JAX's random keys."""
-    return jax.is_array(array) and "key" in dtype_of(array)
+    return type(array).__name__ == "PRNGKeyArray"
 
 
 def to_numpy(value: Any) -> Any:

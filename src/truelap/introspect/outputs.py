@@ -62,7 +62,12 @@ def _flatten(value: Any, name: str, holders: tuple[int, ...]) -> _Found:
     if value is None or id(value) in holders or pytorch.is_collective(value):
         return
     within, kind = (*holders, id(value)), type(value).__name__
-    if arrays.framework_of(value) or _is_number(value) or all_numbers(value):
+    if (
+        arrays.framework_of(value)
+        or arrays.is_key(value)
+        or _is_number(value)
+        or all_numbers(value)
+    ):
         yield name, output_of(value)
         if hasattr(value, "mask") and arrays.framework_of(value) == "numpy":
             yield f"{name}.mask", output_of(value.mask)._replace(owner=kind)

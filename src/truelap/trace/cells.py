@@ -41,7 +41,7 @@ class Stretch(NamedTuple):
 
     start: float
     origin: Origin | None
-    overhead: float = 0.0  # what tracing added to it, in the units of `Costs`
+    overhead: float = 0.0  # what tracing added to it, in the units of `EventCosts`
 
 
 class Cell(NamedTuple):
@@ -51,7 +51,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Spent:
     device: float = 0.0
     host: float = 0.0  # without `wait`
     wait: float = 0.0  # in which the host waited for the GPU
@@ -61,10 +61,11 @@ class Tally:
     launches: Amounts = field(default_factory=amounts)
 
 
-class Costs(NamedTuple):
+class EventCosts(NamedTuple):
     """What recording one event adds to the host's time, in any one unit."""
 
     operator: float
+    between: float  # the part of an operator's cost that falls outside its range
     api_call: float
 
 
@@ -81,7 +82,7 @@ def sliced(
     stretches: Sequence[Stretch],
     operators: Iterable[OperatorCall],
     is_composite: Callable[[str], bool],
-    costs: Costs,
+    costs: EventCosts,
 ) -> list[Slice]:
     """Cut the stretches where operators begin and end. The last stretch only marks the end."""
     edges, slices, index = list(_operator_edges(operators, is_composite)), [], 0
@@ -94,7 +95,11 @@ def sliced(
             if index == len(edges) or edges[index][0] >= following.start:
                 break
             at, running, count = edges[index]
-            start, overhead, begins = max(at, stretch.start), count * costs.operator, count > 0
+            start, overhead, begins = (
+                max(at, stretch.start),
+                count * costs.operator or costs.between,
+                count > 0,
+            )
             index += 1
     return [*slices, Slice(stretches[-1].start, None, 0.0)]
 
@@ -127,10 +132,13 @@ def _operator_edges(
 
 
 def tallied(
-    slices: Sequence[Slice], work: Sequence[Activity], api_calls: Sequence[HostCall], costs: Costs
-) -> dict[Cell, Tally]:
+    slices: Sequence[Slice],
+    work: Sequence[Activity],
+    api_calls: Sequence[HostCall],
+    costs: EventCosts,
+) -> dict[Cell, Spent]:
     """Each cell's times. GPU work belongs to the slice in which the host launched it."""
-    tallies = defaultdict[Cell, Tally](Tally)
+    tallies = defaultdict[Cell, Spent](Spent)
     for piece, following in pairwise(slices):
         if piece.cell:
             tally = tallies[piece.cell]

@@ -1,5 +1,6 @@
 """What the check of `compare` says, and what it leaves behind."""
 
+import collections
 import datetime
 import functools
 import io
@@ -275,3 +276,77 @@ class TestWhatCannotBeCompared:
             randn(5, 4),
         )
         assert (result.outputs, "has no counterpart" in words(result)) == ("partly checked", True)
+
+
+def trainer(make=torch.optim.AdamW, steps=True, zeroes=True):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(4, 2)
+    optimizer = make(model.parameters(), 0.01)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.0)
+
+    def step(x):
+        if zeroes:
+            optimizer.zero_grad()
+        (loss := model(x).square().sum()).backward()
+        if steps:
+            optimizer.step()
+        scheduler.step()
+        return loss
+
+    return step, optimizer
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+class TestTraining:
+    def test_optimizers_and_schedulers_start_afresh_and_are_put_back(self, compare):
+        (old, optimizer), (new, _) = trainer(torch.optim.Rprop), trainer(torch.optim.Rprop)
+        assert compare(old, new, randn(3, 4)).outputs == "agree"
+        assert (optimizer.param_groups[0]["lr"], dict(optimizer.state)) == (0.01, {})
+
+    @pytest.mark.parametrize(
+        "fault",
+        [
+            {"steps": False},
+            {"zeroes": False},
+            {"make": functools.partial(torch.optim.AdamW, betas=(0.1, 0.2))},
+        ],
+    )
+    def test_faults_that_a_first_or_a_late_step_hides(self, compare, fault):
+        assert not compare(trainer()[0], trainer(**fault)[0], randn(3, 4)).ok
+
+    def test_running_statistics_and_inputs_that_are_left_otherwise(self, compare):
+        norms = (torch.nn.BatchNorm1d(4, track_running_stats=tracks) for tracks in (True, False))
+        for old, new in (norms, (lambda x: x.abs().sum(), lambda x: x.abs_().sum())):
+            assert compare(old, new, randn(9, 4)).outputs == "partly checked"
+
+    def test_an_argument_that_grows_is_put_back(self, compare):
+        def extend(cache):
+            cache.keys = torch.cat([cache.keys, cache.keys[:1]])
+            return cache.keys.sum()
+
+        cache = Record(keys=randn(5))
+        assert (compare(extend, extend, cache).outputs, len(cache.keys)) == ("agree", 5)
+
+
+@pytest.mark.parametrize("steps", [torch.arange(8), torch.full((8,), 500)])
+def test_a_stale_table_of_integers_beside_fresh_floats(compare, steps):
+    table = replaying(torch.sin, len)
+    assert not compare(lambda x, t: x * t.sin(), lambda x, t: x * table(t), randn(8), steps).ok
+
+
+def test_code_with_a_narrower_domain_can_be_checked_on_the_given_values(compare):
+    x = randn(99)
+    x = (x - x.mean()) / x.std()
+    pair = lambda x: x / x.std(), torch.clone
+    assert 'check="given"' in words(compare(*pair, x))
+    assert compare(*pair, x, check="given").methods["outputs"] == "agree: on the given values"
+    assert not compare(torch.sin, torch.cos, x, check="given").ok
+
+
+def test_random_keys_and_named_tuples(compare):
+    assert (
+        compare(jax.random.split, jax.jit(jax.random.split), jax.random.key(0)).outputs == "agree"
+    )
+    one, other = (collections.namedtuple("Stats", names) for names in ("mean std", "std mean"))
+    assert not compare(lambda: one(1.0, 2.0), lambda: other(1.0, 2.0)).ok
+    assert compare(lambda: one(1.0, 2.0), lambda: (1.0, 2.0)).outputs == "agree"

@@ -111,3 +111,10 @@ def test_autocast_is_told_its_tolerance():
     result = verify(fn, X)
     assert (result.ok, result.rows[0].cause) == (False, "lower-precision")
     assert verify(fn, X, tolerance=result.findings[0].evidence["tolerance"]).ok
+
+
+@pytest.mark.parametrize("conjugate", [torch.conj, torch.clone])
+def test_complex_gradients(conjugate):
+    z = torch.complex(X, Y)
+    fn = product(lambda incoming, x: incoming * conjugate(x))
+    assert verify(fn, z, torch.ones_like(z), reference=torch.mul).ok == (conjugate is torch.conj)

@@ -34,7 +34,7 @@ class Operation(NamedTuple):
     namespace: str = "aten"
 
 
-class _Facts(NamedTuple):
+class _Schema(NamedTuple):
     """What is the same in every call of an operator. Asking PyTorch for it is slow."""
 
     name: str
@@ -59,12 +59,12 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
     formulas = import_module("torch.utils.flop_counter").flop_registry
 
     @cache
-    def facts_of(op: Any) -> _Facts:
+    def facts_of(op: Any) -> _Schema:
         declared, formula = op._schema.arguments, formulas.get(op.overloadpacket)
         written = tuple(a.name for a in declared if a.alias_info and a.alias_info.is_write)
         may_split = formula is None and op.namespace == "aten" and _has_parts(op)
         names = tuple(argument.name for argument in declared)
-        return _Facts(op.overloadpacket.__name__, op.namespace, names, written, formula, may_split)
+        return _Schema(op.overloadpacket.__name__, op.namespace, names, written, formula, may_split)
 
     def dispatch(mode: Any, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

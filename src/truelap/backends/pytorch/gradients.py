@@ -52,6 +52,11 @@ def is_scheduler_or_scaler(value: object) -> bool:
     return isinstance(value, kinds)
 
 
+def with_chained(scheduler: Any) -> list[Any]:
+    """A scheduler, and those that it runs in turn."""
+    return [scheduler, *getattr(scheduler, "_schedulers", ())]
+
+
 def may_be_captured(tensors: list[Any]) -> bool:
     """Whether these tensors are on a GPU while the program has a CUDA graph."""
     segments = loaded().cuda.memory_snapshot() if any(t.is_cuda for t in tensors) else ()

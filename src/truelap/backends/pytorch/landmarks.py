@@ -20,6 +20,7 @@ class Landmark(Enum):
     COMPILED = auto()
 
 
+COMPILED_INSIDE = "_orig_mod"  # the name under which torch.compile's wrapper holds a module
 _BY_MODULE_AND_NAME = {
     ("torch.nn.modules.module", "_wrapped_call_impl"): Landmark.MODULE,
     ("torch.nn.modules.module", "zero_grad"): Landmark.OPTIMIZER,
@@ -88,8 +89,14 @@ def unwrapped(module: Any) -> Any:
     """The model inside torch.compile's wrapper, DDP and their like."""
     wrappers = ("OptimizedModule", "DistributedDataParallel", "DataParallel")
     while type(module).__name__ in wrappers:
-        module = module._modules.get("_orig_mod", module._modules.get("module"))
+        module = module._modules.get(COMPILED_INSIDE, module._modules.get("module"))
     return module
+
+
+def is_weight(tensor: Any) -> bool:
+    """Whether a tensor is a parameter, or a view of one."""
+    base = tensor if tensor._base is None else tensor._base
+    return isinstance(base, sys.modules["torch"].nn.Parameter)
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

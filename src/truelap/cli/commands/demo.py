@@ -1,9 +1,12 @@
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 
 from truelap.cli import flags
 from truelap.cli.command import Command, Outcome, shown
 from truelap.cli.terminal import Screen
-from truelap.features.timing.demo_workloads import demo
+from truelap.features.profiling.demo_step import profiled_transformer
+from truelap.features.timing import demo_workloads
+from truelap.results.base import Result
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -11,8 +14,14 @@ def _add_flags(parser: ArgumentParser) -> None:
 
 
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
-    return shown(screen, demo())
+    return shown(screen, _results())
 
 
-_PURPOSE = "time built-in workloads on this machine's best device"
+def _results() -> Iterator[Result]:
+    yield from demo_workloads.demo()
+    if demo_workloads.has_pytorch():
+        yield profiled_transformer()
+
+
+_PURPOSE = "time and profile built-in workloads on this machine's best device"
 COMMAND = Command(_PURPOSE, "-o demo.html", _add_flags, _handle)

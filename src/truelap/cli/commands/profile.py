@@ -4,7 +4,7 @@ from truelap.cli import flags
 from truelap.cli.command import Command, Outcome
 from truelap.cli.failures import FAILED, Failure, blaming_usage
 from truelap.cli.terminal import Screen
-from truelap.features.profiling import script
+from truelap.features.profiling import parent
 from truelap.results.base import Result
 
 
@@ -20,7 +20,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         words, name = flags.program_in(arguments)
         if (skip := arguments.skip or 0) < 0:
             raise ValueError(f"--skip must be 0 or more, not {skip}")
-    profiles, status, why_not = script.profile(words, name, skip)
+    profiles, status, why_not = parent.profile(words, name, skip)
     if not profiles:
         raise Failure(why_not, status if status > 0 else FAILED)
     # A rank that ran out of memory says most; otherwise ranks are much alike.

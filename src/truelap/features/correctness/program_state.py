@@ -12,6 +12,7 @@ from typing import Any
 
 from truelap.backends import array_values, arrays, pytorch
 from truelap.backends.pytorch import gradients
+from truelap.backends.pytorch.landmarks import COMPILED_INSIDE
 from truelap.core.log import tolerating
 from truelap.features.correctness.training_state import REFILLABLE, Bindings
 from truelap.introspect.objects import bytes_of, can_hold_arrays, named_parts
@@ -55,6 +56,22 @@ class Held:
             array_values.overwrite(self.array, values)
 
 
+class _Copies:
+    """Makes copies of arrays, within a limit on their bytes."""
+
+    _bytes = 0
+
+    def save(self, array: Any, is_needed: bool = False) -> Any:
+        total = self._bytes + bytes_of([array])
+        is_plain = pytorch.memory(array) if pytorch.is_tensor(array) else not arrays.is_key(array)
+        if is_plain and (is_needed or total <= _MOST_SAVED):
+            with suppress(RuntimeError, TypeError, MemoryError):
+                values = array_values.snapshot(array, on_host=total > _MOST_SAVED)
+                self._bytes = total
+                return values
+        return None
+
+
 class ProgramState:
     """Notes what calls reach before they first run, and puts it back as it was."""
 
@@ -72,8 +89,8 @@ class ProgramState:
         self.streams: list[str] = []  # arguments that a call uses up
         self.has_graph = False  # whether a call reaches an autograd graph that was built earlier
         self._by_id: dict[int, Held] = {}
-        self._bindings = Bindings(partial(self._save, is_needed=keeps_all_that_trains))
-        self._saved_bytes = 0
+        self._copies = _Copies()
+        self._bindings = Bindings(partial(self._copies.save, is_needed=keeps_all_that_trains))
         for caller, (fn, args) in calls.items():
             for number, argument in enumerate(args, 1):
                 self._search(caller, f"argument {number}", argument, is_argument=True)
@@ -122,7 +139,7 @@ class ProgramState:
                 continue
             if pytorch.is_module(part):
                 for own, tensor in (*part.named_parameters(), *part.named_buffers()):
-                    full = f"{place}.{own}".replace("_orig_mod.", "").lstrip(".")
+                    full = f"{place}.{own}".replace(f"{COMPILED_INSIDE}.", "").lstrip(".")
                     self._hold(caller, full, tensor, is_argument, is_weight=True)
             elif pytorch.is_optimizer(part):
                 self._hold_optimizer(caller, place, part)
@@ -132,7 +149,7 @@ class ProgramState:
             elif is_argument and type(part) in REFILLABLE:
                 self._bindings.keep(part)
             elif gradients.is_scheduler_or_scaler(part):
-                for each in (part, *getattr(part, "_schedulers", ())):
+                for each in gradients.with_chained(part):
                     self._bindings.keep_with_tensors(vars(each))
                 if optimizer := getattr(part, "optimizer", None):
                     self._hold_optimizer(caller, place, optimizer)
@@ -164,26 +181,16 @@ class ProgramState:
             if gradients.collects_gradient(array) and array.grad is not None:
                 held.gradient = array.grad
                 if array_values.is_writable(array.grad):
-                    held.given_gradient = self._save(array.grad, self._keeps_all_that_trains)
+                    held.given_gradient = self._copies.save(array.grad, self._keeps_all_that_trains)
         elif "'s parameter " in held.name:
             held.name = name  # a module's name for it says more than an optimizer's
         held.reached_by.add(caller)
 
     def _copy_of(self, array: Any, is_input: bool, is_weight: bool) -> Any:
         if not self._keeps_all_that_trains:
-            return self._save(array, is_input)
+            return self._copies.save(array, is_input)
         is_frozen = gradients.is_parameter(array) and not array.requires_grad
-        return None if is_frozen else self._save(array, is_input or is_weight)
-
-    def _save(self, array: Any, is_needed: bool = False) -> Any:
-        total = self._saved_bytes + bytes_of([array])
-        is_plain = pytorch.memory(array) if pytorch.is_tensor(array) else not arrays.is_key(array)
-        if is_plain and (is_needed or total <= _MOST_SAVED):
-            with suppress(RuntimeError, TypeError, MemoryError):
-                values = array_values.snapshot(array, on_host=total > _MOST_SAVED)
-                self._saved_bytes = total
-                return values
-        return None
+        return None if is_frozen else self._copies.save(array, is_input or is_weight)
 
     def _name_copies_alike(self) -> None:
         """Give one name to equal arrays of different calls, and different names to all others."""

@@ -15,7 +15,7 @@ from truelap.features.profiling import ledger
 from truelap.features.profiling.compiled import as_compiled
 from truelap.features.profiling.ledger import Origins
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import CountedSteps, TimedSteps
+from truelap.features.profiling.recording import CountedSteps, TimedSteps
 from truelap.features.profiling.result import Cost, Profile
 from truelap.features.profiling.rows import Books, ancestry, is_operator, is_unsplit, part_of
 from truelap.results import findings
@@ -23,7 +23,7 @@ from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
-from truelap.trace.cells import DATA, PYTHON, UNKNOWN, Cell, Slice, Tally
+from truelap.trace.cells import DATA, PYTHON, UNKNOWN, Cell, Slice, Spent
 from truelap.trace.tensor_cores import slow_float32_share
 from truelap.trace.timeline import Span
 
@@ -190,7 +190,7 @@ def _module_spans(slices: Sequence[Slice]) -> Iterator[Span]:
 
 
 def _findings(
-    tallies: Mapping[Cell, Tally], timed: TimedSteps, step: float, machine: Mapping[str, Any]
+    tallies: Mapping[Cell, Spent], timed: TimedSteps, step: float, machine: Mapping[str, Any]
 ) -> Iterator[Finding]:
     kernels = (pair for tally in tallies.values() for pair in tally.kernels.items())
     if share := slow_float32_share(kernels, step, machine["gpus"]):
@@ -199,7 +199,7 @@ def _findings(
         yield findings.tracing_unavailable(reason=str(why), remedy=why.remedy, used_events=False)
 
 
-def _verdict(profile: Profile, tallies: Mapping[Cell, Tally], step: float) -> Bound:
+def _verdict(profile: Profile, tallies: Mapping[Cell, Spent], step: float) -> Bound:
     rows = list(profile.operators.values())
     if profile.total >= _BUSY * step:
         matrices = sum(cost.time for cost in rows if cost.flops)

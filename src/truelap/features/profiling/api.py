@@ -14,14 +14,14 @@ from truelap.features.correctness.program_state import ProgramState
 from truelap.features.profiling import failure
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import (
+from truelap.features.profiling.peak import MemoryWatch
+from truelap.features.profiling.recording import (
     CountedSteps,
     TimedSteps,
     counting_steps,
     timing_steps,
     without_full_collections,
 )
-from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.result import Profile
 from truelap.measure.workload import (
     Setup,

@@ -80,7 +80,7 @@ def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
     if profile.verdict == Bound.HOST:
         each = duration(cost.host / (cost.calls or 1))
         return f"{share}, at {each} a call. Try shapes that stay the same, or fewer calls"
-    if there.flops and (profile.verdict == Bound.COMPUTE or (cost.flops and profile.by_host)):
+    if there.flops and sum(measure(c) for c in profile.operators.values() if c.flops) > whole / 2:
         wide = any(" float32 " in name or " tf32 " in name for name in list(profile.shapes)[:3])
         narrower = wide and profile.clock == "device"
         return (

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import isclose
 from statistics import median
 from string import digits
 from typing import Any
@@ -13,6 +14,7 @@ from truelap.features.profiling.result import Cost
 _ODD, _ODD_ON_HOST = 1.15, 1.5
 _NEGLIGIBLE = 0.003  # share of the model's time; a smaller excess is not worth a row
 _FEWEST_NAMED = 6  # with names such as layer_1; fewer, as conv1 to conv3, have different roles
+_SAME_WORK = 0.1  # difference in FLOPs; a first block computes no gradient for its input
 _MOST_ODD = 2  # blocks of one group; more are a trend, as in a network that widens
 
 Measure = Callable[[Cost], float]
@@ -26,6 +28,11 @@ class Fold:
     children: tuple["Fold", ...]
     repeats: int = 1
     odd: float | None = None  # its time over that of its fellows, if it stands out
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the label ends in a number or a star, which says little without the class."""
+        return not self.label.rpartition(".")[2].strip(f"*{digits}")
 
 
 def children_of(modules: Mapping[str, Cost]) -> dict[str | None, list[str]]:
@@ -55,13 +62,7 @@ def folded(modules: Mapping[str, Cost], measure: Measure) -> list[Fold]:
         return replace(made, **more)
 
     def below(by_word: Mapping[str, list[str]]) -> Iterator[Fold]:
-        stems = Counter(word.rstrip(digits) for word in by_word)
-        alike = defaultdict[object, list[str]](list)
-        for word, names in by_word.items():
-            stem, first = word.rstrip(digits), modules[names[0]]
-            is_numbered = stem != word and (not stem or stems[stem] >= _FEWEST_NAMED)
-            alike[(stem, first.about, first.flops) if is_numbered else word].append(word)
-        for words in alike.values():
+        for words in _alike({word: names[0] for word, names in by_word.items()}, modules, children):
             times = {word: sum(measure(modules[n]) for n in by_word[word]) for word in words}
             usual = median(times.values())
             odd = [
@@ -80,6 +81,30 @@ def folded(modules: Mapping[str, Cost], measure: Measure) -> list[Fold]:
 
     models = [fold(name or modules[name].about, [name]) for name in children[None]]
     return sorted(models, key=lambda each: -measure(each.cost))
+
+
+def _alike(
+    names: Mapping[str, str], modules: Mapping[str, Cost], children: Mapping[str | None, list[str]]
+) -> Iterator[list[str]]:
+    """Groups of numbered siblings that do the same work. `names` has each one's full name."""
+    stems = Counter(word.rstrip(digits) for word in names)
+    kinds = defaultdict[object, list[list[str]]](list)
+    for word, name in names.items():
+        stem, cost = word.rstrip(digits), modules[name]
+        is_numbered = stem != word and (not stem or stems[stem] >= _FEWEST_NAMED)
+        inside = tuple(child.removeprefix(name) for child in children[name])
+        groups = kinds[(stem, cost.about, inside) if is_numbered else word]
+        flops = (modules[names[group[0]]].flops or 0 for group in groups)
+        near = (
+            g
+            for g, own in zip(groups, flops, strict=True)
+            if isclose(own, cost.flops or 0, rel_tol=_SAME_WORK)
+        )
+        if group := next(near, None):
+            group.append(word)
+        else:
+            groups.append([word])
+    return (group for groups in kinds.values() for group in groups)
 
 
 def summed(costs: Sequence[Cost]) -> Cost:
@@ -123,4 +148,5 @@ def hottest(models: Sequence[Fold], measure: Measure) -> tuple[str, Cost] | None
         ):
             break
         fold, path = child, [*path, child.label]
-    return ".".join(path) or fold.label, fold.cost
+    name = ".".join(path) or fold.label
+    return f"{name} ({fold.cost.about})" if fold.is_numbered else name, fold.cost

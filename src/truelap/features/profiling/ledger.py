@@ -11,15 +11,25 @@ from truelap.backends.pytorch.operator_ranges import is_composite
 from truelap.core.stats.series import quantile
 from truelap.features.profiling.compiled import with_modules
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import CountedSteps, TimedSteps
+from truelap.features.profiling.recording import CountedSteps, TimedSteps
 from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
 from truelap.introspect.source_lines import location
 from truelap.trace import cells
-from truelap.trace.cells import LOSS, OUTSIDE, Amounts, Cell, Costs, Origin, Slice, Stretch, Tally
+from truelap.trace.cells import (
+    LOSS,
+    OUTSIDE,
+    Amounts,
+    Cell,
+    EventCosts,
+    Origin,
+    Slice,
+    Spent,
+    Stretch,
+)
 from truelap.trace.model import Activity
 
-# What recording costs the host, in the unit of `Turn.overhead`: a change of scope, and `Costs`.
-_TURN, _COSTS = 4.7, Costs(operator=2.3, api_call=3.0)
+# What recording costs the host, in the unit of `ScopeChange.overhead`. The first is for a change.
+_TURN, _COSTS = 4.7, EventCosts(operator=3.0, between=4.0, api_call=3.0)
 # Times those costs: the least that is taken off, and the most that is put down to recording.
 _LEAST_OVERHEAD, _MOST_OVERHEAD = 0.8, 2.5
 _DEAREST = 1e-6  # seconds for one unit of those costs, on a slow host
@@ -56,7 +66,7 @@ def counted_cells(counted: CountedSteps, origins: Origins) -> list[Cell]:
 
 def steps_of(
     timed: TimedSteps, origins: Origins, uncompiled: Sequence[Cell]
-) -> Iterator[tuple[list[Slice], list[Activity], dict[Cell, Tally]]]:
+) -> Iterator[tuple[list[Slice], list[Activity], dict[Cell, Spent]]]:
     """Each profiled step's slices of host time, its GPU work, and what both add up to."""
     turns, origin_of = timed.tracer.turns, cache(origins.of)
     api_calls = [call for trace in timed.traces for call in trace.api_calls]
@@ -86,9 +96,9 @@ def steps_of(
         yield slices, launched, cells.tallied(slices, launched, calls, _COSTS)
 
 
-def typical_step(steps: Sequence[dict[Cell, Tally]]) -> dict[Cell, Tally]:
+def typical_step(steps: Sequence[dict[Cell, Spent]]) -> dict[Cell, Spent]:
     """The mean of the steps; but the median of host times, which other programs disturb."""
-    by_cell = defaultdict[Cell, list[Tally]](list)
+    by_cell = defaultdict[Cell, list[Spent]](list)
     for step in steps:
         for cell, tally in step.items():
             by_cell[cell].append(tally)
@@ -99,7 +109,7 @@ def typical_step(steps: Sequence[dict[Cell, Tally]]) -> dict[Cell, Tally]:
             k: share * fmean(getattr(t, k) for t in own) for k in ("device", "overhead", "calls")
         }
         medians = {k: share * median_low(getattr(t, k) for t in own) for k in ("host", "wait")}
-        typical[cell] = made = Tally(**means, **medians)  # type: ignore[arg-type]
+        typical[cell] = made = Spent(**means, **medians)  # type: ignore[arg-type]
         for tally in own:
             _add(made.kernels, tally.kernels, 1 / len(steps))
             _add(made.launches, tally.launches, 1 / len(steps))
@@ -111,7 +121,7 @@ def _add(total: Amounts, more: Amounts, weight: float) -> None:
         total[name] += weight * value
 
 
-def remove_overhead(tallies: dict[Cell, Tally], undisturbed: float, is_all_work: bool) -> None:
+def remove_overhead(tallies: dict[Cell, Spent], undisturbed: float, is_all_work: bool) -> None:
     """Take the cost of recording out of the host's times, so that they fit an undisturbed step.
 
     It is taken where the events were, since a proportional cut would shrink a long operator too.

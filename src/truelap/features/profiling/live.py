@@ -20,16 +20,16 @@ from truelap.core.log import tolerating
 from truelap.features.profiling import failure
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.passes import (
+from truelap.features.profiling.parent import EXCUSE, PROFILE
+from truelap.features.profiling.peak import MemoryWatch
+from truelap.features.profiling.recording import (
     CountedSteps,
     TimedSteps,
     counting_steps,
     timing_steps,
     without_full_collections,
 )
-from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.result import Profile
-from truelap.features.profiling.script import EXCUSE, PROFILE
 from truelap.watching import session
 from truelap.watching.journal import EVALUATION, TRAINING, UPDATES
 from truelap.watching.startup.run_folder import STOPPED

@@ -5,7 +5,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends import pytorch
-from truelap.backends.pytorch.landmarks import unwrapped
+from truelap.backends.pytorch.landmarks import COMPILED_INSIDE, unwrapped
 from truelap.introspect.objects import named_parts
 from truelap.introspect.source_lines import USER, owner_of
 
@@ -54,7 +54,7 @@ class ModelNames:
             unique += "'"
         for path, part in model.named_modules(remove_duplicate=False):
             self._known[id(part)] = part
-            path = ".".join(word for word in path.split(".") if word != "_orig_mod")
+            path = ".".join(word for word in path.split(".") if word != COMPILED_INSIDE)
             self._paths.setdefault(id(part), []).append((len(self._models), path))
         self._models.append((unique, model))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from truelap.features.profiling.result import Cost
-from truelap.trace.cells import GRAPH, PYTHON, UNKNOWN, Amounts, Cell, Tally, amounts
+from truelap.trace.cells import GRAPH, PYTHON, UNKNOWN, Amounts, Cell, Spent, amounts
 from truelap.trace.kernel_table import shorten
 
 _KERNELS_KEPT = 3  # in a row; all of them are in the profile's own table of kernels
@@ -17,7 +17,7 @@ Keys = Callable[[Cell], Iterable[str]]  # the rows that a cell counts in
 class Books:
     """All that is known of one typical step, by cell."""
 
-    tallies: Mapping[Cell, Tally]
+    tallies: Mapping[Cell, Spent]
     on_device: bool
     flops: Mapping[Cell, float] | None
     least_times: Mapping[Cell, float] | None  # of those FLOPs at the GPU's ceiling
@@ -72,7 +72,7 @@ class _Sums:
     counts: Amounts = field(default_factory=amounts)
     kernels: Amounts = field(default_factory=amounts)
 
-    def add(self, cell: Cell, tally: Tally, time: float) -> None:
+    def add(self, cell: Cell, tally: Spent, time: float) -> None:
         self.times[cell.origin.backward] += time
         self.host += tally.host
         self.wait += tally.wait

@@ -27,7 +27,7 @@ _USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
 _CLOSURE, _USERS_CLOSURE = "closure", "user's closure"  # it runs a step's work inside an optimizer
 _LAP_CODES = {lap.__enter__.__code__: _LAP_BEGINS, lap.__exit__.__code__: _LAP_ENDS}
 # What events cost the host, in calls of a callback that does nothing; fitted on eight workloads.
-_ANY_CALL, _LISTENED_CALL, _NODE_HOOK = 2, 6, 20
+_ANY_CALL, _LISTENED_CALL, _NODE_HOOK = 2, 6, 15
 _PARTS: dict[object, str] = {
     Landmark.STEP: OPTIMIZER,
     Landmark.OPTIMIZER: OPTIMIZER,
@@ -52,7 +52,7 @@ class Scope(NamedTuple):
     line: tuple[str, int] | None = None
 
 
-class Turn(NamedTuple):
+class ScopeChange(NamedTuple):
     """A change of scope. A scope of None is truelap's own work."""
 
     time: float
@@ -63,7 +63,7 @@ class Turn(NamedTuple):
 
 class ScopeTracer:
     def __init__(self, names: ModelNames) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[ScopeChange] = []
         self.visits: list[Visit] = []
         self.scope = Scope()
         self.laps: tuple[str, ...] = ()
@@ -101,7 +101,7 @@ class ScopeTracer:
         self._events.close()
 
     def _turn(self, scope: Scope | None) -> None:
-        self.turns.append(Turn(time.perf_counter(), scope, self.laps, self._overhead))
+        self.turns.append(ScopeChange(time.perf_counter(), scope, self.laps, self._overhead))
         if scope is not None:
             self.scope = scope
             if (known := self._nodes.get(get_ident())) is None:

@@ -79,11 +79,7 @@ def _top_rows(profile: Profile) -> Iterator[Row]:
 
     def rows(folds: Sequence[Fold], depth: int) -> Iterator[Row]:
         for fold in (fold for fold in folds if id(fold) in shown):
-            kind = (
-                fold.cost.about
-                if fold.label.rpartition(".")[2].strip("*0123456789") == "" and not fold.children
-                else ""
-            )
+            kind = fold.cost.about if fold.is_numbered and not fold.children else ""
             facts = " ".join(filter(None, (str(fold.repeats) if fold.repeats > 1 else "", kind)))
             name = fold.label + (f" ({facts})" if facts else "")
             odd = f"{ratio_text(fold.odd)} as long as the others" if fold.odd else ""

@@ -16,9 +16,13 @@ _Workloads = Iterator[tuple[str, Callable[[], object]]]
 _LAYERS = 50  # small ones: enough launches to make a launch-bound model
 
 
+def has_pytorch() -> bool:
+    return bool(find_spec("torch"))
+
+
 def demo() -> Iterator[Timing]:
     progress("loading")
-    for name, fn in _torch_workloads() if find_spec("torch") else _numpy_workloads():
+    for name, fn in _torch_workloads() if has_pytorch() else _numpy_workloads():
         with stage(name):
             timing = run(Workload(fn), Options(name, explain=True))
         yield timing

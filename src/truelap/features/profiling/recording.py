@@ -4,7 +4,6 @@ Each is a context around some steps, so that a callable and a running script can
 """
 
 import gc
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from truelap.backends import arrays, pytorch
 from truelap.backends.backend import Backend
 from truelap.backends.pytorch import dispatch
 from truelap.backends.pytorch.flops import flops_of
+from truelap.backends.pytorch.landmarks import is_weight
 from truelap.backends.pytorch.operator_ranges import recording_operators
 from truelap.backends.pytorch.operators import arithmetic_dtype
 from truelap.core.errors import Unavailable
@@ -137,9 +137,7 @@ def counting_steps(
 
     def pack(tensor: Any) -> Any:
         address, size = storage_of(tensor)
-        base = tensor if tensor._base is None else tensor._base
-        is_weight = isinstance(base, sys.modules["torch"].nn.Parameter)
-        if address not in kept and not (is_weight or tracer.scope.backward):
+        if address not in kept and not (is_weight(tensor) or tracer.scope.backward):
             kept.add(address)
             counted.saved[tracer.scope] += size
         return tensor.detach()
