@@ -57,6 +57,9 @@ class Task(nn.Module):
 settings = transformers.TrainingArguments("out", use_cpu=True, report_to=[], save_strategy="no")
 transformers.Trainer(Task(), settings, train_dataset=[{"x": torch.ones(8)}] * 999).train()
 """
+LATE = """
+os.environ["NAP"] = "0.1" if os.environ["RANK"] == "1" else "0.01"
+"""
 RANKS = """
 torch.distributed.init_process_group("gloo")
 model = nn.parallel.DistributedDataParallel(model)
@@ -95,12 +98,35 @@ def test_frameworks(code, needs):
     )
 
 
+def test_a_wait_for_workers_is_seen_and_validation_is_left_out():
+    code = """
+class Items(torch.utils.data.Dataset):
+    def __len__(self): return 7
+    def __getitem__(self, index): return time.sleep(0.2) or torch.ones(8)
+for epoch in range(9):
+    for x in torch.utils.data.DataLoader(Items(), num_workers=2):
+        model(x).sum().backward()
+    with torch.no_grad():
+        for x in torch.utils.data.DataLoader(torch.ones(3, 8)):
+            model.eval()(x)
+    model.train()
+"""
+    status, _, shown = profiled(code)
+    (found,) = truelap.load("p.json")
+    assert (status, found.modules["1"].calls, "Data-bound" in shown) == (0, 1, True), shown
+    assert found.modules["1"].time == approx(0.03, rel=0.5)
+
+
 def test_ranks():
     launcher = "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"
-    status, _, shown = profiled(RANKS + LOOP.format(every=1, last=999), *launcher)
+    status, _, shown = profiled(RANKS + LATE + LOOP.format(every=1, last=999), *launcher)
     found = truelap.load("p.json")
     assert (status, [each.name[-6:] for each in found]) == (0, ["rank 0", "rank 1"]), shown
-    assert all(each.modules["2"].backward > 0 for each in found)
+    assert all(0 < each.modules["0"].backward < 0.02 for each in found)
+    assert (found[0].parts["communication"].time > 0.04, "Communication-bound" in shown) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -171,4 +171,5 @@ def test_a_script(ranks):
     (found,) = truelap.load("p.json")
     assert (status, found.unattributed < 0.01 * found.total) == (0, True), shown
     assert found.modules["0"].backward == approx(found.modules["0"].forward, rel=0.5), shown
+    assert ("communication" in found.parts) == ranks, shown
     assert found.memory["activations"] >= 9999 * 4000 * 4, shown

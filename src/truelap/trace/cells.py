@@ -11,10 +11,12 @@ from truelap.trace.kernel_table import demangle, shorten
 from truelap.trace.model import Activity, HostCall, OperatorCall, Shapes
 
 # The parts of a step that are in no module.
-PARTS = LOSS, OPTIMIZER, DATA, OUTSIDE = "loss", "optimizer", "data", "outside modules"
+LOSS, OPTIMIZER, DATA, COMMUNICATION = "loss", "optimizer", "data", "communication"
+OUTSIDE = "outside modules"
+PARTS = LOSS, OPTIMIZER, DATA, COMMUNICATION, OUTSIDE
 UNKNOWN = "not attributed"
-# What an operator's name is for host time outside any, and for a graph, which has none.
-PYTHON, GRAPH = "Python and autograd", "CUDA graph"
+# What an operator's name is for host time outside any, and for a CUDA graph, which has none.
+PYTHON, COMPILED, GRAPH = "Python and autograd", "compiled code", "CUDA graph"
 _LONGEST_LAUNCH = 1e-4  # seconds; a longer launch or copy was waiting for the GPU
 
 
@@ -167,6 +169,9 @@ def tallied(
         cell, name = launch and cell_at(launch), demangle(activity.name)
         if not (launch and cell):
             cell = Cell(Origin(part=UNKNOWN), shorten(name))
+        elif _is_collective(activity):  # DDP launches it from whichever layer fills a bucket
+            cell = Cell(Origin(None, COMMUNICATION, cell.origin.backward), shorten(name))
+            tallies[cell].calls += 1
         elif "GraphLaunch" in launch.name:
             cell = Cell(cell.origin, GRAPH)
         elif cell.operator == PYTHON:  # launched by Triton, or by a library of the user's
@@ -179,6 +184,10 @@ def tallied(
     return tallies
 
 
+def _is_collective(activity: Activity) -> bool:
+    return "nccl" in activity.name[:16]
+
+
 def _wait_in(call: HostCall, launches: bool) -> float:
     length = call.end - call.start
     if "Synchronize" in call.name:
@@ -187,14 +196,18 @@ def _wait_in(call: HostCall, launches: bool) -> float:
 
 
 def shares_of_busy_time(work: Sequence[Activity]) -> list[float]:
-    """Each activity's seconds. Those that overlap on a GPU share that time, so it counts once."""
+    """Each activity's seconds. Those that overlap on a GPU share that time, so it counts once.
+
+    A collective gets only the time in which nothing else runs, since the rest costs nothing.
+    """
+    collectives = {i for i, activity in enumerate(work) if _is_collective(activity)}
     shares = [0.0] * len(work)
     edges = sorted((a.device, at, i) for i, a in enumerate(work) for at in (a.start, a.end))
     running: set[int] = set()
     previous = 0.0
     for _, moment, index in edges:
-        for each in running:
-            shares[each] += (moment - previous) / len(running)
+        for each in (sharing := running - collectives or running):
+            shares[each] += (moment - previous) / len(sharing)
         running ^= {index}
         previous = moment
     return shares

@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -205,3 +206,48 @@ def test_names_stay_text_in_every_export(x):
     )
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert any("script" in event["name"] and event["dur"] > 5000 for event in events)
+
+
+def test_steps_that_differ_are_not_scaled_to_each_other(x):
+    always, sometimes = (nn.Sequential(naps(ms, 0), nn.Linear(8, 8)) for ms in (10, 60))
+    calls = count()
+    found = truelap.profile(lambda: (always(x), next(calls) % 3 or sometimes(x)))
+    assert is_about(found.modules["always"], 10, 0)
+    assert is_about(found.modules["sometimes"], 20, 0)
+    assert "they do different work" in words(found)
+    sizes = count(1)
+    growing = truelap.profile(lambda m: m(torch.ones(next(sizes), 8)), nn.Linear(8, 8))
+    assert (growing.modules[""].flops, "other shapes" in words(growing)) == (None, True)
+
+
+def test_a_models_own_work_is_named(x):
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.small = nn.Linear(8, 8)
+
+        def forward(self, x):
+            nap(20)
+            return self.small(x)
+
+    found = truelap.profile(lambda m: m(x).sum().backward(), Own())
+    assert "CPU: Own takes" in words(found)
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_the_backward_flops_of_grouped_convolutions(kind):
+    layer, x = kind(8, 8, 3, stride=2, groups=4), torch.ones(2, 8, 9, 9, requires_grad=True)
+    found = truelap.profile(lambda: layer(x).sum().backward()).operators
+    assert found["aten::convolution_backward"].flops == 2 * found["aten::convolution"].flops
+
+
+def test_function_transforms_and_frozen_copies(x):
+    model, average = nn.Linear(8, 8), nn.Linear(8, 8).requires_grad_(False)
+    before = average.weight.clone()
+
+    def step():
+        average.weight.lerp_(model.weight.detach(), 0.5)
+        return torch.func.grad(lambda x: model(x).sum())(x.detach())
+
+    assert truelap.profile(step).operators["aten::addmm"].flops == 2 * 4 * 8 * 8
+    assert torch.equal(before, average.weight)

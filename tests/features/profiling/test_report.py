@@ -65,3 +65,10 @@ def test_no_change_and_profiles_that_do_not_pair():
         changes(transformer(), transformer(clock="host"))
     with pytest.raises(ValueError, match="one to one"):
         between_profiles([transformer()], [])
+
+
+def test_many_siblings_but_not_all():
+    slower = {f"h.{i}": 2 for i in range(5)}
+    assert {shift.name for shift in changes(transformer(), transformer(slower)).modules} == {
+        *slower
+    }

@@ -37,6 +37,13 @@ def _attention(given: dict[str, Any]) -> int:
     return int(2 * scores * width // (2 if given.get("is_causal") else 1))
 
 
+def _convolution_backward(given: dict[str, Any]) -> int:
+    """Each gradient costs as much as the forward pass. PyTorch's formula overlooks groups."""
+    moving = given["input" if given["transposed"] else "grad_output"].shape
+    forward = 2 * moving[0] * prod(moving[2:]) * given["weight"].numel()
+    return int(forward * sum(given["output_mask"][:2]))
+
+
 def _through_weights(rows: Any, weights: list[Any]) -> int:
     """The FLOPs of multiplying `rows` by each matrix among `weights`."""
     return int(2 * prod(rows.shape[:-1]) * sum(w.numel() for w in weights if w.dim() == 2))
@@ -52,6 +59,7 @@ def _fused_layer(given: dict[str, Any]) -> int:
 _FORMULAS: dict[str, Callable[[dict[str, Any]], int]] = {
     "_transformer_encoder_layer_fwd": _fused_layer,
     "_native_multi_head_attention": _fused_layer,
+    "convolution_backward": _convolution_backward,
     "_cudnn_rnn": lambda given: _through_weights(given["input"], given["weight"]),
     "mkldnn_rnn_layer": lambda g: _through_weights(g["input"], [g["weight0"], g["weight1"]]),
     "addmm_": lambda given: _through_weights(given["mat1"], [given["mat2"]]),

@@ -18,6 +18,8 @@ class Landmark(Enum):
     OPTIMIZER = auto()  # other work on gradients
     DATA = auto()
     COMPILED = auto()
+    COLLECTIVE = auto()
+    TRANSFORM = auto()  # of torch.func, which allows no hooks on saved tensors
 
 
 COMPILED_INSIDE = "_orig_mod"  # the name under which torch.compile's wrapper holds a module
@@ -25,6 +27,8 @@ _BY_MODULE_AND_NAME = {
     ("torch.nn.modules.module", "_wrapped_call_impl"): Landmark.MODULE,
     ("torch.nn.modules.module", "zero_grad"): Landmark.OPTIMIZER,
     ("torch.autograd.graph", "_engine_run_backward"): Landmark.BACKWARD,
+    ("torch.autograd.graph", "disable_saved_tensors_hooks"): Landmark.TRANSFORM,
+    ("torch.distributed.c10d_logger", "wrapper"): Landmark.COLLECTIVE,
     ("torch.optim.optimizer", "wrapper"): Landmark.STEP,
     ("torch.optim.optimizer", "zero_grad"): Landmark.OPTIMIZER,
     **{("torch.amp.grad_scaler", n): Landmark.OPTIMIZER for n in ("step", "update", "unscale_")},
@@ -68,12 +72,16 @@ def next_node_number() -> Callable[[], int]:
     return getter
 
 
+def backward_outputs(backward: FrameType) -> tuple[Any, ...]:
+    return tuple(backward.f_locals.get("t_outputs", ()))
+
+
 def backward_nodes(backward: FrameType) -> Iterator[tuple[Any, int]]:
     """Each node that the backward pass in this frame can run, with its forward operator's number.
 
     A node that accumulates a parameter's gradient has none, and takes that of a node that feeds it.
     """
-    outputs = backward.f_locals.get("t_outputs", ())
+    outputs = backward_outputs(backward)
     waiting = [(o.grad_fn if is_tensor(o) else getattr(o, "node", None), 0) for o in outputs]
     seen = set()
     while waiting:

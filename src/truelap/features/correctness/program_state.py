@@ -81,8 +81,8 @@ class ProgramState:
         ignoring: Collection[int] = (),
         keeps_all_that_trains: bool = False,
     ) -> None:
-        """`ignoring` has the ids of objects to leave out. With `keeps_all_that_trains`, frozen
-        parameters get no copy, and all others get one however large they are.
+        """`ignoring` has the ids of objects to leave out. With `keeps_all_that_trains`, parameters
+        that are not frozen get a copy however large they are.
         """
         self._ignoring, self._keeps_all_that_trains = ignoring, keeps_all_that_trains
         self.held: list[Held] = []
@@ -190,7 +190,7 @@ class ProgramState:
         if not self._keeps_all_that_trains:
             return self._copies.save(array, is_input)
         is_frozen = gradients.is_parameter(array) and not array.requires_grad
-        return None if is_frozen else self._copies.save(array, is_input or is_weight)
+        return self._copies.save(array, (is_input or is_weight) and not is_frozen)
 
     def _name_copies_alike(self) -> None:
         """Give one name to equal arrays of different calls, and different names to all others."""

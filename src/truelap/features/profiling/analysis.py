@@ -1,6 +1,7 @@
 """From the passes to a profile."""
 
 import linecache
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import tolerating
-from truelap.features.profiling import ledger
+from truelap.features.profiling import evenness, ledger
 from truelap.features.profiling.compiled import as_compiled
 from truelap.features.profiling.ledger import Origins
 from truelap.features.profiling.model_names import ModelNames
@@ -23,11 +24,12 @@ from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
-from truelap.trace.cells import DATA, PYTHON, UNKNOWN, Cell, Slice, Spent
+from truelap.trace.cells import COMMUNICATION, DATA, PYTHON, UNKNOWN, Cell, Slice, Spent
 from truelap.trace.tensor_cores import slow_float32_share
 from truelap.trace.timeline import Span
 
 _BUSY = 0.75  # share of a step in which the GPU works, from which it is what limits the speed
+_WAITS = 0.3  # share of the host's time, from which data or communication is the verdict
 _LAUNCH = 1e-4  # seconds of host time for each launch; with more, other host code is the limit
 _MOST_SHAPES = 200  # rows; lengths that change from step to step would make thousands
 
@@ -38,8 +40,12 @@ def conclude(
     passes: tuple[TimedSteps, CountedSteps | str],
     names: ModelNames,
     backend: Backend,
+    data_wait: float | None = None,
 ) -> Profile:
-    """In place of the counting pass, `passes` may have the reason why there was none."""
+    """In place of the counting pass, `passes` may have the reason why there was none.
+
+    `data_wait` is an undisturbed step's wait for a DataLoader, which a slower step would hide.
+    """
     timed, counted = passes
     methods = {part: str(error) for part, error in timed.missing.items()}
     origins, count_origins = Origins(names, timed.tracer), None
@@ -47,22 +53,24 @@ def conclude(
         methods["flops"], heavy = counted, []
     else:
         heavy = ledger.counted_cells(counted, count_origins := Origins(names, counted.tracer))
-    one_step = heavy[: len(heavy) // (1 if isinstance(counted, str) else counted.steps)]
-    steps = list(ledger.steps_of(timed, origins, one_step))
-    tallies = ledger.typical_step([own for _, _, own in steps])
+    counted_steps = 1 if isinstance(counted, str) else counted.steps
+    steps = list(ledger.steps_of(timed, origins, heavy[: len(heavy) // counted_steps]))
+    tallies = ledger.typical_step(by_step := [own for _, _, own in steps])
     on_device = any(tally.device for tally in tallies.values())
-    total = sum(tally.device for tally in tallies.values())
-    waits = sum(tally.wait for tally in tallies.values())
-    # A host that seldom waits for a GPU which is often idle works for the whole step.
-    sets_pace = total < _BUSY * step.median and waits < (1 - _BUSY) / 2 * step.median
-    ledger.remove_overhead(tallies, step.median, sets_pace and "device" not in timed.missing)
+    heavy = as_compiled(heavy, tallies)
+    weights = evenness.weights(heavy, counted_steps, tallies)
+    if is_uneven := weights is None or evenness.skip_some_modules(by_step):
+        methods["steps"] = "they do different work, and the rows are means of the profiled ones"
+    _fit_host_times(tallies, math.inf if is_uneven else step.median, data_wait, timed)
     books, dtypes = Books(tallies, on_device, None, None, None), {}
-    if not isinstance(counted, str) and count_origins:
-        heavy = as_compiled(heavy, tallies)
-        books = _with_counts(books, counted, heavy, count_origins, backend)
-        dtypes = counted.dtypes | {
-            cell[1:]: c.dtype for cell, c in zip(heavy, counted.arithmetic, strict=True)
-        }
+    if weights is None:
+        methods["flops"] = "the step that was counted had other shapes"
+    elif not isinstance(counted, str) and count_origins:
+        weighted = list(zip(heavy, weights, strict=True))
+        books = _with_counts(books, counted, weighted, count_origins, backend)
+        books = replace(books, saved=None) if timed.tracer.uses_transforms else books
+        pairs = zip(heavy, counted.arithmetic, strict=True)
+        dtypes = counted.dtypes | {cell[1:]: each.dtype for cell, each in pairs}
         if counted.uncounted:
             methods["flops"] = f"they leave out {', '.join(sorted(counted.uncounted)[:4])}"
     machine = environment.describe(backend.gpus())
@@ -70,7 +78,7 @@ def conclude(
     total = sum(tally.device if on_device else tally.host for tally in tallies.values())
     watch = timed.memory or (None if isinstance(counted, str) else counted.memory)
     if not (watch and watch.split):
-        methods["memory"] = "PyTorch's allocator could not be watched"
+        methods["memory"] = "PyTorch's allocator could not be watched" if watch else str(counted)
     shapes = replace(books, saved=None).rows(lambda cell: _with_shapes(cell, dtypes))
     profile = Profile(
         name=name,
@@ -96,22 +104,41 @@ def conclude(
         environment=machine,
         findings=tuple(_findings(tallies, timed, max(total, step.median), machine)),
     )
-    return (
-        replace(profile, verdict=_verdict(profile, tallies, step.median)) if on_device else profile
-    )
+    return replace(profile, verdict=_verdict(profile, tallies, step.median))
+
+
+def _fit_host_times(
+    tallies: dict[Cell, Spent], step: float, data_wait: float | None, timed: TimedSteps
+) -> None:
+    """Make the host's times those of an undisturbed `step`, which is infinite if there is none."""
+    device, waits = (sum(getattr(t, name) for t in tallies.values()) for name in ("device", "wait"))
+    # A host that seldom waits for a GPU which is often idle works for the whole step.
+    sets_pace = device < _BUSY * step and waits < (1 - _BUSY) / 2 * step < math.inf
+    loading = {cell: tally for cell, tally in tallies.items() if part_of(cell) == [DATA]}
+    if data_wait is None or not loading:
+        loading, data_wait = {}, 0.0
+    rest = {cell: tally for cell, tally in tallies.items() if cell not in loading}
+    ledger.remove_overhead(rest, step - data_wait, sets_pace and "device" not in timed.missing)
+    recorded = sum(tally.host for tally in loading.values())
+    for tally in loading.values():
+        tally.host *= data_wait / (recorded or 1)
 
 
 def _with_counts(
-    books: Books, counted: CountedSteps, heavy: Sequence[Cell], origins: Origins, backend: Backend
+    books: Books,
+    counted: CountedSteps,
+    heavy: Sequence[tuple[Cell, float]],
+    origins: Origins,
+    backend: Backend,
 ) -> Books:
     peaks: Mapping[str, float] = {}
     if books.on_device and heavy:
         with tolerating("measuring the GPU's ceilings", Unavailable):
             peaks = backend.ceilings(next(iter(backend.gpus()))).flops
     flops, least, saved = (defaultdict[Cell, float](float) for _ in range(3))
-    for cell, each in zip(heavy, counted.arithmetic, strict=True):
-        flops[cell] += each.flops / counted.steps
-        least[cell] += each.flops / counted.steps / peaks.get(each.dtype, float("inf"))
+    for (cell, weight), each in zip(heavy, counted.arithmetic, strict=True):
+        flops[cell] += weight * each.flops
+        least[cell] += weight * each.flops / peaks.get(each.dtype, float("inf"))
     for scope, size in counted.saved.items():
         saved[Cell(origins.of(scope, ()), PYTHON)] += size / counted.steps
     # A compiled graph keeps other tensors than the uncompiled code that was counted.
@@ -136,7 +163,8 @@ def _modules(
     unsplit = books.rows(
         lambda c: [c.origin.module] if c.origin.module is not None and is_unsplit(c) else []
     )
-    visits = (v for v in timed.tracer.visits if not v.is_recomputed)
+    kept = (v for v in timed.tracer.visits if any(a <= v.time < b for a, b in timed.spans))
+    visits = (visit for visit in kept if not visit.is_recomputed)
     # A wrapper and the model inside it have one name.
     calls = Counter(
         origins.module(v) for v in visits if origins.module(v) != origins.module(v.caller)
@@ -200,10 +228,20 @@ def _findings(
 
 
 def _verdict(profile: Profile, tallies: Mapping[Cell, Spent], step: float) -> Bound:
+    if profile.clock == "host":
+        waits = {DATA: Bound.DATA, COMMUNICATION: Bound.COMMUNICATION}
+        long = (
+            p
+            for p in profile.parts
+            if p in waits and profile.parts[p].time > _WAITS * profile.total
+        )
+        return next(map(waits.__getitem__, long), profile.verdict)
     rows = list(profile.operators.values())
     if profile.total >= _BUSY * step:
         matrices = sum(cost.time for cost in rows if cost.flops)
         copies = sum(cost.time for name, cost in profile.kernels.items() if "host" in name.split())
+        if profile.parts.get(COMMUNICATION, Cost()).time > profile.total / 2:
+            return Bound.COMMUNICATION
         if copies > profile.total / 2:
             return Bound.TRANSFER
         return Bound.COMPUTE if matrices > profile.total / 2 else Bound.DEVICE

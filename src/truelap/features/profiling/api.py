@@ -101,7 +101,9 @@ def _profiled(
         if not any(trace.activities for trace in timed.traces) and not timed.missing.get("device"):
             timed.memory = None  # the call leaves the GPU alone
         progress("FLOPs and saved tensors")
-        counted = _counted(workload, names, None if timed.memory else MemoryWatch(names, None))
+        counted = _counted(
+            workload, timed, names, None if timed.memory else MemoryWatch(names, None)
+        )
         return conclude(name, step, (timed, counted), names, workload.backend)
     finally:
         workload.backend.close()
@@ -140,11 +142,11 @@ def _timed(
 
 
 def _counted(
-    workload: Workload, names: ModelNames, memory: MemoryWatch | None
+    workload: Workload, timed: TimedSteps, names: ModelNames, memory: MemoryWatch | None
 ) -> CountedSteps | str:
     args = workload.prepare()
     try:
-        with counting_steps(names, memory) as counted:
+        with counting_steps(timed, names, memory) as counted:
             result = workload.fn(*args)
     except Exception as error:  # the code works; only counting it fails
         log("counting PyTorch's operators failed", error)

@@ -50,6 +50,11 @@ def as_compiled(uncompiled: Sequence[Cell], compiled: Iterable[Cell]) -> list[Ce
     ]
 
 
+def is_matched(cell: Cell) -> bool:
+    """Whether an operator is of a kind that is matched with the uncompiled step's."""
+    return _key(cell) is not None
+
+
 def _origin(piece: Slice) -> Origin | None:
     return piece.cell.origin if piece.cell else None
 
@@ -62,6 +67,8 @@ def _key(cell: Cell) -> Hashable:
         left, right = matrices[1:3] if "add" in name and _has_bias(matrices) else matrices[:2]
         sides = sorted(-(-side // _PADDED_TO) for side in (*left, right[-1]))
         return cell.origin.backward, "matrices", *sides
+    if not name.startswith("aten::"):  # a fused kernel may be named after such an operator
+        return None
     if "convolution" in name:
         return cell.origin.backward, "convolution", *shapes[:2]
     return (cell.origin.backward, "attention", *shapes[:1]) if "attention" in name else None

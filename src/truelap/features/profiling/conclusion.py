@@ -8,7 +8,7 @@ from truelap.features.profiling.folding import Measure, folded, hottest
 from truelap.features.profiling.result import Cost, Profile
 from truelap.results import findings
 from truelap.results.verdicts import Bound
-from truelap.trace.cells import DATA, OPTIMIZER, OUTSIDE, PYTHON
+from truelap.trace.cells import COMMUNICATION, DATA, OPTIMIZER, OUTSIDE, PYTHON, UNKNOWN
 
 _COMPILE = "torch.compile, which fuses small operators"
 
@@ -30,8 +30,12 @@ def conclusion(profile: Profile) -> str:
     operators = [n for n in _ranked(profile.operators, measure) if n != PYTHON][:2]
     slow = findings.slow_precision.among(profile.findings)
     idle = f"the GPU is idle for {percent(max(0, 1 - profile.total / step))} of the step"
-    if profile.verdict == Bound.DATA or name == DATA:
+    if profile.verdict == Bound.DATA:
         return f"Data-bound: {place}; `truelap run` names the loader's slow stage."
+    if profile.verdict == Bound.COMMUNICATION:
+        return f"Communication-bound: {place}; `truelap run` says whether one rank is late."
+    if UNKNOWN in name:
+        return f"Unknown: {place}, as when a graph was built earlier or in another thread."
     if profile.verdict == Bound.SYNC:
         line = next(iter(_ranked(profile.lines or profile.operators, attrgetter("wait"))))
         remedy = "Try keeping values on the GPU, and reading them less often"
@@ -56,8 +60,12 @@ def _ranked(rows: Mapping[str, Cost], measure: Measure) -> list[str]:
 
 
 def _place(profile: Profile, measure: Measure) -> tuple[str, Cost]:
+    part = {Bound.DATA: DATA, Bound.COMMUNICATION: COMMUNICATION}.get(profile.verdict)
+    if part in profile.parts:
+        return part, profile.parts[part]
     places = [(name, cost) for name, cost in profile.parts.items() if name != OUTSIDE]
     places += filter(None, [hottest(folded(profile.modules, measure), measure)])
+    places.append((f"what is {UNKNOWN}", Cost(profile.unattributed, host=profile.unattributed)))
     outside = measure(profile.parts.get(OUTSIDE, Cost()))
     if all(measure(cost) < outside for _, cost in places):
         places = list((profile.lines or profile.operators).items())

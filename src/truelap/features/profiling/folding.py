@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isclose
-from statistics import median
+from statistics import median_low
 from string import digits
 from typing import Any
 
@@ -64,11 +64,11 @@ def folded(modules: Mapping[str, Cost], measure: Measure) -> list[Fold]:
     def below(by_word: Mapping[str, list[str]]) -> Iterator[Fold]:
         for words in _alike({word: names[0] for word, names in by_word.items()}, modules, children):
             times = {word: sum(measure(modules[n]) for n in by_word[word]) for word in words}
-            usual = median(times.values())
+            usual = median_low(times.values())
             odd = [
                 w for w in words if times[w] > threshold * usual > 0 and times[w] - usual > least
             ]
-            odd = sorted(odd, key=lambda w: -times[w])[:_MOST_ODD] if len(words) > 2 else []
+            odd = sorted(odd, key=lambda w: -times[w])[:_MOST_ODD]
             yield from (fold(w, by_word[w], odd=times[w] / usual) for w in odd)
             if len(rest := [word for word in words if word not in odd]) == 1:
                 yield fold(rest[0], by_word[rest[0]])
@@ -141,12 +141,13 @@ def hottest(models: Sequence[Fold], measure: Measure) -> tuple[str, Cost] | None
     while fold.children:
         odd = [c for c in fold.children if c.odd and measure(c.cost) * (1 - 1 / c.odd) > whole / 10]
         child = (odd or fold.children)[0]
-        if (
-            not odd
-            and fold is not models[0]
-            and measure(child.cost) < max(whole / 4, measure(fold.cost) / 3)
+        opens_model = fold is models[0] and sum(measure(c.cost) for c in fold.children) > whole / 2
+        if not (odd or opens_model) and measure(child.cost) < max(
+            whole / 4, measure(fold.cost) / 3
         ):
             break
         fold, path = child, [*path, child.label]
     name = ".".join(path) or fold.label
+    if fold.is_numbered and len(fold.members) > 1:
+        return f"the group of {len(fold.members)} {fold.cost.about} modules ({name})", fold.cost
     return f"{name} ({fold.cost.about})" if fold.is_numbered else name, fold.cost

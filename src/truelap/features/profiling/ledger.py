@@ -16,8 +16,10 @@ from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
 from truelap.introspect.source_lines import location
 from truelap.trace import cells
 from truelap.trace.cells import (
+    COMPILED,
     LOSS,
     OUTSIDE,
+    PYTHON,
     Amounts,
     Cell,
     EventCosts,
@@ -101,6 +103,8 @@ def typical_step(steps: Sequence[dict[Cell, Spent]]) -> dict[Cell, Spent]:
     by_cell = defaultdict[Cell, list[Spent]](list)
     for step in steps:
         for cell, tally in step.items():
+            if cell.origin.compiled and cell.operator == PYTHON:
+                cell = cell._replace(operator=COMPILED)
             by_cell[cell].append(tally)
     typical = {}
     for cell, own in by_cell.items():
@@ -138,7 +142,7 @@ def remove_overhead(tallies: dict[Cell, Spent], undisturbed: float, is_all_work:
     for _ in range(8):
         middle = (low + high) / 2
         low, high = (middle, high) if left(middle) > undisturbed else (low, middle)
-    factor = undisturbed / (left(low) or undisturbed)
+    factor = undisturbed / (left(low) or undisturbed or 1)
     for tally in tallies.values():
         tally.host = max(0.0, tally.host - low * tally.overhead)
         tally.host *= factor if is_all_work else min(1, factor)

@@ -5,18 +5,19 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
+from typing import NamedTuple
 
 from truelap.backends import devices, pytorch
 from truelap.backends.backend import Backend
 from truelap.backends.pytorch import hookpoints
 from truelap.backends.pytorch.landmarks import is_out_of_memory
-from truelap.core.errors import Unavailable
+from truelap.core.errors import Unavailable, first_line
 from truelap.core.estimate import Estimate, estimate
-from truelap.core.log import tolerating
+from truelap.core.log import log, tolerating
 from truelap.features.profiling import failure
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
@@ -24,21 +25,36 @@ from truelap.features.profiling.parent import EXCUSE, PROFILE
 from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.recording import (
     CountedSteps,
-    TimedSteps,
     counting_steps,
     timing_steps,
     without_full_collections,
 )
 from truelap.features.profiling.result import Profile
 from truelap.watching import session
-from truelap.watching.journal import EVALUATION, TRAINING, UPDATES
+from truelap.watching.journal import DATA, EPOCH_START, TRAINING, UPDATES
 from truelap.watching.startup.run_folder import STOPPED
 
-_UNDISTURBED = 3  # updates of the optimizer, or without one, steps
-_MOST_WINDOWS = 8  # of undisturbed steps, while the script still compiles or takes more memory
+# In cycles: the steps up to an update of the optimizer or, without one, single steps.
+_UNDISTURBED, _MOST_UNDISTURBED, _PROFILED = 3, 16, 2
+_MOST_TRIES = 6  # cycles, for finding plain ones to profile or to count
+_MOST_WINDOWS = 8  # of undisturbed cycles, while the script still compiles or takes more memory
 _MOST_ACCUMULATED = 64  # steps to wait for an update
 
-_Steps = Generator[None, None, int]  # it is resumed at the end of each step, and counts them
+_Plan = Generator[None, None, None]  # it is resumed at the end of each step
+_Action = Callable[[], object]
+
+
+class _Cycle(NamedTuple):
+    steps: int
+    seconds: float
+    data: float  # the seconds of those in fetching batches
+    is_plain: bool  # False if it held validation or the start of an epoch
+
+
+class _Undisturbed(NamedTuple):
+    step: Estimate
+    data_wait: float | None
+    unsteady: str
 
 
 def begin(folder: str, skip: int, began: float) -> None:
@@ -62,23 +78,33 @@ class LiveProfile(session.Session):
         super().__init__(lambda entry: None, find_probe=lambda index: None)
         self._folder, self._skip, self._pid = folder, skip, os.getpid()
         self._names, self._kind, self._seen = ModelNames(), "", 0
-        self._plan: _Steps | None = None
-        self._step, self._updated = self.recorder.step, False
+        self._plan: _Plan | None = None
+        self._step = self._ended = self.recorder.step
+        self._disturbed = 0  # steps of another kind, and starts of epochs
         self._other_bytes = 0
         self._is_done = False
 
     def _on_step(self, steps: int) -> float:
         recorder, ended = self.recorder, self._step
-        self._step, self._updated, self._seen = recorder.step, bool(ended.sums[UPDATES]), steps
+        self._step, self._seen = recorder.step, steps
         if not steps:
             self._note_other_bytes()
-        elif ended.kind == recorder.main and self._counts_towards_limit():
+        elif ended.kind != recorder.main:
+            self._disturbed += 1
+        elif self._counts_towards_limit():
+            self._ended = ended
+            self._disturbed += ended.label == EPOCH_START
             if recorder.main != self._kind:  # as when training follows validation
                 self._close()
                 self._kind, self._plan = recorder.main, self._run()
             try:
                 next(self._plan or iter(()))
             except StopIteration:
+                self._stop_script()
+            except Exception as error:  # the script might otherwise run for days
+                log("profiling failed", error)
+                recorder.journal.facts.fault, self._is_done = first_line(error), False
+                (self._folder / f"{os.getpid()}{PROFILE}").unlink(missing_ok=True)
                 self._stop_script()
         return 0
 
@@ -87,77 +113,86 @@ class LiveProfile(session.Session):
             self._names.look_around(sys._getframe())
             self._other_bytes = max(0, in_use - sum(failure.lasting_bytes(self._names).values()))
 
-    def _cycle(self) -> _Steps:
+    def _cycle(
+        self, before: _Action = bool, after: _Action = bool
+    ) -> Generator[None, None, _Cycle]:
         """Let steps pass up to the optimizer's next update, so that accumulation counts whole."""
         accumulates = self._kind == TRAINING and hookpoints.has_optimizer()
-        for count in range(1, _MOST_ACCUMULATED):
+        began, disturbed, steps, data = time.perf_counter(), self._disturbed, 0, 0.0
+        while steps < _MOST_ACCUMULATED:
+            before()
             yield
-            if self._updated or not accumulates:
-                return count
-        return _MOST_ACCUMULATED - 1
+            after()
+            steps, data = steps + 1, data + self._ended.sums[DATA]
+            if self._ended.sums[UPDATES] or not accumulates:
+                break
+        return _Cycle(steps, time.perf_counter() - began, data, disturbed == self._disturbed)
 
-    def _run(self) -> _Steps:
+    def _run(self) -> _Plan:
         while self._seen < self._skip:
             yield
-        if not self._updated and self._kind == TRAINING:
+        if not self._ended.sums[UPDATES] and self._kind == TRAINING:
             yield from self._cycle()
-        backend, gpu = devices.in_use(), failure.current_gpu()
-        step, unsteady = yield from self._undisturbed(backend)
+        backend = devices.in_use()
+        undisturbed = yield from self._undisturbed(backend)
         with without_full_collections():
-            return (yield from self._profile(backend, gpu, step, unsteady))
+            yield from self._profile(backend, undisturbed)
 
-    def _profile(self, backend: Backend, gpu: int | None, step: Estimate, unsteady: str) -> _Steps:
-        memory = None if gpu is None else MemoryWatch(self._names, gpu)
-        with timing_steps(backend, self._names, memory, live=True) as timed:
-            yield from self._timed_cycle(timed)
-            if timed.has_room or pytorch.rank_and_size():
-                yield from self._timed_cycle(timed)
+    def _profile(self, backend: Backend, undisturbed: _Undisturbed) -> _Plan:
+        gpu, names = failure.current_gpu(), self._names
+        memory = None if gpu is None else MemoryWatch(names, gpu)
+        with timing_steps(backend, names, memory, live=True) as timed:
+            done = 0
+            for tries_left in reversed(range(_MOST_TRIES)):
+                cycle = yield from self._cycle(timed.begin_step, timed.end_step)
+                if not cycle.is_plain and (tries_left or done):
+                    del timed.spans[-cycle.steps :]
+                elif (done := done + 1) == _PROFILED or not (
+                    timed.has_room or pytorch.rank_and_size()
+                ):
+                    break
 
         def save(counted: CountedSteps | str) -> None:
-            made = conclude(self._name(), step, (timed, counted), self._names, backend)
-            made.methods.update({"steps": unsteady} if unsteady else {})
-            self._save(made)
+            step, data_wait, unsteady = undisturbed
+            made = conclude(self._name(), step, (timed, counted), names, backend, data_wait)
+            self._save(
+                replace(made, methods=made.methods | ({"steps": unsteady} if unsteady else {}))
+            )
 
-        save("the script ended before they could be counted")  # in case it ends, or fails
-        on_cpu = None if memory else MemoryWatch(self._names, None)
+        save("the script ended before the step that counts")  # in case it ends, or fails
         try:
-            with counting_steps(self._names, on_cpu, live=True) as counted:
-                counted.steps = yield from self._cycle()
+            for _ in range(_MOST_TRIES):
+                on_cpu = None if memory else MemoryWatch(names, None)
+                with counting_steps(timed, names, on_cpu, live=True) as counted:
+                    cycle = yield from self._cycle()
+                if cycle.is_plain:
+                    break
+            save(replace(counted, steps=cycle.steps))
         except Unavailable as error:
             save(str(error))
-        else:
-            save(counted)
-        return self._seen
 
-    def _timed_cycle(self, timed: TimedSteps) -> _Steps:
-        cycle, count = self._cycle(), 0
-        for count, _ in enumerate(cycle, 1):  # noqa: B007
-            timed.begin_step()
-            yield
-            timed.end_step()
-        return count
-
-    def _undisturbed(self, backend: Backend) -> Generator[None, None, tuple[Estimate, str]]:
-        """The time of a step once steps are steady, and what they still did if they never were."""
+    def _undisturbed(self, backend: Backend) -> Generator[None, None, _Undisturbed]:
+        """Time some steps once they are steady, or say what they still did if they never were."""
         in_step = pytorch.rank_and_size() is not None  # ranks must all stop at the same step
+        workers = max(self._ended.loaders.values(), default=0)  # which deliver in bursts
         for window in range(_MOST_WINDOWS):
-            counters, validated = backend.counters(), self.recorder.counts[EVALUATION]
+            wanted = max(_UNDISTURBED, min(2 * workers, _MOST_UNDISTURBED) >> window // 2)
+            counters, cycles = backend.counters(), list[_Cycle]()
             backend.wait()
-            times, since = list[float](), time.perf_counter()
-            for _ in range(_UNDISTURBED):
-                steps = yield from self._cycle()
-                now = time.perf_counter()
-                times, since = [*times, *[(now - since) / steps] * steps], now
+            while len(cycles) < wanted and all(cycle.is_plain for cycle in cycles):
+                cycles.append((yield from self._cycle()))
+            began = time.perf_counter()
             backend.wait()
             doing = [what for what, count in backend.counters().items() if count != counters[what]]
-            doing += ["validating"] * (
-                self._kind == TRAINING and validated != self.recorder.counts[EVALUATION]
-            )
-            if window if in_step else not doing:
+            doing += [] if cycles[-1].is_plain else ["interrupted by validation or new epochs"]
+            if (window and cycles[-1].is_plain) if in_step else not doing:
                 break
-        if backend.asynchronous:  # the host runs ahead, so only the steps together have a length
-            times = [fmean(times) + (time.perf_counter() - since) / len(times)]
-        return estimate(times), f"they were still {' and '.join(doing)}" if doing else ""
+        steps, times = sum(c.steps for c in cycles), [c.seconds / c.steps for c in cycles]
+        if backend.asynchronous or workers:  # then only the steps together have a length
+            times = [(sum(c.seconds for c in cycles) + time.perf_counter() - began) / steps]
+        data_wait = sum(c.data for c in cycles) / steps if workers else None
+        unsteady = f"they were still {' and '.join(doing)}" if doing else ""
+        return _Undisturbed(estimate(times), data_wait, unsteady)
 
     def _name(self) -> str:
         group = pytorch.rank_and_size()

@@ -113,7 +113,7 @@ class CountedSteps:
 
 @contextmanager
 def counting_steps(
-    names: ModelNames, memory: MemoryWatch | None, live: bool = False
+    timed: TimedSteps, names: ModelNames, memory: MemoryWatch | None, live: bool = False
 ) -> Iterator[CountedSteps]:
     """Count FLOPs and saved tensors. Compiled code runs uncompiled, so that its modules show."""
     counted = CountedSteps(tracer := ScopeTracer(names), memory=memory)
@@ -147,7 +147,8 @@ def counting_steps(
         if memory:
             stack.enter_context(memory.following(tracer))
         tracer.after_backward.append(kept.clear)
-        stack.enter_context(dispatch.watching_saved_tensors(pack))
+        if not timed.tracer.uses_transforms:
+            stack.enter_context(dispatch.watching_saved_tensors(pack))
         stack.enter_context(dispatch.watching_operators(count))
         tracer.start(live)
         stack.callback(tracer.stop)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from truelap.features.profiling.compiled import is_matched
 from truelap.features.profiling.result import Cost
 from truelap.trace.cells import GRAPH, PYTHON, UNKNOWN, Amounts, Cell, Spent, amounts
 from truelap.trace.kernel_table import shorten
@@ -83,7 +84,7 @@ class _Sums:
 
 
 def is_unsplit(cell: Cell) -> bool:
-    return cell.operator == GRAPH or (cell.origin.compiled and "::" not in cell.operator)
+    return cell.operator == GRAPH or (cell.origin.compiled and not is_matched(cell))
 
 
 def ancestry(name: str, lone_model: bool) -> Iterator[str]:

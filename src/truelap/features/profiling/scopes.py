@@ -14,13 +14,13 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from truelap.backends.pytorch import landmarks
-from truelap.backends.pytorch.hookpoints import never_compile, optimizer_call
+from truelap.backends.pytorch import landmarks, rank_and_size
+from truelap.backends.pytorch.hookpoints import after_last_gradient, never_compile, optimizer_call
 from truelap.backends.pytorch.landmarks import Landmark
 from truelap.features.profiling.model_names import ModelNames
 from truelap.introspect.call_events import IGNORE, Listener, call_events
 from truelap.introspect.source_lines import USER, owner_of
-from truelap.trace.cells import DATA, OPTIMIZER, OUTSIDE, UNKNOWN
+from truelap.trace.cells import COMMUNICATION, DATA, OPTIMIZER, OUTSIDE, UNKNOWN
 from truelap.watching.lap import lap
 
 _USERS, _LAP_BEGINS, _LAP_ENDS = "user's code", "a lap begins", "a lap ends"
@@ -32,16 +32,18 @@ _PARTS: dict[object, str] = {
     Landmark.STEP: OPTIMIZER,
     Landmark.OPTIMIZER: OPTIMIZER,
     Landmark.DATA: DATA,
+    Landmark.COLLECTIVE: COMMUNICATION,
 }
 
 
 class Visit:
     """One call of a module."""
 
-    __slots__ = ("caller", "is_recomputed", "module")
+    __slots__ = ("caller", "is_recomputed", "module", "time")
 
     def __init__(self, module: Any, caller: "Visit | None", is_recomputed: bool) -> None:
         self.module, self.caller, self.is_recomputed = module, caller, is_recomputed
+        self.time = time.perf_counter()
 
 
 class Scope(NamedTuple):
@@ -68,13 +70,15 @@ class ScopeTracer:
         self.scope = Scope()
         self.laps: tuple[str, ...] = ()
         self.differentiated: set[Scope] = set()  # outside modules, but on the way to a loss
+        self.uses_transforms = False
         self.after_backward: list[Callable[[], None]] = []
         self._names, self._overhead, self._running = names, 0, False
         self._kinds: dict[int, tuple[object, CodeType]] = {}  # the code keeps its id in use
         self._next_node = landmarks.next_node_number()
         self._nodes: dict[int, tuple[list[int], list[Scope]]] = {}  # by thread
         self._events = call_events(self._called)
-        for callback in (*self._events.callbacks(), self._node_begins):
+        own: list[Callable[..., Any]] = [self._node_begins, self._wait_begins]
+        for callback in self._events.callbacks() + own:
             never_compile(callback, nor_its_callees=True)
 
     def start(self, within_step: bool) -> None:
@@ -137,6 +141,8 @@ class ScopeTracer:
             leave = self._hook_nodes(frame)
         elif kind is Landmark.COMPILED:
             self._turn(outer._replace(compiled=True))
+        elif kind is Landmark.TRANSFORM:
+            self.uses_transforms = True
         elif kind in _PARTS:
             if kind is Landmark.STEP:
                 self._note_step(frame)
@@ -176,17 +182,26 @@ class ScopeTracer:
                 self.differentiated.add(scope)
             hook = partial(self._node_begins, scope._replace(backward=True))
             handles.append(node.register_prehook(hook))
+        outputs = (
+            landmarks.backward_outputs(frame) if rank_and_size() and not outer.backward else ()
+        )
+        waiting = partial(self._wait_begins, Scope(None, COMMUNICATION, True, False, outer.line))
+        unhooks = [after_last_gradient(output, waiting) for output in outputs[:1]]
         self._turn(outer._replace(backward=True))
 
         def leave() -> None:
             self._turn(None)
             for handle in handles:
                 handle.remove()
-            for callback in self.after_backward:
+            for callback in (*unhooks, *self.after_backward):
                 callback()
             self._turn(outer)
 
         return leave
+
+    def _wait_begins(self, scope: Scope) -> None:
+        """What is left of DDP's backward pass after the last node is the wait for other ranks."""
+        self._turn(scope)
 
     def _node_begins(self, scope: Scope, gradients: object) -> None:
         if self._running:

@@ -179,7 +179,9 @@ def _further(profile: Profile) -> Iterator[Table]:
 
 def records(profile: Profile) -> Iterator[Record]:
     shared = {"hardware": profile.hardware, "verdict": profile.verdict}
-    yield shared | clock_record("step", profile.step, "it ran out of memory")
+    yield shared | clock_record(
+        "step", profile.step, "undisturbed" if profile.step else "out of memory"
+    )
     for name, time in (("total", profile.total), (UNKNOWN, profile.unattributed)):
         yield shared | {"clock": profile.clock, "table": "totals", "row": name, "mean_s": time}
     for table in _TABLES:

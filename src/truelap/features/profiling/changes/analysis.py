@@ -1,8 +1,9 @@
 """Which rows of a profile changed."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from operator import attrgetter
 
 from truelap.features.profiling.changes.result import ProfileDiff, Shift
@@ -13,6 +14,7 @@ from truelap.trace.cells import PARTS
 
 # The least change of a row, and the least share of the whole that it must be, by clock.
 _NOISE = {"device": (0.03, 0.0005), "host": (0.1, 0.002)}
+_MOST = 0.8  # share of a module's change, or of its time
 _DEEPER = 1.1  # in favour of a child, which is preferred if it holds nearly all of a change
 _FEWEST_FOR_DRIFT = 8  # modules; of fewer, half may really have changed
 
@@ -100,8 +102,19 @@ def _disjoint(shifts: Sequence[Shift], drift: float) -> list[Shift]:
         size = max(shift.old or 0.0, shift.new or 0.0)
         return _beyond(shift, drift) ** 2 / size * _DEEPER**depth
 
+    inside = defaultdict(list)
+    for shift in (shift for shift in shifts if shift.name not in ("", *PARTS)):
+        inside[shift.name.rpartition(".")[0]].append(shift)
+
+    def is_explained(shift: Shift) -> bool:
+        """Whether only a part of it changed, and its children say which."""
+        own = inside[shift.name]
+        holds_change = abs(sum(child.change for child in own)) >= _MOST * abs(shift.change)
+        is_part = sum(child.old or 0 for child in own) < _MOST * (shift.old or 0)
+        return holds_change and (is_part or any(map(is_explained, own)))
+
     chosen: list[Shift] = []
-    for shift in sorted(shifts, key=clearness, reverse=True):
+    for shift in sorted(filterfalse(is_explained, shifts), key=clearness, reverse=True):
         if not any(_holds(shift.name, c.name) or _holds(c.name, shift.name) for c in chosen):
             chosen.append(shift)
     return chosen
