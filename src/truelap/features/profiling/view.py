@@ -20,6 +20,7 @@ from truelap.trace.cells import UNKNOWN
 _MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
 _SMALLEST = 0.02  # share of the time below which a module gets no row in the text
 _WITHOUT_CALLS = ("Laps", "Lines", "Lines, in full")  # their `calls` are those of operators
+_WORTH_A_MARK = 0.05  # share of a row's time in fused kernels
 _TABLES = ("modules", "parts", "laps", "operators", "shapes", "lines", "kernels")
 _EXPORTED = ("forward", "backward", "host", "wait")
 
@@ -58,10 +59,10 @@ def _rate(cost: Cost) -> str:
     return amount(cost.flops / cost.time, "").replace(" ", "") if cost.flops and cost.time else ""
 
 
-def _note(cost: Cost, least: float) -> str:
-    if cost.unsplit <= least:
-        return ""
-    return f"{duration(cost.unsplit)} in fused kernels or a CUDA graph cannot be split further"
+def _unsplit(cost: Cost) -> str:
+    """What to add to a row's name if much of its own time cannot be given to modules within it."""
+    share = cost.unsplit / cost.time if cost.time else 0
+    return f" [{share:.0%} fused]" if share > _WORTH_A_MARK else ""
 
 
 def _top_rows(profile: Profile) -> Iterator[Row]:
@@ -83,13 +84,12 @@ def _top_rows(profile: Profile) -> Iterator[Row]:
             facts = " ".join(filter(None, (str(fold.repeats) if fold.repeats > 1 else "", kind)))
             name = fold.label + (f" ({facts})" if facts else "")
             odd = f"{ratio_text(fold.odd)} as long as the others" if fold.odd else ""
-            note = odd or _note(fold.cost, _SMALLEST * profile.total)
-            yield Row("  " * depth + name, _cells(profile, fold.cost), note)
+            yield Row("  " * depth + name + _unsplit(fold.cost), _cells(profile, fold.cost), odd)
             yield from rows(fold.children, depth + 1)
 
     yield from rows(models, 0)
     for name, cost in sorted(profile.parts.items(), key=lambda part: -measure(part[1])):
-        yield Row(name, _cells(profile, cost), _note(cost, _SMALLEST * profile.total))
+        yield Row(name + _unsplit(cost), _cells(profile, cost))
     yield Row(UNKNOWN, [duration(profile.unattributed)])
 
 
@@ -136,6 +136,8 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
             else ""
         )
         yield "GPU", f"busy for {duration(profile.total)}, {busy} of the step{waits}"
+    if any(map(_unsplit, (*profile.modules.values(), *profile.parts.values()))):
+        yield "fused", "time in compiled kernels or a CUDA graph, which cannot be split further"
     if sizes := {name: size for name, size in profile.memory.items() if size}:
         peak = f"{amount(sizes.pop('peak'), 'B')} at the peak: " if "peak" in sizes else ""
         yield "memory", peak + ", ".join(f"{n} {amount(size, 'B')}" for n, size in sizes.items())
@@ -153,8 +155,8 @@ def _tree(profile: Profile) -> Tree:
         below = [branch(n.rpartition(".")[2], profile.modules[n], children[n]) for n in inside]
         ceiling = f"{percent(cost.of_ceiling)} of the GPU's peak" if cost.of_ceiling else ""
         kernels = "" if inside else ", ".join(cost.kernels)
-        note = "; ".join(filter(None, (cost.about, ceiling, _note(cost, 0), kernels)))
-        return Branch(label, measure(cost), _cells(profile, cost), note, below)
+        note = "; ".join(filter(None, (cost.about, ceiling, kernels)))
+        return Branch(label + _unsplit(cost), measure(cost), _cells(profile, cost), note, below)
 
     models = [branch(n or "model", profile.modules[n], children[n]) for n in children[None]]
     rest = profile.parts | {UNKNOWN: Cost(profile.unattributed)}

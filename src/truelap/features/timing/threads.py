@@ -74,7 +74,10 @@ def _keeps_to_stream(workload: Workload, wait_for_own: Callable[[], None], limit
         wait_for_own()
         own_done = now()
         workload.backend.wait()
-        overran.append(now() - own_done > max(_IDLE_WAIT, (own_done - began) / 10))
+        all_done = now()
+        workload.backend.wait()  # what waiting costs on this host when nothing runs
+        overrun = (all_done - own_done) - (now() - all_done)
+        overran.append(overrun > max(_IDLE_WAIT, (own_done - began) / 10))
     return sum(overran) <= len(overran) / 2
 
 
