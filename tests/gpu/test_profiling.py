@@ -153,7 +153,8 @@ for found in (before, after):
 
 
 @pytest.mark.parametrize("ranks", [False, True])
-def test_a_script(ranks):
+def test_a_script(ranks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("train.py").write_text(
         "import os, torch\n"
         "model = torch.nn.Sequential(torch.nn.Linear(999, 4000), torch.nn.Linear(4000, 9)).cuda()\n"

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays
 import truelap
 from tests.helpers import codes, words
 from truelap.features.correctness.analysis import match
-from truelap.features.correctness.check import Limits
+from truelap.features.correctness.matching import Limits
 from truelap.introspect.outputs import outputs_of
 
 verify = functools.partial(truelap.verify, devices="cpu", budget=0)

@@ -190,7 +190,8 @@ def test_running_out_of_memory(x, tmp_path):
     assert truelap.load(tmp_path / "p.json") == [found]
 
 
-def test_names_stay_text_in_every_export(x):
+def test_names_stay_text_in_every_export(x, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     name = "=<script>|\x1b[31m"
     model = nn.ModuleDict({name: naps(10, 0)})
     found = truelap.profile(lambda: model[name](x))

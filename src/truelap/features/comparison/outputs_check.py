@@ -8,7 +8,8 @@ from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
 from truelap.features.comparison.result import OutputsCheck
 from truelap.features.correctness import precision, replay
-from truelap.features.correctness.check import Assessment, Checker, Limits
+from truelap.features.correctness.check import Assessment, Checker
+from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.program_state import ProgramState
 from truelap.features.correctness.trials import Observed, Trials, Version

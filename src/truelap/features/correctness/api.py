@@ -12,8 +12,8 @@ from truelap.core.errors import Unavailable, first_line
 from truelap.core.log import progress, tolerating
 from truelap.features.correctness import analysis
 from truelap.features.correctness.analysis import tolerance_of
-from truelap.features.correctness.check import Limits
 from truelap.features.correctness.device_check import DeviceCheck, Reference
+from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.result import Cause, Verification
 from truelap.features.correctness.subject import Subject
 from truelap.introspect.objects import arrays_in

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from truelap.backends import arrays
-from truelap.backends.array_values import library_of
 from truelap.core.errors import first_line
 from truelap.core.log import log, tolerating
 from truelap.features.correctness import precision, sensitivity
@@ -12,34 +10,23 @@ from truelap.features.correctness.analysis import (
     TOLERANCES,
     Match,
     has_finite_values,
-    match,
     tolerance_needed,
-    tolerance_of,
+)
+from truelap.features.correctness.matching import (
+    Limits,
+    count_not_finite,
+    everything,
+    match_calls,
+    results_differ,
+    share_their_result,
+    with_zeros,
 )
 from truelap.features.correctness.new_values import FORCED, GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.result import Agreement
 from truelap.features.correctness.trials import UPDATE, Observed, Trials
-from truelap.introspect.outputs import Output, Outputs
 
 _MOST_PROBED = 8  # inputs that are changed one at a time
 _MARGIN = 1.5  # of a suggested tolerance over the error seen, which varies from run to run
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The mean relative error that is allowed in an output."""
-
-    tolerance: float | None = None  # the user's, which replaces all the rest
-    least: float = 0.0
-    by_own_type: bool = False  # whether a result of a narrower type is held to that type's limit
-    amplified: bool = False  # whether a returned value may amplify rounding, as a gradient may
-
-    def of(self, expected: Output, actual: Output) -> float:
-        if self.tolerance is not None:
-            return self.tolerance
-        wanted, got = (tolerance_of([side.dtype]) for side in (expected, actual))
-        own = max(wanted, got) if self.by_own_type or not wanted else wanted
-        return own and max(own, self.least)
 
 
 @dataclass
@@ -77,7 +64,7 @@ class Checker:
         assert given
         with tolerating(f"the baseline's call with {change.describe()}"):
             seen = self.trials.call(self.baseline, change, inputs, given.arrays)
-            if _not_finite(seen) <= _not_finite(given):
+            if count_not_finite(seen) <= count_not_finite(given):
                 return seen
         return None
 
@@ -111,7 +98,7 @@ class Checker:
         assert given  # an exception on the given values is not caught
         inputs, surely_read = self.trials.inputs(name)
         expected = self.expected(GIVEN, inputs) or given
-        if outcome.worst.ok and _shared_result(expected, given):
+        if outcome.worst.ok and share_their_result(expected, given):
             why = f"is the very array that {self.baseline} returns, so make it an argument"
             return replace(outcome, unchecked={"the result": why}, compared=[])
         if not outcome.worst.ok or (outcome.unchecked and not outcome.compared):
@@ -124,13 +111,13 @@ class Checker:
             )
             actual = self._compare(name, change, limits, outcome)
             wanted = self.expected(change, inputs)
-            follows = bool(wanted and _differs(wanted, expected))
+            follows = bool(wanted and results_differ(wanted, expected))
             outcome.followed |= follows and change != TWICE
             if (
                 not outcome.worst.ok
                 and actual
                 and change != TWICE
-                and follows != _differs(actual, given)
+                and follows != results_differ(actual, given)
             ):
                 outcome.stale = name if follows else self.baseline
             if change.forced and outcome.stale != name:  # these values may be out of its domain
@@ -194,10 +181,10 @@ class Checker:
         limits = replace(limits, least=max(limits.least, expected.least))
         if limits.by_own_type:
             limits = replace(limits, least=max(limits.least, actual.least))
-        found = _match_all(expected, actual, limits)
+        found = match_calls(expected, actual, limits)
         if found.failing:
             self._excuse(found, (expected, actual), change, inputs, limits)
-        if not has_finite_values(_everything(expected)) and not found.failing and change == GIVEN:
+        if not has_finite_values(everything(expected)) and not found.failing and change == GIVEN:
             found = Match(unchecked=dict.fromkeys(found.parts, "has no finite value"))
         for output, part in found.parts.items():
             outcome.needed[output] = max(outcome.needed.get(output, 0), tolerance_needed(part))
@@ -224,15 +211,15 @@ class Checker:
                 again = self.trials.call(
                     self.baseline, replace(change, nudge=nudge, seed=seed), inputs
                 )
-                return _match_all(expected, again, limits)
+                return match_calls(expected, again, limits)
             return Match()
 
         varying = against_itself(0.0, 1).failing.keys() - expected.learned.keys()
         for output in varying & found.failing.keys():
             found.leave_out(output, f"is something else each time that {self.baseline} is called")
         learned = (
-            _with_zeros(expected.learned, actual.learned),
-            _with_zeros(actual.learned, expected.learned),
+            with_zeros(expected.learned, actual.learned),
+            with_zeros(actual.learned, expected.learned),
         )
         sensitive = found.failing.keys() if limits.amplified else learned[0].keys()
         sensitivity.allow_for(found, set(sensitive), against_itself, learned)
@@ -249,7 +236,7 @@ class Checker:
             for who, before in ((self.baseline, expected), (name, given)):
                 with tolerating(f"the call with new values in {only}"):
                     seen = self.trials.call(who, replace(HALVED, shift=1, only=only), inputs)
-                    if _differs(seen, before):
+                    if results_differ(seen, before):
                         read[who].add(only)
         outputs = given.returned_inputs | expected.returned_inputs | expected.written.keys()
         has_own = read[name] - read[self.baseline] - outputs
@@ -261,63 +248,9 @@ class Checker:
         with tolerating(f"finding the precision of {name}"):
             found |= precision.in_triton_kernels(self.trials.versions[name].workload.fn)
             seen = self.trials.call(name, GIVEN, inputs)
-            found |= precision.shown_by(_everything(seen))
+            found |= precision.shown_by(everything(seen))
             self.trials.call(name, GIVEN, inputs, around=lambda: precision.noting_operators(found))
         return found
-
-
-def _everything(seen: Observed) -> Outputs:
-    return seen.returned | seen.learned | seen.written
-
-
-def _match_all(expected: Observed, actual: Observed, limits: Limits) -> Match:
-    found = match(expected.returned, actual.returned, limits.of)
-    wanted, got = dict(expected.learned), dict(actual.learned)
-    if wanted.keys() - got.keys() and got.keys() - wanted.keys():  # as with fused weights
-        for name in wanted.keys() ^ got.keys():
-            found.unchecked[name] = "has no counterpart in the other version"
-            wanted.pop(name, None), got.pop(name, None)
-    parts = [match(_with_zeros(wanted, got), _with_zeros(got, wanted), limits.of)]
-    # Beside a result, writing to an input may be only a way to save memory.
-    is_result = not (expected.returned or actual.returned)
-    for name in {
-        n for s in (expected, actual) for n in s.written if is_result or n not in s.returned_inputs
-    }:
-        if name in expected.before and name in actual.before:
-            one, other = ({name: s.written.get(name, s.before[name])} for s in (expected, actual))
-            parts.append(written := match(one, other, limits.of))
-            if written.failing and (not is_result or name in expected.buffers | actual.buffers):
-                written.leave_out(name, "is left with other values, which may or may not matter")
-    for part in parts:
-        found.parts |= part.parts
-        found.unchecked |= part.unchecked
-    return found
-
-
-def _with_zeros(own: Outputs, other: Outputs) -> Outputs:
-    """`own` with zeros for the gradients and updates that only `other` has."""
-    lacking = {name: output for name, output in other.items() if name not in own and output.numeric}
-    zeros = {
-        n: o._replace(values=library_of(o.values).zeros_like(o.values)) for n, o in lacking.items()
-    }
-    return own | zeros
-
-
-def _differs(one: Observed, other: Observed) -> bool:
-    """Whether two calls of one version have results that differ by more than rounding."""
-    limits = Limits(least=one.least)
-    return bool(match(_everything(one), _everything(other), limits.of).failing)
-
-
-def _not_finite(seen: Observed) -> int:
-    values = (output.values for output in _everything(seen).values() if output.numeric)
-    return sum(not library_of(each).isfinite(each).all() for each in values)
-
-
-def _shared_result(expected: Observed, actual: Observed) -> bool:
-    """Whether both versions return one array that is no input, so nothing shows who wrote it."""
-    one, other = (set(map(arrays.address, seen.arrays)) for seen in (expected, actual))
-    return bool(one) and one <= other and not expected.returned_inputs
 
 
 def _tolerance_for(needed: dict[str, float], rounding: float) -> float:

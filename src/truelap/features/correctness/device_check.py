@@ -12,7 +12,8 @@ from truelap.core.errors import first_line
 from truelap.core.log import log, tolerating
 from truelap.features.correctness import backward
 from truelap.features.correctness.analysis import TOLERANCES, has_finite_values, match
-from truelap.features.correctness.check import Assessment, Checker, Limits
+from truelap.features.correctness.check import Assessment, Checker
+from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.new_values import GIVEN
 from truelap.features.correctness.replay import sign_of_replay
 from truelap.features.correctness.result import Agreement, Cause, DeviceRow

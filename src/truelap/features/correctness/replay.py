@@ -7,7 +7,8 @@ from statistics import median_high
 
 from truelap.backends import array_values
 from truelap.features.correctness.analysis import match
-from truelap.features.correctness.check import Assessment, Checker, Limits
+from truelap.features.correctness.check import Assessment, Checker
+from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.new_values import FORCED, GIVEN, Refill
 from truelap.features.correctness.trials import Trials, Version, state_of
 from truelap.measure.workload import Workload, time_calls

@@ -24,7 +24,7 @@ from truelap.features.profiling.peak import MemoryWatch, storage_of
 from truelap.features.profiling.scopes import Scope, ScopeTracer
 from truelap.trace.model import OperatorCall, Shapes, Trace
 
-_MOST_OVERHEAD = 600_000  # that of some 50,000 operators; after it no further step is profiled
+_MOST_RECORDS = 100_000  # of operators and changes of scope; then no further step is profiled
 _NEVER = 1 << 30  # collections of young objects before a full one
 
 
@@ -37,20 +37,27 @@ class TimedSteps:
     missing: dict[str, Unavailable] = field(default_factory=dict)  # "operators" or "device"
     memory: MemoryWatch | None = None
 
+    recording: ExitStack = field(default_factory=ExitStack)
     _began: float = 0.0
 
     def begin_step(self) -> None:
+        # PyTorch's own records are ten times as large, so they are parsed after each step.
+        try:
+            self.recording.enter_context(recording_operators(self.operators))
+        except Unavailable as error:
+            self.missing["operators"] = error
         self._began = time.perf_counter()
         self.tracer.resume()
 
     @property
     def has_room(self) -> bool:
         """Whether the records are still few, so that another step costs little time and memory."""
-        return self.tracer.turns[-1].overhead < _MOST_OVERHEAD
+        return len(self.operators) + len(self.tracer.turns) < _MOST_RECORDS
 
     def end_step(self) -> None:
         self.tracer.pause()
         self.spans.append((self._began, time.perf_counter()))
+        self.recording.close()
 
 
 @contextmanager
@@ -80,10 +87,7 @@ def timing_steps(
             timed.missing["device"] = error
         if memory:
             stack.enter_context(memory.following(timed.tracer))
-        try:
-            stack.enter_context(recording_operators(timed.operators))
-        except Unavailable as error:
-            timed.missing["operators"] = error
+        stack.push(timed.recording)  # for a step that raises
         timed.tracer.start(live)
         stack.callback(timed.tracer.stop)
         yield timed
