@@ -110,7 +110,7 @@ def test_a_saved_file_is_shown_in_each_form(path):
 
 @each_saved_file
 def test_exports_for_other_programs_are_as_released(path):
-    """The files in tests/data/exports were written by the first release."""
+    """The files in tests/data/exports were written by the first release that had the kind."""
 
     def without_prose(file):
         return [row | {"method": ""} for row in csv.DictReader(file.read_text().splitlines())]

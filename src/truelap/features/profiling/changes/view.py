@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from truelap.core.units import duration, duration_or_dash, percent
 from truelap.features.profiling.changes.result import ProfileDiff, Shift
-from truelap.render.blocks import Block, Facts, Report, Row, Table
+from truelap.render.blocks import Block, Charts, Facts, Report, Row, Table, bar
+from truelap.render.plots import MOST_BARS, Colour
 from truelap.render.spreadsheet import Record
 from truelap.render.text import shortened
 from truelap.results.base import View, nothing
@@ -20,6 +21,7 @@ def report(changes: ProfileDiff) -> Report:
 
 
 def _blocks(changes: ProfileDiff) -> Iterator[Block]:
+    yield Charts(_bars(changes))
     for table in _TABLES:
         shifts = getattr(changes, table)
         rows = [
@@ -36,6 +38,18 @@ def _blocks(changes: ProfileDiff) -> Iterator[Block]:
     if abs(changes.drift - 1) > _DRIFT:
         common = _change(Shift("", 1.0, changes.drift))
         yield Facts([("drift", f"most modules changed by {common}; those shown differ from that")])
+
+
+def _bars(changes: ProfileDiff) -> Iterator[Table]:
+    rows = [
+        bar(
+            each.name or "the model",
+            abs(each.change),
+            Colour.RED if each.change > 0 else Colour.GREEN,
+        )
+        for each in changes.modules[:MOST_BARS]
+    ]
+    yield Table("Change by module", rows, legend={"slower": Colour.RED, "faster": Colour.GREEN})
 
 
 def _change(shift: Shift) -> str:
