@@ -113,8 +113,9 @@ def test_autocast_is_told_its_tolerance():
     assert verify(fn, X, tolerance=result.findings[0].evidence["tolerance"]).ok
 
 
+@pytest.mark.parametrize("reference", [torch.mul, None])
 @pytest.mark.parametrize("conjugate", [torch.conj, torch.clone])
-def test_complex_gradients(conjugate):
+def test_complex_gradients(conjugate, reference):
     z = torch.complex(X, Y)
     fn = product(lambda incoming, x: incoming * conjugate(x))
-    assert verify(fn, z, torch.ones_like(z), reference=torch.mul).ok == (conjugate is torch.conj)
+    assert verify(fn, z, torch.ones_like(z), reference=reference).ok == (conjugate is torch.conj)

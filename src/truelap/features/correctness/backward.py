@@ -60,7 +60,9 @@ def wrong_by_differences(fn: Callable[..., object], args: tuple[Any, ...], input
     def loss() -> Any:
         with random_state_kept():
             outputs = [output for output in _outputs(fn(*args)) if output.requires_grad]
-        return sum((o * w.detach()).sum() for o, w in zip(outputs, _incoming(outputs), strict=True))
+        return sum(
+            (o * w.detach()).sum().real for o, w in zip(outputs, _incoming(outputs), strict=True)
+        )
 
     def slope(tensor: Any, direction: Any, step: float) -> float:
         given, ends = tensor.detach().clone(), []
@@ -75,7 +77,9 @@ def wrong_by_differences(fn: Callable[..., object], args: tuple[Any, ...], input
     found = torch.autograd.grad(total, list(inputs.values()), allow_unused=True)
     for (name, tensor), gradient in islice(zip(inputs.items(), found, strict=True), _MOST_PROBED):
         direction = noise_like(tensor.detach(), 1) * (tensor.detach().abs().mean() or 1)
-        terms = direction * (0 if gradient is None else gradient)
+        if tensor.is_complex():
+            direction = direction + 1j * direction.flatten().roll(1).view(tensor.shape)
+        terms = (direction * (0 if gradient is None else gradient.detach().conj())).real
         fine, coarse = (slope(tensor, direction, step) for step in _STEPS)
         allowed = _SLOPES_AGREE * max(abs(fine), float(terms.norm()))
         # A slope of zero, or one that depends on the step, is that of rounding: a gradient that
