@@ -82,15 +82,6 @@ def placed(array: Any, device: str, numpy_as: str, wide: bool = False) -> Any:
     return host.copy(order="K") if device == "cpu" else _cupy(device).asarray(host)
 
 
-def duplicate(array: Any) -> Any:
-    """Copy an array on its device, unless it is immutable or part of a model or autograd graph."""
-    framework = framework_of(array)
-    if framework != "torch":
-        return array if framework == "jax" else array.copy(order="K")
-    plain = type(array) is sys.modules["torch"].Tensor and array.is_leaf
-    return placed(array, array.device, "torch") if plain else array
-
-
 def address(array: Any) -> int:
     """Where an array's data starts. An empty or immutable array gets a unique negative number."""
     framework = framework_of(array)

@@ -66,10 +66,6 @@ def tolerance_needed(found: Agreement) -> float:
     return max(found.relative_error, found.largest_error / FOR_ONE_ELEMENT)
 
 
-def judged_by(found: Agreement, tolerance: float) -> Agreement:
-    return replace(found, ok=tolerance_needed(found) <= tolerance, tolerance=tolerance)
-
-
 def has_finite_values(outputs: Outputs) -> bool:
     """Whether there is anything to compare: results that are all NaN agree, but prove nothing."""
     return any(
