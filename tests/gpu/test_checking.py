@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import truelap
+from tests.features.correctness.custom_gradient import product
 from tests.helpers import codes, words
 
 pytest.importorskip("triton")
@@ -51,19 +52,9 @@ def test_tf32_is_named_in_pytorch_and_in_triton():
 
 @pytest.mark.parametrize("factor", [1, 1.01])
 def test_the_backward_pass_on_the_gpu(factor):
-    class Product(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x, y):
-            context.save_for_backward(x, y)
-            return x * y
-
-        @staticmethod
-        def backward(context, incoming):
-            x, y = context.saved_tensors
-            return incoming * y, incoming * x * (factor if x.is_cuda else 1)
-
+    function = product(lambda incoming, x: incoming * x * (factor if x.is_cuda else 1))
     x, y = torch.randn(2, 1000)
-    result = truelap.verify(Product.apply, x, y, reference=torch.mul, budget=0.02)
+    result = truelap.verify(function, x, y, reference=torch.mul, budget=0.02)
     assert [row.ok for row in result.rows] == [True, factor == 1], result
     assert ("the gradient of argument 2[" in words(result)) == (factor != 1)
 

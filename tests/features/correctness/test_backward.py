@@ -9,25 +9,11 @@ import torch
 
 import truelap
 from benchmarks.wrong_pairs import replaying
+from tests.features.correctness.custom_gradient import product
 from tests.helpers import codes, words
 
 verify = functools.partial(truelap.verify, devices="cpu", budget=0)
 X, Y = torch.randn(2, 12, 12, generator=torch.Generator().manual_seed(0))
-
-
-def product(second_gradient):
-    class Product(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x, y):
-            context.save_for_backward(x, y)
-            return x * y
-
-        @staticmethod
-        def backward(context, incoming):
-            x, y = context.saved_tensors
-            return incoming * y, second_gradient(incoming, x)
-
-    return Product.apply
 
 
 @pytest.mark.parametrize("reference", [torch.mul, None])
