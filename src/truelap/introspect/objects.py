@@ -56,10 +56,15 @@ def can_hold_arrays(value: object) -> bool:
 
     Other classes are those from neither the standard library nor a framework.
     """
-    package = str(type(value).__module__).partition(".")[0]
-    other = package not in sys.stdlib_module_names and package not in FRAMEWORKS
+    other = not is_from_a_library(type(value))
     known = isinstance(value, _CODE) or pytorch.is_module(value) or pytorch.is_optimizer(value)
     return known or is_record(value) or (other and is_instance(value))
+
+
+def is_from_a_library(kind: type) -> bool:
+    """Whether a class is the standard library's or a framework's."""
+    package = str(kind.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names or package in FRAMEWORKS
 
 
 def is_instance(value: object) -> bool:

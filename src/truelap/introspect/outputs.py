@@ -13,8 +13,14 @@ from typing import Any, NamedTuple
 
 from truelap.backends import array_values, arrays, pytorch
 from truelap.core.errors import first_line
-from truelap.introspect.objects import attributes, is_data, is_record, parts, place_of
-from truelap.introspect.source_lines import FRAMEWORKS
+from truelap.introspect.objects import (
+    attributes,
+    is_data,
+    is_from_a_library,
+    is_record,
+    parts,
+    place_of,
+)
 
 _DEEPEST = 20  # levels of containers; it ends the search in one that holds itself
 
@@ -145,18 +151,13 @@ def _is_constant(value: object) -> bool:
     if isinstance(value, (str, bytes, frozenset, Number, Enum, type)) or kind.__name__ == "dtype":
         return True
     by_content = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
-    return by_content and _is_from_a_library(kind) and not (is_data(value) or callable(value))
+    return by_content and is_from_a_library(kind) and not (is_data(value) or callable(value))
 
 
 def _is_all_attributes(value: object) -> bool:
     """Whether an object keeps all its state in attributes, as one of a plain Python class does."""
     for kind in type(value).__mro__:
         in_c = isinstance(vars(kind).get("__new__"), BuiltinFunctionType)
-        if (in_c or _is_from_a_library(kind)) and kind.__name__ not in ("object", "ABC", "Generic"):
+        if (in_c or is_from_a_library(kind)) and kind.__name__ not in ("object", "ABC", "Generic"):
             return False
     return not isinstance(value, Iterator) and any(True for _ in attributes(value))
-
-
-def _is_from_a_library(kind: type) -> bool:
-    package = str(kind.__module__).partition(".")[0]
-    return package in sys.stdlib_module_names or package in FRAMEWORKS

@@ -169,7 +169,7 @@ def tallied(
         cell, name = launch and cell_at(launch), demangle(activity.name)
         if not (launch and cell):
             cell = Cell(Origin(part=UNKNOWN), shorten(name))
-        elif _is_collective(activity):  # DDP launches it from whichever layer fills a bucket
+        elif activity.is_collective:  # DDP launches it from whichever layer fills a bucket
             cell = Cell(Origin(None, COMMUNICATION, cell.origin.backward), shorten(name))
             tallies[cell].calls += 1
         elif "GraphLaunch" in launch.name:
@@ -184,10 +184,6 @@ def tallied(
     return tallies
 
 
-def _is_collective(activity: Activity) -> bool:
-    return "nccl" in activity.name[:16]
-
-
 def _wait_in(call: HostCall, launches: bool) -> float:
     length = call.end - call.start
     if "Synchronize" in call.name:
@@ -200,7 +196,7 @@ def shares_of_busy_time(work: Sequence[Activity]) -> list[float]:
 
     A collective gets only the time in which nothing else runs, since the rest costs nothing.
     """
-    collectives = {i for i, activity in enumerate(work) if _is_collective(activity)}
+    collectives = {i for i, activity in enumerate(work) if activity.is_collective}
     shares = [0.0] * len(work)
     edges = sorted((a.device, at, i) for i, a in enumerate(work) for at in (a.start, a.end))
     running: set[int] = set()

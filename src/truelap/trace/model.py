@@ -27,6 +27,10 @@ class Activity(NamedTuple):
     local_reserved_bytes: int = 0
     launched: float = 0.0  # in a watched program, the last known host time before the launch
 
+    @property
+    def is_collective(self) -> bool:
+        return "nccl" in self.name[:16]
+
 
 class HostCall(NamedTuple):
     """A call of the CUDA driver or runtime. It shares its `launch` id with the work it launched."""

@@ -123,19 +123,23 @@ def current_compilation_getter() -> Callable[[], object]:
     return getter
 
 
-def compiled_function(frame: FrameType) -> Any:
-    """The function that a frame calling `AROUND_COMPILED` is about to run, if it is compiled."""
-    code = frame.f_code
+def runs_compiled_code(code: CodeType) -> bool:
+    """Whether a function of `torch._dynamo.eval_frame` is torch.compile's wrapper."""
     # Up to 2.7 the wrapper shares its name with that of `disable`, which closes over no callback.
     old = code.co_name == "_fn" and "callback" in code.co_freevars
-    return frame.f_locals.get("fn") if old or code.co_name == "compile_wrapper" else None
+    return old or code.co_name == "compile_wrapper"
 
 
-def optimizer_call(frame: FrameType) -> tuple[Any, bool]:
-    """The optimizer in the frame that enters a `STEP_REGION`, and whether it has a closure."""
+def compiled_function(frame: FrameType) -> Any:
+    """The function that a frame calling `AROUND_COMPILED` is about to run, if it is compiled."""
+    return frame.f_locals.get("fn") if runs_compiled_code(frame.f_code) else None
+
+
+def optimizer_call(frame: FrameType) -> tuple[Any, Any]:
+    """The optimizer in the frame that enters a `STEP_REGION`, and its closure, if any."""
     names = frame.f_locals
     optimizer, *rest = names.get("args") or [None]
-    return optimizer, callable(rest[0] if rest else names.get("kwargs", {}).get("closure"))
+    return optimizer, rest[0] if rest else names.get("kwargs", {}).get("closure")
 
 
 def after_last_gradient(output: Any, callback: Callable[[], None]) -> Callable[[], None]:

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from truelap.backends.pytorch import is_tensor
+from truelap.backends.pytorch.hookpoints import runs_compiled_code
 
 
 class Landmark(Enum):
@@ -37,14 +38,13 @@ _BY_MODULE_AND_NAME = {
         for n in ("norm", "value")
     },
     **{("torch.utils.data.dataloader", n): Landmark.DATA for n in ("__iter__", "__next__")},
-    ("torch._dynamo.eval_frame", "compile_wrapper"): Landmark.COMPILED,
 }
 
 
 def landmark_of(frame: FrameType) -> Landmark | None:
     code, module = frame.f_code, frame.f_globals.get("__name__")
-    if module == "torch._dynamo.eval_frame" and code.co_name == "_fn":  # the wrapper up to 2.7
-        return Landmark.COMPILED if "callback" in code.co_freevars else None
+    if module == "torch._dynamo.eval_frame":
+        return Landmark.COMPILED if runs_compiled_code(code) else None
     return _BY_MODULE_AND_NAME.get((str(module), code.co_name))
 
 
@@ -55,11 +55,8 @@ def is_generated(frame: FrameType) -> bool:
     return from_text or "AsyncCompile" in names or filename.startswith("<eval_with")
 
 
-def closure_code(step: FrameType) -> CodeType | None:
-    """The code of the closure that the optimizer's step in this frame was given."""
-    names = step.f_locals
-    _, *rest = names.get("args") or [None]
-    closure = rest[0] if rest else names.get("kwargs", {}).get("closure")
+def closure_code(closure: Any) -> CodeType | None:
+    """The code that runs when an optimizer calls its closure."""
     while isinstance(closure, partial):
         closure = closure.func
     function = closure if inspect.isroutine(closure) else getattr(closure, "__call__", None)  # noqa: B004

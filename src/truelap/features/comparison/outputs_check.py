@@ -13,7 +13,7 @@ from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.program_state import ProgramState
 from truelap.features.correctness.trials import Observed, Trials, Version
-from truelap.features.correctness.wording import difference_of, parts_left_out
+from truelap.features.correctness.wording import difference_of, lower_precision_in, parts_left_out
 from truelap.features.timing.result import Timing
 from truelap.measure.rounds import naming_errors
 from truelap.measure.workload import Workload
@@ -89,22 +89,20 @@ def _judge(
         name: precision.named_by_kernels(kernel.full_name for kernel in timing.kernels)
         for name, timing in timings.items()
     }
-    check, found, outcomes = (
-        Checker(trials, (HALVED, ROTATED) if new_values else ()),
-        list[Finding](),
-        [],
-    )
+    check = Checker(trials, (HALVED, ROTATED) if new_values else ())
+    found, outcomes = list[Finding](), []
     for name in others:
         outcomes.append(outcome := check.judge(name, Limits(tolerance), kernels))
         outcome.unchecked |= dict.fromkeys(trials.state.streams, "is a stream, which calls use up")
         replayed = _replay(trials, name, outcome, timings, timed) if new_values else None
         found += [replayed] if replayed else []
-        if outcome.precision and outcome.accepted_by:
-            found.append(_lower_precision(name, first, outcome))
+        if rounding := lower_precision_in(outcome, name, first):
+            found.append(rounding)
         elif not outcome.worst.ok:
             found.append(_difference(name, first, outcome))
         if outcome.unchecked and (outcome.worst.ok or outcome.precision):
-            found.append(findings.partly_checked(candidate=name, parts=parts_left_out(outcome)))
+            parts = parts_left_out(outcome.unchecked)
+            found.append(findings.partly_checked(candidate=name, parts=parts))
     verdict, detail = _summary(found, outcomes)
     return Checked(verdict, detail or ("" if new_values else "on the given values"), tuple(found))
 
@@ -119,7 +117,7 @@ def _summary(found: list[Finding], outcomes: list[Assessment]) -> tuple[OutputsC
     for outcome in outcomes:
         if not outcome.compared:
             nothing = ["the calls return nothing that can be compared"]
-            return OutputsCheck.NOT_CHECKED, (parts_left_out(outcome) or nothing)[0]
+            return OutputsCheck.NOT_CHECKED, (parts_left_out(outcome.unchecked) or nothing)[0]
     partly = findings.partly_checked.among(found)
     return OutputsCheck.PARTLY_CHECKED if partly else OutputsCheck.AGREE, ""
 
@@ -161,14 +159,4 @@ def _difference(name: str, first: str, outcome: Assessment) -> Finding:
         tolerance=None if worst.tolerance is None else float(worst.tolerance),
         largest_error=None if worst.nan_mismatches else worst.largest_error,
         on_new_values=outcome.change not in (GIVEN, TWICE),
-    )
-
-
-def _lower_precision(name: str, first: str, outcome: Assessment) -> Finding:
-    return findings.lower_precision(
-        candidate=name,
-        baseline=first,
-        precision=str(outcome.precision),
-        error=outcome.worst.relative_error or 0.0,
-        tolerance=outcome.accepted_by or 0.0,
     )

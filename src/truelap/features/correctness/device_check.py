@@ -19,7 +19,7 @@ from truelap.features.correctness.replay import sign_of_replay
 from truelap.features.correctness.result import Agreement, Cause, DeviceRow
 from truelap.features.correctness.subject import Subject, wall_time
 from truelap.features.correctness.trials import GRADIENT, Trials, Version, state_of
-from truelap.features.correctness.wording import parts_left_out
+from truelap.features.correctness.wording import lower_precision_in, parts_left_out
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.outputs import UNKNOWN, Outputs, outputs_of
 from truelap.results import findings
@@ -62,7 +62,7 @@ class DeviceCheck:
             problem = f"it raises {first_line(error)}"
             return DeviceRow(device=self.device, ok=False, problem=problem, raised=True)
         if self._unchecked and row.ok:
-            parts = parts_left_out(Assessment(unchecked=self._unchecked))
+            parts = parts_left_out(self._unchecked)
             self.findings.append(findings.partly_checked(candidate=self.name, parts=parts))
         return row
 
@@ -154,14 +154,7 @@ class DeviceCheck:
         if outcome.stale == _FUNCTION:
             self.findings.append(findings.cached_result(sign="stale"))
             row = replace(row, cause=Cause.CACHED)
-        elif outcome.precision and outcome.accepted_by:
-            found = findings.lower_precision(
-                candidate=self.name,
-                baseline=_REFERENCE,
-                precision=outcome.precision,
-                error=outcome.worst.relative_error or 0.0,
-                tolerance=outcome.accepted_by,
-            )
+        elif found := lower_precision_in(outcome, self.name, _REFERENCE):
             self.findings.append(found)
             row = replace(row, cause=Cause.LOWER_PRECISION)
         return row, outcome

@@ -70,19 +70,19 @@ def run(workload: Workload, name: str, device: object = None) -> Profile:
     names = ModelNames((workload.fn, workload.args))
     with random_state_kept(), devices.made_current(workload.device), without_full_collections():
         before = failure.bytes_in_use() or 0
-        other = max(0, before - sum(failure.lasting_bytes(names).values())) if before else 0
+        other = failure.other_bytes(before, names) if before else 0
         state = ProgramState({name: (workload.fn, workload.args)}, keeps_all_that_trains=True)
         copies = (failure.bytes_in_use() or 0) - before
+
+        def own_bytes() -> int:
+            return copies + state.replaced_gradient_bytes()
+
         try:
-            return _profiled(
-                workload, name, names, lambda: copies + state.replaced_gradient_bytes()
-            )
+            return _profiled(workload, name, names, own_bytes)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            return failure.failed_profile(
-                name, error, names, other, copies + state.replaced_gradient_bytes()
-            )
+            return failure.failed_profile(name, error, names, other, own_bytes())
         finally:
             state.restore_unless_faulted()
 

@@ -20,6 +20,11 @@ def bytes_in_use() -> int | None:
     return int(torch.cuda.memory_allocated()) if torch else None
 
 
+def other_bytes(in_use: int, names: ModelNames) -> int:
+    """How many of the bytes in use are no weights, gradients or optimizer state."""
+    return max(0, in_use - sum(lasting_bytes(names).values()))
+
+
 def failed_profile(
     name: str, error: BaseException, names: ModelNames, other: int, own_bytes: int = 0
 ) -> Profile:

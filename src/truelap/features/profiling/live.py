@@ -32,7 +32,7 @@ from truelap.features.profiling.recording import (
 from truelap.features.profiling.result import Profile
 from truelap.watching import session
 from truelap.watching.journal import DATA, EPOCH_START, TRAINING, UPDATES
-from truelap.watching.startup.run_folder import STOPPED
+from truelap.watching.startup.run_folder import stop_program
 
 # In cycles: the steps up to an update of the optimizer or, without one, single steps.
 _UNDISTURBED, _MOST_UNDISTURBED, _PROFILED = 3, 16, 2
@@ -111,7 +111,7 @@ class LiveProfile(session.Session):
     def _note_other_bytes(self) -> None:
         if in_use := failure.bytes_in_use():
             self._names.look_around(sys._getframe())
-            self._other_bytes = max(0, in_use - sum(failure.lasting_bytes(self._names).values()))
+            self._other_bytes = failure.other_bytes(in_use, self._names)
 
     def _cycle(
         self, before: _Action = bool, after: _Action = bool
@@ -209,8 +209,7 @@ class LiveProfile(session.Session):
 
     def _stop_script(self) -> None:
         self.stop()
-        (self._folder / f"{os.getpid()}{STOPPED}").touch()
-        raise SystemExit(0)
+        stop_program(self._folder)
 
     def on_error(self, error: BaseException) -> None:
         if is_out_of_memory(error) and not self._is_done and os.getpid() == self._pid:

@@ -154,9 +154,10 @@ class ScopeTracer:
             self._turn(Scope(*self.scope[:-1], (filename, line)))
 
     def _note_step(self, frame: FrameType) -> None:
-        if (optimizer := optimizer_call(frame)[0]) is not None:
+        optimizer, given = optimizer_call(frame)
+        if optimizer is not None:
             self._names.note_optimizer(optimizer)
-        if closure := landmarks.closure_code(frame):
+        if closure := landmarks.closure_code(given):
             is_users = owner_of(closure.co_filename) == USER
             self._kinds[id(closure)] = _USERS_CLOSURE if is_users else _CLOSURE, closure
 

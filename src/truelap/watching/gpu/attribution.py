@@ -84,7 +84,7 @@ def _own_threads(trace: Trace) -> set[int]:
 def _phase_of(activity: Activity, launched_in: int) -> int:
     if activity.kind == "transfer":
         return journal.TRANSFER
-    return COMMUNICATION if "nccl" in activity.name[:16] else launched_in
+    return COMMUNICATION if activity.is_collective else launched_in
 
 
 def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) -> GpuStep:

@@ -71,7 +71,8 @@ class _Regions:
             return
         optimizer, has_closure = None, False
         if plain < _CLOSURE_CHECKS or not recorder.step.backward:  # `f_locals` is slow to read
-            optimizer, has_closure = hookpoints.optimizer_call(frame)
+            optimizer, closure = hookpoints.optimizer_call(frame)
+            has_closure = callable(closure)
             self._plain_steps[region.name] = 0 if has_closure else plain + 1
         if (outer := recorder.begin_update(frame, optimizer, has_closure)) is not None:
             self._outer[id(region)] = outer

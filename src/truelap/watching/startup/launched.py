@@ -17,7 +17,7 @@ from truelap.system.rank_identity import Identity
 from truelap.watching import session
 from truelap.watching.journal import DATA, Entry, Fact, JournalledFacts, ProcessFacts
 from truelap.watching.startup.heartbeat import HeartbeatWriter
-from truelap.watching.startup.run_folder import HEARTBEAT, STATUS, STOPPED, JournalFile
+from truelap.watching.startup.run_folder import HEARTBEAT, STATUS, JournalFile, stop_program
 
 # Where torchrun and torch.multiprocessing learn how a rank has ended.
 _EXIT_POLLS = {
@@ -56,7 +56,9 @@ class _Process:
 
     def watch(self, began: float) -> None:
         self._journal, self._began, self._written = JournalFile(self._folder), began, False
-        self._session = session.Session(self._write, self._limit, self._stop_program)
+        self._session = session.Session(
+            self._write, self._limit, partial(stop_program, self._folder)
+        )
         if rank_identity.from_environment():
             self._start_heartbeat()
 
@@ -76,11 +78,6 @@ class _Process:
         self._journal.write(entry)
         if isinstance(entry, Fact) and isinstance(entry.value, Identity):
             self._start_heartbeat()
-
-    def _stop_program(self) -> None:
-        with suppress(OSError):
-            Path(self._folder, f"{os.getpid()}{STOPPED}").touch()
-        raise SystemExit(0)
 
     def _finish(self) -> None:
         with tolerating("ending the watch"):

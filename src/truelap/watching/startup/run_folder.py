@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from truelap.watching.journal import Entry, Heartbeat, Journal
 
@@ -25,6 +26,13 @@ class JournalFile:
         if self._file is None:
             self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.write(self._file, pickle.dumps(entry, 4))
+
+
+def stop_program(folder: str | Path) -> NoReturn:
+    """End this process, and leave the sign that it was stopped on purpose."""
+    with suppress(OSError):
+        Path(folder, f"{os.getpid()}{STOPPED}").touch()
+    raise SystemExit(0)
 
 
 def heartbeats(folder: Path) -> dict[int, Heartbeat]:
