@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import truelap
-from tests.helpers import codes
+from tests.helpers import codes, words
 
 
 def everyones(value):
@@ -60,6 +60,34 @@ def check(device, folder):
     assert agreed(truelap.compare(candidates, budget=2))["quick"].verdict == "faster"
     candidates["quick"] = lambda: reducing("wrong", 0)() + rank
     assert "outputs-differ" in codes(agreed(truelap.compare(candidates, budget=0.2)))
+
+    def training(momentum):
+        weight = torch.nn.Parameter(torch.ones(8, device=device))
+        optimizer = torch.optim.SGD([weight], lr=0.1, momentum=momentum)
+
+        def step(batch):
+            optimizer.zero_grad()
+            (weight * batch).sum().backward()
+            dist.all_reduce(weight.grad)
+            optimizer.step()
+
+        return step
+
+    steps = {"first": training(0.9), "second": training(0.0)}  # they differ from the second step
+    trained = agreed(truelap.compare(steps, x + 1, budget=0.1))
+    assert trained.outputs == "partly checked"
+    assert "a second training step" in words(trained)
+
+    seen = set()
+
+    def noting(batch):
+        seen.add(batch[0].item())
+        dist.all_reduce(x)
+        return batch * 2
+
+    truelap.compare({"a": noting, "b": noting}, x + 1, budget=0.1, check="given")
+    assert seen == {1}
+
     mixed = {"local": lambda: time.sleep(0.002 * rank), "shared": reducing("shared", 0)}
     agreed(truelap.compare(mixed, budget=0.2, check=False, clock="pipelined"))
 

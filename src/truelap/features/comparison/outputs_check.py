@@ -12,7 +12,7 @@ from truelap.features.correctness.check import Assessment, Checker
 from truelap.features.correctness.matching import Limits
 from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, TWICE, Refill
 from truelap.features.correctness.program_state import ProgramState
-from truelap.features.correctness.trials import Observed, Trials, Version
+from truelap.features.correctness.trials import UPDATE, Observed, Trials, Version
 from truelap.features.correctness.wording import difference_of, lower_precision_in, parts_left_out
 from truelap.features.timing.result import Timing
 from truelap.measure.rounds import naming_errors
@@ -44,7 +44,8 @@ def check_outputs(
     versions = {name: Version(workload) for name, workload in workloads.items()}
     if not (team := next(iter(workloads.values())).team):
         return _judge(_NamingErrors(versions, state), timings, timed, tolerance, new_values)
-    by_rank = team.gather(_judge(_InStep(versions, state), timings, timed, tolerance, new_values))
+    trials = _InStep(versions, state, new_values)
+    by_rank = team.gather(_judge(trials, timings, timed, tolerance, new_values))
     worst_first = [*reversed(OutputsCheck)]
     found = {(f.code, f.evidence["candidate"]): f for own in by_rank for f in own.findings}
     differing = (own for own in by_rank if own.outcome == OutputsCheck.DIFFER)
@@ -63,10 +64,10 @@ class _NamingErrors(Trials):
 class _InStep(_NamingErrors):
     """Makes a fixed set of calls up front and no others, as all ranks must call alike."""
 
-    def __init__(self, versions: dict[str, Version], state: ProgramState) -> None:
+    def __init__(self, versions: dict[str, Version], state: ProgramState, new_values: bool) -> None:
         super().__init__(versions, state)
         self._made: dict[tuple[str, Refill], Observed] = {}
-        for change in (GIVEN, Refill(seed=1), HALVED, ROTATED):
+        for change in (GIVEN, Refill(seed=1), *((HALVED, ROTATED) if new_values else ())):
             for name in versions:
                 inputs = set.intersection(*(self.inputs(other)[0] for other in versions))
                 self._made[name, change] = super().call(name, change, inputs)
@@ -94,6 +95,10 @@ def _judge(
     for name in others:
         outcomes.append(outcome := check.judge(name, Limits(tolerance), kernels))
         outcome.unchecked |= dict.fromkeys(trials.state.streams, "is a stream, which calls use up")
+        trains = any(output.startswith(UPDATE) for output in outcome.compared)
+        if trains and new_values and isinstance(trials, _InStep):
+            why = "is not tried on several ranks, so compare momentum and schedules in one process"
+            outcome.unchecked["a second training step"] = why
         replayed = _replay(trials, name, outcome, timings, timed) if new_values else None
         found += [replayed] if replayed else []
         if rounding := lower_precision_in(outcome, name, first):
