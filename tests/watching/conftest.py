@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.virtual import VirtualGpu, VirtualProbe
+from truelap.introspect.vitals import Vitals, VitalsReader
 from truelap.watching import recorder, session
 from truelap.watching.gpu import follower as following
 
@@ -16,6 +17,8 @@ def clock(monkeypatch):
     monkeypatch.setattr(session.probe, "find", lambda index: None)
     monkeypatch.setattr(session.training_loop, "has_accelerator", lambda: True)
     monkeypatch.setattr(session.LineSampler, "_sample", lambda self, seconds: None)
+    # The real host's memory and load have nothing to do with the virtual times.
+    monkeypatch.setattr(VitalsReader, "read", lambda _, done, now, gpu: Vitals(done, now, *[0] * 7))
     return virtual
 
 

@@ -46,7 +46,8 @@ def test_what_is_not_steady_stands_apart(ms):
     expected = {"first step": 1, "warm-up": 2, "epoch starts": 2, "slow steps": 2, "validation": 12}
     assert apart(run) == expected
     assert run.apart["slow steps"].time == pytest.approx(1.02, rel=1e-3)
-    assert 'after the first step goes to "between epochs"' in words(run)
+    assert (run.verdict, run.causes[0].outside) == ("host-bound", "between epochs")
+    assert 'much of it in "between epochs"' in words(run)
 
 
 def test_a_cold_check_before_training_is_not_what_validation_costs(ms):
@@ -59,7 +60,7 @@ def test_a_cold_check_before_training_is_not_what_validation_costs(ms):
                     model(x)
             train(model, Optimizer(model), loader(20))
     assert w.result.apart["validation"].time == pytest.approx(0.03, rel=0.01)
-    assert 'goes to "validation"' not in words(w.result)
+    assert 'in "validation"' not in words(w.result)
 
 
 @pytest.mark.parametrize("checks", [0, 60])

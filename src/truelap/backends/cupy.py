@@ -55,6 +55,10 @@ def release_pool() -> None:
             pool.free_all_blocks()
 
 
+def bytes_in_use() -> int:
+    return int(pool.used_bytes()) if (pool := _pool()) else 0
+
+
 def pool_bytes() -> int:
     return int(pool.total_bytes()) if (pool := _pool()) else 0
 

@@ -47,7 +47,7 @@ def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
     add("--explain", purpose, action=argparse.BooleanOptionalAction)
     add_amount("--flops", "a call's FLOPs, such as 2e9, 2G or, with -P, 2*n**3")
     add_amount("--nbytes", "the bytes that a call moves, such as 64MB")
-    add_amount("--items", "with -P, the items that a call handles, for items/s")
+    add_amount("--items", "the items that a call handles, for items/s")
     add_time("--sustain", "also run nonstop this long, for the GPU's clock speed, power and energy")
     add("--threads", "also call from N threads at once", type=values.count, metavar="N", default=1)
     add("--methods", "instead, show what each common way of timing reads", action="store_true")
@@ -99,6 +99,7 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
         explain=explain,
         flops=arguments.flops and values.amount_at(arguments.flops, {}),
         nbytes=arguments.nbytes and values.amount_at(arguments.nbytes, {}),
+        items=arguments.items and values.amount_at(arguments.items, {}),
     )
 
     def run() -> Result:
@@ -175,5 +176,5 @@ def _require_compatible(arguments: Namespace, several: bool) -> None:
     for option in for_comparing if given["-P"] else [*for_comparing, "--clock"]:
         if given[option] and not several:
             raise ValueError(f"{option} needs several statements to compare")
-    if given["--items"] and not given["-P"]:
-        raise ValueError("--items needs -P")
+    if given["--items"] and several and not given["-P"]:
+        raise ValueError("--items needs one statement, or -P")

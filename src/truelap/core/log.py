@@ -1,6 +1,8 @@
 """Telling what truelap is doing: progress for users, and the log that `-v` shows."""
 
 import os
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -8,6 +10,7 @@ from functools import cache
 from typing import Any
 
 VERBOSE = "TRUELAP_VERBOSE"  # the environment variable that turns the log on, in children too
+_LONG_WORK = 2.0  # seconds; twice the usual budget, so that only slow calls make any output
 
 
 def is_logging() -> bool:
@@ -35,6 +38,22 @@ def showing_progress(show: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         _show_stage.reset(token)
+
+
+@contextmanager
+def telling_of_long_work(name: str) -> Iterator[None]:
+    """Name each stage on standard error once the work has lasted, unless progress shows already."""
+    if _show_stage.get() is not log or is_logging():
+        yield
+        return
+    began = time.monotonic()
+
+    def show(stage: str) -> None:
+        if (seconds := time.monotonic() - began) > _LONG_WORK and sys.stderr:
+            print(f"truelap: {name!r}, after {seconds:.0f} s: {stage}", file=sys.stderr, flush=True)
+
+    with showing_progress(show):
+        yield
 
 
 def stage(name: str) -> AbstractContextManager[None]:

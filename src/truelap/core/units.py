@@ -22,6 +22,13 @@ def duration(seconds: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
+def long_duration(seconds: float) -> str:
+    """A rough time that may be long, as in `3.5 hours`."""
+    units = ((86_400, "day"), (3_600, "hour"), (60, "minute"), (1, "second"))
+    size, unit = next((pair for pair in units if seconds >= 2 * pair[0]), units[-1])
+    return plural(float(f"{seconds / size:.2g}"), unit)
+
+
 def unit_of_time(seconds: float) -> tuple[float, str]:
     """The unit that suits a time: its length in seconds, and its symbol."""
     return next((pair for pair in _UNITS if seconds >= pair[0]), _UNITS[-1])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import median
 
 from truelap.core.stats.series import INTERVAL_BATCHES, samples_needed
 from truelap.measure.host_clock import Samples
@@ -14,6 +15,7 @@ _TRACED_SAMPLES = 25  # for each second of budget; device time leaves out the ho
 _SHORTEST_ON_GPU = 0.004  # share of the budget that a pass lasts at least, to average out noise
 _SHORTEST_ON_CPU = 0.1  # the same for CPU code, whose speed wanders more slowly
 _LONGEST_TRACE = 2.0  # seconds; it bounds the memory that records take
+_ENDS_WITH_ITS_WORK = 0.99  # of wall time in the call itself
 _LONGEST_BLOCK = 200  # calls; by then the one wait at a pipelined block's end hardly counts
 
 
@@ -53,6 +55,11 @@ class Budget:
     @property
     def traced_calls(self) -> int:
         return math.ceil(_TRACED_SAMPLES * max(1.0, self.seconds))
+
+    def is_wasted_on_blocks(self, samples: Samples) -> bool:
+        """Whether calls are longer than the budget, and end with their work, so none overlap."""
+        wall = median(samples.wall)
+        return wall > self.seconds and median(samples.host) > _ENDS_WITH_ITS_WORK * wall
 
     def block_length(self, wall: float) -> int:
         """How many calls to put in a pipelined block, if one alone takes `wall` seconds."""

@@ -12,6 +12,7 @@ from truelap.measure import lockstep
 from truelap.measure.budget import Budget
 from truelap.measure.device_clock import GatedCalls, TracedCalls, sample_device
 from truelap.measure.host_clock import Samples, sample, sample_pipelined, sample_until_steady
+from truelap.measure.strain import Strain, noting_strain, share_of_planning, vitals_now
 from truelap.measure.sync_lines import WaitsByLine, waiting_lines
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for, warmed
 from truelap.measure.workload import Workload, first_call, on_idle_devices
@@ -44,6 +45,7 @@ class Passes:
     pipelined: list[float] | None
     conditions: BenchConditions
     span: float  # seconds from the start of the warm-up to the last sample
+    strain: Strain | None = None  # not with ranks in lockstep
 
 
 def run_passes(
@@ -70,6 +72,7 @@ def run_passes(
             budget, warmup_time = team.leaders((budget, warmup_time))
             return _in_lockstep(workload, team, first, budget, warmup_time, watch)
         plan = Budget(float(budget), workload.backend.asynchronous)
+        strain = cleanup.enter_context(noting_strain())
 
         def warm(workload: Workload) -> Warmup:
             if warmup_time is None:
@@ -88,14 +91,18 @@ def run_passes(
         lines = WaitsByLine()
         if workload.backend.asynchronous:
             progress("device time")
-            host = median(warmup.pilot.host)
+            host, strain.is_tracing = median(warmup.pilot.host), True
             try:
                 device_pass = sample_device(workload, plan.traced_calls, plan.device_limit, host)
                 traced = device_pass if isinstance(device_pass, TracedCalls) else None
                 if traced and traced.saw_work and traced.waits:
+                    progress("lines that wait for the GPU")
                     lines = waiting_lines(workload)
+                if traced:
+                    strain.planning = share_of_planning(workload, traced, plan.device_limit)
             finally:
                 still_attached = workload.backend.detach()
+            strain.is_tracing = False
             if traced and not traced.saw_work:  # so time it as CPU code
                 workload.backend.close()
                 workload, still_attached = replace(workload, backend=workload.backend.host()), None
@@ -109,11 +116,14 @@ def run_passes(
         overlaps = workload.asynchronous and workload.back_to_back
         count = plan.sample_count(warmup.pilot)
         limit = plan.wall_limit(workload.backend.now() - began, overlaps)
+        before = vitals_now(workload, 0)
         samples, set_aside = sample_until_steady(workload, count, limit)
+        calls = (len(samples.wall) + len(set_aside)) * samples.batch
+        strain.around_wall = before, vitals_now(workload, calls)
         warmup = replace(warmup, times=warmup.times + set_aside)
 
         pipelined = None
-        if overlaps:
+        if overlaps and not plan.is_wasted_on_blocks(samples):
             progress("pipelined time")
             calls = plan.block_length(median(samples.wall))
             pipelined = sample_pipelined(workload, samples.wall, calls, plan.pipelined_limit)
@@ -122,7 +132,7 @@ def run_passes(
         watch.look()
     conditions = BenchConditions(watch.changed, health, machine, wait_for_gil())
     measured = device_pass, lines, still_attached, samples, pipelined
-    return Passes(workload, first, warmup, *measured, conditions, span)
+    return Passes(workload, first, warmup, *measured, conditions, span, strain)
 
 
 def _in_lockstep(

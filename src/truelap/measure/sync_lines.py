@@ -45,15 +45,31 @@ def waiting_lines(workload: Workload) -> WaitsByLine:
 @contextmanager
 def _lines_noted(now: Callable[[], float]) -> Iterator[tuple[list[float], list[_BlamedLines]]]:
     moments, lines = [now()], list[_BlamedLines]([()])
+    users: _BlamedLines = ()  # the user's innermost line, which changes only in the user's code
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        return None if owner_of(frame.f_code.co_filename) == PLUMBING else on_line
+        return tracers[owner_of(frame.f_code.co_filename)]
 
-    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+    def in_users_code(frame: FrameType, event: str, argument: Any) -> Any:
+        nonlocal users
         lines.append(_line_to_blame(frame.f_back if event == "return" else frame))
         moments.append(now())
-        return on_line
+        users = tuple(line for line in lines[-1] if owner_of(line[0]) == USER)
+        return in_users_code
 
+    def in_library(frame: FrameType, event: str, argument: Any) -> Any:
+        """A model's library runs millions of lines, so this looks no further up than it must."""
+        own: FrameType | None = frame.f_back if event == "return" else frame
+        while own and (owner := owner_of(own.f_code.co_filename)) == PLUMBING:
+            own = None if own.f_code is waiting_lines.__code__ else own.f_back
+        is_library = own and owner == LIBRARY
+        lines.append(
+            (*users, (own.f_code.co_filename, own.f_lineno)) if own and is_library else users
+        )
+        moments.append(now())
+        return in_library
+
+    tracers = {PLUMBING: None, USER: in_users_code, LIBRARY: in_library}
     earlier = sys.gettrace()  # a debugger's, or coverage's
     sys.settrace(on_call)
     try:

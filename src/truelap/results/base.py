@@ -31,6 +31,8 @@ class Benchmark:
     host_pace: float | None = None  # the time of a fixed Python loop, to show the host's speed
     broken: str | None = None  # why the time cannot be used: it failed, or its outputs were wrong
     repeated: bool = True  # False for what a process can do only once, such as a first call
+    failure: str | None = None  # how the program failed after these times had been measured
+    with_stalls: Estimate | None = None  # a run's mean step, which the gate takes for wall time
 
 
 def nothing(result: object) -> tuple[()]:

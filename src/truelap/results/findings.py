@@ -9,7 +9,16 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Generic, ParamSpec
 
-from truelap.core.units import amount, duration, number, percent, plural, ratio_text, times
+from truelap.core.units import (
+    amount,
+    duration,
+    long_duration,
+    number,
+    percent,
+    plural,
+    ratio_text,
+    times,
+)
 from truelap.system.process_tree import describe_exit
 
 _Evidence = ParamSpec("_Evidence")
@@ -418,18 +427,153 @@ def slow_line(
     share: float,
     gpu_idle: float | None,
     waits: bool,
+    may_load: bool = False,
+    outside: str | None = None,
 ) -> _Words:
     where = f"{line}, in {inside}," if inside else line
+    if outside:
+        remedy = "Make it cheaper or rarer, or let it run beside the loop."
+        return f'{where} takes {percent(share)} of the run, in "{outside}".', remedy
     cost = f"{duration(time)} a step ({percent(share)})"
     if not waits:
-        remedy = "Make it cheaper or rarer. If it loads data, read ahead with truelap.prefetch."
-        return f"{where} takes {cost}.", remedy
+        loading = " If it loads data, read ahead with truelap.prefetch." if may_load else ""
+        return f"{where} takes {cost}.", f"Make it cheaper or rarer.{loading}"
     remedy = "Keep values on the GPU, and read them every few steps."
-    if phase == "transfer":
+    if "isnan(tr_loss_step)" in where:
+        remedy = "Trainer checks each loss: pass logging_nan_inf_filter=False to TrainingArguments."
+    elif "synchronize(" in where:
+        remedy = "Remove the call: PyTorch waits by itself wherever a value is needed."
+    elif phase == "transfer":
         remedy = "Copy from pinned memory with non_blocking=True, or use truelap.prefetch."
     if gpu_idle is not None:
         remedy += f" That can win back only the GPU's idle time, {gpu_idle:.0%} of the step."
     return f"{where} waits for the GPU, {cost}, for work that was queued before it.", remedy
+
+
+@_kind("speed-changed")
+def speed_changed(
+    *,
+    how: str,
+    step: int,
+    before: float,
+    after: float,
+    phase: str | None,
+    on_gpu: bool,
+    line: str | None,
+    workers: list[int] | None,
+) -> _Words:
+    """`how` is "jump" or "creep"."""
+    change = f"from {duration(before)} to {duration(after)}"
+    message = f"At step {step:,}, a step went {change}"
+    if how == "creep":
+        message = f"From step {step:,} on, a step crept {change}"
+    if workers:
+        message += f", as the loader went from {workers[0]} to {plural(workers[1], 'worker')}"
+    if phase or on_gpu:
+        where = " in ".join(filter(None, ("the GPU's work" if on_gpu else "", phase)))
+        message += f". Most of the change is in {where}" + (f", at {line}" if line else "")
+    remedy = "Look at what the program does differently from that step on."
+    if workers:
+        remedy = "The table of segments has each setting's own step and split."
+    elif how == "creep" and after > before:
+        remedy = "Look for something that grows with each step and is read again, such as a list "
+        remedy += "of outputs, a metric that is never reset, or a longer sequence."
+    return f"{message}.", remedy
+
+
+def _cost(time: float, share: float) -> str:
+    return f"{duration(time)} ({percent(share)} of the time)"
+
+
+@_kind("recompiling")
+def recompiling(*, count: int, guard: str | None, time: float, share: float) -> _Words:
+    failed = f" The guard that failed: {guard}." if guard else ""
+    return (
+        f"torch.compile compiled again {plural(count, 'time')}, for {_cost(time, share)}.{failed}",
+        "If a size changes, pass dynamic=True to torch.compile, or pad to a few sizes. If a Python "
+        "number changes, pass it as a tensor. TORCH_LOGS=recompiles shows each case.",
+    )
+
+
+@_kind("shape-search")
+def shape_search(*, work: str, benchmark: bool, time: float, share: float) -> _Words:
+    """`work` is "attention" or "convolutions"."""
+    does, remedy = "plans", "Pad or resize the inputs to a few shapes."
+    if work == "attention":
+        remedy = "Call torch.backends.cuda.enable_cudnn_sdp(False), or keep lengths fixed, as "
+        remedy += 'cache_implementation="static" does for generate().'
+    elif benchmark:
+        does = "tries out kernels for"
+        remedy = "Set torch.backends.cudnn.benchmark = False, or pad the inputs to a few shapes."
+    return f"cuDNN {does} {work} anew for each new shape: about {_cost(time, share)}.", remedy
+
+
+@_kind("gc-pauses")
+def gc_pauses(*, count: int, time: float, share: float) -> _Words:
+    return (
+        f"Python's garbage collector stopped the program {plural(count, 'time')} to go through all "
+        f"objects, for {_cost(time, share)}.",
+        "Call gc.freeze() once the model and the data are loaded, so that it skips them. Remove "
+        "any gc.collect() from the loop.",
+    )
+
+
+@_kind("memory-growing")
+def memory_growing(
+    *,
+    memory: str,
+    unit: str,
+    rate: float,
+    per_second: float,
+    runs_out_in: float | None,
+    holder: str | None,
+    keeps_graph: bool,
+    line: str | None,
+) -> _Words:
+    """`memory` is "host" or "GPU", and `rate` is bytes for each `unit`, a step or a call."""
+    message = f"The {memory}'s memory grows by {amount(rate, 'B')} a {unit}"
+    message += f" ({amount(per_second, 'B/s')})"
+    if runs_out_in is not None:
+        message += f", and at that rate runs out in about {long_duration(runs_out_in)}"
+    if holder:
+        held = "autograd graphs" if keeps_graph else "ever more"
+        message += f". `{holder}` holds {held}" + (f", added at {line}" if line else "")
+    remedy = "Keep only what is needed later: numbers in place of tensors, or the last few items."
+    if keeps_graph or not holder:
+        remedy = "Call .detach() or .item() on a tensor before you keep it or add it to a total."
+        remedy += "" if holder else " Look also for lists and caches that are never emptied."
+    return f"{message}.", remedy
+
+
+@_kind("allocator-retries")
+def allocator_retries(*, count: int, time: float | None, share: float | None) -> _Words:
+    cost = f", for about {_cost(time, share)}" if time and share else "; the cost was not measured"
+    return (
+        f"GPU memory was so full that PyTorch emptied its cache and asked again "
+        f"{plural(count, 'time')}{cost}.",
+        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch.",
+    )
+
+
+@_kind("debug-mode")
+def debug_mode(*, modes: dict[str, str], time: float | None, share: float | None) -> _Words:
+    """`modes` has the way to turn each mode off, by its name."""
+    cost = f"takes at least {_cost(time, share)}" if time and share else "slows the program"
+    if time and share and "anomaly detection" not in modes:
+        cost = f"takes up to {_cost(time, share)}"
+    return (
+        f"Debugging is on ({', '.join(modes)}), which {cost}.",
+        f"Unless you are debugging, {', and '.join(modes.values())}.",
+    )
+
+
+@_kind("oversubscribed")
+def oversubscribed(*, threads: int, cores: float, time: float, share: float) -> _Words:
+    return (
+        f"PyTorch runs {plural(threads, 'thread')} on {plural(cores, 'usable core')}, so the "
+        f"calling thread waits for a core for {_cost(time, share)}.",
+        f"Call torch.set_num_threads({max(1, int(cores))}), or set OMP_NUM_THREADS to that.",
+    )
 
 
 @_kind("cpu-contention")
@@ -469,9 +613,10 @@ def duplicate_samples(*, with_one: int = 0, with_two: int = 0, shared: int = 0) 
 
 
 @_kind("missing-ranks")
-def missing_ranks(*, ranks: list[int], size: int) -> _Words:
+def missing_ranks(*, ranks: list[int], size: int, stale: Sequence[int] = ()) -> _Words:
+    earlier = f" What was given for {listed(stale)} is from an earlier run." if stale else ""
     return (
-        f"Of {plural(size, 'rank')}, nothing came from {listed(ranks)}.",
+        f"Of {plural(size, 'rank')}, nothing came from {listed(ranks)}.{earlier}",
         "Give `truelap report` the files of all nodes. The figures cover the other ranks.",
     )
 
@@ -540,5 +685,13 @@ def listed(ranks: Sequence[int]) -> str:
     return f"{'rank' if len(ranks) == 1 else 'ranks'} {text}"
 
 
+NAMED_CAUSES: tuple[FindingKind[...], ...] = (
+    recompiling,
+    shape_search,
+    gc_pauses,
+    memory_growing,
+    allocator_retries,
+    debug_mode,
+)
 ABOUT_THE_MACHINE = {k.code for k in (throttled, shared_device, tracing_unavailable, busy_thread)}
 ABOUT_SHARED_HARDWARE = {shared_device.code, shared_cores.code}

@@ -79,6 +79,7 @@ _EVIDENCE = {
         *("exit code <status:n>", "hung, at <line>: no progress", "progress for <stalled:t>,"),
     ],
 }
+_CRASHES = r"(?!.*(--steps|KeyboardInterrupt|SystemExit|SIGINT|code 130))."
 _NUMBER = r"\d[\d,]*(?:\.\d+)?(?:e[+-]\d\d)?"
 _PATTERNS = {
     "n": _NUMBER,
@@ -116,6 +117,7 @@ def derived(record: str, saved: Fields) -> Fields:
         case "Run":
             return {
                 "hit_step_limit": "--steps" in (saved.get("ended") or ""),
+                "crashed": bool(re.match(_CRASHES, saved.get("ended") or "")),
                 "has_loader": "data" not in methods,
                 "stages_explain_wait": "stages" not in methods,
             }

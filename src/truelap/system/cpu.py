@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -54,19 +54,37 @@ def cores(root: Path = Path("/")) -> float:
 
 
 def _quotas(root: Path) -> Iterator[float]:
+    for folder, is_first_version in control_groups("cpu", root):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_first_version else ("cpu.max",)
+        with suppress(OSError, ValueError):  # also for "max", which is no limit
+            quota, period = " ".join((folder / f).read_text() for f in files).split()
+            if int(quota) > 0 and int(period) > 0:
+                yield int(quota) / int(period)
+
+
+def control_groups(controller: str, root: Path) -> Iterator[tuple[Path, bool]]:
+    """The folders of the cgroups that can limit this process, and whether each is of version 1."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
+            if controllers and controller not in controllers.split(","):
                 continue
             # Any ancestor can set a limit, and a container sees its own group as the root.
             for part in (Path(group), *Path(group).parents):
-                folder = root / "sys/fs/cgroup" / controllers / str(part).lstrip("/")
-                files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-                with suppress(OSError, ValueError):  # also for "max", which is no limit
-                    quota, period = " ".join((folder / f).read_text() for f in files).split()
-                    if int(quota) > 0 and int(period) > 0:
-                        yield int(quota) / int(period)
+                inside = str(part).lstrip("/")
+                yield root / "sys/fs/cgroup" / controllers / inside, bool(controllers)
+
+
+def time_reference_loop(now: Callable[[], float]) -> float:
+    """Seconds for a fixed Python loop, which show how fast the host itself is just now."""
+    return min(_time_fixed_loop(now), _time_fixed_loop(now))
+
+
+def _time_fixed_loop(now: Callable[[], float]) -> float:
+    began = now()
+    for i in range(40):
+        str(i)
+    return now() - began
 
 
 def wait_for_gil() -> float | None:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import add
 
 from truelap.watching import journal
@@ -14,6 +14,10 @@ _SINGLE_ROWS = 1024  # steps that get a row each; later rows grow, so a billion 
 _MOST_LAPS = 256  # lap names, to bound memory; later ones share the name below
 _FURTHER_LAPS = "(further names)"
 _MOST_DATASETS = 128  # to bound memory in a program that keeps making datasets
+_MOST_SETTINGS = 64  # changes of the number of workers, likewise
+_STRONGER_LABELS = (journal.EPOCH_START, journal.CUT_SHORT)  # than that of a traced step
+_MOST_PLACES = 32  # source lines in a row; beyond that, those within the model are left out
+_SLOW_FOR_GOOD = 8  # slow steps in a row, which show that the speed has changed
 _RECENT_WEIGHT = 0.01  # of the latest step in the running means, which so span about 100 steps
 _REWRITE_GROWTH = 1.25  # times the batches last written, so that stage totals take few entries
 _SHORT_STEP = 2e-3  # seconds; shorter steps are written in groups, which is quicker
@@ -30,15 +34,20 @@ class _SumsWriter:
         self._first, self._steps = 0, 0
         self._sums: Sequence[float] = ()
         self._places: dict[Place, float] = {}
+        self._overheads: journal.Overheads = {}
         self.count = 0
 
-    def add(self, number: int, sums: Sequence[float], places: Mapping[Place, float]) -> None:
+    def add(self, number: int, period: Period) -> None:
         if self._steps:
-            self._sums = list(map(add, self._sums, sums))
-            for place, seconds in places.items():
-                self._places[place] = self._places.get(place, 0.0) + seconds
+            self._sums = list(map(add, self._sums, period.sums))
         else:
-            self._first, self._sums, self._places = number, sums, dict(places)
+            self._first, self._sums, self._places, self._overheads = number, period.sums, {}, {}
+        for place, seconds in period.places.items():
+            is_wanted = place.phase == journal.OTHER or len(self._places) < _MOST_PLACES
+            if is_wanted or place in self._places:
+                self._places[place] = self._places.get(place, 0.0) + seconds
+        if period.overheads:
+            self._overheads = journal.added_overheads(self._overheads, period.overheads)
         self._steps += 1
         self.count += 1
         if self._steps >= 2 * self.count // (_SINGLE_ROWS + 1):
@@ -47,8 +56,8 @@ class _SumsWriter:
     def flush(self) -> None:
         steps, self._steps = self._steps, 0
         if steps:
-            row = StepSums(self._kind, self._label, self._first, steps, self._sums, self._places)
-            self._write(row)
+            figures = self._first, steps, self._sums, self._places, self._overheads
+            self._write(StepSums(self._kind, self._label, *figures))
 
 
 class JournalWriter:
@@ -62,7 +71,8 @@ class JournalWriter:
         self._stages: dict[tuple[int, bool], StageTimes] = {}
         self._stages_written: Counter[tuple[int, bool]] = Counter()
         self._waiting: deque[Period] = deque()
-        self._laps, self._timed, self._group_size = 0, 0, 1
+        self._laps = Counter[str]()
+        self._timed, self._group_size, self._slow_in_a_row = 0, 1, 0
         self._other = self._total = 0.0
         self._lock = threading.RLock()  # laps and stages come from any thread
 
@@ -84,20 +94,28 @@ class JournalWriter:
 
     def _add(self, period: Period) -> None:
         kind, label, sums = period.kind, period.label, period.sums
-        if kind != LAP:
-            if period.number and label != journal.TRACED:
+        is_traced, is_step = period.traced, kind not in journal.NOT_STEPS
+        if period.within:
+            is_traced |= period.within.traced
+        if is_step:
+            if period.number and not is_traced:
                 self._timed += 1
                 self._other += sums[journal.OTHER]
                 self._total += host_time(sums)
             if period.loaders:
                 self._note_loaders(period)
+            label = journal.TRACED if is_traced and label not in _STRONGER_LABELS else label
             label = label or (journal.SLOW if self._is_slow(period) else "")
-        elif (kind, label) not in self._series:
-            self._laps += 1
-            label = label if self._laps <= _MOST_LAPS else _FURTHER_LAPS
+        elif kind == journal.TOKEN:
+            label = journal.TRACED if is_traced and label == journal.NEXT_TOKEN else label
+        else:
+            if label not in self._laps and len(self._laps) >= _MOST_LAPS:
+                label = _FURTHER_LAPS
+            self._laps[label] += 1
+            kind, period.number = journal.TRACED_LAP if is_traced else LAP, self._laps[label] - 1
         if (series := self._series.get((kind, label))) is None:
             series = self._series[kind, label] = _SumsWriter(kind, label, self.write)
-        series.add(series.count if kind == LAP else period.number, sums, period.places)
+        series.add(series.count if kind == journal.TOKEN else period.number, period)
 
     def _note_loaders(self, step: Period) -> None:
         known = loaders = self._loaders.get(step.kind) or Loaders(step.kind, {})
@@ -105,10 +123,13 @@ class JournalWriter:
         if not all_known and len(known.workers) < _MOST_DATASETS:
             self._workers = max(self._workers, *step.loaders.values())
             loaders = loaders._replace(workers={**known.workers, **step.loaders})
+        workers, settings = max(step.loaders.values()), known.settings
+        if (not settings or settings[-1][1] != workers) and len(settings) < _MOST_SETTINGS:
+            loaders = loaders._replace(settings=(*settings, (step.number, workers)))
         if step.number.bit_count() == 1:  # at steps 1, 2, 4, 8 and so on
             zipped = min(known.zipped or _MOST_DATASETS, len(step.loaders))
             loaders = loaders._replace(zipped=zipped)
-        if loaders != known:
+        if loaders is not known and loaders != known:
             self._loaders[step.kind] = loaders
             self.write(loaders)
 
@@ -123,6 +144,10 @@ class JournalWriter:
             updating + _RECENT_WEIGHT * (updated - updating),
         )
         steady = self._series.get((step.kind, ""))
+        self._slow_in_a_row = self._slow_in_a_row + 1 if slow else 0
+        if steady and self._slow_in_a_row >= _SLOW_FOR_GOOD:
+            steady.flush()
+            self._recent[step.kind], slow = (time, updating), False
         return slow and steady is not None and steady.count >= _SINGLE_ROWS
 
     def add_stages(self, batch: StageTimes) -> None:

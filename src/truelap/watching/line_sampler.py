@@ -4,11 +4,11 @@ import _thread
 import sys
 import time
 
-from truelap.watching.journal import OTHER
 from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import fail_safe
 
-_SHORTEST_PERIOD = 2e-3  # seconds between samples early in a run, and while the GPU is traced
+_SHORTEST_PERIOD = 2e-3  # seconds between samples early in a run
+_TRACED_PERIOD = 2.5e-4  # while the GPU is traced, so that a sample falls in each longer wait
 _LONGEST_PERIOD = 25e-3  # seconds between samples late in a run, which has many already
 _PERIOD_AT_REST = 0.05  # seconds between samples while "other" is too small to matter
 _SAMPLES_PER_AGE = 200  # the period is the run's age over this, within the bounds above
@@ -54,7 +54,7 @@ class LineSampler:
     def _period(self, age: float) -> float:
         """Seconds until the next sample. Each takes the GIL from the loop, so they are kept few."""
         if (windows := self._recorder.windows) and windows.wants_samples:
-            return _SHORTEST_PERIOD
+            return _SHORTEST_PERIOD if windows.samples is None else _TRACED_PERIOD
         if not self._recorder.journal.other_is_large():
             return _PERIOD_AT_REST
         return min(max(age / _SAMPLES_PER_AGE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
@@ -67,13 +67,11 @@ class LineSampler:
         if step is self._last_step:  # the loop may have ended, with short steps still to write
             recorder.journal.write_waiting()
         self._last_step = step
-        if phase != OTHER and window is None:
-            return
         frame = sys._current_frames().get(recorder.thread or 0)
-        if frame is None or (place := recorder.loop.place_of(frame)) is None:
+        if frame is None or (place := recorder.loop.place_of(frame, phase)) is None:
             return
-        if phase == OTHER:  # into a new dict, because the loop's thread may be reading the old one
-            step.places = {**step.places, place: step.places.get(place, 0.0) + seconds}
+        # Into a new dict, because the loop's thread may be reading the old one.
+        step.places = {**step.places, place: step.places.get(place, 0.0) + seconds}
         if window is not None:
             window.append((now, place))
 

@@ -1,12 +1,12 @@
 """Finding which line of the user's loop a stack is in."""
 
 import dis
-from collections.abc import Iterator
 from itertools import pairwise
 from types import CodeType, FrameType
 
+from truelap.introspect.control_flow import frames_from
 from truelap.introspect.source_lines import LIBRARY, PLUMBING, USER, owner_of
-from truelap.watching.journal import Place, SourceLine
+from truelap.watching.journal import OTHER, Place, SourceLine
 
 
 class Loop:
@@ -19,7 +19,7 @@ class Loop:
 
     def learn(self, frame: FrameType | None) -> None:
         callee_owner = PLUMBING
-        for outer in _frames(frame):
+        for outer in frames_from(frame):
             site, owner = (id(outer.f_code), outer.f_lasti), owner_of(outer.f_code.co_filename)
             if owner == USER and site not in self._known:
                 self._known.add(site)
@@ -29,31 +29,25 @@ class Loop:
                     self._library_calls.add(site)
             callee_owner = callee_owner if owner == PLUMBING else owner
 
-    def place_of(self, frame: FrameType) -> Place | None:
+    def place_of(self, frame: FrameType, phase: int = OTHER) -> Place | None:
         inner: SourceLine | None = None
         in_library: SourceLine | None = None
         outermost: SourceLine | None = None
         callee = ""
-        for outer in _frames(frame):
+        for outer in frames_from(frame):
             code = outer.f_code
             owner, line = owner_of(code.co_filename), (code.co_filename, outer.f_lineno or 0)
             if owner == USER and code in self._for_offsets:
                 if (id(code), outer.f_lasti) in self._library_calls and (inner or in_library):
                     break  # all of `trainer.fit()` is one line, so name the lines inside it
                 iterating = outer.f_lasti in self._for_offsets[code]
-                return Place(line, callee, inner or in_library, iterating)
+                return Place(line, callee, inner or in_library, iterating, phase)
             if owner == USER:
                 inner, outermost, callee = inner or line, line, code.co_name
             elif owner == LIBRARY:
                 in_library = in_library or line
         known = outermost or in_library
-        return known and Place(known, "", inner if inner != known else None, False)
-
-
-def _frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
+        return known and Place(known, "", inner if inner != known else None, False, phase)
 
 
 def _enclosing_for(code: CodeType, offset: int) -> range:

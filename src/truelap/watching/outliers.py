@@ -19,12 +19,14 @@ def length(sums: Sequence[float], steps: int = 1) -> float:
     return sums[GPU_LENGTH] / sums[GPU_TIMED] if sums[GPU_TIMED] else host_time(sums, steps)
 
 
-def without_bursts(sums: Sequence[float], mean: float, workers: int, update_share: float) -> float:
-    """A step's length without the costs that come in bursts: workers' batches and rare updates."""
-    bursts = min(sums[DATA], _BURST_STEPS * workers * mean)
+def without_bursts(
+    sums: Sequence[float], mean: float, workers: int, update_share: float, steps: int = 1
+) -> float:
+    """The mean step without the costs that come in bursts: workers' batches and rare updates."""
+    bursts = min(sums[DATA] / steps, _BURST_STEPS * workers * mean)
     if update_share < _ACCUMULATING:
-        bursts += sums[OPTIMIZER] + sums[COMMUNICATION]
-    return max(0.0, length(sums) - bursts)
+        bursts += (sums[OPTIMIZER] + sums[COMMUNICATION]) / steps
+    return max(0.0, length(sums, steps) - bursts)
 
 
 def slow_above(usual: float) -> float:

@@ -4,16 +4,24 @@ import math
 import os
 import time
 from collections.abc import Callable
+from contextlib import closing
 
-from truelap.backends import pytorch
+from truelap.backends import devices, pytorch
 from truelap.backends.cuda import probe
 from truelap.backends.pytorch import hookpoints
 from truelap.core.log import tolerating
 from truelap.introspect.imports import when_imported
+from truelap.introspect.overheads import COMPILING, OverheadHooks
 from truelap.introspect.patching import Patches
 from truelap.system import cpu, environment
 from truelap.watching import lap
-from truelap.watching.hooks import collectives, loader_stages, optimizers, training_loop
+from truelap.watching.hooks import (
+    collectives,
+    loader_stages,
+    model_calls,
+    optimizers,
+    training_loop,
+)
 from truelap.watching.journal import EVALUATION, TRAINING, Entry, Write
 from truelap.watching.line_sampler import LineSampler
 from truelap.watching.recorder import Recorder
@@ -43,15 +51,23 @@ class Session:
         self._sampler: LineSampler | None = None
         self.recorder: Recorder = Recorder(write, find_probe or probe.find, self._on_step)
         self.fail = self.recorder.fail
+        self._overheads = OverheadHooks(self._note_overhead, self.recorder.now, self._patches)
         current, lap.recorder = self, self.recorder
         self._patches.callback(when_imported("torch", self._install))
 
     @fail_safe
     def _install(self) -> None:
         training_loop.install(self.recorder, self._patches)
+        self._overheads.before_compiling = model_calls.install(self.recorder, self._patches)
         optimizers.install(self.recorder, self._patches)
         collectives.install(self.recorder, self._patches)
         self.recorder.note_group()
+
+    @fail_safe
+    def _note_overhead(self, cause: str, seconds: float, count: int) -> None:
+        self.recorder.note_overhead(cause, seconds, count)
+        if cause == COMPILING and count:
+            self.recorder.journal.facts.failed_guard = self._overheads.guards.usual
 
     def _on_step(self, steps: int) -> float:
         recorder = self.recorder
@@ -92,15 +108,21 @@ class Session:
             if any(self.recorder.counts.values()):
                 self._describe()
             self.recorder.finish()
-            self._note_end()
+            self._note_bandwidth()
         finally:
-            self.recorder.times.close()
+            self.recorder.vitals.reader.close()
             self._patches.close()
 
     @fail_safe
-    def _note_end(self) -> None:
-        if any(self.recorder.counts.values()):
-            self.recorder.journal.facts.ended_at = time.monotonic()
+    def _note_bandwidth(self) -> None:
+        """After generation, as the yardstick for decoding. It is measured once for each GPU."""
+        facts = self.recorder.journal.facts
+        if facts.bytes_for_a_token and (gpu := next(iter(facts.gpus or ()), None)):
+            with (
+                tolerating("measuring the GPU's memory bandwidth"),
+                closing(devices.in_use()) as own,
+            ):
+                facts.bandwidth = own.ceilings(gpu).memory
 
     def abandon(self) -> None:
         """Drop the watch in a child process, which must not touch its parent's GPU or sampler."""

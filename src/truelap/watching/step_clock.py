@@ -9,14 +9,17 @@ from typing import Any, ParamSpec, TypeVar
 from truelap.backends.cuda.probe import Probe
 from truelap.core.log import log, tolerating
 from truelap.watching import first_steps, journal
+from truelap.watching.batch_sources import FetchCosts
 from truelap.watching.gpu.follower import Follower
 from truelap.watching.gpu.windows import TraceWindows
 from truelap.watching.journal import COMMUNICATION, EVALUATION, LAP, LOADING, OTHER, TRAINING, Write
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Period, Step
+from truelap.watching.vitals_log import VitalsLog
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_FEWEST_FOR_A_SPEED = 4  # steps; the mean of fewer swings with each checkpoint or update
 
 
 def fail_safe(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
@@ -58,6 +61,10 @@ class StepClock:
         self._since = now()
         self._communication = 0.0  # seconds so far, from which each lap takes its part
         self._first_steps: first_steps.FirstStepsLog | None = first_steps.FirstStepsLog(self._since)
+        self.vitals = VitalsLog(self.journal)
+        self._vitals_due = self._loop_began = 0.0
+        self._speed_since = 0, 0.0  # a count of steps, and its time
+        self._fetch_costs = FetchCosts()
 
     def fail(self, error: Exception) -> None:
         gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
@@ -84,7 +91,7 @@ class StepClock:
         if self.gpu:
             try:
                 if COMMUNICATION in (old, phase):
-                    self.gpu.change_phase(old, phase)
+                    self.gpu.change_phase(self.step, old, phase)
                 if self.windows and self.windows.needs_phases:
                     self.windows.change_phase(now, self.step, old, phase)
             except Exception as error:
@@ -99,20 +106,51 @@ class StepClock:
         if self.windows:
             self.windows.relabel(phase)
 
-    def next_step(self, batches_ahead: int = 0) -> None:
-        now, ended = self.now(), self.step
+    def note_overhead(self, cause: str, seconds: float, count: int) -> None:
+        """Any thread may call this, even in the middle of another method."""
+        step = self.step
+        step.overheads = journal.added_overheads(
+            step.overheads, {(cause, self.phase): (seconds, count)}
+        )
+
+    def next_step(self, batches_ahead: int = 0, fetches: bool = False) -> None:
+        """`fetches` says that the new step begins by asking a running iterator for a batch."""
+        now, ended, step = self.now(), self.step, Step()
         ended.sums[self.phase] += now - self._since
-        self._since, self.step = now, Step()
-        self.step.batches_ahead = batches_ahead
-        mark = self._end(ended) if self.began else None
-        if self.gpu and self.windows:
-            self.gpu.begin(self.step, mark)
-            self.windows.change_step(now, ended, self.step, self.phase, self.main)
-        self.began = True
+        self._since, self.step = now, step
+        if batches_ahead:
+            step.batches_ahead = batches_ahead
+        if ended.refetched or self._fetch_costs.waiting:
+            self._fetch_costs.settle(ended, fetches)
+        elif ended.batches_ahead and ended.worked and not fetches:
+            step.label = journal.PRELOADED
+        if not self.began:
+            self.began, self._loop_began = True, now
+        else:
+            self._classify(ended)
+            if now >= self._vitals_due or self.vitals.has_retries:
+                self._note_vitals(ended, now)
+            if self.gpu and self.windows:
+                self.gpu.end_step(ended, now)
+                self.windows.change_step(now, ended, step, self.phase, self.main)
+            else:
+                self.journal.book(ended)
         if self._first_steps or not ended.number:
             self._log_first_steps(now, ended)
         if self.counts[self.main] >= self._due:
             self._due = self._on_step(self.counts[self.main])
+
+    def _note_vitals(self, ended: Step, now: float) -> None:
+        steps, gpu = self.counts[self.main], self.gpu.probe.device if self.gpu else None
+        if now >= self._vitals_due:
+            self._vitals_due = self.vitals.note(steps, now, gpu, self.step)
+            earlier, then = self._speed_since
+            if self.windows and not 0 <= steps - earlier < _FEWEST_FOR_A_SPEED:
+                self._speed_since = steps, now
+                if earlier and steps > earlier:
+                    self.windows.note_speed((now - then) / (steps - earlier))
+        if gpu and self.vitals.has_retries:
+            ended.sums[journal.RETRIED] = self.vitals.retried(gpu)
 
     def _log_first_steps(self, now: float, ended: Step) -> None:
         if not self._first_steps and ended.kind == self.main:  # as when training follows validation
@@ -127,8 +165,7 @@ class StepClock:
         if first and any(self.counts.values()):
             self.journal.facts.first_steps = first.finished()
 
-    def _end(self, step: Step) -> Any:
-        """Classify and record a finished step. Returns the CUDA event at its end, if it has one."""
+    def _classify(self, step: Step) -> None:
         if step.trains:
             step.kind = self.main = TRAINING
         elif step.called:
@@ -140,11 +177,6 @@ class StepClock:
             step.kind = LOADING if self._only_loads(step) else journal.BETWEEN
         step.number = self.counts[step.kind]
         self.counts[step.kind] += 1
-        if not (self.gpu and self.windows):
-            self.journal.book(step)
-            return None
-        self.gpu.end(step, mark := self.gpu.mark(self.gpu.stream))
-        return mark
 
     def _only_loads(self, step: Step) -> bool:
         return self.main == LOADING and bool(step.fetches) and step.exhausted is None
@@ -166,6 +198,7 @@ class StepClock:
             self.windows = TraceWindows(self.gpu, self.journal, lambda: self.may_wait)
             # Attaching CUPTI waits for the GPU, but the model has queued nothing yet.
             (self.windows.yield_to_profiler if self._profiled else self.windows.attach)()
+            self._loop_began += self.now() - self._since
             self._since = self.now()
         return True
 
@@ -177,17 +210,20 @@ class StepClock:
 
     @fail_safe
     def begin_lap(self, name: str) -> tuple[Period, float, float] | None:
-        lap = Period()
-        lap.kind, lap.label = LAP, name
         if get_ident() == self.thread:
             self.counts[LAP] += 1
             if self.counts[LAP] == 1:
                 self.journal.facts.first_lap_at = time.monotonic()
             if not self.gpu and self.counts[LAP].bit_count() <= 2:
                 self.follow_gpu(None, for_steps=False)
-            if self.gpu:
-                self.gpu.begin(lap, self.gpu.mark())
-        return None if self.thread is None else (lap, self._communication, self.now())
+        return None if self.thread is None else self.begin_period(LAP, name)
+
+    def begin_period(self, kind: str, label: str) -> tuple[Period, float, float]:
+        period = Period()
+        period.kind, period.label, period.within = kind, label, self.step
+        if self.gpu and get_ident() == self.thread:
+            self.gpu.begin_lap(period)
+        return period, self._communication, self.now()
 
     @fail_safe
     def end_lap(self, lap: Period, before: float, began: float) -> None:
@@ -195,10 +231,10 @@ class StepClock:
         spent, in_loop = self.now() - began, get_ident() == self.thread
         lap.sums[COMMUNICATION] = min(spent, self._communication - before) if in_loop else 0.0
         lap.sums[OTHER] = spent - lap.sums[COMMUNICATION]
-        if self._first_steps and in_loop:
+        if self._first_steps and in_loop and lap.kind == LAP:
             self._first_steps.note_lap(lap.label, began, began + spent)
         if self.gpu and in_loop:
-            self.gpu.end(lap, self.gpu.mark())
+            self.gpu.end_lap(lap)
         elif self.thread is not None:
             self.journal.book(lap)
 
@@ -211,13 +247,19 @@ class StepClock:
             if self.began and not faulty and (step.worked or fetching):
                 if self.phase != OTHER:
                     step.sums[self.phase] += self.now() - self._since
-                step.label, step.places, step.start = journal.CUT_SHORT, {}, None
-                self._end(step)
+                step.label, step.places = journal.CUT_SHORT, {}
+                step.overheads = {k: v for k, v in step.overheads.items() if k[1] != OTHER}
+                self._classify(step)
+                (self.gpu.end_unfinished if self.gpu else self.journal.book)(step)
+            elif self.gpu:
+                self.gpu.end_unfinished()
             self._write_first_steps()
             if self.gpu:
                 caught_up = not self.gpu.probe.capturing() and self.gpu.catch_up()
                 if self.windows:
                     self.windows.finish(caught_up)
+            if self.began and not faulty:
+                self.journal.facts.elapsed = self.now() - self._loop_began
         finally:
             if self.gpu:
                 self.gpu.write_pending()

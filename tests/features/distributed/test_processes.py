@@ -83,7 +83,7 @@ def test_the_rank_at_fault_is_named(options, says):
     assert (status, says in words(err)) == (1, True), err
 
 
-def test_a_pools_workers_are_ranks_and_steps_ends_it(monkeypatch, capfd):
+def test_a_pools_workers_are_separate_runs_and_steps_ends_it(monkeypatch, capfd):
     monkeypatch.setattr("truelap.features.training.script._TO_NOTICE", 0.5)
     name = script(
         "def work(rank):\n"
@@ -93,8 +93,9 @@ def test_a_pools_workers_are_ranks_and_steps_ends_it(monkeypatch, capfd):
         "context.Pool(2).map(work, [0, 1], 1)"
     )
     assert main(["run", "--steps", "15", "-o", "r.json", str(name)]) == 0
-    job = truelap.load("r.json")[0]
-    assert (job.ranks, job.straggler is not None, job.ok) == (2, True, True), job
+    runs = truelap.load("r.json")
+    assert [(run.kind, run.name[-9:]) for run in runs] == [("run", f"process {n}") for n in (1, 2)]
+    assert "straggler" not in capfd.readouterr().err
     assert not survivors(name)
 
 

@@ -60,11 +60,26 @@ def compiled_graphs() -> int:
     return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
+def has_compiled() -> bool:
+    """Whether Dynamo has ever begun to compile a function."""
+    return bool(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
+
+
 def driver_allocations() -> int:
     if not (torch := gpu_started()):
         return 0
     stats = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
     return sum(device.get("num_device_alloc", 0) for device in stats)
+
+
+def allocator_state(device: str) -> tuple[int, int]:
+    """The bytes in tensors on a GPU, and how often the allocator has had to empty its cache."""
+    # The public functions flatten all statistics first, which takes five times as long.
+    with suppress(RuntimeError):  # an allocator that the program has plugged in keeps none
+        if torch := gpu_started():
+            stats = torch._C._cuda_memoryStats(int(device.partition(":")[2]))
+            return stats["allocated_bytes"]["all"]["current"], stats["num_alloc_retries"]
+    return 0, 0
 
 
 def release_pool() -> None:
@@ -260,17 +275,16 @@ def is_tracing() -> bool:
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
-def leading_size(value: Any) -> int:
-    """A plain tensor's first dimension, or else 0: reading a symbolic size would specialise it."""
-    torch = sys.modules["torch"]
-    plain = type(value) is torch.Tensor and not value.is_nested and not torch._C._is_tracing()
-    return int(value.size(0)) if plain and value.ndim else 0
-
-
 def devices_of(module: object, example: Any) -> list[Any]:
     """The devices of a module's first parameter and of an input, where those are tensors."""
     weight = next(loaded().nn.Module.parameters(module), None) if is_module(module) else None
     return [t.device for t in (weight, example) if t is not None and is_tensor(t)]
+
+
+def cudnn_searches() -> bool:
+    """Whether cuDNN tries its kernels out for each new shape."""
+    torch = loaded()
+    return bool(torch and torch.backends.cudnn.benchmark)
 
 
 def thread_count() -> int | None:

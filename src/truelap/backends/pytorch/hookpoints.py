@@ -31,6 +31,12 @@ CAPTURE = "torch.cuda:CUDAGraph.capture_begin"
 REPLAY = "torch.cuda:CUDAGraph.replay"
 PROFILER_START = "torch.autograd.profiler:profile._prepare_trace"
 DYNAMO = "torch._dynamo"
+# Dynamo calls these around each compilation, and in later releases around Inductor's late work too.
+COMPILE_BEGINS, COMPILE_ENDS = (
+    f"torch._dynamo.callback:CompilationCallbackHandler.run_{end}_callbacks"
+    for end in ("start", "end")
+)
+ANOMALY_STACK = "torch.fx.traceback:format_stack"  # anomaly detection calls it for each operator
 # A compiled function calls this as it begins and as it ends, and runs no other code of its own.
 AROUND_COMPILED = "torch._dynamo.eval_frame:set_skip_guard_eval_unsafe"
 # Dynamo takes a short cut through modules whose `__call__` is the one that it has noted here.
@@ -133,6 +139,12 @@ def runs_compiled_code(code: CodeType) -> bool:
 def compiled_function(frame: FrameType) -> Any:
     """The function that a frame calling `AROUND_COMPILED` is about to run, if it is compiled."""
     return frame.f_locals.get("fn") if runs_compiled_code(frame.f_code) else None
+
+
+def compiled_call(frame: FrameType) -> tuple[Any, Any]:
+    """The positional and keyword arguments of the function that `compiled_function` gives."""
+    names = frame.f_locals
+    return names.get("args", ()), names.get("kwargs", {})
 
 
 def optimizer_call(frame: FrameType) -> tuple[Any, Any]:

@@ -3,15 +3,17 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from truelap.cli import flags
+from truelap.cli import destinations, flags
 from truelap.cli.command import Command, Outcome
 from truelap.cli.destinations import Destination
 from truelap.cli.failures import blaming_usage, reporting
 from truelap.cli.terminal import Screen
+from truelap.features.distributed.job.result import Job
 from truelap.features.training import script
 from truelap.features.training.result import Run
 from truelap.results.base import Result
@@ -26,17 +28,17 @@ def _add_flags(parser: ArgumentParser) -> None:
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         words, name = flags.program_in(arguments)
-    runs, status = script.run(words, name, bool(arguments.name), arguments.steps, _preload_reports)
-    from truelap.features.distributed.job.analysis import with_jobs
-    from truelap.features.distributed.job.result import Job
-
+    wanted: list[Destination] = arguments.destinations
+    refresh = partial(_refresh, wanted) if wanted else None
+    named = bool(arguments.name)
+    runs, status = script.run(words, name, named, arguments.steps, _preload_reports, refresh)
     with reporting(status):
-        results = with_jobs(runs)
-    jobs = [result for result in results if isinstance(result, Job)]
-    ranks = {(run.rank.job, run.rank.size, run.rank.number): run for run in runs if run.rank}
+        results, jobs = _merged(runs)
     if jobs and jobs[0].missing:
-        wanted = arguments.destinations or [Destination(Path("truelap.json").absolute())]
-        return Outcome(results, status, _show_partial_job(ranks, wanted, screen))
+        wanted = wanted or [Destination(Path("truelap.json").absolute())]
+        _show_partial_job(runs, wanted, screen)
+        return Outcome(results, status, _files_by_rank(runs, wanted))
+    ranks = {(run.rank.job, run.rank.size, run.rank.number): run for run in runs if run.rank}
     for each in (run for run in runs if not (jobs and run.rank)):
         screen.show(each)
     for job in jobs:
@@ -46,25 +48,45 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     return Outcome(results, status)
 
 
+def _merged(runs: Sequence[Run]) -> tuple[list[Result], list[Job]]:
+    from truelap.features.distributed.job.analysis import with_jobs
+
+    results = with_jobs(runs)
+    return results, [result for result in results if isinstance(result, Job)]
+
+
+def _refresh(wanted: list[Destination], runs: Sequence[Run]) -> None:
+    """Write the files with the results so far, so that they outlive a kill of truelap itself."""
+    results, jobs = _merged(runs)
+    by_rank = jobs and jobs[0].missing
+    files = _files_by_rank(runs, wanted) if by_rank else [(each, results) for each in wanted]
+    destinations.write([pair for pair in files if _any_whole_step(pair[1])], _any_whole_step)
+
+
 def _preload_reports() -> None:
     """Import what the report needs while the script runs, so that it appears without delay."""
     for module in ("results.export", "features.training.view", "features.distributed.job.analysis"):
         import_module(f"truelap.{module}")
 
 
-def _show_partial_job(
-    ranks: Mapping[tuple[str, int, int], Run], wanted: list[Destination], screen: Screen
-) -> list[tuple[Destination, Sequence[Result]]]:
-    """Show rank 0, and give each rank its own files: the job's other commands have these paths."""
-    by_number = defaultdict[int, list[Run]](list)
-    for (*_, number), run in ranks.items():
-        by_number[number].append(run)
-    for first in by_number.get(0, ()):
+def _show_partial_job(runs: Sequence[Run], wanted: list[Destination], screen: Screen) -> None:
+    firsts = [run for run in runs if run.rank and run.rank.number == 0]
+    for first in firsts:
         screen.show(first)
     saved = [each for each in wanted if not each.format and each.path.suffix.lower() == ".json"]
-    if saved and 0 in by_number:
+    if saved and firsts:
         pattern = shlex.quote(saved[0].of_rank("*").path.name)
         screen.show(f"That was only rank 0. To see the whole job: truelap report {pattern}")
+
+
+def _files_by_rank(
+    runs: Sequence[Run], wanted: list[Destination]
+) -> list[tuple[Destination, Sequence[Result]]]:
+    """Each rank gets its own files, as the job's commands on other nodes have the same paths."""
+    by_number = defaultdict[int, list[Run]](list)
+    for run in runs:
+        if run.rank:
+            by_number[run.rank.number].append(run)
     return [(each.of_rank(n), by_number[n]) for each in wanted for n in by_number]
 
 

@@ -79,7 +79,7 @@ class _Batches(Iterator[Any]):
             raise
         finally:
             if outer is not None:
-                recorder.end_fetch(self, outer, exhausted)
+                recorder.end_fetch(self, outer, exhausted, sys._getframe(1))
             if self._reader.stopped:
                 self.close()
 

@@ -29,7 +29,7 @@ def conclusion(profile: Profile) -> str:
     place = f"{name} takes {percent(measure(cost) / whole)} of {clock}"
     operators = [n for n in _ranked(profile.operators, measure) if n != PYTHON][:2]
     slow = findings.slow_precision.among(profile.findings)
-    idle = f"the GPU is idle for {percent(max(0, 1 - profile.total / step))} of the step"
+    idle = f"the GPU is idle for {percent(max(0, 1 - profile.total / (step or 1)))} of the step"
     if profile.verdict == Bound.DATA:
         return f"Data-bound: {place}; `truelap run` names the loader's slow stage."
     if profile.verdict == Bound.COMMUNICATION:

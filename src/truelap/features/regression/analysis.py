@@ -14,6 +14,7 @@ from truelap.core.stats.groups import Difference, adjusted_difference, differenc
 from truelap.core.units import ratio_text
 from truelap.features.regression.renames import renamed
 from truelap.features.regression.result import Change, Diff, Status
+from truelap.results.base import Benchmark
 from truelap.results.benchmarks import ByProcess, Files, Processes, by_machine, grouped
 
 _FALSE_ALARMS = 0.01  # the accepted chance of any false alarm, over all benchmarks together
@@ -54,10 +55,17 @@ def diff(old: Files, new: Files, fail_above: float, clock: str | None = None) ->
         ratio = row.ratio or 1
         if p_value is not None and next(significant) and max(ratio, 1 / ratio) > 1 + fail_above:
             row = replace(row, status=Status.REGRESSED if ratio > 1 else Status.IMPROVED)
-        notes = was.get(row.name), row.note, advice if row.status == Status.INCONCLUSIVE else ""
-        rows.append(replace(row, note="; ".join(filter(None, notes))))
+        looks = f"looks {'slower' if ratio > 1 else 'faster'}, but {advice}" if advice else ""
+        notes = was.get(row.name), row.note, looks if row.status == Status.INCONCLUSIVE else ""
+        doubt = advice if row.status == Status.INCONCLUSIVE and ratio > 1 + fail_above else None
+        rows.append(replace(row, note="; ".join(filter(None, notes)), doubt=doubt))
     rows.sort(key=lambda row: list(Status).index(row.status))
     return Diff(name="diff", rows=tuple(rows), fail_above=fail_above)
+
+
+def _on_all_steps(benchmark: Benchmark) -> Benchmark:
+    assert benchmark.with_stalls
+    return replace(benchmark, clocks=benchmark.clocks | {"wall": benchmark.with_stalls})
 
 
 def _first_names(names: Mapping[str, object]) -> str:
@@ -75,6 +83,12 @@ def _change(
     # A sweep's point that fails for all candidates gets a new name, while its old names are gone.
     if is_broken and not was_broken and (old or any_gone):
         return _JudgedChange(Change(name, Status.REGRESSED, f"newly broken: {is_broken}"))
+    failed_before, fails = (
+        next((each.failure for runs in side.values() for each in runs if each.failure), None)
+        for side in (old, new)
+    )
+    if fails and old and not failed_before:
+        return _JudgedChange(Change(name, Status.REGRESSED, f"newly failing: {fails}"))
     if was_broken and new:
         note = f"broken in the old results: {was_broken}"
         return _JudgedChange(Change(name, Status.INCONCLUSIVE, note))
@@ -92,6 +106,8 @@ def _change(
     if any(clock not in each.clocks for side in sides for runs in side for each in runs):
         note = f"{clock} time was not measured in every run"
         return _JudgedChange(Change(name, Status.INCONCLUSIVE, note), lacks_clock=True)
+    if all(each.with_stalls for side in sides for runs in side for each in runs):
+        sides = [[list(map(_on_all_steps, runs)) for runs in side] for side in sides]
     return _judge(name, clock, sides[0], sides[1], limit)
 
 
@@ -122,8 +138,8 @@ def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) 
     if len(before) + len(after) < _FEWEST_FOR_A_TEST:
         ratio = median(after) / median(before)
         within = max(ratio, 1 / ratio) <= limit
-        advice = f"looks {'slower' if ratio > 1 else 'faster'}, but there are too few processes "
-        advice += "to rule out noise; repeat with --processes"
+        advice = "there are too few processes to rule out noise; repeat with --processes, or "
+        advice += "give each side several files"
     else:
         change = _difference(before, after, paces)
         p_value, margin = change.chance_of(abs(change.value)), change.margin(0.05)
@@ -131,7 +147,15 @@ def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) 
             math.exp(min(max(change.value + offset, -_LARGEST_LOG), _LARGEST_LOG))
             for offset in (0, -margin, margin)
         )
-        within, advice = 1 / limit < low and high < limit, "repeat with more processes to decide"
+        within, advice = (
+            1 / limit < low and high < limit,
+            "its interval includes the limit; repeat with more processes to decide",
+        )
+        if low > limit or high < 1 / limit:
+            advice = (
+                "its interval is clear of the limit, while the gate allows only 1% false alarms "
+            )
+            advice += "over all benchmarks together; repeat with more processes"
         note += ", and the change is corrected for that" if note else ""
     if status == Status.INCONCLUSIVE and within:
         status = Status.UNCHANGED

@@ -36,6 +36,8 @@ class Change:
     high: float | None = None
     old_processes: int = 0
     new_processes: int = 0
+    doubt: str | None = None
+    """Why it does not fail the gate, if it looks slower by more than the limit."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

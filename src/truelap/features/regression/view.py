@@ -41,6 +41,9 @@ def conclusion(diff: Diff) -> str:
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
     if diff.ok and not any(row.ratio for row in diff.rows):
         return f"Nothing could be compared: {summary}."
+    doubtful = [row for row in diff.rows if row.doubt and diff.ok]
+    if worst := max(doubtful, key=lambda row: row.ratio or 1, default=None):
+        summary += f"; {worst.name} looks {(worst.ratio or 1) - 1:.1%} slower, but {worst.doubt}"
     return f"{'No regression shown' if diff.ok else 'Failed'}: {summary}."
 
 
@@ -64,7 +67,10 @@ def _row(change: Change) -> Row:
 
 
 def records(diff: Diff) -> Iterator[Record]:
-    return ({_COLUMNS.get(key, key): v for key, v in asdict(row).items()} for row in diff.rows)
+    return (
+        {_COLUMNS.get(key, key): v for key, v in asdict(row).items() if key != "doubt"}
+        for row in diff.rows
+    )
 
 
 VIEW = View(report, records, benchmarks=nothing)

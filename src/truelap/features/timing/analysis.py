@@ -96,7 +96,7 @@ def _host_methods(measured: Passes) -> dict[str, str]:
         clock += f", with CUPTI still attached ({measured.still_attached})"
     if measured.pipelined:
         pipelined = f"{clock}, over blocks of calls with no wait between them"
-    elif measured.workload.asynchronous:
+    elif measured.workload.asynchronous and not measured.workload.back_to_back:
         pipelined = "means of wall time, as setup or a cache flush keeps calls from overlapping"
     else:
         pipelined = "means of wall time, as each call's work is done when it returns"

@@ -8,9 +8,11 @@ from typing import Any
 
 from truelap.backends import devices
 from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.log import telling_of_long_work
 from truelap.features.timing import explain
 from truelap.features.timing.analysis import conclude
 from truelap.features.timing.caching import CacheWatch
+from truelap.features.timing.named import with_causes
 from truelap.features.timing.options import Options
 from truelap.features.timing.result import Timing
 from truelap.introspect.inputs import NamedInputs, inputs_of, require_on_host
@@ -34,6 +36,7 @@ def bench(
     explain: bool = False,
     flops: float | None = None,
     nbytes: float | None = None,
+    items: float | None = None,
 ) -> Timing:
     """Time `fn(*args)`, on whatever devices, streams and threads it uses. Times are seconds.
 
@@ -52,11 +55,13 @@ def bench(
             itself if the first call makes a collective.
         explain: Also find the `roofline`, `memory` and what a CUDA `graph` would gain.
         flops, nbytes: A call's arithmetic and memory traffic, for the `roofline`.
+        items: How many items, such as images or tokens, a call handles; for `items_per_second`.
     """
     options = Options(
-        name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes, group
+        name, device, cache, warmup, budget, sustain, threads, explain, flops, nbytes, group, items
     )
-    return run(Workload(fn, args, setup), options)
+    with telling_of_long_work(name_of(fn) if name is None else name):
+        return run(Workload(fn, args, setup), options)
 
 
 def run(given: Workload, options: Options, inputs: NamedInputs | None = None) -> Timing:
@@ -84,11 +89,13 @@ def benched(
         caches = CacheWatch(workload)
         measured = run_passes(workload, options.budget, options.warmup, to_check, options.group)
         timing = conclude(measured, name_of(fn) if options.name is None else options.name)
+        timing = replace(timing, items=None if options.items is None else float(options.items))
         if team := measured.workload.team:
             timing = _slowest_rank(team.gather(replace(timing, rank=team.rank)), options)
         else:
             if replayed := caches.evidence(measured.workload, timing):
                 timing = replace(timing, findings=(replayed, *timing.findings))
+            timing = with_causes(timing, measured, float(options.budget))
             timing = explain.explain(timing, measured, options)
         yield timing, measured.workload
 

@@ -28,8 +28,11 @@ from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system.environment import Ceilings
+from truelap.trace.kernel_table import launches_in
 
 _PYTORCHS_STREAMS = 32  # in PyTorch's pool for each GPU; further threads must share them
+_COUNTING_A_LAUNCH = 1e-4  # seconds that it takes to count the operator behind a kernel
+_FOR_COUNTING = 3  # calls or budgets, whichever are longer
 
 
 def explain(timing: Timing, measured: Passes, options: Options) -> Timing:
@@ -86,7 +89,7 @@ def _with_threads(timing: Timing, workload: Workload, options: Options) -> Timin
 
 
 def _with_memory(timing: Timing, workload: Workload, device: str, plan: Budget) -> Timing:
-    memory = measure_memory(workload, device, plan.device_limit)
+    memory = measure_memory(workload, device, plan.device_limit, timing.wall.median)
     method = "PyTorch's and CuPy's allocators"
     if memory.peak is None:
         method = "only PyTorch's and CuPy's allocators can be watched"
@@ -96,6 +99,8 @@ def _with_memory(timing: Timing, workload: Workload, device: str, plan: Budget) 
 
 
 def _with_graph(timing: Timing, workload: Workload, plan: Budget) -> Timing:
+    if findings.synchronizes.among(timing.findings) and timing.wall.median > plan.device_limit:
+        return _extended(timing, "graph", "the call waits for the GPU, which a graph cannot do")
     try:
         graph = measure_graph(workload, plan, timing)
     except Unavailable as error:
@@ -113,6 +118,12 @@ def _with_roofline(
         return _extended(timing, "roofline", reason)
     if timing.verdict == Bound.TRANSFER:
         return _extended(timing, "roofline", "the time goes to copies to or from the host")
+    counting = _COUNTING_A_LAUNCH * launches_in(timing.kernels)
+    is_given = options.flops is not None or options.nbytes is not None
+    if not is_given and counting > _FOR_COUNTING * max(timing.wall.median, options.budget):
+        needed = duration(counting / _FOR_COUNTING)
+        reason = f"counting so many operators takes long; give flops, or a budget over {needed}"
+        return _extended(timing, "roofline", reason)
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
     demand = find_demand(workload, timing, flops, nbytes)
     ceilings: Ceilings | str = "that needs an NVIDIA GPU"

@@ -15,9 +15,10 @@ _FROM_THE_DRIVER = re.compile(r"cudaMalloc(Managed|Pitch|3D)?|cuMem(Alloc(Manage
 _TRACED_CALLS = 8  # enough to average allocations that only some calls make
 
 
-def measure_memory(workload: Workload, device: str, limit: float) -> Memory:
+def measure_memory(workload: Workload, device: str, limit: float, wall: float) -> Memory:
     held = peak = allocations = None
     args, index = workload.prepare(), devices.index_of(device)
+    earlier = pytorch.driver_allocations()
     with pytorch.watching_memory(index) as in_torch, cupy.watching_memory(index) as in_cupy:
         time_calls(Workload(workload.fn, args, backend=workload.backend, lazy=workload.lazy))
     torchs = (in_torch[0], [block.size for block in in_torch[1]]) if in_torch else None
@@ -26,6 +27,8 @@ def measure_memory(workload: Workload, device: str, limit: float) -> Memory:
     if pools and (jax.platform() != "gpu" or any(changes for _, changes in pools)):
         held = sum(before for before, _ in pools)
         peak = sum(max(accumulate(changes, initial=before)) for before, changes in pools)
+    if wall > limit and in_torch:  # reading a trace of all its CUDA calls would take longer still
+        return Memory(held, peak, pytorch.driver_allocations() - earlier)
     with tolerating("counting driver allocations", Unavailable):
         calls = trace_calls(workload, _TRACED_CALLS, limit, "api").calls
         allocations = fmean(

@@ -19,6 +19,7 @@ class Options:
     flops: float | None = None
     nbytes: float | None = None
     group: object = None
+    items: float | None = None
 
     def __post_init__(self) -> None:
         require_name(self.name)
@@ -37,3 +38,5 @@ class Options:
             require_amount("flops", self.flops, "operations")
         if self.nbytes is not None:
             require_amount("nbytes", self.nbytes, "bytes")
+        if self.items is not None:
+            require_amount("items", self.items, "items")

@@ -130,3 +130,12 @@ class Timing(Result):
     """One traced call; None without CUPTI."""
     span: float | None = None
     """Seconds from the start of the warm-up to the last sample. A slower change is not seen."""
+    items: float | None = None
+    """How many items a call handles, as given."""
+
+    @property
+    def items_per_second(self) -> float | None:
+        """By wall time; None unless `items` was given."""
+        return (
+            self.items / self.wall.median if self.items is not None and self.wall.median else None
+        )

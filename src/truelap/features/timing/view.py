@@ -36,6 +36,8 @@ def _blocks(timing: Timing) -> Iterator[Block]:
     yield _clocks(timing)
     missing = None if timing.device else f"not measured: {timing.methods.get('device', '')}"
     span = timing.span and f"{duration(timing.span)}; to see a slower change, set warmup or sustain"
+    if (rate := timing.items_per_second) is not None:
+        yield Facts([("throughput", f"{number(float(f'{rate:.3g}'))} items/s, by wall time")])
     yield Facts([("device", missing), ("method", _method(timing)), ("watched for", span or None)])
     yield from _ranks(timing)
     yield Charts(map(timeline_chart.of_call, filter(None, [timing.timeline])))
@@ -159,6 +161,8 @@ def records(timing: Timing) -> Iterator[Record]:
     yield from (record(clock, getattr(timing, clock), clock) for clock in CLOCKS)
     yield {**shared, "clock": "first_call", "median_s": timing.first_call, "samples": 1}
     yield from (record(f"wall, rank {own.rank}", own.wall, "wall") for own in timing.ranks)
+    if timing.items is not None:
+        yield {**shared, "clock": "throughput", "items_per_s": timing.items_per_second}
     if timing.graph:
         yield record("graph wall", timing.graph.wall, "graph")
         yield record("graph pipelined", timing.graph.pipelined, "graph")

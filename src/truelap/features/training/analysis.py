@@ -4,22 +4,31 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
-from typing import Any
+from functools import partial
 
 from truelap.core.estimate import Estimate
 from truelap.core.stats.series import regrouped
 from truelap.core.units import duration, plural
-from truelap.features.training import rank, result, slow_lines, stage_costs, steady
-from truelap.features.training.result import STEPS_KEY, Apart, Aside, Device, Run
+from truelap.features.training import (
+    gpu_step,
+    named_causes,
+    rank,
+    result,
+    segments,
+    slow_lines,
+    stage_costs,
+    steady,
+    whole_run,
+)
+from truelap.features.training.generation import generation_of
+from truelap.features.training.result import STEPS_KEY, Apart, Aside, Run
 from truelap.features.training.steady import count, estimate_of, mean_of, total_time
-from truelap.features.training.verdict import judge
+from truelap.features.training.verdict import Ledger
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
-from truelap.trace.kernel_table import Kernel, demangle, shorten
 from truelap.trace.tensor_cores import on_busiest_gpu, slow_float32_share
 from truelap.watching import journal
 from truelap.watching.journal import PHASES, GpuStep, Journal, Loaders, ProcessFacts, StepSums
@@ -34,14 +43,14 @@ _EXPLAINED_BY_WORKERS = 0.75  # likewise, but more, since workers also load duri
 
 
 def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
-    facts, laps = recorded.facts, defaultdict[str, list[StepSums]](list)
-    for row in recorded.rows:
-        if row.kind == journal.LAP:
-            laps[row.label].append(row)
-    rows = [row for row in recorded.rows if row.kind != journal.LAP]
-    loaders = recorded.loaders.get(steady.main_kind(rows) or "", Loaders("", {}))
-    workers = max(loaders.workers.values(), default=None)
-    found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders)
+    facts, (laps, lap_counts) = recorded.facts, _laps(recorded.rows)
+    rows = [row for row in recorded.rows if row.kind not in journal.NOT_STEPS]
+    kind = steady.main_kind(rows)
+    rows = named_causes.with_estimates(rows, kind, recorded)
+    loaders = recorded.loaders.get(kind or "", Loaders("", {}))
+    workers = max((workers for _, workers in loaders.settings), default=None)
+    cut = partial(segments.stretches, settings=loaders.settings)
+    found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders, cut)
     gpus = facts.gpus or {}
     described = {**(facts.environment or environment.describe({})), "gpus": gpus}
     run = Run(
@@ -58,21 +67,59 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
         workers=workers,
         laps={lap: estimate_of(own, host_time) for lap, own in laps.items()},
         device_laps=dict(_device_laps(laps)),
-        lap_counts={lap: count(own) for lap, own in laps.items()},
+        lap_counts=lap_counts,
         findings=tuple(_about_watching(facts, bool(found.steady), bool(laps))),
         ended=ended,
         timeline=_timeline(recorded, found.kind or ""),
         peak_memory=facts.peak_memory,
         of_script=bool(facts.pid),
+        generation=generation_of(recorded.rows, facts),
     )
     timed = {lap: rank.timed_lap(own) for lap, own in laps.items()}
     if found.steady:
         rows, cycle = steady.in_whole_cycles(found.steady, workers or 0)
-        run = _with_steps(run, rows, cycle, recorded, loaders)
-        run = replace(run, apart={name: _apart(name, own) for name, own in found.apart.items()})
+        run = _with_whole_run(run, found, recorded)
+        run, ledger = _with_steps(run, rows, cycle, recorded, loaders)
+        named = named_causes.about_causes(found, recorded)
+        changes = segments.about_speed(run.segments, found.stretches, _traced(recorded, found.kind))
+        run = replace(run, findings=(*named, *changes, *run.findings))
+        run = whole_run.with_causes(run, found, rows, {each.code for each in named}, ledger)
+        run = _with_loading(run, recorded, loaders)
         exposed = run.device.exposed if run.device else 0.0
         timed[STEPS_KEY] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
+
+
+def _laps(rows: Sequence[StepSums]) -> tuple[dict[str, list[StepSums]], dict[str, int]]:
+    """Each lap's rows, without those that tracing has slowed if it has others, and its count."""
+    every = defaultdict[str, list[StepSums]](list)
+    for row in rows:
+        if row.kind in (journal.LAP, journal.TRACED_LAP):
+            every[row.label].append(row)
+    untraced = {lap: [row for row in own if row.kind == journal.LAP] for lap, own in every.items()}
+    return {lap: untraced[lap] or every[lap] for lap in every}, {n: count(every[n]) for n in every}
+
+
+def _with_whole_run(run: Run, found: steady.SortedSteps, recorded: Journal) -> Run:
+    apart = {name: _apart(name, own) for name, own in found.apart.items()}
+    whole, elapsed = Apart(count(found.steady), total_time(found.steady)), recorded.facts.elapsed
+    in_steps = whole.time + sum(group.time for group in apart.values())
+    cycles = [
+        own._replace(rows=steady.in_whole_cycles(own.rows, own.workers)[0])
+        for own in found.stretches
+    ]
+    return replace(
+        run,
+        apart=apart,
+        steady=whole,
+        after_loop=None if elapsed is None else max(0.0, elapsed - in_steps),
+        segments=tuple(segments.segments_of(cycles, run.steps, recorded.vitals)),
+    )
+
+
+def _traced(recorded: Journal, kind: str | None) -> list[GpuStep]:
+    traced = [entry for entry in recorded.gpu_steps if entry.kind == kind]
+    return [entry for entry in traced if entry.busy is not None] or traced
 
 
 def _device_laps(laps: dict[str, list[StepSums]]) -> Iterator[tuple[str, Estimate]]:
@@ -101,44 +148,32 @@ def _timeline(recorded: Journal, kind: str) -> timeline.Timeline | None:
 
 def _with_steps(
     run: Run, rows: list[StepSums], cycle: int, recorded: Journal, loaders: Loaders
-) -> Run:
+) -> tuple[Run, Ledger]:
     """The run with all that follows from its steady steps, which are `rows`."""
     facts, workers, has_loader = recorded.facts, run.workers or 0, bool(loaders.workers)
     step = estimate_of(rows, length, cycle)
     host = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
-    traced = [entry for entry in recorded.gpu_steps if entry.kind == rows[0].kind]
-    traced = [entry for entry in traced if entry.busy is not None] or traced
+    traced = _traced(recorded, rows[0].kind)
     if traced and traced[0].busy is not None and not any(entry.launches for entry in traced):
         traced = []  # the program has a GPU, but its steps do not use it
         facts = replace(facts, gpus=None)
-    updating = mean_of(rows, journal.UPDATES)
-    device = _device(traced, updating) if traced else None
-    kernels = _kernels(traced, updating)
-    device = device and _capped(device, host, step.mean)
+    weighted = gpu_step.weighted(traced, mean_of(rows, journal.UPDATES), run.segments)
+    device, kernels = gpu_step.device_of(weighted), gpu_step.kernels_of(weighted)
+    device = device and gpu_step.capped(device, host, step.mean)
     lines = slow_lines.of_steady_step(rows, step.mean, traced, has_loader)
     lines = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in lines)
     phases, methods = _reconciled(host, rows, step.mean, has_loader)
     untimed = device is None and bool(facts.gpus or facts.other_accelerator)
     queued = max(0.0, step.mean - sum(host.values()))
     own = phases | {"other": max(0.0, phases["other"] - queued)}
-    loads_ahead = bool(workers) or facts.reads_ahead
-    verdict, gain = judge(step.mean, own, device, loads_ahead, untimed)
     zipped = loaders.zipped or 1
     costs = stage_costs.of_a_step(recorded.stages, loaders.workers, zipped)
     if costs and zipped > 1:
         methods["zipped"] = f"the stages are summed over {zipped} loaders, read side by side"
-    if costs and verdict == Bound.DATA:
-        fewest_workers = min(loaders.workers.values())
-        explained = costs.batch_interval(fewest_workers)
-        if explained < (_EXPLAINED_BY_WORKERS if fewest_workers else _EXPLAINED) * phases["data"]:
-            methods["stages"] = f"the stages explain {duration(explained)} of the wait for data"
-            run = replace(run, stages_explain_wait=False)
     run = replace(
         run,
         step=step,
         phases=phases,
-        verdict=verdict,
-        gain=gain,
         device=device,
         kernels=tuple(kernels[:_KERNELS_KEPT]),
         samples=mean_of(rows, journal.SAMPLES) or None,
@@ -161,7 +196,22 @@ def _with_steps(
             threads=facts.threads or 1,
             cores=facts.cores or math.inf,
         )
-    return replace(run, findings=(*run.findings, *more))
+    ledger = Ledger(own, bool(workers) or facts.reads_ahead, untimed)
+    return replace(run, findings=(*run.findings, *more)), ledger
+
+
+def _with_loading(run: Run, recorded: Journal, loaders: Loaders) -> Run:
+    """Say so if the loop waits for data far longer than the stages of loading take."""
+    costs = stage_costs.of_a_step(recorded.stages, loaders.workers, loaders.zipped or 1)
+    if not costs or run.verdict != Bound.DATA:
+        return run
+    fewest_workers = min(workers for _, workers in loaders.settings)
+    fewest_workers = min(fewest_workers, *loaders.workers.values())
+    explained = costs.batch_interval(fewest_workers)
+    if explained >= (_EXPLAINED_BY_WORKERS if fewest_workers else _EXPLAINED) * run.phases["data"]:
+        return run
+    note = f"the stages explain {duration(explained)} of the wait for data"
+    return replace(run, stages_explain_wait=False, methods=run.methods | {"stages": note})
 
 
 def _apart(name: str, rows: Sequence[StepSums]) -> Apart:
@@ -188,57 +238,6 @@ def _reconciled(
         lead = f"{duration(ahead)} a step"
         notes["other"] = f'the host runs ahead of the GPU by {lead}, which is counted in "other"'
     return phases, notes
-
-
-def _weighted(traced: Sequence[GpuStep], updating: float) -> list[tuple[Sequence[GpuStep], float]]:
-    """Groups of traced steps, weighted by `updating`, the share of the run's steps that update."""
-    groups = [[entry for entry in traced if entry.updated == wanted] for wanted in (True, False)]
-    return [(groups[0], updating), (groups[1], 1 - updating)] if all(groups) else [(traced, 1)]
-
-
-def _kernels(traced: Sequence[GpuStep], updating: float) -> list[Kernel]:
-    """The kernels of the mean traced step, the longest first."""
-    means = defaultdict[tuple[str, str, str, int], tuple[float, float]](lambda: (0.0, 0.0))
-    for group, weight in _weighted(traced, updating):
-        for kernel in (kernel for entry in group for kernel in entry.kernels):
-            (launches, time), part = means[kernel[:4]], weight / len(group)
-            means[kernel[:4]] = launches + part * kernel.launches, time + part * kernel.seconds
-    kernels = []
-    for (kind, symbol, device, stream), (launches, time) in means.items():
-        name = demangle(symbol)
-        kernels.append(Kernel(shorten(name), round(launches, 6), time, stream, device, kind, name))
-    return sorted((kernel for kernel in kernels if kernel.count), key=lambda kernel: -kernel.time)
-
-
-def _device(traced: Sequence[GpuStep], updating: float) -> Device:
-    """The mean traced step."""
-    weighted = _weighted(traced, updating)
-
-    def mean(figure: Any) -> float:
-        return float(sum(weight * fmean(map(figure, group)) for group, weight in weighted))
-
-    phases = {phase: mean(lambda e, i=i: e.device[i]) for i, phase in enumerate(PHASES)}
-    if traced[0].busy is None:
-        return Device(phases, None)
-    return Device(
-        phases,
-        busy=mean(lambda entry: entry.busy),
-        launches=mean(lambda entry: entry.launches),
-        waits={phase: mean(lambda e, i=i: e.waits[i]) for i, phase in enumerate(PHASES)},
-        exposed=mean(lambda entry: max(0.0, entry.exposed)),
-    )
-
-
-def _capped(device: Device, host: dict[str, float], step: float) -> Device:
-    """Cap the waits, for the GPU or for other ranks, which can be longer in traced steps."""
-    excess = min(device.exposed, max(0.0, (device.busy or 0.0) - step))
-    return replace(
-        device,
-        phases=device.phases | {"communication": max(0.0, device.phases["communication"] - excess)},
-        busy=device.busy and device.busy - excess,
-        exposed=device.exposed - excess,
-        waits={phase: min(time, host[phase]) for phase, time in device.waits.items()},
-    )
 
 
 def _history(rows: Sequence[StepSums]) -> dict[str, tuple[float, ...]]:

@@ -1,5 +1,7 @@
 """`watch`: split the steps of a loop in this process."""
 
+from dataclasses import replace
+
 from truelap.core.checks import require_name
 from truelap.features.training.analysis import summarise
 from truelap.features.training.result import Run
@@ -16,6 +18,7 @@ class watch:
         self._journal = Journal()
         self._result: Run | None = None
         self._ended: str | None = None
+        self._crashed = False
         self._open: session.Session | None = None
 
     def __enter__(self) -> "watch":
@@ -30,6 +33,7 @@ class watch:
         if running:
             running.stop()
         self._ended = "" if error is None else f"by {type(error).__name__}"
+        self._crashed = isinstance(error, Exception)
 
     @property
     def result(self) -> Run:
@@ -37,5 +41,6 @@ class watch:
         if self._open or self._ended is None:
             raise RuntimeError("the result is ready when the `with` block has ended")
         if self._result is None:
-            self._result = summarise(self._journal, self._name, self._ended or None)
+            run = summarise(self._journal, self._name, self._ended or None)
+            self._result = replace(run, crashed=self._crashed)
         return self._result

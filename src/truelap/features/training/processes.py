@@ -1,14 +1,11 @@
 """Which of a program's processes are worth a result, and which of them are the ranks of a job."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from truelap.features.training.analysis import summarise
 from truelap.features.training.result import Rank, Run
-from truelap.system import rank_identity
-from truelap.system.rank_identity import Identity
 from truelap.watching.journal import Journal, ProcessFacts
 
 
@@ -19,21 +16,14 @@ def summarised(journals: Sequence[Journal], name_of: Callable[[ProcessFacts], st
     best = found[0][0]
     if best.rank:
         return _of_jobs([(run, run.rank, own.facts.started_at) for run, own in found if run.rank])
-    alike = defaultdict(list)
-    for run, own in found:
-        if run is best or run.laps or (run.steps and run.unit == best.unit):
-            alike[run.unit, frozenset(run.laps)].append((run, own))
-    pool = max(alike.values(), key=len)
-    last_to_begin = max(own.facts.first_step_at or own.facts.first_lap_at for _, own in pool)
-    if len(pool) == 1 or last_to_begin >= min(own.facts.ended_at for _, own in pool):
-        return [run for group in alike.values() for run, _ in group]
-    # The workers of a pool have no process group, but they share out one job all the same.
-    job, node = rank_identity.token(os.urandom(8).hex()), rank_identity.identity(0, 1).node
-    members = []
-    for number, (run, own) in enumerate(sorted(pool, key=lambda pair: pair[1].facts.started_at)):
-        facts = replace(own.facts, rank=Identity(number, len(pool), job, node))
-        members.append(summarise(replace(own, facts=facts), run.name))
-    return [*members, *(run for group in alike.values() if group is not pool for run, _ in group)]
+    # Processes without a process group do not wait for each other, so each is a run of its own.
+    kept = [
+        p for p in found if p[0] is best or p[0].laps or (p[0].steps and p[0].unit == best.unit)
+    ]
+    if len({run.name for run, _ in kept}) == len(kept):
+        return [run for run, _ in kept]
+    kept.sort(key=lambda pair: pair[1].facts.started_at)
+    return [replace(run, name=f"{run.name}, process {n}") for n, (run, _) in enumerate(kept, 1)]
 
 
 def _importance(run: Run) -> tuple[int, ...]:

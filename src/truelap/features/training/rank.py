@@ -1,5 +1,6 @@
 """What a process's journal says about it as one rank of a job."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import sub
@@ -57,8 +58,8 @@ def _timed(rows: Sequence[StepSums], lengths: list[float], first: float, exposed
         blocked=mean_over_steps(rows, list(map(sub, lengths, own))),
         first=first,
         blocked_by_step={
-            str(row.first): round(time, 7)
-            for row, time in zip(rows, blocked, strict=True)
+            str(row.first): round(seconds, 7)
+            for row, seconds in zip(rows, blocked, strict=True)
             if row.steps == 1 and row.first < _ALIGNED_STEPS
         },
     )
@@ -82,6 +83,7 @@ def rank_of(facts: ProcessFacts, timed: dict[str, Timed]) -> Rank | None:
         status=0 if facts.stopped else facts.status,
         lost_peer=facts.lost_peer,
         progress=_last_seen(facts),
+        in_group=(facts.group_ready_at + facts.epoch, time.time()) if facts.epoch else (),
     )
 
 

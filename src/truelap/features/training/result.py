@@ -31,8 +31,9 @@ class Aside(Word):
     BETWEEN_EPOCHS = "between epochs"
 
 
-_SLOWER_STEPS = (Aside.WARM_UP, Aside.EPOCH_STARTS, Aside.SLOW_STEPS)
-RECURRING = (*_SLOWER_STEPS[1:], Aside.VALIDATION, Aside.INFERENCE, Aside.BETWEEN_EPOCHS)
+START_UP = (Aside.BEFORE, Aside.FIRST, Aside.WARM_UP)
+SLOWER_STEPS = (Aside.WARM_UP, Aside.EPOCH_STARTS, Aside.SLOW_STEPS)
+RECURRING = (*SLOWER_STEPS[1:], Aside.VALIDATION, Aside.INFERENCE, Aside.BETWEEN_EPOCHS)
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,60 @@ class Apart:
     """The line of the loop that took most of that time, if one did."""
     phase: str | None = None
     """The phase that took most of that time, if one did."""
+
+
+@dataclass(frozen=True)
+class RunCause:
+    """Something that takes a part of a run's time."""
+
+    name: str
+    """A verdict such as "data-bound", or the code of a finding such as "recompiling"."""
+    verdict: Bound
+    time: float
+    """Its seconds in the whole run."""
+    share: float
+    """Its share of the run's time, without start-up and whatever else comes only once."""
+    gain: float | None
+    """The largest speed-up of the run that removing it could give."""
+    outside: str | None = None
+    """The key of `Run.apart` that has much of that time, if the steady steps do not have it."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of steps of even speed."""
+
+    first_step: int
+    """Counted from 0."""
+    steps: int
+    step: float
+    """The mean seconds of its steady steps, which `phases` add up to."""
+    phases: dict[str, float]
+    workers: int = 0
+    host_changed: bool = False
+    """Whether a change in the host's own speed explains why it differs from the one before."""
+
+    def holds(self, step: int) -> bool:
+        return self.first_step <= step < self.first_step + self.steps
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A language model's speed. A prompt is a batch of sequences that are generated together."""
+
+    prompts: int
+    tokens: int
+    """In a sequence, summed over the prompts."""
+    first_token: float
+    """Mean seconds from a prompt's call until the call that gets its first token."""
+    per_token: float
+    """Mean seconds from one later call to the next."""
+    tokens_per_second: float
+    """While decoding, over all sequences of a batch."""
+    bytes_per_second: float | None = None
+    """The rate at which decoding reads the model's weights from the GPU's memory."""
+    bandwidth_share: float | None = None
+    """That rate, as a share of the bandwidth that this GPU was measured to reach."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +184,8 @@ class Rank:
     lost_peer: str | None = None
     """How a collective failed, if one did: "timeout", or "closed" by the other rank."""
     progress: LastSeen | None = None
+    in_group: tuple[float, ...] = ()
+    """When it joined its process group and when it was last seen, in seconds since 1970."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -146,7 +203,7 @@ class Run(Result):
     phases: dict[str, float]
     verdict: Bound
     gain: float | None
-    """The largest speed-up of a step that removing the verdict's cause could give."""
+    """The largest speed-up of the run that removing the verdict's cause could give."""
     hardware: str
     device: Device | None = None
     samples: float | None = None
@@ -181,11 +238,29 @@ class Run(Result):
     """The most bytes that PyTorch's tensors have held on the GPU since the process began."""
     of_script: bool = False
     """Whether it is from `truelap run`, and not from `watch`."""
+    causes: tuple[RunCause, ...] = ()
+    """Where the run's time goes. The verdict is about the first, which has most to gain."""
+    segments: tuple[Segment, ...] = ()
+    generation: Generation | None = None
+    steady: Apart | None = None
+    """The steady steps together. With `apart` and `after_loop`, they make up the whole run."""
+    after_loop: float | None = None
+    """Seconds from the last step's last PyTorch call until watching ended; None after a kill."""
+    crashed: bool = False
+    """Whether the program failed. Ctrl-C and `--steps` are no failures."""
+    running: bool = False
+    """Whether the program was still running when this was saved."""
+
+    @property
+    def warm_steps(self) -> int:
+        """The number of steps after start-up."""
+        cold = (self.apart[name].count for name in START_UP[1:] if name in self.apart)
+        return max(1, self.steps - sum(cold))
 
     def excess(self, aside: str, step: float) -> float:
         """The seconds in one entry of `apart`, beyond what as many steps of length `step` take."""
         apart = self.apart[aside]
-        return apart.time - (apart.count * step if aside in _SLOWER_STEPS else 0.0)
+        return apart.time - (apart.count * step if aside in SLOWER_STEPS else 0.0)
 
     def whole_laps(self) -> dict[str, Estimate]:
         """Each lap's time on the host's clock or on the GPU's, whichever is longer."""

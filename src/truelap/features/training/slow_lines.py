@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from truelap.features.training.result import Line, Run
-from truelap.features.training.steady import mean_of
+from truelap.features.training.steady import count, mean_of
 from truelap.introspect.source_lines import describe, location
 from truelap.results import findings
 from truelap.results.findings import Finding
@@ -18,16 +18,28 @@ _WORTH_A_FINDING = 0.1  # of a step, for a line's time and for the GPU's idle ti
 _SHORTEST_LINE = 1e-3  # seconds a step; a quicker line gets no finding, however short the step
 _WORTH_LISTING = 0.03  # of a step; quicker lines are left out of the result
 _INNER_SHARE = 0.4  # of a line's time, for a line in the function that it calls to be named too
+_WAITING_SHARE = 0.3  # of a line's time; tracing slows the host, which shortens its waits
 _FEWEST_SAMPLES = 3  # fewer could be chance, so no line is named
 _SEEN_BY_SAMPLES = 0.05  # seconds of "other"; less can fall between two samples
 
 
-def sampled(rows: Sequence[StepSums]) -> dict[Place, float]:
+def sampled(rows: Sequence[StepSums], phase: int = OTHER) -> dict[Place, float]:
     found: defaultdict[Place, float] = defaultdict(float)
     for row in rows:
         for place, seconds in row.places.items():
-            found[place] += seconds
+            # A sample cannot be taken during a collection, so the line that follows it gets one.
+            if place.phase == phase and seconds > (paused := _overheads_in(row, phase)):
+                found[place] += seconds - paused
     return found
+
+
+def _overheads_in(row: StepSums, phase: int) -> float:
+    return sum(seconds for (_, own), (seconds, _) in row.overheads.items() if own == phase)
+
+
+def _own_time(rows: Sequence[StepSums], phase: int) -> float:
+    """The rows' seconds in a phase, without those for which no line is to blame."""
+    return max(0.0, sum(row.sums[phase] - _overheads_in(row, phase) for row in rows))
 
 
 def is_loading(place: Place, has_loader: bool) -> bool:
@@ -43,11 +55,31 @@ def loading_share(places: dict[Place, float], has_loader: bool) -> float:
 
 def hottest(rows: Sequence[StepSums]) -> str | None:
     """The line in which most of the rows' time went, if there is one."""
-    total = sum(host_time(row.sums) for row in rows)
+    line, share = hottest_in_other(rows)
+    return line.place if line and share > 0.5 else None
+
+
+def hottest_in_other(rows: Sequence[StepSums]) -> tuple[Line | None, float]:
+    """The slowest line outside the model and its loader, and its share of the rows' time."""
     lines = _lines((OTHER, place, time) for place, time in sampled(rows).items())
-    other = sum(row.sums[OTHER] for row in rows)
-    share = lines[0].time / sum(line.time for line in lines) if lines else 0.0
-    return lines[0].place if share * other > total / 2 and other >= _SEEN_BY_SAMPLES else None
+    if not lines or (other := _own_time(rows, OTHER)) < _SEEN_BY_SAMPLES:
+        return None, 0.0
+    share = lines[0].time / sum(line.time for line in lines)
+    return lines[0], share * other / sum(host_time(row.sums) for row in rows)
+
+
+def that_grew(quick: Sequence[StepSums], slow: Sequence[StepSums], phase: int) -> str | None:
+    """The line that has most of what a phase takes longer in the `slow` rows, if one has."""
+    more = defaultdict[Place, float](float)
+    for rows, sign in ((quick, -1), (slow, 1)):
+        places = sampled(rows, phase)
+        for place, time in places.items():
+            more[place] += sign * time / sum(places.values()) * mean_of(rows, phase)
+    growth = mean_of(slow, phase) - mean_of(quick, phase)
+    lines = _lines((phase, place, time) for place, time in more.items())
+    if not lines or lines[0].time < growth / 2 or growth * count(slow) < _SEEN_BY_SAMPLES:
+        return None
+    return ", in ".join(filter(None, (lines[0].place, lines[0].inside)))
 
 
 def of_steady_step(
@@ -55,8 +87,8 @@ def of_steady_step(
 ) -> tuple[Line, ...]:
     """The slowest lines. Samples give each its share of "other", which the clock has measured."""
     places, lines = sampled(steady), list[Line]()
-    if sum(len(row.places) * row.steps for row in steady) >= _FEWEST_SAMPLES:
-        scale = mean_of(steady, OTHER) / sum(places.values())
+    if places and sum(len(sampled([row])) * row.steps for row in steady) >= _FEWEST_SAMPLES:
+        scale = _own_time(steady, OTHER) / count(steady) / sum(places.values())
         lines = _lines(
             (DATA if is_loading(place, has_loader) else OTHER, place, time * scale)
             for place, time in places.items()
@@ -66,7 +98,7 @@ def of_steady_step(
         same = next((o for o in lines if (o.place, o.phase) == (line.place, line.phase)), None)
         if same is None:
             lines.append(line)
-        elif line.time > same.time / 2:
+        elif line.time > _WAITING_SHARE * same.time:
             lines[lines.index(same)] = replace(same, inside=line.inside, waits=True)
     lines.sort(key=lambda line: -line.time)
     return tuple(line for line in lines[:_MOST_LINES] if line.time >= _WORTH_LISTING * step)
@@ -104,4 +136,5 @@ def about_lines(run: Run, step: float) -> Iterator[Finding]:
             time=line.time,
             share=min(1, line.time / step),
             gpu_idle=idle,
+            may_load=not run.has_loader,
         )

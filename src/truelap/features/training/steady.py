@@ -19,7 +19,7 @@ _GROUPS = {
     journal.EPOCH_START: Aside.EPOCH_STARTS,
     journal.CUT_SHORT: Aside.LAST,
     journal.TRACED: Aside.TRACED,
-    journal.SLOW: Aside.SLOW_STEPS,
+    journal.PRELOADED: Aside.WARM_UP,
 }
 _FEWEST_STEADY = 3  # steps; with fewer, traced steps and epoch starts count as steady too
 _FEWEST_TO_JUDGE = 5  # steps; fewer do not show what is usual, so none counts as warm-up or slow
@@ -31,11 +31,20 @@ _SKEWED = 0.1  # of the mean; a median further from it than this shows that batc
 _MOST_SAMPLES = 1024  # in an estimate, to keep the result of a long run small
 
 
+class Stretch(NamedTuple):
+    """Steps of even speed."""
+
+    first: int
+    workers: int
+    rows: list[StepSums]
+
+
 class SortedSteps(NamedTuple):
     kind: str | None  # the kind of step that the report is about
     steps: list[StepSums]  # all rows of that kind
     steady: list[StepSums]
     apart: dict[str, list[StepSums]]  # the rows that are not steady, by `Aside`
+    stretches: list[Stretch]  # the steady rows again
 
 
 def count(rows: Sequence[StepSums]) -> int:
@@ -57,7 +66,13 @@ def main_kind(rows: Sequence[StepSums]) -> str | None:
     return LOADING if count([row for row in rows if row.kind == LOADING]) > 1 else None
 
 
-def sort(rows: Sequence[StepSums], workers: int, validates: bool) -> SortedSteps:
+def sort(
+    rows: Sequence[StepSums],
+    workers: int,
+    validates: bool,
+    cut: Callable[[list[StepSums]], list[Stretch]],
+) -> SortedSteps:
+    """`cut` parts rows where their speed changes. A step is slow only within its own stretch."""
     kind, steps = main_kind(rows), []
     groups: defaultdict[str, list[StepSums]] = defaultdict(list)
     cold_start = _cold_validation(rows)
@@ -75,16 +90,23 @@ def sort(rows: Sequence[StepSums], workers: int, validates: bool) -> SortedSteps
         else:
             groups[Aside.VALIDATION if validates else Aside.INFERENCE].append(row)
     steady = groups.pop("", [])
+    if not any(row.sums[journal.DATA] for row in (*steady, *groups[Aside.EPOCH_STARTS])):
+        steady += groups.pop(Aside.WARM_UP, [])  # all batches were read before the loop
     if _starts_are_usual(groups[Aside.EPOCH_STARTS], steady + groups[Aside.TRACED], workers):
         steady += groups.pop(Aside.EPOCH_STARTS)
     for fallback in (Aside.TRACED, Aside.EPOCH_STARTS):
         if count(steady) < _FEWEST_STEADY:
             steady += groups.pop(fallback, [])
-    steady = _without_slow_ones(_in_order(steady), groups, workers)
+    stretches = [
+        stretch._replace(rows=_without_slow_ones(stretch, groups))
+        for stretch in cut(_in_order(steady))
+    ]
+    steady = [row for stretch in stretches for row in stretch.rows]
     for fallback in (Aside.LAST, Aside.FIRST):
         steady = steady or groups.pop(fallback, [])
+    stretches = stretches if len(stretches) > 1 else [Stretch(0, workers, steady)]
     apart = {str(name): groups[name] for name in Aside if groups.get(name)}
-    return SortedSteps(kind, steps, steady, apart)
+    return SortedSteps(kind, steps, steady, apart, stretches)
 
 
 def _starts_are_usual(starts: Sequence[StepSums], others: Sequence[StepSums], workers: int) -> bool:
@@ -109,32 +131,32 @@ def _in_order(rows: Sequence[StepSums]) -> list[StepSums]:
     return sorted(rows, key=lambda row: row.first)
 
 
-def _without_slow_ones(
-    rows: list[StepSums], groups: dict[str, list[StepSums]], workers: int
-) -> list[StepSums]:
+def _without_slow_ones(stretch: Stretch, groups: dict[str, list[StepSums]]) -> list[StepSums]:
     """Move the warm-up and the rare slow steps into `groups`, and return the other rows."""
-    single = [row for row in rows if row.steps == 1]
-    if len(single) < _FEWEST_TO_JUDGE:
+    rows = stretch.rows
+    if len(plain := [row for row in rows if row.label != journal.SLOW]) < _FEWEST_TO_JUDGE:
         return rows
-    later = single[len(single) // 2 :]
-    mean, update_share = total_time(later) / len(later), mean_of(rows, UPDATES)
-    times = [without_bursts(row.sums, mean, workers, update_share) for row in single]
+    later = plain[len(plain) // 2 :]
+    mean, update_share = total_time(later) / count(later), mean_of(rows, UPDATES)
+
+    def time(row: StepSums) -> float:
+        return without_bursts(row.sums, mean, stretch.workers, update_share, row.steps)
+
+    times = list(map(time, plain))
     usual = quantile(times[len(times) // 2 :], 0.75)
-    warm = _WARM * usual + _JITTER
-    cold = next((i for i, time in enumerate(times[: len(times) // 2]) if time <= warm), 0)
+    early = [] if stretch.first else times[: len(times) // 2]
+    cold = next((i for i, each in enumerate(early) if each <= _WARM * usual + _JITTER), 0)
+    groups[Aside.WARM_UP] += rows[:cold]
     limit = slow_above(max(usual, quantile(times[cold:], 0.75)))
-    slow = [row for row, time in zip(single[cold:], times[cold:], strict=True) if time > limit]
-    slow += groups.pop(Aside.SLOW_STEPS, [])
-    groups[Aside.WARM_UP] = single[:cold]
-    left_out = {row.first for row in (*single[:cold], *slow)}
-    steady = [row for row in rows if row.first not in left_out]
-    if count(slow) > max(1, _RARE * (count(steady) + count(slow))):
-        return _in_order(steady + slow)  # so frequent that they are how the loop runs
-    stalls = [row for row in slow if main_phase([row]) == "data"]
-    if count(stalls) > 1:  # a loader that stalls again and again is a slow loader
-        steady, slow = _in_order(steady + stalls), [r for r in slow if main_phase([r]) != "data"]
-    groups[Aside.SLOW_STEPS] = slow
-    return steady
+    slow = [row for row in rows[cold:] if time(row) > limit]
+    if count(slow) > max(1, _RARE * count(rows[cold:])):
+        return rows[cold:]  # so frequent that they are how the loop runs
+    if count([row for row in slow if main_phase([row]) == "data"]) > 1:
+        # A loader that stalls again and again is a slow loader.
+        slow = [row for row in slow if main_phase([row]) != "data"]
+    groups[Aside.SLOW_STEPS] += slow
+    left_out = {row.first for row in slow}
+    return [row for row in rows[cold:] if row.first not in left_out]
 
 
 def main_phase(rows: Sequence[StepSums]) -> str | None:

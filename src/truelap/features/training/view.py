@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from truelap.core.estimate import Estimate, interval_text, median_text
-from truelap.core.units import amount, duration, duration_or_dash, number, plural, times
+from truelap.core.units import amount, duration, duration_or_dash, number, percent, plural
+from truelap.features.training.all_steps import with_stalls
+from truelap.features.training.closing import conclusion, longest_laps
 from truelap.features.training.result import (
     BATCH,
-    RECURRING,
+    START_UP,
     TRAINING_STEP,
     Apart,
-    Aside,
+    Generation,
     Line,
     Run,
 )
-from truelap.features.training.verdict import MODEL, causes
+from truelap.features.training.verdict import MODEL
 from truelap.render import timeline_chart
 from truelap.render.blocks import Block, Chart, Charts, Facts, Headlines, Report, Row, Table, bar
 from truelap.render.perfetto import NamedTimeline
@@ -22,7 +24,6 @@ from truelap.render.plots import Axis, Colour, Dot, Plot, Series
 from truelap.render.spreadsheet import Record, clock_record, mean_records
 from truelap.render.text import shortened
 from truelap.render.timeline_chart import PHASE_COLOURS
-from truelap.results import findings
 from truelap.results.base import Benchmark, View
 from truelap.results.benchmarks import benchmark_of
 from truelap.results.verdicts import Bound
@@ -30,17 +31,10 @@ from truelap.results.verdicts import Bound
 _MOST_STAGES = 6  # rows; the rest are summed in one
 _MOST_KERNELS = 5  # rows, for the longest ones; a profile has them all
 _LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
+_MOST_PHASES = 4  # columns in the table of segments, for the longest ones
+_MOST_SEGMENTS = 8  # rows; a creep has many, of which the first and the last tell enough
 _MOST_LAPS = 20  # rows, for the longest ones
 _NEGLIGIBLE = 0.01  # of a step or of a sample; a smaller wait or stage gets no figure of its own
-_WORTH_SAYING = 0.25  # of a run's time, for something outside its steady steps to be named
-_CURES = {
-    Bound.DATA: "with no wait for data",
-    Bound.HOST: "without any of that time",
-    Bound.DEVICE: "with the GPU never idle",
-    Bound.COMPUTE: "with a model that cost nothing",
-    Bound.LAUNCH: "compiled or as a CUDA graph",
-    Bound.SYNC: "without the waits",
-}
 
 
 def report(run: Run) -> Report:
@@ -54,17 +48,20 @@ def report(run: Run) -> Report:
 def _blocks(run: Run) -> Iterator[Block]:
     if run.step:
         yield from _step(run, run.step)
+    yield _segments(run)
+    yield Facts(list(_generation(run.generation)) if run.generation else [])
     yield Charts(_charts(run))
     slow_lines = [(duration(line.time), _line_text(line)) for line in run.lines]
     yield Facts(slow_lines, "Slow lines, with their time in a step")
     yield stages_table(run.stages, run.workers)
     yield _laps(run)
-    rows = [
-        Row(name, [number(apart.count), duration(apart.time)], _where(apart))
-        for name, apart in run.apart.items()
-    ]
-    yield Table("Outside the steady steps", rows, ["count", "total"])
-    yield Facts([("method", "; ".join(run.methods.values())), ("ended", run.ended)])
+    yield _whole_run(run)
+    yield Facts(
+        [
+            ("method", "; ".join(run.methods.values())),
+            ("ended", "not yet" if run.running else run.ended),
+        ]
+    )
     yield Facts([("next", _way_to_profile(run))])
 
 
@@ -72,6 +69,11 @@ def _step(run: Run, step: Estimate) -> Iterator[Block]:
     device, mean = run.device, step.mean
     figures = {f"a {run.unit}": duration(mean)}
     text = f"{duration(mean)} on average; median {duration(step.median)} ({interval_text(step)})"
+    if len(run.segments) > 1:
+        quickest, slowest = (pick(each.step for each in run.segments) for pick in (min, max))
+        text = (
+            f"{duration(quickest)} to {duration(slowest)}, by segment; {duration(mean)} on average"
+        )
     if run.samples and mean:
         figures["samples a second"] = rate = number(round(run.samples / mean, 1))
         text += f", {rate} samples/s"
@@ -89,6 +91,55 @@ def _step(run: Run, step: Estimate) -> Iterator[Block]:
     yield _phases(run, mean)
     yield Facts([("GPU busy", busy), ("peak memory", memory)])
     yield _kernels(run, mean)
+
+
+def _segments(run: Run) -> Table:
+    segments = run.segments if len(run.segments) > 1 else ()
+    totals = {
+        phase: max((s.phases.get(phase, 0.0) / (s.step or 1) for s in segments), default=0)
+        for phase in run.phases
+    }
+    shown = sorted(totals, key=totals.__getitem__)[-_MOST_PHASES:]
+    phases = [phase for phase in totals if phase in shown and totals[phase] > _NEGLIGIBLE]
+    rows, has_settings = [], len({segment.workers for segment in segments}) > 1
+    for segment in segments:
+        name = f"steps {segment.first_step:,} to {segment.first_step + segment.steps - 1:,}"
+        cells = [duration(segment.step), *(duration(segment.phases.get(p, 0.0)) for p in phases)]
+        note = plural(segment.workers, "worker") if has_settings else ""
+        rows.append(Row(name, cells, "the host's speed changed" if segment.host_changed else note))
+    if len(rows) > _MOST_SEGMENTS:
+        few = _MOST_SEGMENTS // 2
+        rows[few : 1 - few] = [Row(f"{len(rows) - 2 * few + 1} more")]
+    return Table("Segments", rows, ["step", *phases])
+
+
+def _generation(made: Generation) -> Iterator[tuple[str, str]]:
+    cold = ", with start-up" if made.prompts == 1 else ""
+    counts = f"{plural(made.prompts, 'prompt')}, {plural(made.tokens, 'token')}"
+    yield "first token", f"{duration(made.first_token)}{cold} ({counts})"
+    rate = f"{number(round(made.tokens_per_second, 1))} tokens/s"
+    yield "each token", f"{duration(made.per_token)}, {rate}"
+    if made.bytes_per_second:
+        text = f"decoding reads the weights at {amount(made.bytes_per_second, 'B/s')}"
+        share = made.bandwidth_share
+        yield "bandwidth", text + (f", {percent(share)} of what this GPU reaches" if share else "")
+
+
+def _whole_run(run: Run) -> Table:
+    """Each second in one row. Start-up comes first, and has no share."""
+    groups = {name: apart for name, apart in run.apart.items() if name in START_UP}
+    groups |= ({"steady steps": run.steady} if run.steady else {}) | run.apart
+    if run.after_loop:
+        groups["after the loop"] = Apart(1, run.after_loop)
+    total = sum(apart.time for name, apart in groups.items() if name not in START_UP)
+    rows = []
+    for name, apart in groups.items():
+        share = "-" if name in START_UP or not total else f"{apart.time / total:.0%}"
+        cells = [number(apart.count), duration(apart.time), *([share] if run.steady else [])]
+        rows.append(Row(name, cells, _where(apart)))
+    if not run.steady:  # a file from the first release
+        return Table("Outside the steady steps", rows, ["count", "total"])
+    return Table("The whole run", rows, ["count", "total", "share"], caption="After start-up.")
 
 
 def _kernels(run: Run, step: float) -> Table:
@@ -156,7 +207,7 @@ def stages_table(stages: dict[str, float], workers: int | None = None) -> Table:
 
 
 def _laps(run: Run) -> Table:
-    rows, longest, whole = [], set(_longest_laps(run)[:_MOST_LAPS]), run.whole_laps()
+    rows, longest, whole = [], set(longest_laps(run)[:_MOST_LAPS]), run.whole_laps()
     for name, lap in (pair for pair in run.laps.items() if pair[0] in longest):
         count = number(run.lap_counts.get(name, len(lap.samples)))
         on_gpu = [median_text(run.device_laps.get(name))] if run.device_laps else []
@@ -184,83 +235,6 @@ def _charts(run: Run) -> Iterator[Chart]:
     yield Plot("Phases over the steps", x, Axis(), series, caption, wide=True)
 
 
-def conclusion(run: Run) -> str:
-    if not run.step or not run.step.mean:
-        sentence = "No steps were seen, so nothing is split into phases"
-        if laps := _longest_laps(run):
-            sentence += f"; the lap {laps[0]!r} takes {duration(run.whole_laps()[laps[0]].median)}"
-        return f"{sentence}."
-    step = run.step.mean
-    sentence = f"{run.verdict.capitalize()}: {_cause(run, step)}"
-    if run.verdict == Bound.DEVICE and findings.slow_precision.among(run.findings):
-        sentence += "; its float32 matrix work uses no tensor cores, so try TF32"
-    elif run.gain and run.gain >= 1.05:
-        sentence += f"; {_CURES.get(run.verdict, 'without that')}, a step could be at most "
-        sentence += f"{times(run.gain)} as fast"
-    elif run.verdict == Bound.DEVICE and run.gain:
-        sentence += "; only less work on the GPU will help"
-    return sentence + _outside_steps(run, step) + "."
-
-
-def _cause(run: Run, step: float) -> str:
-    def of_step(time: float) -> str:
-        return f"{duration(min(time, step))} of a {duration(step)} step"
-
-    try:
-        cost = causes(run.phases, run.device).get(run.verdict, 0.0)
-    except KeyError:  # phases from a later release
-        cost = 0.0
-    device = run.device
-    if run.verdict == Bound.DATA:
-        return f"the loop waits {of_step(cost)} for data{_slow_stage(run)}"
-    if run.verdict == Bound.HOST:
-        line = next((line for line in run.lines if line.phase == "other" and not line.waits), None)
-        place = line.location if line and line.time > cost / 2 else ""
-        most = place and f", most in {place}"
-        return f"{of_step(cost)} is spent outside the model and its loader{most}"
-    if run.verdict == Bound.COMPUTE:
-        return f"the model and its optimizer take {of_step(cost)}"
-    if run.verdict == Bound.LAUNCH:
-        return f"the GPU waits while the host spends {of_step(cost)} on launching work"
-    if run.verdict == Bound.TRANSFER:
-        copying = device.phases.get("transfer", 0.0) if device else 0.0
-        return f"copies between host and GPU take {of_step(max(cost, copying))}"
-    if run.verdict == Bound.COMMUNICATION:
-        blocked = max(cost, device.exposed if device else 0.0)
-        return f"communication, with any wait for other ranks, takes {of_step(blocked)}"
-    if run.verdict == Bound.SYNC and device:
-        return f"host and GPU take turns, and the host waits {of_step(sum(device.waits.values()))}"
-    if run.verdict == Bound.DEVICE:
-        busy = device and device.busy
-        return f"the GPU is busy for {of_step(busy)}" if busy else "work queues up for the GPU"
-    return f"a step takes {duration(step)}, but the GPU's own time is not known"
-
-
-def _slow_stage(run: Run) -> str:
-    if not run.stages_explain_wait:
-        sending = " or at the cost of sending batches from the workers" if run.workers else ""
-        return f", more than the loading stages explain, so look at the sampler{sending}"
-    return f", whose slowest stage is {next(iter(run.stages))}" if run.stages else ""
-
-
-def _longest_laps(run: Run) -> list[str]:
-    return sorted(run.laps, key=lambda name: -run.laps[name].mean * run.lap_counts.get(name, 1))
-
-
-def _outside_steps(run: Run, step: float) -> str:
-    """A clause about what takes much of the run outside its steady steps, such as validation."""
-    recurring = (name for name in run.apart if name in (Aside.WARM_UP, *RECURRING))
-    extra = {name: run.excess(name, step) for name in recurring if run.apart[name].count > 1}
-    total = step * run.steps + sum(max(0.0, time) for time in extra.values())
-    name = max(extra, key=extra.__getitem__, default=None)
-    if name is None or not extra[name] > _WORTH_SAYING * total > 0:
-        return ""
-    restarts = name == Aside.EPOCH_STARTS and run.workers
-    advice = ", so check that persistent_workers is set" if restarts else ""
-    share = extra[name] / total
-    return f'; also, {share:.0%} of the time after the first step goes to "{name}"{advice}'
-
-
 def _records(run: Run) -> Iterator[dict[str, object]]:
     yield clock_record("step", run.step, run.methods.get("step", "no step was seen"))
     for row, phase in zip(mean_records("host", run.phases), run.phases, strict=True):
@@ -277,15 +251,26 @@ def _records(run: Run) -> Iterator[dict[str, object]]:
     yield from mean_records("stage", run.stages)
     for clock, laps in (("lap", run.laps), ("GPU lap", run.device_laps)):
         yield from (clock_record(f"{clock}: {name}", time) for name, time in laps.items())
+    for segment in run.segments if len(run.segments) > 1 else ():
+        clock = f"segment from step {segment.first_step}"
+        yield {"clock": clock, "samples": segment.steps, "mean_s": segment.step}
+    if made := run.generation:
+        yield from mean_records("token", {"first": made.first_token, "later": made.per_token})
     for name, apart in run.apart.items():
         yield {"clock": f"apart: {name}", "samples": apart.count, "total_s": apart.time}
 
 
 def benchmarks(run: Run) -> Iterator[Benchmark]:
-    if not _job_of(run):  # a rank's times count through its job
-        walls = {run.name: run.step} if run.step else {}
-        walls |= {f"{run.name}: {lap}": time for lap, time in run.whole_laps().items()}
-        yield from (benchmark_of(run, name, run.hardware, {"wall": walls[name]}) for name in walls)
+    if _job_of(run):  # a rank's times count through its job
+        return
+    failure = (
+        f"it ended {run.ended}" if run.crashed else "it had not ended" if run.running else None
+    )
+    if run.step or failure:
+        clocks, whole = {"wall": run.step}, with_stalls(run, run.step)
+        yield benchmark_of(run, run.name, run.hardware, clocks, failure=failure, with_stalls=whole)
+    for lap, time in run.whole_laps().items():
+        yield benchmark_of(run, f"{run.name}: {lap}", run.hardware, {"wall": time}, failure=failure)
 
 
 def timelines(run: Run) -> Iterator[NamedTimeline]:

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from truelap.core.stats.series import union_length
-from truelap.trace.model import Activity, Trace
+from truelap.trace import host_costs
+from truelap.trace.model import Activity, HostCall, Trace
 from truelap.trace.timeline import MOST_SPANS
 from truelap.watching import journal
 from truelap.watching.journal import (
@@ -42,7 +43,7 @@ def from_events(
     for moment, following in pairwise(moments):
         if moment.step in spans:
             spans[moment.step][moment.phase] += between(moment.mark, following.mark) or 0.0
-    return [GpuStep(step.kind, bool(step.sums[journal.UPDATES]), spans[step]) for step in steps]
+    return [GpuStep(step.kind, step.number, step.sums, spans[step]) for step in steps]
 
 
 def from_trace(
@@ -57,12 +58,17 @@ def from_trace(
             work[moment.step].append((_phase_of(activity, moment.phase), activity))
     waits: defaultdict[Step, _Waited] = defaultdict(list)
     for _, began, ended, _, waiter in trace.waits:
-        if after := bisect_right(times, began):
+        # By its middle, as the trace's clock can put its start a little before the phase's.
+        if after := bisect_right(times, (began + ended) / 2):
             moment = moments[after - 1]
             # The backward pass runs on a thread of its own, while the loop's thread waits.
             if waiter in own or moment.phase == journal.BACKWARD:
                 waits[moment.step].append((moment.phase, began, ended))
-    return [_summary(step, work[step], waits[step], samples) for step in steps]
+    calls: defaultdict[Step, list[HostCall]] = defaultdict(list)
+    for call in trace.api_calls:
+        if after := bisect_right(times, call.start):
+            calls[moments[after - 1].step].append(call)
+    return [_summary(step, work[step], waits[step], calls[step], samples) for step in steps]
 
 
 def for_timeline(kind: str, moments: Sequence[Moment], trace: Trace) -> TracedSteps:
@@ -87,7 +93,9 @@ def _phase_of(activity: Activity, launched_in: int) -> int:
     return COMMUNICATION if activity.is_collective else launched_in
 
 
-def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) -> GpuStep:
+def _summary(
+    step: Step, work: _Launched, waits: _Waited, calls: Sequence[HostCall], samples: LineSamples
+) -> GpuStep:
     def busy_in(phases: Iterable[int]) -> float:
         """The seconds in which the busiest GPU ran work of these phases."""
         spans, wanted = defaultdict(list), set(phases)
@@ -106,7 +114,8 @@ def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) 
     busy = busy_in(every)
     return GpuStep(
         kind=step.kind,
-        updated=bool(step.sums[journal.UPDATES]),
+        number=step.number,
+        sums=step.sums,
         device=[busy_in([phase]) for phase in every],
         busy=busy,
         exposed=busy - busy_in(phase for phase in every if phase != COMMUNICATION),
@@ -114,6 +123,8 @@ def _summary(step: Step, work: _Launched, waits: _Waited, samples: LineSamples) 
         waits=waited,
         waiting=waiting,
         kernels=_longest_kernels(work),
+        planning=host_costs.planning_time([activity for _, activity in work], calls),
+        allocating=host_costs.allocating_time(calls),
     )
 
 

@@ -13,7 +13,7 @@ from truelap.core.log import log, tolerating
 from truelap.watching.gpu import attribution
 from truelap.watching.gpu.attribution import Moment
 from truelap.watching.gpu.follower import Follower
-from truelap.watching.journal import COMMUNICATION, OTHER, TRACED, TRAINING, UPDATES, LineSamples
+from truelap.watching.journal import COMMUNICATION, OTHER, TRAINING, UPDATES, LineSamples
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Step
 
@@ -28,6 +28,9 @@ _MOST_IDLE_WAITS = 20  # for each window; after that the GPU is taken to be busy
 # Each window costs time, and each detaching 0.6 MB, so the pause between windows is the longer of:
 _PAUSE_PER_COST = 200  # times what the windows have cost so far, which keeps that cost small
 _PAUSE_PER_AGE = 4  # times the run's length so far, which makes windows ever rarer
+_PAUSE_AFTER_A_CHANGE = 40  # times their cost, once what the last window saw no longer holds
+_OTHER_SPEED = 1.3  # a ratio of step times that shows this
+_LASTING = 3  # readings in a row, so that a checkpoint does not
 
 
 class TraceWindows:
@@ -41,6 +44,7 @@ class TraceWindows:
         self._kept_samples: LineSamples = []  # of a closed window, until the GPU has finished it
         self._kind, self._windows, self._idle_checks = "", 0, 0
         self._began, self._cost, self._due = gpu.now(), 0.0, 0.0
+        self._read_at, self._speed, self._times_other = 0.0, 0.0, 0
 
     def attach(self) -> None:
         self._wanted = True
@@ -61,7 +65,7 @@ class TraceWindows:
         if self.samples is not None:
             self._note(now, step, phase)
         elif self._attached != self._wanted and old == OTHER and self._may_toggle(phase):
-            _label_traced(step)
+            step.traced = True
             (self.attach if self._wanted else self._detach)()
             self._cost += self._now() - now
 
@@ -71,7 +75,7 @@ class TraceWindows:
 
     def change_step(self, now: float, ended: Step, new: Step, phase: int, main: str) -> None:
         """`main` is the kind of step that the report will be about."""
-        if self._probe.capturing():
+        if (now < self._due and main == self._kind) or self._probe.capturing():
             return
         if main != self._kind:
             self._kind, self._windows, self._due = main, 0, 0.0
@@ -83,14 +87,22 @@ class TraceWindows:
         elif self._moments:
             if self._probe.reached(self._moments[-1].mark):
                 self._read()
-                _label_traced(new)
+                new.traced = True
         elif ended.kind == main and ended.number + 1 >= _STEPS_BEFORE and now >= self._due:
             self._wanted = True
             events_only = self._unavailable or ended.number >= _EVENTS_FROM_STEP
             if self._attached or (events_only and not self._windows):
                 self._open(new, phase)
         if self._moments or (self._attached and not self._windows):
-            _label_traced(new)
+            new.traced = True
+
+    def note_speed(self, step: float) -> None:
+        """Bring the next window forward if steps are no longer as they were after the last one."""
+        self._speed = self._speed or step
+        is_other = max(step / self._speed, self._speed / step) > _OTHER_SPEED
+        self._times_other = self._times_other + 1 if is_other else 0
+        if self._times_other >= _LASTING:
+            self._due = min(self._due, self._read_at + _PAUSE_AFTER_A_CHANGE * self._cost)
 
     def yield_to_profiler(self) -> None:
         """Leave CUPTI to the program's own profiler for the rest of the run."""
@@ -153,6 +165,7 @@ class TraceWindows:
         self._windows, self._idle_checks = self._windows + 1, 0
         now = self._now()
         self._cost += now - began
+        self._read_at, self._speed, self._times_other = now, 0.0, 0
         self._due = now + max(_PAUSE_PER_COST * self._cost, _PAUSE_PER_AGE * (now - self._began))
 
     def _note_peak_memory(self) -> None:
@@ -186,7 +199,3 @@ class TraceWindows:
         log("GPU work cannot be traced", reason)
         self._unavailable, self._attached = True, False
         self._journal.facts.untraced = (str(reason), reason.remedy)
-
-
-def _label_traced(step: Step) -> None:
-    step.label = step.label or TRACED

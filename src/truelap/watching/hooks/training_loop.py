@@ -1,4 +1,4 @@
-"""Telling the recorder when PyTorch fetches, copies, runs a model or steps an optimizer.
+"""Telling the recorder when PyTorch fetches, copies, or runs a backward pass or a CUDA graph.
 
 Dynamo traces through these hooks, so each first asks whether it is being compiled.
 """
@@ -14,11 +14,9 @@ from typing import Any
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.pytorch import has_accelerator, hookpoints
 from truelap.backends.pytorch.hookpoints import never_compile
-from truelap.introspect import patching
-from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
 from truelap.watching.hooks import loader_stages
-from truelap.watching.journal import DATA, FORWARD, OTHER, TRANSFER
+from truelap.watching.journal import DATA, OTHER, TRANSFER
 from truelap.watching.recorder import Recorder
 
 _COPYING = ("to", "cuda", "cpu", "copy_", "pin_memory")
@@ -27,13 +25,16 @@ _fetching = threading.local()
 
 def install(recorder: Recorder, patches: Patches) -> None:
     torch = sys.modules["torch"]
-    for helper in (hookpoints.accumulates_gradients, calling_frame):
+    for helper in (calling_frame, claim_thread, before_reraise):
         never_compile(helper, nor_its_callees=True)
     # All `@fail_safe` methods share one code object, so `claim` stands for them all.
-    for method in (Recorder.claim, Recorder.switch, Recorder.end_backward):
-        never_compile(method, nor_its_callees=True)
+    for name in (
+        "claim",
+        "switch",
+        *(n for n in dir(Recorder) if n.startswith(("begin_", "end_"))),
+    ):
+        never_compile(getattr(Recorder, name), nor_its_callees=True)
     wanted: dict[str, Callable[[Recorder, Function], Function]] = {
-        hookpoints.MODULE_CALL: _module_call,
         hookpoints.BACKWARD: _backward,
         hookpoints.LOADER_START: _loader_start,
         hookpoints.LOADER_NEXT: _loader_next,
@@ -41,13 +42,11 @@ def install(recorder: Recorder, patches: Patches) -> None:
         hookpoints.REPLAY: _replay,
         hookpoints.PROFILER_START: _profiler_start,
     }
-    patches.callback(_tell_dynamo, torch.nn.Module.__call__)
     for path, hook in wanted.items():
         if not patches.wrap(path, uncompiled(hook, recorder)):
             recorder.journal.facts.missing_hooks += (path.partition(":")[2],)
     for name in _COPYING if has_accelerator() else ():
         patches.attribute(torch.Tensor, name, _Copying(recorder, getattr(torch.Tensor, name)))
-    patches.callback(when_imported(hookpoints.DYNAMO, partial(_hook_compiled, recorder, patches)))
     loader_stages.install(patches, recorder.add_stages)
 
 
@@ -79,31 +78,6 @@ def calling_frame() -> FrameType:
     return sys._getframe(2)
 
 
-def _module_call(recorder: Recorder, call: Function) -> Function:
-    torch = sys.modules["torch"]
-    compiling, grad_enabled = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
-
-    def hook(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if compiling():
-            return call(module, *args, **kwargs)
-        outer = None
-        if recorder.phase == OTHER and (recorder.thread == get_ident() or claim_thread(recorder)):
-            example = args[0] if args else next(iter(kwargs.values()), None)
-            outer = recorder.begin_work(FORWARD, sys._getframe(1), module, example, grad_enabled())
-        try:
-            return call(module, *args, **kwargs)
-        except BaseException as error:
-            before_reraise(recorder, error)
-            raise
-        finally:
-            if outer is not None:
-                recorder.switch(outer)
-
-    for helper in (claim_thread, before_reraise):
-        never_compile(helper, nor_its_callees=True)
-    return hook
-
-
 def claim_thread(recorder: Recorder, trains: bool = False) -> bool:
     """Try to make this thread the loop's. Not while it loads data: a transform is no model."""
     return not getattr(_fetching, "active", False) and bool(recorder.claim(trains))
@@ -113,8 +87,7 @@ def _backward(recorder: Recorder, run: Function) -> Function:
     def hook(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         outer = None
         if recorder.thread == get_ident() or claim_thread(recorder, trains=True):
-            accumulates = hookpoints.accumulates_gradients(kwargs)
-            outer = recorder.begin_backward(calling_frame(), outputs, accumulates)
+            outer = recorder.begin_backward(outputs, kwargs)
         try:
             return run(outputs, *args, **kwargs)
         except BaseException as error:
@@ -144,9 +117,9 @@ def _loader_start(recorder: Recorder, start: Function) -> Function:
 
 def _loader_next(recorder: Recorder, fetch: Function) -> Function:
     def hook(iterator: Any) -> Any:
-        outer, exhausted = None, False
+        outer, exhausted, caller = None, False, sys._getframe(1)
         if recorder.thread == get_ident() and recorder.phase != DATA:
-            outer = recorder.begin_fetch(iterator, sys._getframe(1))
+            outer = recorder.begin_fetch(iterator, caller)
         _fetching.active = True
         try:
             return fetch(iterator)
@@ -157,7 +130,7 @@ def _loader_next(recorder: Recorder, fetch: Function) -> Function:
         finally:
             _fetching.active = False
             if outer is not None:
-                recorder.end_fetch(iterator, outer, exhausted)
+                recorder.end_fetch(iterator, outer, exhausted, caller)
 
     return hook
 
@@ -233,34 +206,3 @@ class _Copying:
                 name = self._method.__name__
                 other = args[0] if name == "copy_" and args else result
                 recorder.end_copy(tensor, other, name == "pin_memory")
-
-
-def _hook_compiled(recorder: Recorder, patches: Patches) -> None:
-    """Time each compiled function as a whole, since no hook sees the modules inside it."""
-    torch = sys.modules["torch"]
-    running: list[FrameType] = []
-
-    def around(original: Function) -> Function:
-        def hook(value: bool) -> Any:
-            frame = sys._getframe(1)
-            if running and running[-1] is frame:
-                running.pop()
-                recorder.end_compiled()
-            elif recorder.phase == OTHER and recorder.thread == get_ident():
-                function = hookpoints.compiled_function(frame)
-                if function and recorder.begin_compiled(frame, function, torch.is_grad_enabled()):
-                    running.append(frame)
-            return original(value)
-
-        never_compile(hook, nor_its_callees=True)
-        return hook
-
-    if not patches.wrap(hookpoints.AROUND_COMPILED, around):
-        recorder.journal.facts.missing_hooks += ("2.6's hook around compiled functions",)
-    _tell_dynamo(torch.nn.Module.__call__)
-
-
-def _tell_dynamo(module_call: Function) -> None:
-    """Set Dynamo's copy of `Module.__call__`, at both ends of a watch: it may load in between."""
-    for target in filter(None, map(patching.find, hookpoints.KNOWN_MODULE_CALLS)):
-        Patches().attribute(*target, module_call)

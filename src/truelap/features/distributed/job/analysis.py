@@ -10,6 +10,7 @@ from typing import NamedTuple
 from truelap.core.estimate import Estimate, estimate
 from truelap.features.distributed.job import diagnosis
 from truelap.features.distributed.job.result import Job, Member
+from truelap.features.training.all_steps import with_stalls
 from truelap.features.training.result import RECURRING, STEPS_KEY, TRAINING_STEP, Rank, Run, Timed
 from truelap.results import findings
 from truelap.results.base import Result
@@ -21,6 +22,7 @@ _SHORTEST_EXCESS = 2e-4  # seconds; a smaller excess is jitter, however short th
 _FEWEST_STEPS = 5  # steady steps; fewer cannot tell a slow rank from noise
 _DISAGREEING = 1.25  # slowest step over fastest; ranks that wait for each other cannot differ so
 _WORTH_NAMING = 0.15  # of the run; a rank whose work outside steady steps costs this is a straggler
+_CLOCKS_DIFFER = 1.0  # seconds, at most, between nodes; starting a job anew takes longer
 _MOST_RANKS = 1 << 20  # a larger size comes from a damaged file
 
 
@@ -47,6 +49,8 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
     """Merge ranks by `lap`, or else by training steps, their longest lap or any steps."""
     if size > _MOST_RANKS:
         raise ValueError(f"a job cannot have {size:,} ranks")
+    stale = _from_earlier_runs([run.rank for run in runs if run.rank])
+    runs = [run for run in runs if not (run.rank and run.rank.number in stale)]
     present = sorted(((run, run.rank) for run in runs if run.rank), key=lambda p: p[1].number)
     key = _default_key(present) if lap is None else lap
     parts = [_RankTimes(run, rank, rank.timed[key]) for run, rank in present if key in rank.timed]
@@ -69,9 +73,14 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
         ended=ended,
         findings=(
             *failure,
-            *([findings.missing_ranks(ranks=list(missing), size=size)] if missing else []),
+            *(
+                [findings.missing_ranks(ranks=list(missing), size=size, stale=stale)]
+                if missing
+                else []
+            ),
             *diagnosis.about_sharing(ranks),
             *filter(None, (findings.slow_precision.among(run.findings) for run in runs[:1])),
+            *diagnosis.about_causes(present),
         ),
     )
     if parts:
@@ -80,6 +89,13 @@ def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
         return job
     no_steps = [f for run in runs[:1] for f in run.findings if f.code == findings.no_steps.code]
     return replace(job, findings=(*job.findings, *no_steps))
+
+
+def _from_earlier_runs(ranks: Sequence[Rank]) -> list[int]:
+    """The ranks that had ended before another joined the group. Two runs can have one token."""
+    timed = [rank for rank in ranks if len(rank.in_group) == 2]
+    last_to_join = max((rank.in_group[0] for rank in timed), default=0.0)
+    return sorted(r.number for r in timed if r.in_group[1] < last_to_join - _CLOCKS_DIFFER)
 
 
 def _default_key(present: Sequence[tuple[Run, Rank]]) -> str:
@@ -120,6 +136,13 @@ def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
         first_step=_longest(part.timed.first for part in parts),
     )
     means = [part.timed.mean for part in parts]
+    if not key:
+        job = replace(job, with_stalls=with_stalls(slowest.run, job.latency))
+    # Collectives that PyTorch makes in C++ are not seen, but they keep the steps equal.
+    has_group = any(part.rank.group_setup is not None for part in parts)
+    may_communicate = has_group and max(means) <= _DISAGREEING * min(means)
+    if len(parts) > 1 and not (may_communicate or any(part.timed.blocked for part in parts)):
+        return replace(job, communicates=False, compute=step, waiting=0.0, straggler_sought=False)
     lockstep = all(part.rank.group_setup is not None and part.timed.blocked for part in parts)
     if lockstep and not job.failed and max(means) > _DISAGREEING * min(means):
         finding = findings.ranks_disagree(fastest=min(means), slowest=step)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from truelap.features.training.result import Rank
+from truelap.features.training.result import Rank, Run
 from truelap.results import findings
 from truelap.results.findings import Finding
 
@@ -31,6 +31,15 @@ def about_sharing(ranks: Sequence[Rank]) -> Iterator[Finding]:
         if len(own) > 1 and needed > cores:
             yield findings.shared_cores(rank_count=len(own), threads=threads, cores=cores)
             return
+
+
+def about_causes(ranks: Sequence[tuple[Run, Rank]]) -> Iterator[Finding]:
+    """Each named cause, from the first rank that has it. One such rank slows all the others."""
+    for kind in findings.NAMED_CAUSES:
+        for run, rank in ranks:
+            if found := kind.among(run.findings):
+                yield findings.within(found, f"On rank {rank.number}", rank=rank.number)
+                break
 
 
 def failure(ranks: Sequence[Rank], step: float, cut_short: bool) -> _Blame:

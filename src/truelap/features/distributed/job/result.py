@@ -62,6 +62,10 @@ class Job(Result):
     """Seconds until the loop, less `group_setup`. This and the next two are the worst rank's."""
     group_setup: float | None = None
     first_step: float | None = None
+    with_stalls: Estimate | None = None
+    """`latency`, with a step's share of the slowest rank's slow steps and validation."""
+    communicates: bool = True
+    """False if the ranks work each by itself. None waits then, and `compute` is the slowest's."""
 
     @property
     def ok(self) -> bool:

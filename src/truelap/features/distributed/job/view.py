@@ -52,7 +52,10 @@ def _row(members: list[Member], phases: list[str], nodes: int) -> Row:
 def _facts(job: Job) -> Iterator[tuple[str, str]]:
     if job.lap:
         yield "timed", f"the lap {job.lap!r}, without its first pass"
-    if job.latency and job.latency.mean:
+    if job.samples and not job.communicates and all(m.latency for m in job.members):
+        together = sum(job.samples / job.ranks / member.latency for member in job.members)
+        yield "together", f"{number(round(together))} samples/s"
+    elif job.latency and job.latency.mean and job.communicates:
         rate = f"; {number(round(job.samples / job.latency.mean))} samples/s" if job.samples else ""
         parts = f"{duration(job.compute)} own work, {duration(job.communication)} communication"
         parts += f", {duration(job.waiting)} waiting for slower ranks"
@@ -75,6 +78,11 @@ def conclusion(job: Job) -> str:
     if not job.latency or not (step := job.latency.mean):
         return "No steps were seen on any rank."
     takes = f"A {'lap' if job.lap else 'step'} takes {duration(step)}"
+    if not job.communicates:
+        quickest = duration(min(job.latencies.values(), default=step))
+        return (
+            f"{takes} at most and {quickest} at least; no rank waits, as they do not communicate."
+        )
     if job.straggler is not None:
         phase = f", which is slow in {job.straggler_phase}" if job.straggler_phase else ""
         return f"{takes}, and the job is held up by rank {job.straggler}{phase}."
@@ -103,7 +111,14 @@ def job_records(job: Job) -> Iterator[dict[str, object]]:
 def as_benchmark(job: Job, within: Result) -> Benchmark:
     name = f"{within.name} ({plural(job.ranks, 'rank')})"
     broken = None if job.latency and job.ok else "the job failed"
-    return benchmark_of(within, name, job.hardware, {"wall": job.latency}, broken=broken)
+    return benchmark_of(
+        within,
+        name,
+        job.hardware,
+        {"wall": job.latency},
+        broken=broken,
+        with_stalls=job.with_stalls,
+    )
 
 
 def _summary_of(job: Job) -> Hashable:

@@ -1,0 +1,1 @@
+"""Causes of slowness that have names, for `run`, `watch` and `bench` alike."""

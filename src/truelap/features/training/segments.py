@@ -1,0 +1,267 @@
+"""Cutting a run into stretches of even speed, and saying what changed between them."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from statistics import fmean, median
+from typing import NamedTuple
+
+from truelap.core.stats import changes
+from truelap.features.training import slow_lines
+from truelap.features.training.result import Segment
+from truelap.features.training.steady import Stretch, count, mean_of, total_time
+from truelap.introspect.vitals import Vitals
+from truelap.results import findings
+from truelap.results.findings import Finding
+from truelap.watching.journal import PHASES, SLOW, UPDATES, GpuStep, StepSums
+from truelap.watching.outliers import length, without_bursts
+
+_WARM_UP = 0.25  # of the steps; a slower start that is no longer than this is the warm-up
+_COLD = 1.3  # times the speed that follows, likewise
+_LARGE = 1.5  # ratio of step times; a smaller change must last, as noise comes and goes too
+_LASTING = 0.1  # of the run's rows, which are spaced ever wider in a long run
+_HOSTS_REACH = 2  # times what the host's pace and its queue explain; neither sees caches or memory
+_MOST_FINDINGS = 3  # the largest changes; the table of segments has them all
+
+Settings = Sequence[tuple[int, int]]  # the step from which each number of workers holds
+
+
+def stretches(rows: Sequence[StepSums], settings: Settings) -> list[Stretch]:
+    """`rows` are in order. A new number of workers always begins a new stretch."""
+    found: list[Stretch] = []
+    for first, workers, own in _by_setting(rows, settings):
+        # In a long run one row has many steps, while each slow step still has its own.
+        usual = [row for row in own if row.label != SLOW]
+        times = calm_times(usual, workers)
+        cuts = changes.change_points(times)
+        if cuts and not found and _is_warm_up(usual, times, cuts):
+            del cuts[0]
+        ends = [0, *cuts, len(usual)]
+        starts = [first, *(_first_step(usual, times, *ends[i : i + 3]) for i in range(len(cuts)))]
+        slow = {row.first for row in own if row.label == SLOW}
+        for place in range(1, len(starts)):
+            while starts[place] - 1 in slow:  # the first steps after a jump looked like stalls
+                starts[place] -= 1
+        limits = [
+            min(usual[cut].first, start) if usual[cut - 1].steps == 1 else usual[cut].first
+            for cut, start in zip(cuts, starts[1:], strict=True)
+        ]
+        parts: list[list[StepSums]] = [[] for _ in starts]
+        for row in own:
+            parts[bisect_right(starts[1:] if row.label == SLOW else limits, row.first)].append(row)
+        found += [Stretch(start, workers, part) for start, part in zip(starts, parts, strict=True)]
+    return found
+
+
+def _by_setting(
+    rows: Sequence[StepSums], settings: Settings
+) -> Iterator[tuple[int, int, list[StepSums]]]:
+    """The rows of each setting. Loaders that take short turns are one setting."""
+    firsts = [row.first for row in rows]
+    places = [bisect_left(firsts, step) for step, _ in settings[1:]]
+    parts = [list(rows[a:b]) for a, b in pairwise([0, *places, len(rows)])]
+    if len(parts) == 1 or min(map(len, parts)) < changes.SHORTEST // 2:
+        yield 0, max((workers for _, workers in settings), default=0), list(rows)
+        return
+    for place, ((step, workers), part) in enumerate(zip(settings, parts, strict=True)):
+        yield step if place else 0, workers, part
+
+
+def calm_times(rows: Sequence[StepSums], workers: int) -> list[float]:
+    """Each row's mean step without stalls, but with the costs that always come in bursts."""
+    if not rows:
+        return []
+    mean, updating = total_time(rows) / count(rows), mean_of(rows, UPDATES)
+    times = [length(row.sums, row.steps) for row in rows]
+    even = [without_bursts(row.sums, mean, workers, updating, row.steps) for row in rows]
+    calm = changes.without_spikes(even)
+    return [time - was + now for time, was, now in zip(times, even, calm, strict=True)]
+
+
+def _is_warm_up(rows: Sequence[StepSums], times: Sequence[float], cuts: Sequence[int]) -> bool:
+    cut, end = [*cuts, len(times)][:2]
+    is_short = count(rows[:cut]) <= _WARM_UP * count(rows)
+    return is_short and fmean(times[:cut]) > _COLD * fmean(times[cut:end])
+
+
+def _first_step(
+    rows: Sequence[StepSums], times: Sequence[float], low: int, cut: int, high: int
+) -> int:
+    """Where a row has many steps, its mean tells how many of them came before the change."""
+    if rows[cut].steps == 1:
+        return rows[cut].first
+    before, after = fmean(times[low : cut - 1]), fmean(times[cut + 1 : high])
+    shares = ((after - times[i]) / (after - before or 1) for i in (cut - 1, cut))
+    early = sum(
+        row.steps * min(1, max(0, s)) for row, s in zip(rows[cut - 1 :], shares, strict=False)
+    )
+    return rows[cut - 1].first + round(early)
+
+
+def segments_of(found: Sequence[Stretch], steps: int, vitals: Sequence[Vitals]) -> list[Segment]:
+    """`found` has only the steady rows of each stretch."""
+    segments: list[Segment] = []
+    for stretch, end in zip(found, [*(each.first for each in found[1:]), steps], strict=True):
+        step = total_time(stretch.rows) / count(stretch.rows)
+        phases = {phase: mean_of(stretch.rows, column) for column, phase in enumerate(PHASES)}
+        scale = min(1.0, step / (sum(phases.values()) or step or 1))
+        phases = {phase: time * scale for phase, time in phases.items()}
+        phases["other"] += max(0.0, step - sum(phases.values()))
+        segment = Segment(stretch.first, end - stretch.first, step, phases, stretch.workers)
+        if segments and segments[-1].workers == segment.workers:
+            by_host = _host_explains(segments[-1], segment, vitals)
+            segment = Segment(stretch.first, segment.steps, step, phases, stretch.workers, by_host)
+        segments.append(segment)
+    return segments
+
+
+class _HostState(NamedTuple):
+    pace: float
+    computing: float  # the share of the time in which the process ran
+    queued: float  # the share in which the loop's thread waited for a core
+
+
+def _host_in(segment: Segment, vitals: Sequence[Vitals]) -> _HostState | None:
+    done, end = [reading.done for reading in vitals], segment.first_step + segment.steps
+    first, last = bisect_left(done, segment.first_step), bisect_right(done, end)
+    if len(own := vitals[first:last]) < 2:
+        own = vitals[max(0, first - 1) : last + 1]
+    if len(own) < 2 or (elapsed := own[-1].time - own[0].time) <= 0:
+        return None
+    cpu, queued = own[-1].cpu - own[0].cpu, own[-1].queued - own[0].queued
+    return _HostState(median(r.pace for r in own), min(1.0, cpu / elapsed), queued / elapsed)
+
+
+def _host_explains(before: Segment, after: Segment, vitals: Sequence[Vitals]) -> bool:
+    """Whether a shared or virtual core that has changed its speed leaves too little to explain."""
+    quick, slow = sorted((before, after), key=lambda segment: segment.step)
+    if not ((then := _host_in(quick, vitals)) and (now := _host_in(slow, vitals)) and then.pace):
+        return False
+    slower_core = quick.step * then.computing * max(0.0, now.pace / then.pace - 1)
+    longer_queue = max(0.0, slow.step * now.queued - quick.step * then.queued)
+    hosts = _HOSTS_REACH * (slower_core + longer_queue)
+    left = slow.step - quick.step - hosts
+    return left < min(hosts, (changes.LEAST_RATIO - 1) * quick.step)
+
+
+class _SpeedChange(NamedTuple):
+    first: int  # the indices of the segments before and after it
+    last: int
+    creep: changes.Creep | None  # None for a jump
+
+
+def about_speed(
+    segments: Sequence[Segment], found: Sequence[Stretch], traced: Sequence[GpuStep]
+) -> list[Finding]:
+    """A finding for each jump, and for each series of segments that creeps one way."""
+    if len(segments) < 2:
+        return []
+    times = [calm_times(stretch.rows, stretch.workers) for stretch in found]
+    made = [
+        _finding(change, segments, found, traced)
+        for change in _changes(segments, found, times)
+        if _lasts(change, segments, list(map(len, times)))
+    ]
+    made.sort(key=lambda each: -_ratio(each.evidence["before"], each.evidence["after"]))
+    return sorted(made[:_MOST_FINDINGS], key=lambda each: each.evidence["step"])
+
+
+def _changes(
+    segments: Sequence[Segment], found: Sequence[Stretch], times: Sequence[Sequence[float]]
+) -> Iterator[_SpeedChange]:
+    def creep(lasts: Sequence[int]) -> _SpeedChange:
+        own = slice(lasts[0] - 1, lasts[-1] + 1)
+        places = [row.first for stretch in found[own] for row in stretch.rows]
+        fit = changes.fit_creep(places, [time for part in times[own] for time in part])
+        return _SpeedChange(lasts[0] - 1, lasts[-1], fit._replace(turn=places[fit.turn]))
+
+    def direction(last: int) -> tuple[bool, int]:
+        before, after = segments[last - 1 : last + 1]
+        return after.step > before.step, last * (before.workers != after.workers)
+
+    for (_, new_setting), group in groupby(range(1, len(segments)), direction):
+        lasts = list(group)
+        if new_setting:
+            yield _SpeedChange(new_setting - 1, new_setting, None)
+            continue
+        if all(segments[last].host_changed for last in lasts):
+            continue
+        # One slope may fit better than the stairs. If not, it may still be a curve.
+        stairs = sum(map(changes.squared_error, times[lasts[0] - 1 : lasts[-1] + 1]))
+        if (whole := creep(lasts)).creep and whole.creep.error < stairs:
+            yield whole
+            continue
+        own = (last for last in lasts if not segments[last].host_changed)
+        for jumps, part in groupby(own, lambda last: changes.is_jump(*times[last - 1 : last + 1])):
+            series = list(part)
+            yield from [_SpeedChange(n - 1, n, None) for n in series] if jumps else [creep(series)]
+
+
+def _ratio(one: float, other: float) -> float:
+    return max(one, other) / (min(one, other) or max(one, other) or 1)
+
+
+def _lasts(change: _SpeedChange, segments: Sequence[Segment], sizes: Sequence[int]) -> bool:
+    """Whether a change is large, or else parts all that came before it from all that came after."""
+    before, after = segments[change.first], segments[change.last]
+    ratio = _ratio(before.step, after.step)
+    if ratio >= _LARGE or before.workers != after.workers:
+        return ratio >= changes.LEAST_RATIO
+    middle, rises = (before.step * after.step) ** 0.5, after.step > before.step
+    early, late = slice(change.first + 1), slice(change.last, None)
+    return (
+        ratio >= changes.LEAST_RATIO
+        and min(sum(sizes[early]), sum(sizes[late])) >= _LASTING * sum(sizes)
+        and all((segment.step < middle) == rises for segment in segments[early])
+        and all((segment.step > middle) == rises for segment in segments[late])
+    )
+
+
+def _finding(
+    change: _SpeedChange,
+    segments: Sequence[Segment],
+    found: Sequence[Stretch],
+    traced: Sequence[GpuStep],
+) -> Finding:
+    before, after = segments[change.first], segments[change.last]
+    step, was, became = (change.creep or (after.first_step, before.step, after.step))[:3]
+    phase, on_gpu = _phase_that_changed(before, after, traced)
+    line = None
+    if phase and not on_gpu:
+        quick, slow = sorted((change.first, change.last), key=lambda place: segments[place].step)
+        line = slow_lines.that_grew(found[quick].rows, found[slow].rows, PHASES.index(phase))
+    return findings.speed_changed(
+        how="creep" if change.creep else "jump",
+        step=step,
+        before=was,
+        after=became,
+        phase=phase,
+        on_gpu=on_gpu,
+        line=line,
+        workers=[before.workers, after.workers] if before.workers != after.workers else None,
+    )
+
+
+def _phase_that_changed(
+    before: Segment, after: Segment, traced: Sequence[GpuStep]
+) -> tuple[str | None, bool]:
+    """The phase with most of the change, if one has it, and whether it changed on the GPU."""
+    change = after.step - before.step
+
+    def most_of(more: Sequence[float]) -> str | None:
+        return next((p for p, time in zip(PHASES, more, strict=True) if time / change > 0.5), None)
+
+    sides = [[step for step in traced if segment.holds(step.number)] for segment in (before, after)]
+    on_host = most_of([after.phases[phase] - before.phases[phase] for phase in PHASES])
+    if all(sides) and all(step.busy is not None for side in sides for step in side):
+        was, now = (
+            [fmean(s.device[i] for s in side) for i in range(len(PHASES))] for side in sides
+        )
+        more = [b - a for a, b in zip(was, now, strict=True)]
+        if sum(more) / change > 0.5:
+            return most_of(more), True
+    elif on_host and any(
+        step.waits and step.waits[PHASES.index(on_host)] > abs(change) / 10 for step in traced
+    ):
+        return None, False  # the host may only be waiting longer there
+    return on_host, False

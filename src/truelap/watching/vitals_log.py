@@ -1,0 +1,61 @@
+"""Reading a running program's vitals between steps, and looking for the holder of a leak."""
+
+import sys
+
+from truelap.backends import pytorch
+from truelap.introspect import holders
+from truelap.introspect.vitals import Vitals, VitalsReader
+from truelap.system.memory import spare_bytes
+from truelap.watching.journal import Leak
+from truelap.watching.journal_writer import JournalWriter
+from truelap.watching.steps import Period
+
+_USUAL_PAUSE = 0.05  # seconds between readings, which take about 0.05 ms
+_FIRST_READINGS = 20  # these come sooner, so that a run of a second has enough
+_READINGS_PER_AGE = 40  # the pause is the run's age over this, so a year needs 700 readings
+_SETTLED = 3  # steps, by which the optimizer's state and the allocators' pools are there
+_SUSPECT = (
+    16 << 20
+)  # bytes of growth at which to take a census; each later one waits for twice that
+
+
+class VitalsLog:
+    def __init__(self, journal: JournalWriter) -> None:
+        self.reader, self._journal = VitalsReader(), journal
+        self._began, self._readings = 0.0, 0
+        self.has_retries = False  # from the allocator's first retry on, each step is asked about
+        self._retries: int | None = None
+        self._base: Vitals | None = None
+        self._census: dict[str, holders.Holding] = {}
+        self._suspect = _SUSPECT
+
+    def note(self, steps: int, now: float, gpu: str | None, running: Period) -> float:
+        """Take a reading, and return the time at which the next one is due."""
+        vitals = self.reader.read(steps, now, gpu)
+        self._journal.write(vitals)
+        self._retries = vitals.retries if self._retries is None else self._retries
+        self.has_retries |= vitals.retries > self._retries
+        if self._base is None or steps <= _SETTLED:
+            self._base = vitals
+        growth = max(
+            vitals.host_bytes - self._base.host_bytes, vitals.gpu_bytes - self._base.gpu_bytes
+        )
+        if growth >= self._suspect:
+            self._base, self._suspect = vitals, 2 * self._suspect
+            running.traced = True  # the search takes some milliseconds of this step
+            self._look_for_holder(growth, vitals)
+        self._began, self._readings = self._began or now, self._readings + 1
+        shortest = _USUAL_PAUSE * min(1, self._readings / _FIRST_READINGS)
+        return now + max(shortest, (now - self._began) / _READINGS_PER_AGE)
+
+    def retried(self, gpu: str) -> bool:
+        """Whether the allocator has retried since the last call."""
+        before, self._retries = self._retries, pytorch.allocator_state(gpu)[1]
+        return self._retries != before
+
+    def _look_for_holder(self, growth: int, vitals: Vitals) -> None:
+        frames = holders.users_frames(sys._getframe())
+        before, self._census = self._census, holders.census(holders.variables_of(frames))
+        files = (frame.f_code.co_filename for frame in frames)
+        holder = holders.that_grew(before, self._census, growth, files)
+        self._journal.facts.leak = Leak(vitals.host_bytes + spare_bytes(), holder)
