@@ -7,9 +7,9 @@ export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 if command -v nvidia-smi >/dev/null; then
     [ $# -gt 0 ] || set -- tests accuracy tracing time_to_answer autotune repeatability aftermath \
-        verdicts graphs first_calls comparing checks profiling gate planted watching prefetching tuning
+        verdicts graphs first_calls comparing checks profiling gate planted watching generating prefetching tuning
 else
-    [ $# -gt 0 ] || set -- overhead "comparing cpu" "checks cpu" "profiling large host" "gate cpu" planted watching ranks reports
+    [ $# -gt 0 ] || set -- overhead "comparing cpu" "checks cpu" "profiling large host" "gate cpu" planted watching changes ranks reports
 fi
 
 status=0

@@ -75,16 +75,30 @@ def profiled(loop: Loop, steps: int) -> float:
         return loop.run(steps) - plain
 
 
+def whole_watch(loop: Loop, steps: int, rounds: int) -> float:
+    """The share that a short run takes longer, with CUPTI's attaching and its window."""
+
+    def watching() -> None:
+        with truelap.watch():
+            loop.run(steps)
+
+    return median(seconds_for(watching) / seconds_for(loop.run, steps) - 1 for _ in range(rounds))
+
+
 def on_gpu() -> None:
     from torchvision.models import resnet18, resnet50
 
+    def ten_linear() -> torch.nn.Module:
+        return torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(10)))
+
     cases = {
-        "ResNet-50, batch 128": (resnet50, 128, 6, 4, 0.01),
-        "ResNet-18, batch 8": (resnet18, 8, 20, 40, 0.03),
+        "ResNet-50, batch 128": (resnet50, (128, 3, 224, 224), 6, 4, 0.01),
+        "ResNet-18, batch 8": (resnet18, (8, 3, 224, 224), 20, 40, 0.03),
+        "ten Linear layers": (ten_linear, (32, 64), 100, 30, 0.03),
     }
     loops, rows = {}, []
-    for name, (model, batch, steps, rounds, limit) in cases.items():
-        loop = loops[name] = Loop(model().cuda(), torch.randn(batch, 3, 224, 224, device="cuda"))
+    for name, (model, shape, steps, rounds, limit) in cases.items():
+        loop = loops[name] = Loop(model().cuda(), torch.randn(shape, device="cuda"))
         loop.run(5)
         plain, added = paired(loop, 10, steps, rounds)
         once = median(watched(loop, 2, 12) - loop.run(12) for _ in range(3)) * 12
@@ -92,6 +106,8 @@ def on_gpu() -> None:
             [name, f"{plain * 1e3:.2f} ms", f"{added / plain:+.1%}", f"{once * 1e3:.0f} ms"]
         )
         print_target(f"{name} within {limit:.0%}", f"{added / plain:+.1%}", added <= limit * plain)
+    longer = whole_watch(loops["ten Linear layers"], 600, 5)
+    print_target("a whole watch of 600 such steps within 3%", f"{longer:+.1%}", longer <= 0.03)
     for row, loop in zip(rows, loops.values(), strict=True):  # last, as it leaves CUPTI attached
         row.append(f"{profiled(loop, 10) * 1e3 / float(row[1].split()[0]):+.0%}")
     print_table(["model", "plain step", "watched", "a GPU window", "torch.profiler"], rows)

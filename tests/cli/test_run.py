@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -173,3 +174,16 @@ def test_a_script_that_its_model_limits_is_pointed_to_profile():
     slow = "torch.nn.Dropout.forward = lambda self, x: time.sleep(0.02) or x; train()"
     status, _, report = run_truelap("run", script(slow))
     assert (status, "`truelap profile SCRIPT`" in words(report)) == (0, True), report
+
+
+def test_the_saved_file_is_refreshed_and_outlives_a_kill_of_truelap(capsys):
+    body = "m = train()\n    while True: m(torch.ones(2)).sum().backward(); time.sleep(0.01)"
+    with start_truelap("run", "-o", "so far.json", script(body)) as process:
+        try:
+            deadline = time.monotonic() + 120
+            while not Path("so far.json").exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
+        finally:
+            process.kill()
+    (run,) = truelap.load("so far.json")
+    assert (run.running, run.steps > 1, "ended not yet" in words(run)) == (True, True, True)

@@ -18,7 +18,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(session.training_loop, "has_accelerator", lambda: True)
     monkeypatch.setattr(session.LineSampler, "_sample", lambda self, seconds: None)
     # The real host's memory and load have nothing to do with the virtual times.
-    monkeypatch.setattr(VitalsReader, "read", lambda _, done, now, gpu: Vitals(done, now, *[0] * 7))
+    monkeypatch.setattr(VitalsReader, "read", lambda _, done, now, gpu: Vitals(done, now, *[0] * 6))
     return virtual
 
 

@@ -1,15 +1,15 @@
-"""A reading of the process's memory, its use of the CPU, and the host's speed."""
+"""A reading of the process's memory and of its use of the CPU."""
 
 import time
 from typing import NamedTuple
 
 from truelap.backends import cupy, pytorch
-from truelap.system.cpu import ThreadTimes, time_reference_loop
+from truelap.system.cpu import ThreadTimes
 from truelap.system.memory import ResidentMemory
 
 
 class Vitals(NamedTuple):
-    """All but the memory in use and `pace` are totals, of which only differences have a meaning."""
+    """All but the memory in use are totals, of which only differences have a meaning."""
 
     done: int  # the steps or calls so far
     time: float
@@ -19,7 +19,6 @@ class Vitals(NamedTuple):
     cpu: float  # CPU seconds of the whole process
     own_cpu: float  # those of the thread that takes the readings
     queued: float  # seconds for which that thread waited for a core
-    pace: float  # seconds that a fixed Python loop takes just now
 
 
 class VitalsReader:
@@ -40,7 +39,6 @@ class VitalsReader:
             cpu=time.process_time(),
             own_cpu=time.thread_time(),
             queued=queued,
-            pace=time_reference_loop(time.perf_counter),
         )
 
     def close(self) -> None:

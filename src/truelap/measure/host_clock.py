@@ -2,13 +2,12 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from truelap.core.stats.series import INTERVAL_BATCHES, drift
 from truelap.measure.workload import Workload, time_calls, turns
-from truelap.system.cpu import time_reference_loop
 
 STEADY_WITHIN = 0.10  # relative drift over a pass; less is ordinary noise, and counts as steady
 BATCH_LENGTH = 50e-6  # seconds that a sample should last: 1,000 times the cost of a clock reading
@@ -85,6 +84,18 @@ def host_pace_at_median(times: Sequence[float], loop_times: Sequence[float]) -> 
 
 def _relative_times(times: Sequence[float], loop_times: Sequence[float]) -> list[float]:
     return [t / loop for t, loop in zip(times, loop_times, strict=True) if t and loop]
+
+
+def time_reference_loop(now: Callable[[], float]) -> float:
+    """Seconds for a fixed Python loop, which show how fast the host itself is just now."""
+    return min(_time_fixed_loop(now), _time_fixed_loop(now))
+
+
+def _time_fixed_loop(now: Callable[[], float]) -> float:
+    began = now()
+    for i in range(40):
+        str(i)
+    return now() - began
 
 
 def sample_until_steady(

@@ -10,9 +10,8 @@ from statistics import fmean, median
 
 from truelap.backends.cuda.tracer import Tracer
 from truelap.measure.device_clock import trace_call
-from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined
+from truelap.measure.host_clock import BATCH_LENGTH, sample_pipelined, time_reference_loop
 from truelap.measure.workload import Workload, time_calls
-from truelap.system.cpu import time_reference_loop
 from truelap.trace.model import Trace
 
 _TURN = 1e-3  # seconds of calls to aim for; short turns let drift hit all candidates alike

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -73,18 +73,6 @@ def control_groups(controller: str, root: Path) -> Iterator[tuple[Path, bool]]:
             for part in (Path(group), *Path(group).parents):
                 inside = str(part).lstrip("/")
                 yield root / "sys/fs/cgroup" / controllers / inside, bool(controllers)
-
-
-def time_reference_loop(now: Callable[[], float]) -> float:
-    """Seconds for a fixed Python loop, which show how fast the host itself is just now."""
-    return min(_time_fixed_loop(now), _time_fixed_loop(now))
-
-
-def _time_fixed_loop(now: Callable[[], float]) -> float:
-    began = now()
-    for i in range(40):
-        str(i)
-    return now() - began
 
 
 def wait_for_gil() -> float | None:

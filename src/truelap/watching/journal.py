@@ -59,7 +59,7 @@ class StepSums(NamedTuple):
     first: int  # the number of the first step
     steps: int
     sums: Sequence[float]  # by column
-    places: dict[Place, float]  # the seconds that were sampled at each line
+    places: Mapping[Place, float]  # the seconds that were sampled at each line
     overheads: Overheads = MappingProxyType({})
 
 

@@ -7,7 +7,7 @@ from operator import add
 
 from truelap.watching import journal
 from truelap.watching.journal import LAP, Loaders, Place, StageTimes, StepSums, Write
-from truelap.watching.outliers import host_time, length, slow_above, without_bursts
+from truelap.watching.outliers import length, slow_above, without_bursts
 from truelap.watching.steps import Period
 
 _SINGLE_ROWS = 1024  # steps that get a row each; later rows grow, so a billion steps need 8,000
@@ -18,7 +18,9 @@ _MOST_SETTINGS = 64  # changes of the number of workers, likewise
 _STRONGER_LABELS = (journal.EPOCH_START, journal.CUT_SHORT)  # than that of a traced step
 _MOST_PLACES = 32  # source lines in a row; beyond that, those within the model are left out
 _SLOW_FOR_GOOD = 8  # slow steps in a row, which show that the speed has changed
-_RECENT_WEIGHT = 0.01  # of the latest step in the running means, which so span about 100 steps
+_RECENT_STEPS = 100  # about as many as the running means span
+_RECENT_WEIGHT = 1 / _RECENT_STEPS
+_PHASE_COLUMNS = len(journal.PHASES)
 _REWRITE_GROWTH = 1.25  # times the batches last written, so that stage totals take few entries
 _SHORT_STEP = 2e-3  # seconds; shorter steps are written in groups, which is quicker
 _GROUP_SIZE = 32  # short steps that are written together
@@ -38,6 +40,11 @@ class _SumsWriter:
         self.count = 0
 
     def add(self, number: int, period: Period) -> None:
+        if self.count < _SINGLE_ROWS:
+            self.count += 1
+            figures = number, 1, period.sums, period.places or {}, period.overheads or {}
+            self._write(StepSums(self._kind, self._label, *figures))
+            return
         if self._steps:
             self._sums = list(map(add, self._sums, period.sums))
         else:
@@ -65,6 +72,7 @@ class JournalWriter:
         self.write = write
         self.facts: journal.ProcessFacts = journal.JournalledFacts(write)
         self._workers = 0
+        self._noted: object = None  # the loaders of the last step that had any
         self._series: dict[tuple[str, str], _SumsWriter] = {}
         self._recent: dict[str, tuple[float, float]] = {}
         self._loaders: dict[str, Loaders] = {}
@@ -93,31 +101,37 @@ class JournalWriter:
         return self._other >= max(_LARGE_OTHER_SHARE * self._total, _LARGE_OTHER * self._timed)
 
     def _add(self, period: Period) -> None:
-        kind, label, sums = period.kind, period.label, period.sums
-        is_traced, is_step = period.traced, kind not in journal.NOT_STEPS
-        if period.within:
-            is_traced |= period.within.traced
-        if is_step:
-            if period.number and not is_traced:
-                self._timed += 1
-                self._other += sums[journal.OTHER]
-                self._total += host_time(sums)
-            if period.loaders:
-                self._note_loaders(period)
-            label = journal.TRACED if is_traced and label not in _STRONGER_LABELS else label
-            label = label or (journal.SLOW if self._is_slow(period) else "")
-        elif kind == journal.TOKEN:
-            label = journal.TRACED if is_traced and label == journal.NEXT_TOKEN else label
+        kind, label, number = period.kind, period.label, period.number
+        if kind in journal.NOT_STEPS:
+            kind, label, number = self._place_of(period)
         else:
-            if label not in self._laps and len(self._laps) >= _MOST_LAPS:
-                label = _FURTHER_LAPS
-            self._laps[label] += 1
-            kind, period.number = journal.TRACED_LAP if is_traced else LAP, self._laps[label] - 1
+            if period.traced:
+                label = label if label in _STRONGER_LABELS else journal.TRACED
+            elif number:
+                self._timed += 1
+                self._other += period.sums[journal.OTHER]
+                self._total += sum(period.sums[:_PHASE_COLUMNS])
+            if period.loaders and (period.loaders is not self._noted or not number & (number - 1)):
+                self._note_loaders(period)
+            if not label and number >= _SINGLE_ROWS - _RECENT_STEPS and self._is_slow(period):
+                label = journal.SLOW
         if (series := self._series.get((kind, label))) is None:
             series = self._series[kind, label] = _SumsWriter(kind, label, self.write)
-        series.add(series.count if kind == journal.TOKEN else period.number, period)
+        series.add(series.count if kind == journal.TOKEN else number, period)
+
+    def _place_of(self, period: Period) -> tuple[str, str, int]:
+        """The kind and label of a lap's or a token's rows, and a lap's number."""
+        is_traced, label = bool(period.within and period.within.traced), period.label
+        if period.kind == journal.TOKEN:
+            is_traced &= label == journal.NEXT_TOKEN
+            return journal.TOKEN, journal.TRACED if is_traced else label, 0
+        if label not in self._laps and len(self._laps) >= _MOST_LAPS:
+            label = _FURTHER_LAPS
+        self._laps[label] += 1
+        return journal.TRACED_LAP if is_traced else LAP, label, self._laps[label] - 1
 
     def _note_loaders(self, step: Period) -> None:
+        self._noted = step.loaders
         known = loaders = self._loaders.get(step.kind) or Loaders(step.kind, {})
         all_known = step.loaders.items() <= known.workers.items()
         if not all_known and len(known.workers) < _MOST_DATASETS:

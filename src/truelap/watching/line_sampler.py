@@ -4,6 +4,7 @@ import _thread
 import sys
 import time
 
+from truelap.introspect.other_threads import frame_of
 from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import fail_safe
 
@@ -67,7 +68,7 @@ class LineSampler:
         if step is self._last_step:  # the loop may have ended, with short steps still to write
             recorder.journal.write_waiting()
         self._last_step = step
-        frame = sys._current_frames().get(recorder.thread or 0)
+        frame = frame_of(recorder.thread)
         if frame is None or (place := recorder.loop.place_of(frame, phase)) is None:
             return
         # Into a new dict, because the loop's thread may be reading the old one.

@@ -40,6 +40,7 @@ class Recorder(StepClock):
         self._source: Source | None = None  # that of the latest fetch
         self._loops_after_checks = False  # whether training has gone on with a batch after a check
         self._tokens, self._generating = TokenLog(self), self.step
+        self._has_optimizer = False
         self._shapes: set[int] = set()  # hashes of those that models have had as input
         self.closures = 0  # optimizer closures that are running
         self._scheduled: tuple[float, float] | None = None  # the thread's times at the last fetch
@@ -127,9 +128,18 @@ class Recorder(StepClock):
         """Begin a model call, backward pass or update. Its `inputs` show the GPU and the size."""
         try:
             step, above = self.step, caller.f_back
-            if (step.worked or not step.fetches) and pytorch.is_tracing():
-                return None
             site = id(callee), id(caller.f_code), caller.f_lasti, above and above.f_lineno
+            if not step.worked and step.fetches:
+                # The usual call of a training step, which has nothing to decide or to learn.
+                done = self.counts[TRAINING]
+                if differentiable and phase == FORWARD and done & (done - 1) and not step.sites:
+                    step.sites, step.called = (site,), True
+                    step.worked = step.differentiable = True
+                    if self.gpu or not step.sums[SAMPLES]:
+                        self._note_input(step, callee, inputs, not step.sums[SAMPLES], ())
+                    return self.switch(FORWARD)
+            elif pytorch.is_tracing():
+                return None
             if differentiable:
                 validates = False
                 role = steps.TRAINS if step.trains or self.main == TRAINING else steps.MAY_TRAIN
@@ -144,14 +154,14 @@ class Recorder(StepClock):
             step = self.step
             if site not in step.sites and len(step.sites) < _MOST_SITES:
                 step.sites += (site,)
+            done = self.counts[TRAINING] or self.counts[journal.EVALUATION]
+            if done & (done - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # 0, 1, 2, 4, 8...
+                self._look_around(caller, callee, inputs)
             if phase == FORWARD:
                 self._note_forward(step, callee, inputs, differentiable, validates)
             elif differentiable and self.main == TRAINING:
                 step.differentiable = True
-            done = self.counts[TRAINING] or self.counts[journal.EVALUATION]
-            if done & (done - 1) == 0 and len(step.sites) <= _FIRST_SITES:  # 0, 1, 2, 4, 8...
-                self._look_around(caller, callee, inputs)
-            if self.gpu:
+            if self.gpu and phase != FORWARD:
                 self.gpu.stream = self.gpu.probe.stream()
         except Exception as error:
             self.fail(error)
@@ -188,27 +198,35 @@ class Recorder(StepClock):
             tells_size = not step.sums[SAMPLES]
         elif trains:
             step.differentiable = True
-        shape = (
-            model_inputs.shape_of(model_inputs.first_of(inputs)) if tells_size or self.gpu else ()
-        )
-        if tells_size and shape:
-            step.sums[SAMPLES] = shape[0]
+        sequence: tuple[int, ...] = ()
         if not trains:
             if step.fetches and step is not self._generating:
                 self._tokens.end_sequence()
             self._generating = step
             if tokens := model_inputs.tokens_in(inputs):
-                shape = tokens.sequences, tokens.length, self._tokens.note_call(callee, tokens)
-        if self.gpu and (key := hash((id(callee), shape))) not in self._shapes:
-            step.sums[journal.NEW_SHAPE] = 1
-            if len(self._shapes) < _MOST_SHAPES:
-                self._shapes.add(key)
+                sequence = tokens.sequences, tokens.length, self._tokens.note_call(callee, tokens)
+        if tells_size or self.gpu:
+            self._note_input(step, callee, inputs, tells_size, sequence)
+
+    def _note_input(
+        self, step: Step, callee: object, inputs: Arguments, tells_size: bool, more: tuple[int, ...]
+    ) -> None:
+        """`more` has further sizes that kernels depend on, such as the length of a cache."""
+        shape = model_inputs.shape_of(model_inputs.first_of(inputs))
+        if tells_size and shape:
+            step.sums[SAMPLES] = shape[0]
+        if gpu := self.gpu:
+            gpu.stream = gpu.probe.stream()
+            if (key := hash((id(callee), shape, more))) not in self._shapes:
+                step.sums[journal.NEW_SHAPE] = 1
+                if len(self._shapes) < _MOST_SHAPES:
+                    self._shapes.add(key)
 
     def end_inference(self) -> None:
         """End a model call without gradients. What the GPU's clock counts after it is not its."""
         if (
             self.gpu
-            and self.main == TRAINING
+            and (self.main == TRAINING or self._has_optimizer)
             and not (self.step.trains or self.step.differentiable)
         ):
             try:
@@ -219,6 +237,7 @@ class Recorder(StepClock):
 
     def _look_around(self, caller: FrameType, callee: object, inputs: Arguments) -> None:
         self.loop.learn(caller)
+        self._has_optimizer = hookpoints.has_optimizer()
         if not self.windows:
             self._find_gpu(pytorch.devices_of(callee, model_inputs.first_of(inputs)))
         # The latest look counts, as a program may check only its first steps.
@@ -273,7 +292,7 @@ class Recorder(StepClock):
     def _gradients_done(self) -> None:
         """What is left of DDP's backward pass is the wait for its last all-reduce."""
         if self.phase == BACKWARD:
-            self.switch(journal.COMMUNICATION)
+            self.begin_communication()
 
     def end_backward(self, outer: int) -> None:
         if self._unhook:

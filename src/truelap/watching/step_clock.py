@@ -65,6 +65,8 @@ class StepClock:
         self._vitals_due = self._loop_began = 0.0
         self._speed_since = 0, 0.0  # a count of steps, and its time
         self._fetch_costs = FetchCosts()
+        self._follows_phases = True  # whether the timeline or a trace window needs each phase
+        self._communicates = False
 
     def fail(self, error: Exception) -> None:
         gpu, self.thread, self.gpu, self.windows = self.gpu, None, None, None
@@ -77,26 +79,33 @@ class StepClock:
                 gpu.probe.abandon_trace()
 
     def switch(self, phase: int) -> int:
-        """Begin a phase, and return the one that ends.
-
-        It catches its own errors, because `@fail_safe` costs too much at ten calls a step.
-        """
-        now, old = self.now(), self.phase
+        """Begin a phase, and return the one that ends. It runs ten times a step, so it is lean."""
+        now = self.now()
+        old = self.phase
         self.step.sums[old] += now - self._since
+        if self._follows_phases:
+            self._follow_phase(now, old, phase)
+        self._since = now
+        self.phase = phase
+        return old
+
+    def begin_communication(self) -> int:
+        self._follows_phases = self._communicates = True
+        return self.switch(COMMUNICATION)
+
+    def _follow_phase(self, now: float, old: int, phase: int) -> None:
         if old == COMMUNICATION:
             self._communication += now - self._since
-        self._since, self.phase = now, phase
+        self._since, self.phase = now, phase  # before anything that takes time, or is sampled
         if self._first_steps:
             self._first_steps.note(now, self.step, phase)
-        if self.gpu:
-            try:
-                if COMMUNICATION in (old, phase):
-                    self.gpu.change_phase(self.step, old, phase)
-                if self.windows and self.windows.needs_phases:
-                    self.windows.change_phase(now, self.step, old, phase)
-            except Exception as error:
-                self.fail(error)
-        return old
+        try:
+            if self.gpu and COMMUNICATION in (old, phase):
+                self.gpu.change_phase(self.step, old, phase)
+            if self.windows and self.windows.needs_phases:
+                self.windows.change_phase(now, self.step, old, phase)
+        except Exception as error:
+            self.fail(error)
 
     def relabel(self, phase: int) -> None:
         """Count the running phase as `phase`, from its start."""
@@ -137,6 +146,9 @@ class StepClock:
                 self.journal.book(ended)
         if self._first_steps or not ended.number:
             self._log_first_steps(now, ended)
+        self._follows_phases = bool(
+            self._first_steps or self._communicates or (self.windows and self.windows.needs_phases)
+        )
         if self.counts[self.main] >= self._due:
             self._due = self._on_step(self.counts[self.main])
 
@@ -194,6 +206,7 @@ class StepClock:
             self.journal.facts.gpus = {probe.device: probe.describe()}
             self.journal.facts.gpu_uuid = probe.identity()
         if for_steps:
+            self._follows_phases = True
             self.switch(self.phase)
             self.windows = TraceWindows(self.gpu, self.journal, lambda: self.may_wait)
             # Attaching CUPTI waits for the GPU, but the model has queued nothing yet.

@@ -174,3 +174,19 @@ def test_report_merges_many_files_into_one_screen_and_lists_the_missing(capsys):
 
 def test_long_lists_of_ranks_are_cut():
     assert listed(range(0, 1024, 2)).endswith("20, 22 and 500 more")
+
+
+def test_a_rank_from_an_earlier_run_is_left_out():
+    def between(run, *times):
+        return replace(run, rank=replace(run.rank, in_group=times))
+
+    first, second, third = synthetic.job(3)
+    job = merge([between(first, 100, 900), between(second, 10, 60), between(third, 100.5, 900)], 3)
+    assert (job.missing, [member.rank for member in job.members]) == ((1,), [0, 2])
+    assert "rank 1 is from an earlier run" in words(job)
+
+
+def test_ranks_that_never_communicate_do_not_wait():
+    job = merge([synthetic.rank(n, 2, {"forward": time}) for n, time in enumerate((10, 40))], 2)
+    assert (job.communicates, job.waiting, job.straggler) == (False, 0, None)
+    assert "1,000 samples/s" in words(job)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import truelap
-from tests.helpers import DATA
+from tests.helpers import DATA, words
 from truelap.core.checks import name_of
 from truelap.core.estimate import estimate
 from truelap.features.regression.analysis import diff
@@ -146,3 +146,14 @@ def test_lambdas_are_paired_only_if_there_is_no_doubt():
     assert gate({a: 1, "f": 1}, {b: 2, c: 2, "f": 1})[a][0] == "missing"
     with pytest.raises(ValueError, match=r"'<lambda>' could be '<lambda: a.*' or '<lambda: b"):
         gate({"<lambda>": 1, "f": 1}, {a: 1, b: 2, "f": 1})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [([1], [1.087], "too few processes"), ([1, 1.008], [1.087, 1.095], "only 1% false alarms")],
+)
+def test_a_slowdown_that_passes_has_its_reason_in_the_verdict(old, new, reason):
+    others = [replace(timing(1 + i / 1000), name=f"other {n}") for n in range(9) for i in old]
+    sides = [{"file": [*map(timing, side), *others]} for side in (old, new)]
+    last = words(diff(*sides, 0.05)).partition("No regression shown")[2]
+    assert ("looks 8.7% slower, but" in last, reason in last) == (True, True), last

@@ -11,6 +11,7 @@ from pytest import approx
 import truelap
 from tests.helpers import codes
 from tests.virtual import L2_BYTES
+from truelap.core import log
 from truelap.system.environment import FLOAT16_SUMS, Ceilings
 from truelap.system.nvml import Health
 from truelap.trace.model import TO_HOST
@@ -223,3 +224,31 @@ class TestSustain:
 def test_bad_options_are_named_before_any_call(option):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(option))} must be"):
         truelap.bench(pytest.fail, **option)
+
+
+def test_items_give_a_throughput(gpu):
+    timing = truelap.bench(gpu.launch, 2e-3, items=64)
+    assert timing.items_per_second == approx(32_000, rel=0.02)
+    assert ("items/s" in flat(timing), truelap.bench(gpu.launch, 2e-3).items_per_second) == (
+        True,
+        None,
+    )
+    with pytest.raises(ValueError, match="items"):
+        truelap.bench(gpu.launch, 2e-3, items=-1)
+
+
+def test_a_long_call_is_made_only_a_few_times_and_shows_progress(gpu, monkeypatch, capsys):
+    def generate():
+        calls.append(1)
+        for _ in range(2):
+            gpu.work(1.4)
+            gpu.launch(0.05)
+            gpu.synchronize()
+
+    calls = []
+    monkeypatch.setattr(log, "time", SimpleNamespace(monotonic=gpu.now))
+    truelap.bench(generate, explain=True, name="tokens")
+    assert len(calls) <= 8
+    assert "truelap: 'tokens', after 3 s: warming up" in capsys.readouterr().err
+    truelap.bench(gpu.launch, 1e-3, explain=True)
+    assert capsys.readouterr().err == ""

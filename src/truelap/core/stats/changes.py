@@ -1,7 +1,7 @@
 """Finding where a series of times changes for good, by a jump or by a creep."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 SHORTEST = 8  # values in a stretch: two for each of its batches
 LEAST_RATIO = 1.1  # between the means of two stretches; a smaller change is not worth telling
 _BATCHES = 4  # in the shorter stretch; longer batches would average slow noise out, and hide it
-_CLEAR = 4.5  # standard deviations of a batch; the best of many cuts reaches about 3 by chance
+_CLEAR = 3.5  # standard deviations of a batch, or five of the difference, for the best of all cuts
 _DEPTH = 5  # rounds of cutting, which give up to 32 stretches
 _NEIGHBOURS = 3  # on each side, to which a value is compared; so a spike can be three values long
 _SPIKE = 1.5  # times the median of those
@@ -26,11 +26,14 @@ def without_spikes(values: Sequence[float]) -> list[float]:
     return calm
 
 
-def change_points(values: Sequence[float]) -> list[int]:
+def change_points(
+    values: Sequence[float], is_noise: Callable[[int, int, int], bool] = lambda *_: False
+) -> list[int]:
     """The places at which a new stretch of even values begins.
 
     The series is cut too finely by least squares, and neighbours that do not clearly differ are
     then joined. Cutting alone would miss a stretch in the middle, as neither half is even.
+    `is_noise` gets the three ends of two neighbours, and can have them joined all the same.
     """
     sums = [0.0, *accumulate(values)]
     ends = [0, len(values)]
@@ -40,9 +43,11 @@ def change_points(values: Sequence[float]) -> list[int]:
         for place in range(1, len(ends) - 1):
             ends[place] = _best_cut(sums, ends[place - 1], ends[place + 1])
         clarity = [_clarity(sums, *ends[i - 1 : i + 2]) for i in range(1, len(ends) - 1)]
-        if (weakest := min(clarity)) >= 1:
+        weakest_first = sorted(range(len(clarity)), key=clarity.__getitem__)
+        unclear = (i for i in weakest_first if clarity[i] < 1 or is_noise(*ends[i : i + 3]))
+        if (joined := next(unclear, None)) is None:
             break
-        del ends[clarity.index(weakest) + 1]
+        del ends[joined + 1]
     return ends[1:-1]
 
 
@@ -59,14 +64,14 @@ def _best_cut(sums: Sequence[float], low: int, high: int) -> int:
 def _clarity(sums: Sequence[float], low: int, cut: int, high: int) -> float:
     """From 1 on, two stretches differ by enough, and by far more than their batches do."""
     size = min(cut - low, high - cut) // _BATCHES
-    means, noises = [], []
+    means, steps = [], []
     for first, last in ((low, cut), (cut, high)):
         batches = [(sums[i + size] - sums[i]) / size for i in range(first, last - size + 1, size)]
-        means.append((sums[last] - sums[first]) / (last - first))
+        means.append(fmean(batches))
         # From neighbours' differences, so that a creep does not count as noise.
-        noises.append(math.sqrt(fmean((b - a) ** 2 for a, b in pairwise(batches)) / 2))
+        steps += [(b - a) ** 2 for a, b in pairwise(batches)]
     change = abs(means[1] - means[0])
-    needed = max(_CLEAR * max(noises), (LEAST_RATIO - 1) * min(means))
+    needed = max(_CLEAR * math.sqrt(fmean(steps) / 2), (LEAST_RATIO - 1) * min(means))
     return change / needed if needed > 0 else math.inf if change > 0 else 0.0
 
 

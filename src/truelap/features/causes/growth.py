@@ -34,12 +34,15 @@ def growth_of(readings: Sequence[Vitals], memory: str) -> Growth | None:
 
     It goes by the lowest reading of each stretch, so what is freed after an epoch does not count.
     """
+    earlier_peak = 0
     while len(readings) >= _FEWEST_READINGS:
         ends = [i * len(readings) // _STRETCHES for i in range(_STRETCHES + 1)]
         lows = [min(readings[a:b], key=lambda r: bytes_in(r, memory)) for a, b in pairwise(ends)]
-        if found := steady_growth(list(pairwise(lows)), memory):
+        found = steady_growth(list(pairwise(lows)), memory)
+        if found and found.in_use > earlier_peak + LEAST_GROWTH[memory]:
             return found._replace(in_use=bytes_in(readings[-1], memory))
-        readings = readings[len(readings) // 2 :]
+        earlier, readings = readings[: len(readings) // 2], readings[len(readings) // 2 :]
+        earlier_peak = max(earlier_peak, *(bytes_in(reading, memory) for reading in earlier))
     return None
 
 

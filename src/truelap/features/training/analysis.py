@@ -49,7 +49,7 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
     rows = named_causes.with_estimates(rows, kind, recorded)
     loaders = recorded.loaders.get(kind or "", Loaders("", {}))
     workers = max((workers for _, workers in loaders.settings), default=None)
-    cut = partial(segments.stretches, settings=loaders.settings)
+    cut = partial(segments.stretches, settings=loaders.settings, vitals=recorded.vitals)
     found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders, cut)
     gpus = facts.gpus or {}
     described = {**(facts.environment or environment.describe({})), "gpus": gpus}

@@ -1,15 +1,16 @@
 """Cutting a run into stretches of even speed, and saying what changed between them."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby, pairwise
-from statistics import fmean, median
+from statistics import fmean
 from typing import NamedTuple
 
 from truelap.core.stats import changes
-from truelap.features.training import slow_lines
+from truelap.features.training import host_noise, slow_lines
 from truelap.features.training.result import Segment
-from truelap.features.training.steady import Stretch, count, mean_of, total_time
+from truelap.features.training.steady import Stretch, count, in_order, mean_of, total_time
 from truelap.introspect.vitals import Vitals
 from truelap.results import findings
 from truelap.results.findings import Finding
@@ -20,36 +21,33 @@ _WARM_UP = 0.25  # of the steps; a slower start that is no longer than this is t
 _COLD = 1.3  # times the speed that follows, likewise
 _LARGE = 1.5  # ratio of step times; a smaller change must last, as noise comes and goes too
 _LASTING = 0.1  # of the run's rows, which are spaced ever wider in a long run
-_HOSTS_REACH = 2  # times what the host's pace and its queue explain; neither sees caches or memory
 _MOST_FINDINGS = 3  # the largest changes; the table of segments has them all
 
 Settings = Sequence[tuple[int, int]]  # the step from which each number of workers holds
 
 
-def stretches(rows: Sequence[StepSums], settings: Settings) -> list[Stretch]:
+def stretches(
+    rows: Sequence[StepSums], settings: Settings, vitals: Sequence[Vitals]
+) -> list[Stretch]:
     """`rows` are in order. A new number of workers always begins a new stretch."""
     found: list[Stretch] = []
     for first, workers, own in _by_setting(rows, settings):
         # In a long run one row has many steps, while each slow step still has its own.
         usual = [row for row in own if row.label != SLOW]
         times = calm_times(usual, workers)
-        cuts = changes.change_points(times)
+        cuts = changes.change_points(times, partial(_is_hosts_noise, usual, vitals))
         if cuts and not found and _is_warm_up(usual, times, cuts):
             del cuts[0]
-        ends = [0, *cuts, len(usual)]
-        starts = [first, *(_first_step(usual, times, *ends[i : i + 3]) for i in range(len(cuts)))]
-        slow = {row.first for row in own if row.label == SLOW}
-        for place in range(1, len(starts)):
-            while starts[place] - 1 in slow:  # the first steps after a jump looked like stalls
-                starts[place] -= 1
-        limits = [
-            min(usual[cut].first, start) if usual[cut - 1].steps == 1 else usual[cut].first
-            for cut, start in zip(cuts, starts[1:], strict=True)
-        ]
-        parts: list[list[StepSums]] = [[] for _ in starts]
-        for row in own:
-            parts[bisect_right(starts[1:] if row.label == SLOW else limits, row.first)].append(row)
-        found += [Stretch(start, workers, part) for start, part in zip(starts, parts, strict=True)]
+        slow, ends = {row.first for row in own if row.label == SLOW}, [0, *cuts, len(usual)]
+        parts = [Stretch(first, workers, usual[: ends[1]])]
+        for low, cut, high in zip(ends, ends[1:], ends[2:], strict=False):
+            start = _first_step(usual, times, low, cut, high)
+            while start - 1 in slow:  # the first steps after a jump looked like stalls
+                start -= 1
+            parts.append(Stretch(start, workers, usual[cut:high]))
+        for row in (row for row in own if row.label == SLOW):
+            next(part for part in reversed(parts) if part.first <= row.first).rows.append(row)
+        found += [part._replace(rows=in_order(part.rows)) for part in parts]
     return found
 
 
@@ -100,48 +98,28 @@ def _first_step(
 
 def segments_of(found: Sequence[Stretch], steps: int, vitals: Sequence[Vitals]) -> list[Segment]:
     """`found` has only the steady rows of each stretch."""
-    segments: list[Segment] = []
-    for stretch, end in zip(found, [*(each.first for each in found[1:]), steps], strict=True):
-        step = total_time(stretch.rows) / count(stretch.rows)
-        phases = {phase: mean_of(stretch.rows, column) for column, phase in enumerate(PHASES)}
-        scale = min(1.0, step / (sum(phases.values()) or step or 1))
+    segments = []
+    ends, earlier = [*(each.first for each in found[1:]), steps], [None, *found]
+    for (first, workers, rows), end, before in zip(found, ends, earlier, strict=False):
+        step = total_time(rows) / count(rows)
+        phases = {phase: mean_of(rows, column) for column, phase in enumerate(PHASES)}
+        scale = min(1.0, step / (sum(phases.values()) or 1))
         phases = {phase: time * scale for phase, time in phases.items()}
         phases["other"] += max(0.0, step - sum(phases.values()))
-        segment = Segment(stretch.first, end - stretch.first, step, phases, stretch.workers)
-        if segments and segments[-1].workers == segment.workers:
-            by_host = _host_explains(segments[-1], segment, vitals)
-            segment = Segment(stretch.first, segment.steps, step, phases, stretch.workers, by_host)
-        segments.append(segment)
+        by_host = bool(
+            before and before.workers == workers and host_noise.explains(before.rows, rows, vitals)
+        )
+        segments.append(Segment(first, end - first, step, phases, workers, by_host))
     return segments
 
 
-class _HostState(NamedTuple):
-    pace: float
-    computing: float  # the share of the time in which the process ran
-    queued: float  # the share in which the loop's thread waited for a core
-
-
-def _host_in(segment: Segment, vitals: Sequence[Vitals]) -> _HostState | None:
-    done, end = [reading.done for reading in vitals], segment.first_step + segment.steps
-    first, last = bisect_left(done, segment.first_step), bisect_right(done, end)
-    if len(own := vitals[first:last]) < 2:
-        own = vitals[max(0, first - 1) : last + 1]
-    if len(own) < 2 or (elapsed := own[-1].time - own[0].time) <= 0:
-        return None
-    cpu, queued = own[-1].cpu - own[0].cpu, own[-1].queued - own[0].queued
-    return _HostState(median(r.pace for r in own), min(1.0, cpu / elapsed), queued / elapsed)
-
-
-def _host_explains(before: Segment, after: Segment, vitals: Sequence[Vitals]) -> bool:
-    """Whether a shared or virtual core that has changed its speed leaves too little to explain."""
-    quick, slow = sorted((before, after), key=lambda segment: segment.step)
-    if not ((then := _host_in(quick, vitals)) and (now := _host_in(slow, vitals)) and then.pace):
-        return False
-    slower_core = quick.step * then.computing * max(0.0, now.pace / then.pace - 1)
-    longer_queue = max(0.0, slow.step * now.queued - quick.step * then.queued)
-    hosts = _HOSTS_REACH * (slower_core + longer_queue)
-    left = slow.step - quick.step - hosts
-    return left < min(hosts, (changes.LEAST_RATIO - 1) * quick.step)
+def _is_hosts_noise(
+    rows: Sequence[StepSums], vitals: Sequence[Vitals], low: int, cut: int, high: int
+) -> bool:
+    """A large change stays a segment of its own, whatever its cause."""
+    sides = rows[low:cut], rows[cut:high]
+    ratio = _ratio(*(total_time(side) / count(side) for side in sides))
+    return ratio < _LARGE and host_noise.explains(*sides, vitals)
 
 
 class _SpeedChange(NamedTuple):
@@ -184,14 +162,17 @@ def _changes(
         if new_setting:
             yield _SpeedChange(new_setting - 1, new_setting, None)
             continue
-        if all(segments[last].host_changed for last in lasts):
-            continue
+        own = [last for last in lasts if not segments[last].host_changed]
         # One slope may fit better than the stairs. If not, it may still be a curve.
         stairs = sum(map(changes.squared_error, times[lasts[0] - 1 : lasts[-1] + 1]))
-        if (whole := creep(lasts)).creep and whole.creep.error < stairs:
+        if (
+            own == lasts
+            and len(lasts) > 1
+            and (whole := creep(lasts)).creep
+            and whole.creep.error < stairs
+        ):
             yield whole
             continue
-        own = (last for last in lasts if not segments[last].host_changed)
         for jumps, part in groupby(own, lambda last: changes.is_jump(*times[last - 1 : last + 1])):
             series = list(part)
             yield from [_SpeedChange(n - 1, n, None) for n in series] if jumps else [creep(series)]
@@ -205,7 +186,9 @@ def _lasts(change: _SpeedChange, segments: Sequence[Segment], sizes: Sequence[in
     """Whether a change is large, or else parts all that came before it from all that came after."""
     before, after = segments[change.first], segments[change.last]
     ratio = _ratio(before.step, after.step)
-    if ratio >= _LARGE or before.workers != after.workers:
+    is_brief = min(sizes[change.first], sizes[change.last]) < _LASTING * sum(sizes)
+    is_noisy = any(segment.host_changed for segment in segments)
+    if before.workers != after.workers or (ratio >= _LARGE and not (is_brief and is_noisy)):
         return ratio >= changes.LEAST_RATIO
     middle, rises = (before.step * after.step) ** 0.5, after.step > before.step
     early, late = slice(change.first + 1), slice(change.last, None)

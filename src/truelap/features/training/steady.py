@@ -76,7 +76,7 @@ def sort(
     kind, steps = main_kind(rows), []
     groups: defaultdict[str, list[StepSums]] = defaultdict(list)
     cold_start = _cold_validation(rows)
-    for row in _in_order(rows):
+    for row in in_order(rows):
         if row.kind == kind:
             steps.append(row)
             groups[_GROUPS.get(row.label, "") if row.first else Aside.FIRST].append(row)
@@ -99,7 +99,7 @@ def sort(
             steady += groups.pop(fallback, [])
     stretches = [
         stretch._replace(rows=_without_slow_ones(stretch, groups))
-        for stretch in cut(_in_order(steady))
+        for stretch in cut(in_order(steady))
     ]
     steady = [row for stretch in stretches for row in stretch.rows]
     for fallback in (Aside.LAST, Aside.FIRST):
@@ -127,7 +127,7 @@ def _cold_validation(rows: Sequence[StepSums]) -> StepSums | None:
     return worked[0] if length(worked[0].sums) > slow_above(median(later)) else None
 
 
-def _in_order(rows: Sequence[StepSums]) -> list[StepSums]:
+def in_order(rows: Sequence[StepSums]) -> list[StepSums]:
     return sorted(rows, key=lambda row: row.first)
 
 
@@ -187,7 +187,7 @@ def _balanced(rows: list[StepSums], period: int) -> list[StepSums]:
     """The latest rows that have one update in `period` steps. Leaving steps out upsets that."""
     updating, others = ([r for r in rows if bool(r.sums[UPDATES]) == u] for u in (True, False))
     cycles = min(len(updating), len(others) // (period - 1))
-    return _in_order(updating[-cycles:] + others[-cycles * (period - 1) :]) if cycles else rows
+    return in_order(updating[-cycles:] + others[-cycles * (period - 1) :]) if cycles else rows
 
 
 def estimate_of(rows: Sequence[StepSums], time: Callable[..., float], cycle: int = 1) -> Estimate:

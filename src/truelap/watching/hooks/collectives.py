@@ -26,7 +26,7 @@ def _communicating(recorder: Recorder, method: Function) -> Function:
     def hook(*args: Any, **kwargs: Any) -> Any:
         if compiling() or recorder.thread != get_ident() or recorder.phase in (COMMUNICATION, DATA):
             return method(*args, **kwargs)
-        outer = recorder.switch(COMMUNICATION)
+        outer = recorder.begin_communication()
         try:
             return method(*args, **kwargs)
         except BaseException as error:

@@ -53,7 +53,8 @@ def _is_portable(function: Any, code: CodeType) -> bool:
     """Whether a function's code does the same in another function: it uses only its arguments."""
     names_globals = any("GLOBAL" in each.opname for each in dis.get_instructions(code))
     has_defaults = function.__defaults__ or function.__kwdefaults__
-    return not (names_globals or has_defaults or code.co_freevars)
+    # Python 3.10 reads a function's code twice as it calls it, and another thread may come between.
+    return sys.version_info >= (3, 11) and not (names_globals or has_defaults or code.co_freevars)
 
 
 def _module_call(recorder: Recorder, shortcut: _Shortcut, call: Function) -> Function:

@@ -20,6 +20,7 @@ from truelap.watching.hooks.training_loop import (
 from truelap.watching.journal import DATA, OPTIMIZER, OTHER
 from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import fail_safe
+from truelap.watching.steps import Step
 
 _CLOSURE_CHECKS = 8  # steps in a row without a closure, after which the slow look for one stops
 
@@ -28,6 +29,7 @@ def install(recorder: Recorder, patches: Patches) -> None:
     regions = _Regions(recorder)
     hookpoints.never_compile(_Closure.__call__, nor_its_callees=False)
     hookpoints.never_compile(_Regions._wrap_closure, nor_its_callees=True)
+    hookpoints.never_compile(Step.note_update, nor_its_callees=True)
     patches.wrap(hookpoints.REGION_ENTER, uncompiled(regions.entering, recorder))
     patches.wrap(hookpoints.REGION_EXIT, uncompiled(regions.leaving, recorder))
     for path in hookpoints.SCALER:
@@ -37,29 +39,42 @@ def install(recorder: Recorder, patches: Patches) -> None:
 class _Regions:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.fail = recorder, recorder.fail
-        self._outer: dict[int, int] = {}  # the phase to go back to, by the id of each open region
-        self._hooks: dict[int, Any] = {}
+        self._outer: dict[Any, int] = {}  # the phase to go back to, for each open region
+        self._hooks: dict[Any, Any] = {}
+        self._known: dict[str, bool] = {}  # regions with nothing to find out, and if they update
         self._plain_steps: dict[str, int] = {}  # steps in a row with no closure, by region name
 
     def entering(self, recorder: Recorder, enter: Function) -> Function:
+        outer, known = self._outer, self._known
+
         def hook(region: Any) -> Any:
-            name = region.name if recorder.phase != DATA else None
-            if type(name) is str and name.startswith(hookpoints.OPTIMIZER_REGIONS):
-                if name.startswith(hookpoints.STEP_REGION):
-                    self._begin_step(region, calling_frame())
-                elif recorder.phase == OTHER and recorder.thread == get_ident():
-                    self._outer[id(region)] = recorder.switch(OPTIMIZER)
+            if recorder.phase == DATA:
+                return enter(region)
+            name = region.name
+            updates = known.get(name) if type(name) is str else None
+            in_loop = recorder.phase == OTHER and recorder.thread == get_ident()
+            if updates and in_loop and recorder.step.backward:
+                outer[region] = recorder.switch(OPTIMIZER)
+                recorder.step.note_update()
+            elif updates is False and in_loop:
+                outer[region] = recorder.switch(OPTIMIZER)
+            elif type(name) is str and name.startswith(hookpoints.STEP_REGION):
+                self._begin_step(region, calling_frame())
+            elif type(name) is str and name.startswith(hookpoints.OPTIMIZER_REGIONS) and in_loop:
+                outer[region], known[name] = recorder.switch(OPTIMIZER), False
             return enter(region)
 
         return hook
 
     def leaving(self, recorder: Recorder, leave: Function) -> Function:
-        def hook(region: Any, *error: Any) -> Any:
-            result = leave(region, *error)
-            if id(region) in self._outer:
-                recorder.switch(self._outer.pop(id(region)))
-                if id(region) in self._hooks:
-                    self._hooks.pop(id(region)).remove()
+        outer, hooks = self._outer, self._hooks
+
+        def hook(region: Any, kind: Any, error: Any, traceback: Any) -> Any:
+            result = leave(region, kind, error, traceback)
+            if region in outer:
+                recorder.switch(outer.pop(region))
+                if hooks and region in hooks:
+                    hooks.pop(region).remove()
             return result
 
         return hook
@@ -74,10 +89,14 @@ class _Regions:
             optimizer, closure = hookpoints.optimizer_call(frame)
             has_closure = callable(closure)
             self._plain_steps[region.name] = 0 if has_closure else plain + 1
+            if self._plain_steps[region.name] >= _CLOSURE_CHECKS:
+                self._known[region.name] = True
+            else:
+                self._known.pop(region.name, None)
         if (outer := recorder.begin_update(frame, optimizer, has_closure)) is not None:
-            self._outer[id(region)] = outer
+            self._outer[region] = outer
             if has_closure and optimizer:
-                self._hooks[id(region)] = optimizer.register_step_pre_hook(self._wrap_closure)
+                self._hooks[region] = optimizer.register_step_pre_hook(self._wrap_closure)
 
     def _wrap_closure(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")

@@ -3,12 +3,12 @@
 import _thread
 import os
 import pickle
-import sys
 import time
 from pathlib import Path
 
 from truelap.backends.pytorch import hookpoints
 from truelap.core.log import tolerating
+from truelap.introspect.other_threads import frame_of
 from truelap.system import rank_identity
 from truelap.watching.journal import COMMUNICATION, Heartbeat
 from truelap.watching.recorder import Recorder
@@ -48,7 +48,7 @@ class HeartbeatWriter:
         begun = max(self._counts[0], shared if groups or recorder.joining else -1)
         if (counts := (begun, sum(recorder.counts.values()))) != self._counts:
             self._counts, self._since = counts, now
-        frame = sys._current_frames().get(recorder.thread or 0)
+        frame = frame_of(recorder.thread)
         if identity:
             communicating = recorder.phase == COMMUNICATION
             stalled = now - self._since
