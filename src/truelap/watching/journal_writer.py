@@ -105,7 +105,7 @@ class JournalWriter:
         if kind in journal.NOT_STEPS:
             kind, label, number = self._place_of(period)
         else:
-            if period.traced:
+            if period.traced and number:
                 label = label if label in _STRONGER_LABELS else journal.TRACED
             elif number:
                 self._timed += 1

@@ -36,7 +36,7 @@ class LineSampler:
 
     def _run(self) -> None:
         began = last = time.perf_counter()
-        jitter = 0.0
+        jitter = paused = 0.0
         try:
             while True:
                 period = self._period(last - began)
@@ -45,7 +45,9 @@ class LineSampler:
                 if self._running.acquire(timeout=pause):
                     return
                 now = time.perf_counter()
-                self._sample(now - last)
+                # No sample can be taken during a collection, and the next line is not to blame.
+                earlier, paused = paused, self._recorder.in_overheads
+                self._sample(max(0.0, now - last - (paused - earlier)))
                 self._set_switching(late=now - last > pause + _LATE)
                 last = now
         finally:

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.backends import debug_modes, pytorch
-from truelap.backends.pytorch import hookpoints, model_inputs
+from truelap.backends.pytorch import hookpoints, model_inputs, modes
 from truelap.backends.pytorch.model_inputs import NO_ARGUMENTS, Arguments
 from truelap.introspect.control_flow import position_of
 from truelap.introspect.vitals import VitalsReader
@@ -242,7 +242,7 @@ class Recorder(StepClock):
             self._find_gpu(pytorch.devices_of(callee, model_inputs.first_of(inputs)))
         # The latest look counts, as a program may check only its first steps.
         self.journal.facts.debug_modes = debug_modes.active(bool(self.gpu))
-        self.journal.facts.cudnn_searches = pytorch.cudnn_searches()
+        self.journal.facts.cudnn_searches = modes.tunes_convolutions()
 
     def _find_gpu(self, devices: list[Any]) -> None:
         if not devices:

@@ -65,6 +65,7 @@ class StepClock:
         self._vitals_due = self._loop_began = 0.0
         self._speed_since = 0, 0.0  # a count of steps, and its time
         self._fetch_costs = FetchCosts()
+        self.in_overheads = 0.0  # seconds so far
         self._follows_phases = True  # whether the timeline or a trace window needs each phase
         self._communicates = False
 
@@ -117,7 +118,7 @@ class StepClock:
 
     def note_overhead(self, cause: str, seconds: float, count: int) -> None:
         """Any thread may call this, even in the middle of another method."""
-        step = self.step
+        step, self.in_overheads = self.step, self.in_overheads + seconds
         step.overheads = journal.added_overheads(
             step.overheads, {(cause, self.phase): (seconds, count)}
         )
@@ -211,6 +212,7 @@ class StepClock:
             self.windows = TraceWindows(self.gpu, self.journal, lambda: self.may_wait)
             # Attaching CUPTI waits for the GPU, but the model has queued nothing yet.
             (self.windows.yield_to_profiler if self._profiled else self.windows.attach)()
+            self.step.traced = True
             self._loop_began += self.now() - self._since
             self._since = self.now()
         return True

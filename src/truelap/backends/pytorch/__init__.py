@@ -281,12 +281,6 @@ def devices_of(module: object, example: Any) -> list[Any]:
     return [t.device for t in (weight, example) if t is not None and is_tensor(t)]
 
 
-def cudnn_searches() -> bool:
-    """Whether cuDNN tries its kernels out for each new shape."""
-    torch = loaded()
-    return bool(torch and torch.backends.cudnn.benchmark)
-
-
 def thread_count() -> int | None:
     torch = loaded()
     return int(torch.get_num_threads()) if torch else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 SHORTEST = 8  # values in a stretch: two for each of its batches
 LEAST_RATIO = 1.1  # between the means of two stretches; a smaller change is not worth telling
 _BATCHES = 4  # in the shorter stretch; longer batches would average slow noise out, and hide it
-_CLEAR = 3.5  # standard deviations of a batch, or five of the difference, for the best of all cuts
+_CLEAR = 2.8  # standard deviations of a batch, which is at least four of the means' difference
 _DEPTH = 5  # rounds of cutting, which give up to 32 stretches
 _NEIGHBOURS = 3  # on each side, to which a value is compared; so a spike can be three values long
 _SPIKE = 1.5  # times the median of those

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from truelap.backends import debug_modes, pytorch
+from truelap.backends.pytorch import modes
 from truelap.features.causes import growth, naming
 from truelap.features.timing.result import Timing
 from truelap.introspect import holders
@@ -29,16 +30,16 @@ def with_causes(timing: Timing, measured: Passes, budget: float) -> Timing:
     if not strain:
         return timing
     kernels = [kernel.full_name for kernel in timing.kernels]
-    causes = strain.failed_guard, kernels, pytorch.cudnn_searches()
+    causes = strain.failed_guard, kernels, modes.tunes_convolutions()
     found = list(naming.about_overheads(strain.spent, strain.seconds, *causes))
     # These costs are given for one call.
     planning = {findings.shape_search.code: Spent(strain.planning * timing.wall.mean)}
     found += naming.about_overheads(planning, timing.wall.mean, *causes)
-    modes = debug_modes.active(measured.workload.backend.asynchronous)
+    active = debug_modes.active(measured.workload.backend.asynchronous)
     debugging = wall * strain.spent.get(DEBUGGING, Spent()).time / strain.seconds
-    if debug_modes.BLOCKING_LAUNCHES in modes and timing.device:
+    if debug_modes.BLOCKING_LAUNCHES in active and timing.device:
         debugging += max(0.0, min(timing.device.median, wall - timing.device.median))
-    found += naming.about_debugging(modes, debugging, wall)
+    found += naming.about_debugging(active, debugging, wall)
     before, after = strain.around_wall
     retries = {findings.allocator_retries.code: Spent(0.0, after.retries - before.retries)}
     found += naming.about_overheads(retries, wall, *causes)

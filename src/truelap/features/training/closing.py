@@ -72,7 +72,10 @@ def _cause(run: Run, cause: RunCause, step: float) -> str:
     is_typical = not cause.outside and len(run.segments) < 2
     is_typical &= cause.share >= 0.9 * min(1.0, cause.time / run.warm_steps / step)
     cost = f"{duration(min(step, cause.time / run.warm_steps))} of a {duration(step)} step"
-    text = _PHRASES[cause.name].format(cost if is_typical else f"{percent(cause.share)} of the run")
+    phrase = _PHRASES[cause.name]
+    if cause.name == Bound.COMPUTE and (run.device or not run.updates):
+        phrase = "the model takes {}"
+    text = phrase.format(cost if is_typical else f"{percent(cause.share)} of the run")
     if cause.outside and cause.name == cause.verdict:
         return text + _outside(run, cause, cause.outside)
     if cause.name == Bound.DATA:

@@ -6,12 +6,13 @@ is that the loop's thread waits for a core, or that all phases need more CPU tim
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
-from truelap.features.training.steady import count, total_time
+from truelap.core.stats.changes import without_spikes
 from truelap.introspect.vitals import Vitals
 from truelap.watching.journal import PHASES, StepSums
+from truelap.watching.outliers import length
 
 _WANDER = 1.17  # ratio of CPU times that a shared core reaches with no sign at all
 _REACH = 3  # ratio that other programs do not slow a core beyond
@@ -29,7 +30,7 @@ class _Load(NamedTuple):
 
 
 def _load(rows: Sequence[StepSums], vitals: Sequence[Vitals]) -> _Load:
-    step = total_time(rows) / count(rows)
+    step = fmean(without_spikes([length(row.sums, row.steps) for row in rows]))
     phases = [median(row.sums[i] / row.steps for row in rows) for i in range(len(PHASES))]
     done = [reading.done for reading in vitals]
     first, last = (

@@ -27,9 +27,8 @@ def sampled(rows: Sequence[StepSums], phase: int = OTHER) -> dict[Place, float]:
     found: defaultdict[Place, float] = defaultdict(float)
     for row in rows:
         for place, seconds in row.places.items():
-            # A sample cannot be taken during a collection, so the line that follows it gets one.
-            if place.phase == phase and seconds > (paused := _overheads_in(row, phase)):
-                found[place] += seconds - paused
+            if place.phase == phase and seconds:
+                found[place] += seconds
     return found
 
 

@@ -35,21 +35,15 @@ class Ledger(NamedTuple):
 
 def causes_of(run: Run) -> tuple[RunCause, ...]:
     """A run's causes. A file that has none saved is judged by its steady step and its groups."""
-    if run.causes or not run.step or not CAUSE_OF.keys() <= run.phases.keys():
+    device = run.device
+    tables = [run.phases, *([device.phases] if device else [])]
+    tables += [device.waits] if device and device.busy is not None else []
+    if run.causes or not run.step or any(CAUSE_OF.keys() - table.keys() for table in tables):
         return run.causes
-    if run.device and not all(
-        CAUSE_OF.keys() <= of.keys() for of in (run.device.phases, run.device.waits or CAUSE_OF)
-    ):
-        return ()
-    outside: dict[str, dict[str, float]] = {
-        name: {
-            CAUSE_OF.get(apart.phase or "", Bound.COMPUTE): max(
-                0.0, run.excess(name, run.step.mean)
-            )
-        }
-        for name, apart in run.apart.items()
-        if name in RECURRING
-    }
+    outside: dict[str, dict[str, float]] = {}
+    for name in (name for name in run.apart if name in RECURRING):
+        cause = CAUSE_OF.get(run.apart[name].phase or "", Bound.COMPUTE)
+        outside[name] = {cause: max(0.0, run.excess(name, run.step.mean))}
     untimed = run.device is None and run.verdict == Bound.UNKNOWN
     return ranked(run, Ledger(run.phases, bool(run.workers), untimed, {}, outside))
 
@@ -70,6 +64,8 @@ def ranked(run: Run, ledger: Ledger) -> tuple[RunCause, ...]:
     for name in {**costs, **outside}:
         more = sum(outside[name].values())
         time, win = costs.get(name, 0.0) * steps + more, wins.get(name, 0.0) * steps + more
+        if name == Bound.DEVICE:  # it could also work through the stalls
+            win += sum(sum(own.values()) for of, own in outside.items() if of != Bound.COMPUTE)
         main = max(outside[name], key=outside[name].__getitem__, default=None)
         cause = RunCause(
             name=name,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from truelap.features.training import slow_lines
 from truelap.features.training.result import RECURRING, SLOWER_STEPS, Aside, Run
 from truelap.features.training.steady import SortedSteps, count, total_time
-from truelap.features.training.verdict import CAUSE_OF, Ledger, ranked
+from truelap.features.training.verdict import CAUSE_OF, MODEL, Ledger, ranked
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
@@ -74,13 +74,7 @@ def _beyond_steady(
         if rows[0].kind == EVALUATION:
             on_host = min(more["other"], sum(row.sums[AFTER_MODEL] for row in rows))
         # The host's other time is a wait for the GPU, and so is what its clock lacks.
-        more |= {
-            "forward": 0.0,
-            "backward": 0.0,
-            "optimizer": 0.0,
-            "transfer": 0.0,
-            "other": on_host,
-        }
+        more |= dict.fromkeys((*MODEL, "transfer"), 0.0) | {"other": on_host}
         more["forward"] = max(0.0, excess - sum(more.values()) - sum(overheads.values()))
     parts = dict(overheads)
     for phase, time in more.items():
