@@ -111,7 +111,8 @@ def test_a_stage_is_blamed_only_if_loading_explains_the_wait():
 def test_a_script_with_a_space_in_its_name_is_named_whole():
     (run,) = truelap.load(DATA / "v1-run-timeline.json")
     line = replace(run.lines[0], location="my train.py:14", time=1.0)
-    assert "most in my train.py:14;" in words(replace(run, verdict="host-bound", lines=(line,)))
+    phases = run.phases | {"other": 0.07, "forward": 0.0, "backward": 0.0}
+    assert "most in my train.py:14;" in words(replace(run, phases=phases, lines=(line,)))
 
 
 def test_a_change_that_allows_for_the_host_also_shows_what_was_read():

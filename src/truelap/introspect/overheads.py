@@ -20,12 +20,12 @@ _OLDEST = 2  # the generation of a full collection; younger ones take well under
 OverheadSink = Callable[[str, float, int], object]
 
 
-class Spent(NamedTuple):
+class Overhead(NamedTuple):
     time: float = 0.0
     times: int = 0
 
-    def plus(self, time: float, times: int) -> "Spent":
-        return Spent(self.time + time, self.times + times)
+    def plus(self, time: float, times: int) -> "Overhead":
+        return Overhead(self.time + time, self.times + times)
 
 
 class OverheadHooks:
@@ -40,7 +40,6 @@ class OverheadHooks:
         gc.callbacks.append(self._on_collection)
         patches.callback(self._leave_collector)
         patches.callback(when_imported("torch", self._hook_pytorch))
-        patches.callback(when_imported(hookpoints.DYNAMO, self._hook_compiler))
 
     def _leave_collector(self) -> None:
         gc.callbacks[:] = [each for each in gc.callbacks if each != self._on_collection]
@@ -50,6 +49,7 @@ class OverheadHooks:
             # A collection can begin in the middle of a compiled function.
             hookpoints.never_compile(OverheadHooks._on_collection, nor_its_callees=True)
             self._patches.wrap(hookpoints.ANOMALY_STACK, self._timing_stacks)
+            self._patches.callback(when_imported(hookpoints.DYNAMO, self._hook_compiler))
 
     def _hook_compiler(self) -> None:
         self._patches.wrap(hookpoints.COMPILE_BEGINS, partial(_after, self._begin_compiling))

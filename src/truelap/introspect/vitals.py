@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from truelap.backends import cupy, pytorch
 from truelap.system.cpu import ThreadTimes
-from truelap.system.memory import ResidentMemory
+from truelap.system.host_memory import ResidentMemory
 
 
 class Vitals(NamedTuple):

@@ -10,7 +10,7 @@ from statistics import fmean
 from truelap.backends import pytorch
 from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
-from truelap.introspect.overheads import COLLECTING, OverheadHooks, Spent
+from truelap.introspect.overheads import COLLECTING, Overhead, OverheadHooks
 from truelap.introspect.patching import Patches
 from truelap.introspect.vitals import Vitals, VitalsReader
 from truelap.measure.device_clock import TracedCalls, trace_calls
@@ -26,7 +26,7 @@ _CALLS_FOR_PLANNING = 3  # traced with every CUDA call, which is slow to read
 class Strain:
     """What was seen after the first call."""
 
-    spent: dict[str, Spent] = field(default_factory=dict)
+    spent: dict[str, Overhead] = field(default_factory=dict)
     seconds: float = 0.0  # over which `spent` was counted
     failed_guard: str | None = None
     planning: float = 0.0  # the share of a call in cuDNN's planning for new shapes
@@ -35,7 +35,7 @@ class Strain:
 
     def note(self, cause: str, seconds: float, count: int) -> None:
         if not (self.is_tracing and cause == COLLECTING):
-            self.spent[cause] = self.spent.get(cause, Spent()).plus(seconds, count)
+            self.spent[cause] = self.spent.get(cause, Overhead()).plus(seconds, count)
 
 
 @contextmanager

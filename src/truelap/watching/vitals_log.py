@@ -5,7 +5,7 @@ import sys
 from truelap.backends import pytorch
 from truelap.introspect import holders
 from truelap.introspect.vitals import Vitals, VitalsReader
-from truelap.system.memory import spare_bytes
+from truelap.system.host_memory import spare_bytes
 from truelap.watching.journal import Leak
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Period

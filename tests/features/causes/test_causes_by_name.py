@@ -15,7 +15,7 @@ import truelap
 from tests.helpers import codes, run_python, words
 from truelap.features.causes import growth, naming
 from truelap.introspect.vitals import Vitals
-from truelap.system.memory import spare_bytes
+from truelap.system.host_memory import spare_bytes
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 
 from truelap.backends.debug_modes import ANOMALY_DETECTION, BLOCKING_LAUNCHES
-from truelap.introspect.overheads import Spent
+from truelap.introspect.overheads import Overhead
 from truelap.introspect.vitals import Vitals
 from truelap.results import findings
 from truelap.results.findings import Finding
@@ -16,7 +16,7 @@ _CROWDED = 0.1  # of the time that a thread waits for a core, and of the CPU tim
 
 
 def about_overheads(
-    spent: Mapping[str, Spent],
+    spent: Mapping[str, Overhead],
     total: float,
     guard: str | None,
     kernels: Iterable[str],
@@ -28,7 +28,7 @@ def about_overheads(
     """
 
     def cost(kind: findings.FindingKind[...]) -> tuple[float, int, float]:
-        time, times = spent.get(kind.code, Spent())
+        time, times = spent.get(kind.code, Overhead())
         return time, times, min(1.0, time / total) if total else 0.0
 
     time, times, share = cost(findings.recompiling)

@@ -11,7 +11,7 @@ from truelap.features.causes import growth, naming
 from truelap.features.timing.result import Timing
 from truelap.introspect import holders
 from truelap.introspect.objects import named_parts
-from truelap.introspect.overheads import DEBUGGING, Spent
+from truelap.introspect.overheads import DEBUGGING, Overhead
 from truelap.introspect.source_lines import USER, owner_of
 from truelap.measure.passes import Passes
 from truelap.measure.strain import vitals_now
@@ -19,7 +19,7 @@ from truelap.measure.workload import time_calls
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.system import cpu
-from truelap.system.memory import spare_bytes
+from truelap.system.host_memory import spare_bytes
 
 _SUSPECT = 1 / 32  # of the least growth that counts; with this much, more calls are made to tell
 _ROUNDS = 4  # of those calls, each of which must add its share
@@ -33,15 +33,15 @@ def with_causes(timing: Timing, measured: Passes, budget: float) -> Timing:
     causes = strain.failed_guard, kernels, modes.tunes_convolutions()
     found = list(naming.about_overheads(strain.spent, strain.seconds, *causes))
     # These costs are given for one call.
-    planning = {findings.shape_search.code: Spent(strain.planning * timing.wall.mean)}
+    planning = {findings.shape_search.code: Overhead(strain.planning * timing.wall.mean)}
     found += naming.about_overheads(planning, timing.wall.mean, *causes)
     active = debug_modes.active(measured.workload.backend.asynchronous)
-    debugging = wall * strain.spent.get(DEBUGGING, Spent()).time / strain.seconds
+    debugging = wall * strain.spent.get(DEBUGGING, Overhead()).time / strain.seconds
     if debug_modes.BLOCKING_LAUNCHES in active and timing.device:
         debugging += max(0.0, min(timing.device.median, wall - timing.device.median))
     found += naming.about_debugging(active, debugging, wall)
     before, after = strain.around_wall
-    retries = {findings.allocator_retries.code: Spent(0.0, after.retries - before.retries)}
+    retries = {findings.allocator_retries.code: Overhead(0.0, after.retries - before.retries)}
     found += naming.about_overheads(retries, wall, *causes)
     threads, cores = pytorch.thread_count() or 1, cpu.cores()
     if share := naming.share_queued(before, after, threads, cores):

@@ -20,7 +20,7 @@ _ACTIVE = 0.005  # of a step; a shorter phase says nothing of the host
 _ROSE = 1.05  # ratio of a phase's median times; one that nothing has changed stays within it
 
 
-class _Load(NamedTuple):
+class _CoreUse(NamedTuple):
     """Seconds in a step."""
 
     step: float
@@ -29,7 +29,7 @@ class _Load(NamedTuple):
     queued: float
 
 
-def _load(rows: Sequence[StepSums], vitals: Sequence[Vitals]) -> _Load:
+def _core_use(rows: Sequence[StepSums], vitals: Sequence[Vitals]) -> _CoreUse:
     step = fmean(without_spikes([length(row.sums, row.steps) for row in rows]))
     phases = [median(row.sums[i] / row.steps for row in rows) for i in range(len(PHASES))]
     done = [reading.done for reading in vitals]
@@ -40,14 +40,14 @@ def _load(rows: Sequence[StepSums], vitals: Sequence[Vitals]) -> _Load:
     if len(own := vitals[first:last]) < 2:
         own = vitals[max(0, first - 1) : last + 1]
     if len(own) < 2 or (elapsed := own[-1].time - own[0].time) <= 0:
-        return _Load(step, phases, 0.0, 0.0)
+        return _CoreUse(step, phases, 0.0, 0.0)
     cpu, queued = own[-1].cpu - own[0].cpu, own[-1].queued - own[0].queued
-    return _Load(step, phases, step * min(1.0, cpu / elapsed), step * queued / elapsed)
+    return _CoreUse(step, phases, step * min(1.0, cpu / elapsed), step * queued / elapsed)
 
 
 def explains(one: Sequence[StepSums], other: Sequence[StepSums], vitals: Sequence[Vitals]) -> bool:
     """Whether the host accounts for most of the difference between two stretches of steps."""
-    quick, slow = sorted((_load(one, vitals), _load(other, vitals)))
+    quick, slow = sorted((_core_use(one, vitals), _core_use(other, vitals)))
     active = [
         pair
         for pair in zip(quick.phases, slow.phases, strict=True)

@@ -8,7 +8,7 @@ from truelap.backends.debug_modes import BLOCKING_LAUNCHES
 from truelap.features.causes import growth, naming
 from truelap.features.training.result import Aside
 from truelap.features.training.steady import SortedSteps, total_time
-from truelap.introspect.overheads import Spent
+from truelap.introspect.overheads import Overhead
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.trace.host_costs import CUDNNS_KERNELS
@@ -109,13 +109,13 @@ def about_causes(found: SortedSteps, recorded: Journal) -> list[Finding]:
     rows = [
         row for own in (found.steady, *later) for row in own if row.first or row.kind != found.kind
     ]
-    total, spent = total_time(rows), defaultdict[str, Spent](Spent)
+    total, spent = total_time(rows), defaultdict[str, Overhead](Overhead)
     for row in rows:
         for (code, _), (time, times) in row.overheads.items():
             spent[code] = spent[code].plus(time, times)
     if vitals:
         code = findings.allocator_retries.code
-        spent[code] = Spent(spent[code].time, max(0, vitals[-1].retries - vitals[0].retries))
+        spent[code] = Overhead(spent[code].time, max(0, vitals[-1].retries - vitals[0].retries))
     symbols = [k.symbol for step in recorded.gpu_steps if step.planning for k in step.kernels]
     made = list(
         naming.about_overheads(spent, total, facts.failed_guard, symbols, facts.cudnn_searches)

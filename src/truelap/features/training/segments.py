@@ -10,7 +10,7 @@ from typing import NamedTuple
 from truelap.core.stats import changes
 from truelap.features.training import host_noise, slow_lines
 from truelap.features.training.result import Segment
-from truelap.features.training.steady import Stretch, count, in_order, mean_of, total_time
+from truelap.features.training.steady import EvenSteps, count, in_order, mean_of, total_time
 from truelap.introspect.vitals import Vitals
 from truelap.results import findings
 from truelap.results.findings import Finding
@@ -23,14 +23,14 @@ _LARGE = 1.5  # ratio of step times; a smaller change must last, as noise comes 
 _LASTING = 0.1  # of the run's rows, which are spaced ever wider in a long run
 _MOST_FINDINGS = 3  # the largest changes; the table of segments has them all
 
-Settings = Sequence[tuple[int, int]]  # the step from which each number of workers holds
+WorkerCounts = Sequence[tuple[int, int]]  # the step from which each number of workers holds
 
 
 def stretches(
-    rows: Sequence[StepSums], settings: Settings, vitals: Sequence[Vitals]
-) -> list[Stretch]:
+    rows: Sequence[StepSums], settings: WorkerCounts, vitals: Sequence[Vitals]
+) -> list[EvenSteps]:
     """`rows` are in order. A new number of workers always begins a new stretch."""
-    found: list[Stretch] = []
+    found: list[EvenSteps] = []
     for first, workers, own in _by_setting(rows, settings):
         # In a long run one row has many steps, while each slow step still has its own.
         usual = [row for row in own if row.label != SLOW]
@@ -39,12 +39,12 @@ def stretches(
         if cuts and not found and _is_warm_up(usual, times, cuts):
             del cuts[0]
         slow, ends = {row.first for row in own if row.label == SLOW}, [0, *cuts, len(usual)]
-        parts = [Stretch(first, workers, usual[: ends[1]])]
+        parts = [EvenSteps(first, workers, usual[: ends[1]])]
         for low, cut, high in zip(ends, ends[1:], ends[2:], strict=False):
             start = _first_step(usual, times, low, cut, high)
             while start - 1 in slow:  # the first steps after a jump looked like stalls
                 start -= 1
-            parts.append(Stretch(start, workers, usual[cut:high]))
+            parts.append(EvenSteps(start, workers, usual[cut:high]))
         for row in (row for row in own if row.label == SLOW):
             next(part for part in reversed(parts) if part.first <= row.first).rows.append(row)
         found += [part._replace(rows=in_order(part.rows)) for part in parts]
@@ -52,7 +52,7 @@ def stretches(
 
 
 def _by_setting(
-    rows: Sequence[StepSums], settings: Settings
+    rows: Sequence[StepSums], settings: WorkerCounts
 ) -> Iterator[tuple[int, int, list[StepSums]]]:
     """The rows of each setting. Loaders that take short turns are one setting."""
     firsts = [row.first for row in rows]
@@ -96,7 +96,7 @@ def _first_step(
     return rows[cut - 1].first + round(early)
 
 
-def segments_of(found: Sequence[Stretch], steps: int, vitals: Sequence[Vitals]) -> list[Segment]:
+def segments_of(found: Sequence[EvenSteps], steps: int, vitals: Sequence[Vitals]) -> list[Segment]:
     """`found` has only the steady rows of each stretch."""
     segments = []
     ends, earlier = [*(each.first for each in found[1:]), steps], [None, *found]
@@ -129,7 +129,7 @@ class _SpeedChange(NamedTuple):
 
 
 def about_speed(
-    segments: Sequence[Segment], found: Sequence[Stretch], traced: Sequence[GpuStep]
+    segments: Sequence[Segment], found: Sequence[EvenSteps], traced: Sequence[GpuStep]
 ) -> list[Finding]:
     """A finding for each jump, and for each series of segments that creeps one way."""
     if len(segments) < 2:
@@ -145,7 +145,7 @@ def about_speed(
 
 
 def _changes(
-    segments: Sequence[Segment], found: Sequence[Stretch], times: Sequence[Sequence[float]]
+    segments: Sequence[Segment], found: Sequence[EvenSteps], times: Sequence[Sequence[float]]
 ) -> Iterator[_SpeedChange]:
     def creep(lasts: Sequence[int]) -> _SpeedChange:
         own = slice(lasts[0] - 1, lasts[-1] + 1)
@@ -203,7 +203,7 @@ def _lasts(change: _SpeedChange, segments: Sequence[Segment], sizes: Sequence[in
 def _finding(
     change: _SpeedChange,
     segments: Sequence[Segment],
-    found: Sequence[Stretch],
+    found: Sequence[EvenSteps],
     traced: Sequence[GpuStep],
 ) -> Finding:
     before, after = segments[change.first], segments[change.last]

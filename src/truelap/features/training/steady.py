@@ -31,7 +31,7 @@ _SKEWED = 0.1  # of the mean; a median further from it than this shows that batc
 _MOST_SAMPLES = 1024  # in an estimate, to keep the result of a long run small
 
 
-class Stretch(NamedTuple):
+class EvenSteps(NamedTuple):
     """Steps of even speed."""
 
     first: int
@@ -44,7 +44,7 @@ class SortedSteps(NamedTuple):
     steps: list[StepSums]  # all rows of that kind
     steady: list[StepSums]
     apart: dict[str, list[StepSums]]  # the rows that are not steady, by `Aside`
-    stretches: list[Stretch]  # the steady rows again
+    stretches: list[EvenSteps]  # the steady rows again
 
 
 def count(rows: Sequence[StepSums]) -> int:
@@ -70,7 +70,7 @@ def sort(
     rows: Sequence[StepSums],
     workers: int,
     validates: bool,
-    cut: Callable[[list[StepSums]], list[Stretch]],
+    cut: Callable[[list[StepSums]], list[EvenSteps]],
 ) -> SortedSteps:
     """`cut` parts rows where their speed changes. A step is slow only within its own stretch."""
     kind, steps = main_kind(rows), []
@@ -104,7 +104,7 @@ def sort(
     steady = [row for stretch in stretches for row in stretch.rows]
     for fallback in (Aside.LAST, Aside.FIRST):
         steady = steady or groups.pop(fallback, [])
-    stretches = stretches if len(stretches) > 1 else [Stretch(0, workers, steady)]
+    stretches = stretches if len(stretches) > 1 else [EvenSteps(0, workers, steady)]
     apart = {str(name): groups[name] for name in Aside if groups.get(name)}
     return SortedSteps(kind, steps, steady, apart, stretches)
 
@@ -131,7 +131,7 @@ def in_order(rows: Sequence[StepSums]) -> list[StepSums]:
     return sorted(rows, key=lambda row: row.first)
 
 
-def _without_slow_ones(stretch: Stretch, groups: dict[str, list[StepSums]]) -> list[StepSums]:
+def _without_slow_ones(stretch: EvenSteps, groups: dict[str, list[StepSums]]) -> list[StepSums]:
     """Move the warm-up and the rare slow steps into `groups`, and return the other rows."""
     rows = stretch.rows
     if len(plain := [row for row in rows if row.label != journal.SLOW]) < _FEWEST_TO_JUDGE:
