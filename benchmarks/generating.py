@@ -39,7 +39,7 @@ def main() -> None:
     print_table(["cuDNN's attention", "a token", "by watch", "bandwidth", "cause"], rows)
     real, said = runs[0].step.mean / runs[1].step.mean, runs[0].gain
     is_named = runs[0].causes[0].name == "shape-search"
-    print_target("planning is named", f"at most {said:.1f}x, for a real {real:.1f}x", is_named)
+    print_target("planning is named", f"said {said:.1f}x, for a real {real:.1f}x", is_named)
 
     torch.backends.cuda.enable_cudnn_sdp(True)
     calls.clear()

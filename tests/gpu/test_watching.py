@@ -67,7 +67,7 @@ def test_a_wait_within_the_model_is_named(spin):
 
 
 def test_float32_products_their_kernel_and_the_peak_of_memory():
-    x = torch.randn(4096, 4096, device="cuda")
+    x = torch.randn(6144, 6144, device="cuda")
     run = watched(Model(lambda: x @ x), lambda loss: loss.item())
     assert (run.verdict, "slow-precision" in codes(run)) == ("device-bound", True), run
     assert ("gemm" in run.kernels[0].name, run.kernels[0].count) == (True, 1), run

@@ -12,7 +12,7 @@ from truelap.measure import lockstep
 from truelap.measure.budget import Budget
 from truelap.measure.device_clock import GatedCalls, TracedCalls, sample_device
 from truelap.measure.host_clock import Samples, sample, sample_pipelined, sample_until_steady
-from truelap.measure.strain import Strain, noting_strain, share_of_planning, vitals_now
+from truelap.measure.strain import Strain, noting_strain, planning_in_a_call, vitals_now
 from truelap.measure.sync_lines import WaitsByLine, waiting_lines
 from truelap.measure.warmup import Warmup, warm_up, warm_up_for, warmed
 from truelap.measure.workload import Workload, first_call, on_idle_devices
@@ -99,7 +99,7 @@ def run_passes(
                     progress("lines that wait for the GPU")
                     lines = waiting_lines(workload)
                 if traced:
-                    strain.planning = share_of_planning(workload, traced, plan.device_limit)
+                    strain.planning = planning_in_a_call(workload, traced, plan.device_limit)
             finally:
                 still_attached = workload.backend.detach()
             strain.is_tracing = False

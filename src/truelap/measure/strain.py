@@ -29,7 +29,7 @@ class Strain:
     spent: dict[str, Overhead] = field(default_factory=dict)
     seconds: float = 0.0  # over which `spent` was counted
     failed_guard: str | None = None
-    planning: float = 0.0  # the share of a call in cuDNN's planning for new shapes
+    planning: float = 0.0  # seconds of a call in cuDNN's planning for new shapes
     around_wall: tuple[Vitals, ...] = ()  # read before and after the wall pass
     is_tracing: bool = False  # reading a trace makes garbage of its own
 
@@ -57,7 +57,7 @@ def vitals_now(workload: Workload, calls: int) -> Vitals:
         reader.close()
 
 
-def share_of_planning(workload: Workload, traced: TracedCalls, limit: float) -> float:
+def planning_in_a_call(workload: Workload, traced: TracedCalls, limit: float) -> float:
     """Trace more calls in detail, if the GPU idles before cuDNN's kernels."""
     gaps = sum(
         after.start - before.end
@@ -73,6 +73,5 @@ def share_of_planning(workload: Workload, traced: TracedCalls, limit: float) -> 
     if gaps > _WORTH_A_LOOK * sum(call.host for call in traced.calls):
         with tolerating("tracing cuDNN's planning", Unavailable):
             calls = trace_calls(workload, _CALLS_FOR_PLANNING, limit, "api").calls
-            planning = fmean(planning_time(call.activities, call.api_calls) for call in calls)
-            return min(1.0, planning / fmean(call.host for call in calls))
+            return fmean(planning_time(call.activities, call.api_calls) for call in calls)
     return 0.0

@@ -9,7 +9,8 @@ from truelap.watching.recorder import Recorder
 from truelap.watching.step_clock import fail_safe
 
 _SHORTEST_PERIOD = 2e-3  # seconds between samples early in a run
-_TRACED_PERIOD = 2.5e-4  # while the GPU is traced, so that a sample falls in each longer wait
+_SAMPLES_IN_A_STEP = 50  # while the GPU is traced, so that one falls in each wait that matters
+_TRACED_PERIOD = 2.5e-4  # seconds between those at least, as each slows the loop
 _LONGEST_PERIOD = 25e-3  # seconds between samples late in a run, which has many already
 _PERIOD_AT_REST = 0.05  # seconds between samples while "other" is too small to matter
 _SAMPLES_PER_AGE = 200  # the period is the run's age over this, within the bounds above
@@ -57,7 +58,8 @@ class LineSampler:
     def _period(self, age: float) -> float:
         """Seconds until the next sample. Each takes the GIL from the loop, so they are kept few."""
         if (windows := self._recorder.windows) and windows.wants_samples:
-            return _SHORTEST_PERIOD if windows.samples is None else _TRACED_PERIOD
+            wanted = max(_TRACED_PERIOD, windows.step_length / _SAMPLES_IN_A_STEP)
+            return min(wanted, _SHORTEST_PERIOD)
         if not self._recorder.journal.other_is_large():
             return _PERIOD_AT_REST
         return min(max(age / _SAMPLES_PER_AGE, _SHORTEST_PERIOD), _LONGEST_PERIOD)

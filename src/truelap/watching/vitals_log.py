@@ -10,8 +10,7 @@ from truelap.watching.journal import Leak
 from truelap.watching.journal_writer import JournalWriter
 from truelap.watching.steps import Period
 
-_USUAL_PAUSE = 0.05  # seconds between readings, which take about 0.05 ms
-_FIRST_READINGS = 20  # these come sooner, so that a run of a second has enough
+_SHORTEST_PAUSE = 0.04  # seconds between readings, which take about 0.1 ms
 _READINGS_PER_AGE = 40  # the pause is the run's age over this, so a year needs 700 readings
 _SETTLED = 3  # steps, by which the optimizer's state and the allocators' pools are there
 _SUSPECT = (
@@ -22,7 +21,7 @@ _SUSPECT = (
 class VitalsLog:
     def __init__(self, journal: JournalWriter) -> None:
         self.reader, self._journal = VitalsReader(), journal
-        self._began, self._readings = 0.0, 0
+        self._began = 0.0
         self.has_retries = False  # from the allocator's first retry on, each step is asked about
         self._retries: int | None = None
         self._base: Vitals | None = None
@@ -44,9 +43,8 @@ class VitalsLog:
             self._base, self._suspect = vitals, 2 * self._suspect
             running.traced = True  # the search takes some milliseconds of this step
             self._look_for_holder(growth, vitals)
-        self._began, self._readings = self._began or now, self._readings + 1
-        shortest = _USUAL_PAUSE * min(1, self._readings / _FIRST_READINGS)
-        return now + max(shortest, (now - self._began) / _READINGS_PER_AGE)
+        self._began = self._began or now
+        return now + max(_SHORTEST_PAUSE, (now - self._began) / _READINGS_PER_AGE)
 
     def retried(self, gpu: str) -> bool:
         """Whether the allocator has retried since the last call."""

@@ -25,6 +25,12 @@ class Growth(NamedTuple):
     in_use: int
 
 
+def unexplained(found: Sequence[Finding]) -> list[str]:
+    """The memories to look at. Compiling and planning keep host memory, which ends with them."""
+    is_explained = findings.recompiling.among(found) or findings.shape_search.among(found)
+    return [GPU] if is_explained else [HOST, GPU]
+
+
 def bytes_in(vitals: Vitals, memory: str) -> int:
     return vitals.gpu_bytes if memory == GPU else vitals.host_bytes
 

@@ -33,7 +33,7 @@ def with_causes(timing: Timing, measured: Passes, budget: float) -> Timing:
     causes = strain.failed_guard, kernels, modes.tunes_convolutions()
     found = list(naming.about_overheads(strain.spent, strain.seconds, *causes))
     # These costs are given for one call.
-    planning = {findings.shape_search.code: Overhead(strain.planning * timing.wall.mean)}
+    planning = {findings.shape_search.code: Overhead(min(strain.planning, timing.host.mean))}
     found += naming.about_overheads(planning, timing.wall.mean, *causes)
     active = debug_modes.active(measured.workload.backend.asynchronous)
     debugging = wall * strain.spent.get(DEBUGGING, Overhead()).time / strain.seconds
@@ -48,15 +48,17 @@ def with_causes(timing: Timing, measured: Passes, budget: float) -> Timing:
         found += [
             findings.oversubscribed(threads=threads, cores=cores, time=share * wall, share=share)
         ]
-    if not findings.recompiling.among(found):
-        found += _about_memory(measured, timing, budget)
+    found += _about_memory(measured, timing, budget, growth.unexplained(found))
     return replace(timing, findings=(*timing.findings, *found))
 
 
-def _about_memory(measured: Passes, timing: Timing, budget: float) -> Iterator[Finding]:
+def _about_memory(
+    measured: Passes, timing: Timing, budget: float, memories: list[str]
+) -> Iterator[Finding]:
     assert measured.strain
     workload, (before, after) = measured.workload, measured.strain.around_wall
-    for memory, least in growth.LEAST_GROWTH.items():
+    for memory in memories:
+        least = growth.LEAST_GROWTH[memory]
         grown = growth.bytes_in(after, memory) - growth.bytes_in(before, memory)
         if grown < _SUSPECT * least:
             continue

@@ -47,11 +47,16 @@ def conclusion(run: Run) -> str:
     if first.name == Bound.DEVICE and findings.slow_precision.among(run.findings):
         sentence += "; its float32 matrix work uses no tensor cores, so try TF32"
     elif first.gain and first.gain >= 1.05:
-        sentence += f"; {_CURES.get(first.name, 'without that')}, the run could be at most "
-        sentence += f"{times(first.gain)} as fast"
+        sentence += f"; {_CURES.get(first.name, 'without that')}, the run could be "
+        sentence += f"{_gain(first, first.gain)} as fast"
     elif first.name == Bound.DEVICE and first.gain:
         sentence += "; only less work on the GPU will help"
     return sentence + "".join(_next(run, cause, step) for cause in causes[1:2]) + "."
+
+
+def _gain(cause: RunCause, gain: float) -> str:
+    """The cost of a named cause is an estimate, while any other is all the time of its kind."""
+    return f"{'at most' if cause.name == cause.verdict else 'about'} {times(gain)}"
 
 
 def _next(run: Run, cause: RunCause, step: float) -> str:
@@ -60,7 +65,7 @@ def _next(run: Run, cause: RunCause, step: float) -> str:
     clause = f"; next, {_cause(run, cause, step)}"
     if cause.name == Bound.DATA and run.workers and not cause.outside:
         return f"{clause}, and a faster step would only wait longer for the workers"
-    return clause + (f" (at most {times(cause.gain)})" if cause.gain else "")
+    return clause + (f" ({_gain(cause, cause.gain)})" if cause.gain else "")
 
 
 def _cause(run: Run, cause: RunCause, step: float) -> str:

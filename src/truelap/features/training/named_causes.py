@@ -18,6 +18,7 @@ from truelap.watching.outliers import host_time, length
 
 _MODEL = (journal.FORWARD, journal.BACKWARD, journal.OPTIMIZER)
 _FEWEST_TO_COMPARE = 3  # steps with a mark, and steps without
+_MOST_OF_THE_MODEL = 0.95  # share of its time; a few traced steps may have had more than is usual
 _SLOWER = 1.5  # times the usual step; a new shape can make a step somewhat slower just by its size
 _LATEST_WINDOW = 3  # traced steps; shapes that cannot be seen from outside may have stopped coming
 _SETTLED = 3  # steps, after which memory and threads are as they will stay
@@ -55,9 +56,15 @@ def with_estimates(rows: Sequence[StepSums], kind: str | None, recorded: Journal
     return [charged(row) if row.kind == kind else row for row in rows]
 
 
-def _share_of_model(traced: Sequence[GpuStep], cost: Callable[[GpuStep], float]) -> float:
-    in_model = sum(_in_model(step.sums) for step in traced)
-    return min(1.0, sum(map(cost, traced)) / in_model) if in_model else 0.0
+def _share_of_model(
+    traced: Sequence[GpuStep], cost: Callable[[GpuStep], float], rows: Sequence[StepSums]
+) -> float:
+    """A traced cost as a share of the model's time in `rows`, as tracing slows the rest of it."""
+    untraced = [row for row in rows if row.label != journal.TRACED] or rows
+    if not (traced and untraced):
+        return 0.0
+    in_model = median(_in_model(row.sums) / row.steps for row in untraced)
+    return min(_MOST_OF_THE_MODEL, median(map(cost, traced)) / in_model) if in_model else 0.0
 
 
 def _price_of(
@@ -65,7 +72,7 @@ def _price_of(
 ) -> _Price:
     """What the steps with a mark lose: as traced ones did, or else as against the others."""
     if marked := [step for step in traced if step.sums[mark]]:
-        share = _share_of_model(marked, cost)
+        share = _share_of_model(marked, cost, [row for row in rows if row.sums[mark]])
         return lambda row: share * _in_model(row.sums) * row.sums[mark] / row.steps
     plain = [row for row in rows if not row.sums[mark]]
     if min(len(plain), len(rows) - len(plain)) < _FEWEST_TO_COMPARE:
@@ -88,9 +95,8 @@ def _price_of_planning(rows: Sequence[StepSums], traced: Sequence[GpuStep]) -> _
     for_new = _price_of(NEW_SHAPE, rows, traced, lambda step: step.planning)
     # Shapes can change inside the model too, as in a detector, while its input keeps its own.
     unmarked = [step for step in traced if not step.sums[NEW_SHAPE]][-_LATEST_WINDOW:]
-    share = (
-        _share_of_model(unmarked, lambda s: s.planning) if all(s.planning for s in unmarked) else 0
-    )
+    unmarked = unmarked if all(step.planning for step in unmarked) else []
+    share = _share_of_model(unmarked, lambda step: step.planning, rows)
     return lambda row: (
         for_new(row) + share * _in_model(row.sums) * (1 - row.sums[NEW_SHAPE] / row.steps)
     )
@@ -128,11 +134,10 @@ def about_causes(found: SortedSteps, recorded: Journal) -> list[Finding]:
         made.append(
             findings.oversubscribed(threads=threads, cores=cores, time=share * total, share=share)
         )
-    # Each compilation keeps some memory, and that ends when they do.
-    return made + ([] if findings.recompiling.among(made) else list(_about_memory(recorded)))
+    return made + list(_about_memory(recorded, growth.unexplained(made)))
 
 
-def _about_memory(recorded: Journal) -> Iterator[Finding]:
+def _about_memory(recorded: Journal, memories: Sequence[str]) -> Iterator[Finding]:
     leak, cards = recorded.facts.leak, (recorded.facts.gpus or {}).values()
     limits = {
         growth.HOST: leak and leak.host_limit,
@@ -144,6 +149,6 @@ def _about_memory(recorded: Journal) -> Iterator[Finding]:
         (i for i in range(1, len(vitals)) if vitals[i].done < vitals[i - 1].done), default=0
     )
     readings = [reading for reading in vitals[restart:] if reading.done >= _SETTLED]
-    for memory, limit in limits.items():
+    for memory in memories:
         if grown := growth.growth_of(readings, memory):
-            yield from growth.about_growth(grown, "step", limit, leak and leak.holder)
+            yield from growth.about_growth(grown, "step", limits[memory], leak and leak.holder)

@@ -4,6 +4,7 @@ Attaching and detaching CUPTI wait for the GPU, so both happen only when it is i
 never idle, CUPTI stays attached, and the queued work hides what that adds to each launch.
 """
 
+import math
 from collections.abc import Callable
 
 from truelap.backends import pytorch
@@ -15,6 +16,7 @@ from truelap.watching.gpu.attribution import Moment
 from truelap.watching.gpu.follower import Follower
 from truelap.watching.journal import COMMUNICATION, OTHER, TRAINING, UPDATES, LineSamples
 from truelap.watching.journal_writer import JournalWriter
+from truelap.watching.outliers import host_time
 from truelap.watching.steps import Step
 
 _STEPS_BEFORE = 3  # steps before the first window, since they include start-up
@@ -38,6 +40,7 @@ class TraceWindows:
         self._gpu, self._probe, self._journal, self._now = gpu, gpu.probe, journal, gpu.now
         self._may_wait = may_wait
         self.samples: LineSamples | None = None  # a list for `LineSampler` while a window is open
+        self.step_length = math.inf  # the host's, while a window is open
         self._attached = self._tracing = self._unavailable = self._wanted = False
         self._moments: list[Moment] = []
         self._steps: list[Step] = []
@@ -92,6 +95,7 @@ class TraceWindows:
             self._wanted = True
             events_only = self._unavailable or ended.number >= _EVENTS_FROM_STEP
             if self._attached or (events_only and not self._windows):
+                self.step_length = host_time(ended.sums)
                 self._open(new, phase)
         if self._moments or (self._attached and not self._windows):
             new.traced = True
@@ -166,6 +170,7 @@ class TraceWindows:
         now = self._now()
         self._cost += now - began
         self._read_at, self._speed, self._times_other = now, 0.0, 0
+        self.step_length = math.inf
         self._due = now + max(_PAUSE_PER_COST * self._cost, _PAUSE_PER_AGE * (now - self._began))
 
     def _note_peak_memory(self) -> None:
