@@ -176,14 +176,26 @@ def test_a_script_that_its_model_limits_is_pointed_to_profile():
     assert (status, "`truelap profile SCRIPT`" in words(report)) == (0, True), report
 
 
-def test_the_saved_file_is_refreshed_and_outlives_a_kill_of_truelap(capsys):
-    body = "m = train()\n    while True: m(torch.ones(2)).sum().backward(); time.sleep(0.01)"
+@pytest.mark.parametrize("hangs", [False, True])
+def test_the_saved_file_is_refreshed_and_outlives_a_kill_of_truelap(hangs):
+    def is_ready():
+        return Path("so far.json").exists() and (
+            not hangs or truelap.load("so far.json")[0].stalled
+        )
+
+    loop = "while True: m(torch.ones(2)).sum().backward(); time.sleep(0.01)"
+    body = f"m = train(3)\n    {'time.sleep(999)' if hangs else loop}"
     with start_truelap("run", "-o", "so far.json", script(body)) as process:
         try:
             deadline = time.monotonic() + 120
-            while not Path("so far.json").exists() and time.monotonic() < deadline:
+            while not is_ready() and time.monotonic() < deadline:
                 time.sleep(0.1)
         finally:
             process.kill()
     (run,) = truelap.load("so far.json")
-    assert (run.running, run.steps > 1, "ended not yet" in words(run)) == (True, True, True)
+    assert (run.running, run.steps > 1, "UTC, when this was saved" in words(run)) == (
+        True,
+        True,
+        True,
+    )
+    assert ("Stalled: no step has ended for" in words(run)) >= hangs

@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 import truelap
-from tests.helpers import words
+from tests.helpers import codes, words
 from tests.watching.planted import loader
 from truelap.backends.pytorch.model_inputs import bytes_for_a_token
 
@@ -74,6 +74,7 @@ def test_generate(kind, tmp_path):
         for length in (9, 5, 7):
             model.eval().generate(ids(length) + 5, max_new_tokens=12, min_new_tokens=12)
     assert (w.result.generation.prompts, w.result.generation.tokens) == (3, 36)
+    assert "slow-line" not in codes(w.result)
     w.result.save(tmp_path / "run.json")
     assert truelap.load(tmp_path / "run.json") == [w.result]
 

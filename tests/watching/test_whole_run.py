@@ -155,6 +155,30 @@ def test_each_number_of_workers_is_a_segment(ms):
     assert [each["workers"] for each in evidence(w.result, "speed-changed")] == [[0, 1]]
 
 
+def test_each_batch_size_is_a_segment_with_its_throughput(ms):
+    model = Model()
+    with truelap.watch() as w:
+        for size, step in ((2, 10), (8, 10), (32, 20)):
+            train(model, Optimizer(model), loader(20 * size, batch_size=size), ms(step))
+    assert [(each.first_step, each.samples) for each in w.result.segments] == [
+        (0, 2),
+        (20, 8),
+        (40, 32),
+    ]
+    assert "batches went from 8 to 32 samples (800 to 1,600 samples/s)" in words(w.result)
+
+
+def test_a_costly_slow_start_is_a_segment_and_fails_the_gate(ms, tmp_path):
+    run = run_with(ms, 100, lambda step: 60 if step < 22 else 10)
+    assert [each.first_step for each in run.segments] == [0, 22]
+    assert gate(tmp_path, run_with(ms, 100), run) == 1
+
+
+def test_a_burst_of_a_few_steps_is_slow_steps(ms):
+    run = run_with(ms, 120, lambda step: 100 if 60 <= step < 66 else 7)
+    assert (len(run.segments), apart(run)["slow steps"]) == (1, 6)
+
+
 def test_work_that_grows_on_the_gpu_is_traced_again(clock, probe):
     calls = itertools.count()
     model = Model(lambda: clock.launch(10e-3 if next(calls) < 100 else 30e-3))

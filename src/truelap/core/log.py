@@ -50,7 +50,11 @@ def telling_of_long_work(name: str) -> Iterator[None]:
 
     def show(stage: str) -> None:
         if (seconds := time.monotonic() - began) > _LONG_WORK and sys.stderr:
-            print(f"truelap: {name!r}, after {seconds:.0f} s: {stage}", file=sys.stderr, flush=True)
+            print(
+                f"truelap: {seconds:.0f} s into {name}, the next stage is: {stage}",
+                file=sys.stderr,
+                flush=True,
+            )
 
     with showing_progress(show):
         yield

@@ -4,9 +4,9 @@ import inspect
 import linecache
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from truelap.backends import pytorch
@@ -14,7 +14,7 @@ from truelap.backends.arrays import framework_of
 from truelap.core.log import tolerating
 from truelap.introspect import objects
 from truelap.introspect.control_flow import frames_from
-from truelap.introspect.source_lines import USER, describe, owner_of
+from truelap.introspect.source_lines import LIBRARY, USER, describe, owner_of
 
 _DEEPEST = 4  # levels below a variable, as in self.metric.state["preds"]
 _MOST_OBJECTS = 20_000  # that one census looks at, to keep it quick
@@ -31,12 +31,15 @@ class Holding(NamedTuple):
     parts: int  # a container's items, or the nodes of a tensor's graph
     item_bytes: int  # of a container's newest item
     keeps_graph: bool
+    is_opaque: bool = False  # whether that item is an object of unknown size, such as an image
+    most_bytes: int | None = None  # for a deque with a `maxlen`
 
 
 class Holder(NamedTuple):
     name: str
     keeps_graph: bool  # whether it holds on to autograd graphs, with all that those have saved
     line: str | None
+    most_bytes: int | None
 
 
 def census(variables: Variables) -> dict[str, Holding]:
@@ -74,7 +77,10 @@ def _holding(value: Any) -> Holding | None:
     newest = next(reversed(value.values() if isinstance(value, dict) else value))
     arrays = objects.arrays_in(newest)
     size = len(newest) if isinstance(newest, (bytes, bytearray, str)) else objects.bytes_of(arrays)
-    return Holding(len(value), size, any(getattr(array, "grad_fn", None) for array in arrays))
+    keeps_graph = any(getattr(array, "grad_fn", None) for array in arrays)
+    is_opaque = not (size or type(newest) in objects.PLAIN or objects.is_data(newest))
+    most = getattr(value, "maxlen", None)
+    return Holding(len(value), size, keeps_graph, is_opaque, most and most * size)
 
 
 def _nodes_behind(tensor: Any) -> int:
@@ -87,42 +93,52 @@ def _nodes_behind(tensor: Any) -> int:
 
 
 def that_grew(
-    before: Mapping[str, Holding], after: Mapping[str, Holding], growth: int, files: Iterable[str]
+    before: Mapping[str, Holding],
+    after: Mapping[str, Holding],
+    growth: int,
+    code: Sequence[CodeType],
 ) -> Holder | None:
-    """The holder that best explains `growth` bytes, with its line in one of `files`."""
+    """The holder that best explains `growth` bytes. `code` is the user's that is running."""
     more = {name: after[name].parts - before[name].parts for name in after if name in before}
     grown = [name for name in more if more[name] > 0]
-    suspects = [n for n in grown if more[n] * after[n].item_bytes >= _MOST_OF_THE_GROWTH * growth]
-    # The tensors that a graph has saved cannot be measured, so graphs come second.
-    if not (suspects := suspects or [name for name in grown if after[name].keeps_graph]):
+    # What a graph has saved, or an object holds, cannot be measured, so those come second.
+    suspects = (
+        [n for n in grown if more[n] * after[n].item_bytes >= _MOST_OF_THE_GROWTH * growth]
+        or [name for name in grown if after[name].keeps_graph]
+        or [name for name in grown if after[name].is_opaque]
+    )
+    if not suspects:
         return None
     name = max(suspects, key=lambda name: more[name] * (after[name].item_bytes or 1))
-    return Holder(name, after[name].keeps_graph, _line_adding_to(name, files))
+    return Holder(
+        name, after[name].keeps_graph, _line_adding_to(name, code), after[name].most_bytes
+    )
 
 
-def _line_adding_to(name: str, files: Iterable[str]) -> str | None:
-    """The line that adds to a holder, if the source has exactly one."""
+def _line_adding_to(name: str, code: Sequence[CodeType]) -> str | None:
+    """The line that adds to a holder, if the files or else the running code have exactly one."""
     word = re.findall(r"(?:^|\.)(\w+)", name)[-1:] or [re.escape(name)]
     adds = re.compile((_ADDS_TO + _SETS_ITEM).format(*word))
-    lines = [
-        describe(file, number)
-        for file in set(files)
+    lines = {
+        (file, number)
+        for file in {each.co_filename for each in code}
         for number, text in enumerate(linecache.getlines(file), 1)
         if adds.search(text.partition("#")[0])
-    ]
-    return lines[0] if len(lines) == 1 else None
+    }
+    if len(lines) > 1:
+        lines &= {(each.co_filename, line) for each in code for *_, line in each.co_lines()}
+    return describe(*lines.pop()) if len(lines) == 1 else None
 
 
-def users_frames(frame: FrameType) -> list[FrameType]:
-    return [each for each in frames_from(frame) if owner_of(each.f_code.co_filename) == USER]
-
-
-def variables_of(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:
-    for frame in frames:
-        own = frame.f_locals
-        yield from list(own.items())
-        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            yield from list(frame.f_globals.items())
-            # Before Python 3.13 the frame keeps this copy of its variables, and so their tensors.
-            if type(own) is dict and not frame.f_trace:
+def variables_of(innermost: FrameType) -> Iterator[tuple[str, object]]:
+    """All of the user's running code, and then the models in a library's, such as a trainer's."""
+    frames = list(frames_from(innermost))
+    for owner in (USER, LIBRARY):
+        for frame in (each for each in frames if owner_of(each.f_code.co_filename) == owner):
+            own = frame.f_locals
+            found = [*own.items(), *frame.f_globals.items()]
+            yield from (pair for pair in found if owner == USER or pytorch.is_module(pair[1]))
+            # Before Python 3.13 a function keeps this copy of its variables, and so their tensors.
+            is_copy = frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(own) is dict
+            if is_copy and not frame.f_trace:
                 own.clear()

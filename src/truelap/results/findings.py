@@ -461,6 +461,7 @@ def speed_changed(
     on_gpu: bool,
     line: str | None,
     workers: list[int] | None,
+    samples: list[float] | None = None,
 ) -> _Words:
     """`how` is "jump" or "creep"."""
     change = f"from {duration(before)} to {duration(after)}"
@@ -469,11 +470,18 @@ def speed_changed(
         message = f"From step {step:,} on, a step crept {change}"
     if workers:
         message += f", as the loader went from {workers[0]} to {plural(workers[1], 'worker')}"
+    if samples:
+        sizes = " to ".join(number(round(size)) for size in samples)
+        rates = (
+            size / time if time else 0 for size, time in zip(samples, (before, after), strict=True)
+        )
+        message += f", as batches went from {sizes} samples"
+        message += f" ({' to '.join(number(round(rate)) for rate in rates)} samples/s)"
     if phase or on_gpu:
         where = " in ".join(filter(None, ("the GPU's work" if on_gpu else "", phase)))
         message += f". Most of the change is in {where}" + (f", at {line}" if line else "")
     remedy = "Look at what the program does differently from that step on."
-    if workers:
+    if workers or samples:
         remedy = "The table of segments has each setting's own step and split."
     elif how == "creep" and after > before:
         remedy = "Look for something that grows with each step and is read again, such as a list "
@@ -539,9 +547,11 @@ def memory_growing(
         held = "autograd graphs" if keeps_graph else "ever more"
         message += f". `{holder}` holds {held}" + (f", added at {line}" if line else "")
     remedy = "Keep only what is needed later: numbers in place of tensors, or the last few items."
-    if keeps_graph or not holder:
+    if keeps_graph:
         remedy = "Call .detach() or .item() on a tensor before you keep it or add it to a total."
-        remedy += "" if holder else " Look also for lists and caches that are never emptied."
+    elif not holder:
+        remedy = "Look for lists and caches that are never emptied, and for tensors that are kept "
+        remedy += "or added up without .detach()."
     return f"{message}.", remedy
 
 

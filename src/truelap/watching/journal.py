@@ -114,13 +114,21 @@ class TracedSteps(NamedTuple):
     launches: int  # in those steps, before the trace was cut to its limit
 
 
+class Setting(NamedTuple):
+    """A loader's setting, which holds from a step on."""
+
+    step: int
+    workers: int
+    batch_size: int
+
+
 class Loaders(NamedTuple):
     """The DataLoaders that feed one kind of step. A later entry replaces an earlier one."""
 
     kind: str
     workers: Mapping[int, int]  # each loader's number of workers, by the id of its dataset
     zipped: int = 0  # how many loaders every step reads side by side; 0 until that is known
-    settings: tuple[tuple[int, int], ...] = ()  # the step from which each number of workers held
+    settings: tuple[Setting, ...] = ()
 
 
 class StageTimes(NamedTuple):
@@ -200,6 +208,7 @@ class ProcessFacts:
     heartbeat: Heartbeat | None = None
     status: int | None = None
     stopped: bool = False  # by --steps
+    silent: float = 0.0  # seconds since its journal was last written
 
 
 class Fact(NamedTuple):

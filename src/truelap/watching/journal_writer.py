@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import add
 
 from truelap.watching import journal
-from truelap.watching.journal import LAP, Loaders, Place, StageTimes, StepSums, Write
+from truelap.watching.journal import LAP, Loaders, Place, Setting, StageTimes, StepSums, Write
 from truelap.watching.outliers import length, slow_above, without_bursts
 from truelap.watching.steps import Period
 
@@ -14,7 +14,7 @@ _SINGLE_ROWS = 1024  # steps that get a row each; later rows grow, so a billion 
 _MOST_LAPS = 256  # lap names, to bound memory; later ones share the name below
 _FURTHER_LAPS = "(further names)"
 _MOST_DATASETS = 128  # to bound memory in a program that keeps making datasets
-_MOST_SETTINGS = 64  # changes of the number of workers, likewise
+_MOST_SETTINGS = 64  # changes of a loader's workers or batch size, likewise
 _STRONGER_LABELS = (journal.EPOCH_START, journal.CUT_SHORT)  # than that of a traced step
 _MOST_PLACES = 32  # source lines in a row; beyond that, those within the model are left out
 _SLOW_FOR_GOOD = 8  # slow steps in a row, which show that the speed has changed
@@ -137,9 +137,14 @@ class JournalWriter:
         if not all_known and len(known.workers) < _MOST_DATASETS:
             self._workers = max(self._workers, *step.loaders.values())
             loaders = loaders._replace(workers={**known.workers, **step.loaders})
-        workers, settings = max(step.loaders.values()), known.settings
-        if (not settings or settings[-1][1] != workers) and len(settings) < _MOST_SETTINGS:
-            loaders = loaders._replace(settings=(*settings, (step.number, workers)))
+        setting, known_ones = (
+            Setting(step.number, max(step.loaders.values()), step.batch_size),
+            known.settings,
+        )
+        if len(known_ones) < _MOST_SETTINGS and (
+            not known_ones or known_ones[-1][1:] != setting[1:]
+        ):
+            loaders = loaders._replace(settings=(*known_ones, setting))
         if step.number.bit_count() == 1:  # at steps 1, 2, 4, 8 and so on
             zipped = min(known.zipped or _MOST_DATASETS, len(step.loaders))
             loaders = loaders._replace(zipped=zipped)

@@ -106,7 +106,7 @@ class Recorder(StepClock):
             if known is None or known.iterator() is not source:
                 known = self._source = self._sources.of(source, exhausted)
                 self.journal.facts.reads_ahead |= known.reads_ahead
-            step.source, workers, loaders, size, full, rest, _, positions = known
+            step.source, workers, loaders, step.batch_size, full, rest, _, positions = known
             if (position := positions.get(caller.f_lasti)) is None:
                 position = positions[caller.f_lasti] = position_of(caller)
             step.fetched_at = position
@@ -115,7 +115,7 @@ class Recorder(StepClock):
                 step.exhausted = id(source)
             if not step.sums[SAMPLES]:
                 is_short = rest and hookpoints.batches_given(source) > full
-                step.sums[SAMPLES] = rest if is_short else size
+                step.sums[SAMPLES] = rest if is_short else step.batch_size
             if workers:
                 self._scheduled = self.vitals.reader.times.read()
         except Exception as error:

@@ -57,6 +57,7 @@ class Period:
     places: Mapping[Place, float] = _NOTHING  # the seconds that were sampled at each line
     overheads: Overheads = _NOTHING
     loaders: Mapping[int, int] = _NOTHING  # worker counts, by the id of each dataset
+    batch_size = 0  # of the loader that it fetched from last
     moved = 0.0  # seconds of fetching taken over from an earlier step; negative if handed on
     traced = False  # whether tracing has slowed it
     within: "Period | None" = None  # the step that a lap or a token began in

@@ -4,6 +4,8 @@ import sys
 
 from truelap.backends import pytorch
 from truelap.introspect import holders
+from truelap.introspect.control_flow import frames_from
+from truelap.introspect.source_lines import USER, owner_of
 from truelap.introspect.vitals import Vitals, VitalsReader
 from truelap.system.host_memory import spare_bytes
 from truelap.watching.journal import Leak
@@ -13,9 +15,7 @@ from truelap.watching.steps import Period
 _SHORTEST_PAUSE = 0.04  # seconds between readings, which take about 0.1 ms
 _READINGS_PER_AGE = 40  # the pause is the run's age over this, so a year needs 700 readings
 _SETTLED = 3  # steps, by which the optimizer's state and the allocators' pools are there
-_SUSPECT = (
-    16 << 20
-)  # bytes of growth at which to take a census; each later one waits for twice that
+_SUSPECT = 16 << 20  # bytes of growth for the first census; each later one waits for twice as much
 
 
 class VitalsLog:
@@ -52,8 +52,8 @@ class VitalsLog:
         return self._retries != before
 
     def _look_for_holder(self, growth: int, vitals: Vitals) -> None:
-        frames = holders.users_frames(sys._getframe())
-        before, self._census = self._census, holders.census(holders.variables_of(frames))
-        files = (frame.f_code.co_filename for frame in frames)
-        holder = holders.that_grew(before, self._census, growth, files)
+        before, self._census = self._census, holders.census(holders.variables_of(sys._getframe()))
+        code = (frame.f_code for frame in frames_from(sys._getframe()))
+        users = [each for each in code if owner_of(each.co_filename) == USER]
+        holder = holders.that_grew(before, self._census, growth, users)
         self._journal.facts.leak = Leak(vitals.host_bytes + spare_bytes(), holder)

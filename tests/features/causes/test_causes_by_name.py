@@ -5,10 +5,12 @@ import gc
 import itertools
 import os
 import time
+from collections import deque
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from pytest import approx
 
 import truelap
@@ -119,6 +121,20 @@ def test_a_list_that_keeps_outputs_and_not_one_of_numbers():
             time.sleep(0.01)
     found = evidence(w.result, "memory-growing")
     assert (found["holder"], ".append(torch" in found["line"]) == ("outputs", True)
+
+
+@on_linux
+@pytest.mark.usefixtures("_no_spare_pages")
+@pytest.mark.parametrize("most", [None, 70])
+def test_objects_of_unknown_size_and_a_buffer_that_is_still_filling(most):
+    model, kept = torch.nn.Linear(2, 1), deque(maxlen=most)
+    with truelap.watch() as w:
+        for _ in range(70):
+            model(X).sum().backward()
+            kept.append(torch.ones(1 << 20) if most else Image.new("RGB", (1024, 1024), "red"))
+            time.sleep(0.01)
+    found = [f.evidence["holder"] for f in w.result.findings if f.code == "memory-growing"]
+    assert found == ([] if most else ["kept"])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ LEAST_RATIO = 1.1  # between the means of two stretches; a smaller change is not
 _BATCHES = 4  # in the shorter stretch; longer batches would average slow noise out, and hide it
 _CLEAR = 2.8  # standard deviations of a batch, which is at least four of the means' difference
 _DEPTH = 5  # rounds of cutting, which give up to 32 stretches
-_NEIGHBOURS = 3  # on each side, to which a value is compared; so a spike can be three values long
+_NEIGHBOURS = SHORTEST - 1  # on each side of a value; what is too short for a stretch is a spike
 _SPIKE = 1.5  # times the median of those
 _TRIED_ONSETS = 100  # places at which a creep is tried to begin
 

@@ -69,7 +69,8 @@ def about_growth(
     growth: Growth, unit: str, limit: int | None, holder: Holder | None
 ) -> list[Finding]:
     left = max(0, limit - growth.in_use) / growth.per_second if limit else None
-    if left and left > _HARMLESS:
+    fits = holder and holder.most_bytes and limit and holder.most_bytes < limit - growth.in_use
+    if fits or (left and left > _HARMLESS):
         return []
     finding = findings.memory_growing(
         memory=growth.memory,

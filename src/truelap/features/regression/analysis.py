@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from truelap.core.stats.groups import Difference, adjusted_difference, difference, holm
-from truelap.core.units import ratio_text
+from truelap.core.units import duration, ratio_text
 from truelap.features.regression.renames import renamed
 from truelap.features.regression.result import Change, Diff, Status
 from truelap.results.base import Benchmark
@@ -107,8 +107,21 @@ def _change(
         note = f"{clock} time was not measured in every run"
         return _JudgedChange(Change(name, Status.INCONCLUSIVE, note), lacks_clock=True)
     if all(each.with_stalls for side in sides for runs in side for each in runs):
-        sides = [[list(map(_on_all_steps, runs)) for runs in side] for side in sides]
+        return _judge_on_all_steps(name, sides[0], sides[1], limit)
     return _judge(name, clock, sides[0], sides[1], limit)
+
+
+def _judge_on_all_steps(name: str, old: Processes, new: Processes, limit: float) -> _JudgedChange:
+    whole = [[list(map(_on_all_steps, runs)) for runs in side] for side in (old, new)]
+    judged, steady = (
+        _judge(name, "wall", whole[0], whole[1], limit),
+        _judge(name, "wall", old, new, limit).row,
+    )
+    if (judged.row.ratio or 1) <= limit * (steady.ratio or 1) or not (steady.old and steady.new):
+        return judged
+    typical = f"{duration(steady.old)} to {duration(steady.new)}"
+    note = f"stalls add to it: a typical step went from {typical}"
+    return judged._replace(row=replace(judged.row, note=note))
 
 
 def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) -> _JudgedChange:
@@ -138,8 +151,7 @@ def _judge(name: str, clock: str, old: Processes, new: Processes, limit: float) 
     if len(before) + len(after) < _FEWEST_FOR_A_TEST:
         ratio = median(after) / median(before)
         within = max(ratio, 1 / ratio) <= limit
-        advice = "there are too few processes to rule out noise; repeat with --processes, or "
-        advice += "give each side several files"
+        advice = "there are too few processes to rule out noise; give each side several runs"
     else:
         change = _difference(before, after, paces)
         p_value, margin = change.chance_of(abs(change.value)), change.margin(0.05)

@@ -81,8 +81,8 @@ def _about_memory(
                 break
         if found := growth.steady_growth([(before, after), *spans], memory):
             more = round(found.per_step * calls * len(spans))
-            files = (inspect.getfile(part) for _, part in reached if inspect.isfunction(part))
-            own = (file for file in files if owner_of(file) == USER)
+            code = (part.__code__ for _, part in reached if inspect.isfunction(part))
+            own = [each for each in code if owner_of(each.co_filename) == USER]
             holder = holders.that_grew(census, holders.census(variables), more, own)
             card: dict[str, int] = next(iter(timing.environment["gpus"].values()), {})
             limit = (

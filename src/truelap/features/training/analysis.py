@@ -37,6 +37,7 @@ from truelap.watching.outliers import host_time, length
 _UNITS = {journal.TRAINING: result.TRAINING_STEP, journal.EVALUATION: result.INFERENCE_STEP}
 _HISTORY = 100  # the most stretches in `Run.history`: enough for a chart
 _KERNELS_KEPT = 20  # in `Run.kernels`, as their full names are long
+_STALLED = 3.0  # seconds without a step, and three times the longest so far
 _RUNS_AHEAD = 0.05  # of a step; if the host is ahead of the GPU by more, the report says so
 _EXPLAINED = 0.5  # of the wait for data; stages that add up to less are not what causes it
 _EXPLAINED_BY_WORKERS = 0.75  # likewise, but more, since workers also load during the step
@@ -48,7 +49,7 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
     kind = steady.main_kind(rows)
     rows = named_causes.with_estimates(rows, kind, recorded)
     loaders = recorded.loaders.get(kind or "", Loaders("", {}))
-    workers = max((workers for _, workers in loaders.settings), default=None)
+    workers = max((setting.workers for setting in loaders.settings), default=None)
     cut = partial(segments.stretches, settings=loaders.settings, vitals=recorded.vitals)
     found = steady.sort(rows, workers or 0, journal.EVALUATION in recorded.loaders, cut)
     gpus = facts.gpus or {}
@@ -85,6 +86,10 @@ def summarise(recorded: Journal, name: str, ended: str | None = None) -> Run:
         run = replace(run, findings=(*named, *changes, *run.findings))
         run = whole_run.with_causes(run, found, rows, {each.code for each in named}, ledger)
         run = _with_loading(run, recorded, loaders)
+        # Late in a long run, rows come seldom.
+        usual = max(total_time([row]) for row in found.steps[1:] or found.steps)
+        if facts.silent > max(_STALLED, 3 * usual):
+            run = replace(run, stalled=facts.silent)
         exposed = run.device.exposed if run.device else 0.0
         timed[STEPS_KEY] = rank.timed_steps(rows, found, exposed)
     return replace(run, rank=rank.rank_of(facts, timed))
@@ -205,7 +210,7 @@ def _with_loading(run: Run, recorded: Journal, loaders: Loaders) -> Run:
     costs = stage_costs.of_a_step(recorded.stages, loaders.workers, loaders.zipped or 1)
     if not costs or run.verdict != Bound.DATA:
         return run
-    fewest_workers = min(workers for _, workers in loaders.settings)
+    fewest_workers = min(setting.workers for setting in loaders.settings)
     fewest_workers = min(fewest_workers, *loaders.workers.values())
     explained = costs.batch_interval(fewest_workers)
     if explained >= (_EXPLAINED_BY_WORKERS if fewest_workers else _EXPLAINED) * run.phases["data"]:

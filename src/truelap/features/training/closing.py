@@ -42,6 +42,9 @@ def conclusion(run: Run) -> str:
         return f"{sentence}."
     if not (causes := causes_of(run)):  # with phases from a later release
         return f"{run.verdict.capitalize()}: a step takes {duration(run.step.mean)}."
+    if run.stalled:
+        usual = f"after steps of {duration(run.step.mean)}"
+        return f"Stalled: no step has ended for {duration(run.stalled)}, {usual}."
     first, step = causes[0], run.step.mean
     sentence = f"{first.verdict.capitalize()}: {_cause(run, first, step)}"
     if first.name == Bound.DEVICE and findings.slow_precision.among(run.findings):
@@ -80,6 +83,8 @@ def _cause(run: Run, cause: RunCause, step: float) -> str:
     phrase = _PHRASES[cause.name]
     if cause.name == Bound.COMPUTE and (run.device or not run.updates):
         phrase = "the model takes {}"
+    elif cause.name == Bound.HOST and run.generation and not run.updates:
+        phrase = "{} is spent between the model's calls, as on choosing tokens"
     text = phrase.format(cost if is_typical else f"{percent(cause.share)} of the run")
     if cause.outside and cause.name == cause.verdict:
         return text + _outside(run, cause, cause.outside)

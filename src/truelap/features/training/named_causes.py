@@ -119,6 +119,11 @@ def about_causes(found: SortedSteps, recorded: Journal) -> list[Finding]:
     for row in rows:
         for (code, _), (time, times) in row.overheads.items():
             spent[code] = spent[code].plus(time, times)
+    # As in the verdict, only the overheads of the warm-up count towards the run's time.
+    warm_up = found.apart.get(Aside.WARM_UP, ())
+    total += sum(time for row in warm_up for time, _ in row.overheads.values()) - total_time(
+        warm_up
+    )
     if vitals:
         code = findings.allocator_retries.code
         spent[code] = Overhead(spent[code].time, max(0, vitals[-1].retries - vitals[0].retries))

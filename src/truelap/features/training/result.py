@@ -77,6 +77,8 @@ class Segment:
     """The mean seconds of its steady steps, which `phases` add up to."""
     phases: dict[str, float]
     workers: int = 0
+    samples: float | None = None
+    """The mean batch size."""
     host_changed: bool = False
     """Whether a change in the host's own speed explains why it differs from the one before."""
 
@@ -250,6 +252,8 @@ class Run(Result):
     """Whether the program failed. Ctrl-C and `--steps` are no failures."""
     running: bool = False
     """Whether the program was still running when this was saved."""
+    stalled: float | None = None
+    """In a running program, the seconds since its last step, if those are far more than usual."""
 
     @property
     def warm_steps(self) -> int:

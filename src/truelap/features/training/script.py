@@ -44,7 +44,7 @@ def run(
         return facts.script if is_another_script and not named else name
 
     def refresh() -> None:
-        if so_far and (journals := run_folder.journals(folder, {})):
+        if so_far and (journals := run_folder.journals(folder, {}, is_running=True)):
             so_far([replace(each, running=True) for each in summarised(journals, name_of)])
 
     def look(pid: int) -> None:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, pairwise
 from statistics import fmean
@@ -14,22 +15,21 @@ from truelap.features.training.steady import EvenSteps, count, in_order, mean_of
 from truelap.introspect.vitals import Vitals
 from truelap.results import findings
 from truelap.results.findings import Finding
-from truelap.watching.journal import PHASES, SLOW, UPDATES, GpuStep, StepSums
+from truelap.watching.journal import PHASES, SAMPLES, SLOW, UPDATES, GpuStep, Setting, StepSums
 from truelap.watching.outliers import length, without_bursts
 
-_WARM_UP = 0.25  # of the steps; a slower start that is no longer than this is the warm-up
+_WARM_UP = 0.1  # of the later steps' time; a slower start that loses less is the warm-up
 _COLD = 1.3  # times the speed that follows, likewise
 _LARGE = 1.5  # ratio of step times; a smaller change must last, as noise comes and goes too
 _LASTING = 0.1  # of the run's rows, which are spaced ever wider in a long run
+_OTHER_BATCHES = 1.15  # ratio of mean batch sizes; short last batches make a smaller one
 _MOST_FINDINGS = 3  # the largest changes; the table of segments has them all
-
-WorkerCounts = Sequence[tuple[int, int]]  # the step from which each number of workers holds
 
 
 def stretches(
-    rows: Sequence[StepSums], settings: WorkerCounts, vitals: Sequence[Vitals]
+    rows: Sequence[StepSums], settings: Sequence[Setting], vitals: Sequence[Vitals]
 ) -> list[EvenSteps]:
-    """`rows` are in order. A new number of workers always begins a new stretch."""
+    """`rows` are in order. A new setting of the loader always begins a new stretch."""
     found: list[EvenSteps] = []
     for first, workers, own in _by_setting(rows, settings):
         # In a long run one row has many steps, while each slow step still has its own.
@@ -52,17 +52,17 @@ def stretches(
 
 
 def _by_setting(
-    rows: Sequence[StepSums], settings: WorkerCounts
+    rows: Sequence[StepSums], settings: Sequence[Setting]
 ) -> Iterator[tuple[int, int, list[StepSums]]]:
     """The rows of each setting. Loaders that take short turns are one setting."""
     firsts = [row.first for row in rows]
-    places = [bisect_left(firsts, step) for step, _ in settings[1:]]
+    places = [bisect_left(firsts, setting.step) for setting in settings[1:]]
     parts = [list(rows[a:b]) for a, b in pairwise([0, *places, len(rows)])]
     if len(parts) == 1 or min(map(len, parts)) < changes.SHORTEST // 2:
-        yield 0, max((workers for _, workers in settings), default=0), list(rows)
+        yield 0, max((setting.workers for setting in settings), default=0), list(rows)
         return
-    for place, ((step, workers), part) in enumerate(zip(settings, parts, strict=True)):
-        yield step if place else 0, workers, part
+    for place, (setting, part) in enumerate(zip(settings, parts, strict=True)):
+        yield setting.step if place else 0, setting.workers, part
 
 
 def calm_times(rows: Sequence[StepSums], workers: int) -> list[float]:
@@ -77,9 +77,11 @@ def calm_times(rows: Sequence[StepSums], workers: int) -> list[float]:
 
 
 def _is_warm_up(rows: Sequence[StepSums], times: Sequence[float], cuts: Sequence[int]) -> bool:
+    """Whether the first stretch is a slow start that ends soon, or costs little."""
     cut, end = [*cuts, len(times)][:2]
-    is_short = count(rows[:cut]) <= _WARM_UP * count(rows)
-    return is_short and fmean(times[:cut]) > _COLD * fmean(times[cut:end])
+    cold, warm = fmean(times[:cut]), fmean(times[cut:end])
+    costs_little = (cold - warm) * count(rows[:cut]) < _WARM_UP * total_time(rows[cut:])
+    return cold > _COLD * warm and (cut == changes.SHORTEST or costs_little)
 
 
 def _first_step(
@@ -98,7 +100,7 @@ def _first_step(
 
 def segments_of(found: Sequence[EvenSteps], steps: int, vitals: Sequence[Vitals]) -> list[Segment]:
     """`found` has only the steady rows of each stretch."""
-    segments = []
+    segments: list[Segment] = []
     ends, earlier = [*(each.first for each in found[1:]), steps], [None, *found]
     for (first, workers, rows), end, before in zip(found, ends, earlier, strict=False):
         step = total_time(rows) / count(rows)
@@ -106,11 +108,19 @@ def segments_of(found: Sequence[EvenSteps], steps: int, vitals: Sequence[Vitals]
         scale = min(1.0, step / (sum(phases.values()) or 1))
         phases = {phase: time * scale for phase, time in phases.items()}
         phases["other"] += max(0.0, step - sum(phases.values()))
-        by_host = bool(
-            before and before.workers == workers and host_noise.explains(before.rows, rows, vitals)
-        )
-        segments.append(Segment(first, end - first, step, phases, workers, by_host))
+        segment = Segment(first, end - first, step, phases, workers, mean_of(rows, SAMPLES) or None)
+        if before and not _is_new_setting(segments[-1], segment):
+            segment = replace(segment, host_changed=host_noise.explains(before.rows, rows, vitals))
+        segments.append(segment)
     return segments
+
+
+def _is_new_setting(before: Segment, after: Segment) -> bool:
+    return before.workers != after.workers or _has_other_batches(before, after)
+
+
+def _has_other_batches(before: Segment, after: Segment) -> bool:
+    return _ratio(before.samples or 0, after.samples or 0) > _OTHER_BATCHES
 
 
 def _is_hosts_noise(
@@ -155,7 +165,7 @@ def _changes(
 
     def direction(last: int) -> tuple[bool, int]:
         before, after = segments[last - 1 : last + 1]
-        return after.step > before.step, last * (before.workers != after.workers)
+        return after.step > before.step, last * _is_new_setting(before, after)
 
     for (_, new_setting), group in groupby(range(1, len(segments)), direction):
         lasts = list(group)
@@ -188,7 +198,7 @@ def _lasts(change: _SpeedChange, segments: Sequence[Segment], sizes: Sequence[in
     ratio = _ratio(before.step, after.step)
     is_brief = min(sizes[change.first], sizes[change.last]) < _LASTING * sum(sizes)
     is_noisy = any(segment.host_changed for segment in segments)
-    if before.workers != after.workers or (ratio >= _LARGE and not (is_brief and is_noisy)):
+    if _is_new_setting(before, after) or (ratio >= _LARGE and not (is_brief and is_noisy)):
         return ratio >= changes.LEAST_RATIO
     middle, rises = (before.step * after.step) ** 0.5, after.step > before.step
     early, late = slice(change.first + 1), slice(change.last, None)
@@ -222,6 +232,9 @@ def _finding(
         on_gpu=on_gpu,
         line=line,
         workers=[before.workers, after.workers] if before.workers != after.workers else None,
+        samples=[before.samples or 0, after.samples or 0]
+        if _has_other_batches(before, after)
+        else None,
     )
 
 

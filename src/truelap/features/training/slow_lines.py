@@ -123,6 +123,7 @@ def about_lines(run: Run, step: float) -> Iterator[Finding]:
         for line in run.lines
         if line.time >= max(_WORTH_A_FINDING * step, _SHORTEST_LINE)
         and (line.waits or (line.phase == "other" and run.phases["other"] >= _LARGE_OTHER * step))
+        and (line.waits or not (run.generation and ".generate(" in line.place))
         # If the GPU is hardly idle, no line costs time, but a wait in "other" looks as if it did.
         and (idle is None or idle >= _WORTH_A_FINDING or (line.waits and line.phase == "other"))
     ]
@@ -135,5 +136,5 @@ def about_lines(run: Run, step: float) -> Iterator[Finding]:
             time=line.time,
             share=min(1, line.time / step),
             gpu_idle=idle,
-            may_load=not run.has_loader,
+            may_load=not (run.has_loader or run.generation),
         )

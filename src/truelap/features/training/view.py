@@ -59,7 +59,12 @@ def _blocks(run: Run) -> Iterator[Block]:
     yield Facts(
         [
             ("method", "; ".join(run.methods.values())),
-            ("ended", "not yet" if run.running else run.ended),
+            (
+                "ended",
+                f"not by {run.created[11:19]} UTC, when this was saved"
+                if run.running
+                else run.ended,
+            ),
         ]
     )
     yield Facts([("next", _way_to_profile(run))])
@@ -102,10 +107,14 @@ def _segments(run: Run) -> Table:
     shown = sorted(totals, key=totals.__getitem__)[-_MOST_PHASES:]
     phases = [phase for phase in totals if phase in shown and totals[phase] > _NEGLIGIBLE]
     rows, has_settings = [], len({segment.workers for segment in segments}) > 1
+    has_batches = len({round(segment.samples or 0) for segment in segments}) > 1
     for segment in segments:
         name = f"steps {segment.first_step:,} to {segment.first_step + segment.steps - 1:,}"
         cells = [duration(segment.step), *(duration(segment.phases.get(p, 0.0)) for p in phases)]
         note = plural(segment.workers, "worker") if has_settings else ""
+        if has_batches and segment.samples and segment.step:
+            rate = f"{number(round(segment.samples / segment.step))} samples/s"
+            note = ", ".join(filter(None, (note, f"batches of {segment.samples:.3g}", rate)))
         rows.append(Row(name, cells, "the host's speed changed" if segment.host_changed else note))
     if len(rows) > _MOST_SEGMENTS:
         few = _MOST_SEGMENTS // 2
@@ -126,20 +135,27 @@ def _generation(made: Generation) -> Iterator[tuple[str, str]]:
 
 
 def _whole_run(run: Run) -> Table:
-    """Each second in one row. Start-up comes first, and has no share."""
+    """Each second in one row. What comes only once has no share."""
     groups = {name: apart for name, apart in run.apart.items() if name in START_UP}
     groups |= ({"steady steps": run.steady} if run.steady else {}) | run.apart
     if run.after_loop:
         groups["after the loop"] = Apart(1, run.after_loop)
-    total = sum(apart.time for name, apart in groups.items() if name not in START_UP)
+    # The warm-up counts if it has a cause that comes again and again, such as recompiling.
+    once = {*START_UP, "after the loop"} - {cause.outside for cause in run.causes}
+    total = sum(apart.time for name, apart in groups.items() if name not in once)
     rows = []
     for name, apart in groups.items():
-        share = "-" if name in START_UP or not total else f"{apart.time / total:.0%}"
+        share = "-" if name in once or not total else f"{apart.time / total:.0%}"
         cells = [number(apart.count), duration(apart.time), *([share] if run.steady else [])]
         rows.append(Row(name, cells, _where(apart)))
     if not run.steady:  # a file from the first release
         return Table("Outside the steady steps", rows, ["count", "total"])
-    return Table("The whole run", rows, ["count", "total", "share"], caption="After start-up.")
+    return Table(
+        "The whole run",
+        rows,
+        ["count", "total", "share"],
+        caption="Shares leave out what comes only once.",
+    )
 
 
 def _kernels(run: Run, step: float) -> Table:

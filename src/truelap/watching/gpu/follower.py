@@ -18,9 +18,9 @@ _PATIENCE = 10.0  # seconds to wait at the end for one step's work; a collective
 _POLL = 2e-4  # seconds between looks at the GPU in that wait
 _WRITE_EVERY = 0.05  # seconds; a step leaves the CPU's caches cold, so short ones are read together
 _MOST_COLLECTIVES = 2000  # timed in one step, since each holds two events
-_MARK_EVERY = 0.02  # seconds between marks, if steps are shorter and the GPU keeps up
+_MARK_EVERY = 0.05  # seconds between marks, if steps are shorter and the GPU keeps up
 _KEEPING_UP = 0.1  # of the time between two marks; the two clocks may differ by this much
-_TIMES_IN_A_ROW = 8  # for which the clocks must have agreed
+_TIMES_IN_A_ROW = 4  # for which the clocks must have agreed
 
 
 class _Marked(NamedTuple):

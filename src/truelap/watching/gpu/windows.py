@@ -30,7 +30,7 @@ _MOST_IDLE_WAITS = 20  # for each window; after that the GPU is taken to be busy
 # Each window costs time, and each detaching 0.6 MB, so the pause between windows is the longer of:
 _PAUSE_PER_COST = 200  # times what the windows have cost so far, which keeps that cost small
 _PAUSE_PER_AGE = 4  # times the run's length so far, which makes windows ever rarer
-_PAUSE_AFTER_A_CHANGE = 40  # times their cost, once what the last window saw no longer holds
+_PAUSE_AFTER_A_CHANGE = 100  # times their cost, once what the last window saw no longer holds
 _OTHER_SPEED = 1.3  # a ratio of step times that shows this
 _LASTING = 3  # readings in a row, so that a checkpoint does not
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -40,7 +41,7 @@ def heartbeats(folder: Path) -> dict[int, Heartbeat]:
     return {int(path.stem): pickle.loads(path.read_bytes()) for path in paths}
 
 
-def journals(folder: Path, statuses: Mapping[int, int]) -> list[Journal]:
+def journals(folder: Path, statuses: Mapping[int, int], is_running: bool = False) -> list[Journal]:
     """The journal of each process, with its heartbeat and its exit status added."""
     found = defaultdict[int, Journal](Journal)
     for path in sorted(folder.glob(f"*{JOURNAL}")):
@@ -49,6 +50,7 @@ def journals(folder: Path, statuses: Mapping[int, int]) -> list[Journal]:
         with open(path, "rb") as file, suppress(EOFError, pickle.UnpicklingError):
             while True:
                 journal.add(pickle.load(file))
+        journal.facts.silent = time.time() - path.stat().st_mtime if is_running else 0.0
     for pid, heartbeat in heartbeats(folder).items():
         found[pid].facts.heartbeat = heartbeat
     for pid, journal in found.items():
