@@ -68,7 +68,8 @@ def test_generation_and_the_planning_of_attention():
     assert "shape-search" not in codes(warm), warm
     if any("cudnn" in kernel.full_name for kernel in cold.kernels):
         assert evidence(cold, "shape-search")["work"] == "attention"
-        assert cold.gain == approx(cold.generation.per_token / made.per_token, rel=0.4), cold
+        lost = 1 - made.per_token / cold.generation.per_token
+        assert cold.causes[0].share == approx(lost, abs=0.15), cold
 
 
 def test_a_leak_on_the_gpu():

@@ -71,7 +71,7 @@ class JournalWriter:
     def __init__(self, write: Write) -> None:
         self.write = write
         self.facts: journal.ProcessFacts = journal.JournalledFacts(write)
-        self._workers = 0
+        self._workers, self._has_traced = 0, False
         self._noted: object = None  # the loaders of the last step that had any
         self._series: dict[tuple[str, str], _SumsWriter] = {}
         self._recent: dict[str, tuple[float, float]] = {}
@@ -98,6 +98,9 @@ class JournalWriter:
             self._group_size = _GROUP_SIZE if short else 1
 
     def other_is_large(self) -> bool:
+        """True until a step shows otherwise, unless the first are traced, which samples them."""
+        if not self._timed:
+            return not self._has_traced
         return self._other >= max(_LARGE_OTHER_SHARE * self._total, _LARGE_OTHER * self._timed)
 
     def _add(self, period: Period) -> None:
@@ -106,6 +109,7 @@ class JournalWriter:
             kind, label, number = self._place_of(period)
         else:
             if period.traced and number:
+                self._has_traced = True
                 label = label if label in _STRONGER_LABELS else journal.TRACED
             elif number:
                 self._timed += 1

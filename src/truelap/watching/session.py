@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from truelap.backends import devices, pytorch
+from truelap.backends import pytorch
 from truelap.backends.cuda import probe
 from truelap.backends.pytorch import hookpoints
 from truelap.core.log import tolerating
@@ -118,6 +118,8 @@ class Session:
         """After generation, as the yardstick for decoding. It is measured once for each GPU."""
         facts = self.recorder.journal.facts
         if facts.bytes_for_a_token and (gpu := next(iter(facts.gpus or ()), None)):
+            from truelap.backends import devices  # only now, so that a script starts sooner
+
             with (
                 tolerating("measuring the GPU's memory bandwidth"),
                 closing(devices.in_use()) as own,
