@@ -124,6 +124,12 @@ def test_a_creep(ms):
     assert (found["before"], found["after"]) == approx((0.01, 0.045), rel=0.05)
 
 
+@pytest.mark.parametrize(("first", "last", "found"), [(12.5, 10, 0), (10, 12.5, 1), (30, 10, 1)])
+def test_a_slight_creep_from_the_start_is_named_only_if_it_slows(ms, first, last, found):
+    run = run_with(ms, 100, lambda step: first + (last - first) * step / 100)
+    assert len(evidence(run, "speed-changed")) == found
+
+
 def test_a_slow_start_is_warm_up_and_a_brief_slow_patch_no_finding(ms):
     run = run_with(ms, 200, lambda step: 20 if step < 15 else 13 if 90 < step < 105 else 10)
     assert (apart(run)["warm-up"], codes(run)) == (14, set())

@@ -148,7 +148,7 @@ def about_speed(
     made = [
         _finding(change, segments, found, traced)
         for change in _changes(segments, found, times)
-        if _lasts(change, segments, list(map(len, times)))
+        if _lasts(change, segments, list(map(len, times))) and not _only_warms_up(change, found)
     ]
     made.sort(key=lambda each: -_ratio(each.evidence["before"], each.evidence["after"]))
     return sorted(made[:_MOST_FINDINGS], key=lambda each: each.evidence["step"])
@@ -208,6 +208,14 @@ def _lasts(change: _SpeedChange, segments: Sequence[Segment], sizes: Sequence[in
         and all((segment.step < middle) == rises for segment in segments[early])
         and all((segment.step > middle) == rises for segment in segments[late])
     )
+
+
+def _only_warms_up(change: _SpeedChange, found: Sequence[EvenSteps]) -> bool:
+    """Whether steps get a little faster from the very start, as they do while caches fill."""
+    if not change.creep:
+        return False
+    turn, was, became = change.creep[:3]
+    return turn <= found[0].rows[0].first and became < was < _LARGE * became
 
 
 def _finding(
