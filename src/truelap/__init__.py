@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from truelap.features.correctness.api import verify as verify
     from truelap.features.loaders.api import tune_loader as tune_loader
     from truelap.features.loaders.prefetch import prefetch as prefetch
+    from truelap.features.optimization.api import apply as apply
+    from truelap.features.optimization.api import optimize as optimize
     from truelap.features.profiling.api import profile as profile
     from truelap.features.sweeps.api import sweep as sweep
     from truelap.features.timers.api import methods as methods
@@ -35,6 +37,8 @@ _MODULE_OF = {
     "sweep": "features.sweeps.api",
     "verify": "features.correctness.api",
     "profile": "features.profiling.api",
+    "optimize": "features.optimization.api",
+    "apply": "features.optimization.api",
     "watch": "features.training.api",
     "tune_loader": "features.loaders.api",
     "lap": "watching.lap",

@@ -27,6 +27,7 @@ KINDS = {
     "profile": "profiling:Profile",
     "profile-diff": "profiling.changes:ProfileDiff",
     "doctor": "doctor:Checkup",
+    "optimize": "optimization:Optimization",
 }
 LARGEST_FILE = 1 << 30  # bytes: about 10,000 results; parsing needs several times as much memory
 _CHUNK = 1 << 20  # bytes read at a time, so that the size can be checked while reading

@@ -50,6 +50,7 @@ def _require_no_overwriting(outputs: Sequence[Destination], arguments: Namespace
     read = _resolved(files.paths_in(_given(arguments, "sides", "old", "new")))
     # A script's own arguments may name its files, alone or as in --config=a.json.
     read |= _resolved(word.split("=", 1)[-1] for word in _given(arguments, "program", "module"))
+    read |= _resolved(filter(None, [getattr(arguments, "apply", None)]))
     merged = _resolved(files.paths_in(_given(arguments, "files")))
     if getattr(arguments, "rank", None) is not None:
         read |= merged

@@ -9,7 +9,7 @@ _SECONDS_IN = {
     **dict.fromkeys(("us", "µs", "μs"), 1e-6),
     **dict.fromkeys(("ms", "msec"), 1e-3),
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hour", "hours"), 3600),
 }
 _SUFFIX = re.compile(r"(?:([kmgtp])(i)?)?(?:b|flops?)?", re.IGNORECASE | re.ASCII)

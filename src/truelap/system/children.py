@@ -32,6 +32,7 @@ from truelap.system import children; children.started_at = started; children.ser
 
 started_at = 0.0  # in a child, the `time.monotonic` at which Python had started
 _replies: "Mailbox | None" = None
+_folder = ""
 _last_alive = 0.0
 
 
@@ -192,6 +193,11 @@ def _itself(state: object) -> object:
     return state
 
 
+def mailbox_folder() -> str:
+    """In a child, the folder that it must be able to write to."""
+    return _folder
+
+
 def alive(pause: float = 0.0) -> None:
     """In a child, give a sign of life. With `pause`, the next may take that many seconds."""
     global _last_alive
@@ -202,7 +208,8 @@ def alive(pause: float = 0.0) -> None:
 
 def serve(folder: str, make: Callable[[], object] | None = None, lifeline: int = 0) -> None:
     """Answer requests, in the child. `lifeline` is a pipe whose other end the parent holds open."""
-    global _replies, _last_alive
+    global _replies, _folder, _last_alive
+    _folder = folder
     _die_with_parent(lifeline)
     requests, _replies, pid = Mailbox(folder, "request"), Mailbox(folder, "reply"), os.getpid()
     try:

@@ -64,6 +64,8 @@ def captured(call: Callable[[], object], index: int) -> Iterator[Callable[[], No
                 result = call()
             finally:
                 intact = _end_capture(graph, pytorch.spare_stream(index, 0))
+                # Even if the code raised, what it had launched must run: it may keep the results.
+                graph.replay()
         if not intact:
             raise CudaError("the capture was invalidated")
         yield graph.replay
@@ -72,6 +74,36 @@ def captured(call: Callable[[], object], index: int) -> Iterator[Callable[[], No
         torch.cuda.synchronize(index)
         graph.reset()
         torch.cuda.empty_cache()  # nothing else gives a graph's private pool back
+
+
+@contextmanager
+def beside_current_stream(device: Any) -> Iterator[None]:
+    """Run a block on the capture stream, in order with the current stream's work."""
+    cuda = sys.modules["torch"].cuda
+    usual, own = cuda.current_stream(device), pytorch.spare_stream(device.index, 0)
+    own.wait_stream(usual)
+    try:
+        with cuda.stream(own):
+            yield
+    finally:
+        usual.wait_stream(own)
+
+
+def capture(call: Callable[[], object], device: Any) -> tuple[Callable[[], None], Any]:
+    """A function that replays `call`, and the result that it refills. No kernel has run yet."""
+    torch = sys.modules["torch"]
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize(device)
+    torch.cuda.empty_cache()  # the graph has a pool of its own, and cannot use cached blocks
+    with beside_current_stream(device):
+        graph.capture_begin(capture_error_mode="relaxed")
+        try:
+            result = call()
+        finally:
+            intact = _end_capture(graph, pytorch.spare_stream(device.index, 0))
+    if not intact:
+        raise CudaError("the capture was invalidated")
+    return graph.replay, result
 
 
 def _end_capture(graph: Any, stream: Any) -> bool:
@@ -86,6 +118,4 @@ def _end_capture(graph: Any, stream: Any) -> bool:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The CUDA Graph is empty")
         graph.capture_end()
-    # Even if the code raised, what it had launched by then must run: it may keep the results.
-    graph.replay()
     return intact

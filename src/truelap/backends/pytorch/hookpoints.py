@@ -200,6 +200,11 @@ def loader_of(iterator: Any) -> tuple[Any, int, int | None]:
     return getattr(iterator, "_dataset", None), workers, size if isinstance(size, int) else None
 
 
+def loads_in_workers(value: object) -> bool:
+    """Whether a value is a DataLoader's iterator that has worker processes."""
+    return type(value).__name__ == "_MultiProcessingDataLoaderIter"
+
+
 def samples_in_epoch(iterator: Any) -> int | None:
     """The length of an iterator's sampler, if it is PyTorch's own: another's `len` may shuffle."""
     batching = getattr(iterator, "_index_sampler", None)

@@ -4,10 +4,12 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from truelap.catalog import load
 from truelap.cli import destinations, flags
 from truelap.cli.command import Command, Outcome
 from truelap.cli.destinations import Destination
@@ -21,6 +23,8 @@ from truelap.results.base import Result
 
 def _add_flags(parser: ArgumentParser) -> None:
     flags.add_count(parser, "--steps", "end the script after N steps")
+    purpose = "run it with the remedies that `truelap optimize -o PLAN` found"
+    parser.add_argument("--apply", metavar="PLAN", help=purpose)
     flags.exports(parser, *flags.EXPORTS)
     flags.add_program(parser)
 
@@ -28,10 +32,13 @@ def _add_flags(parser: ArgumentParser) -> None:
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         words, name = flags.program_in(arguments)
+        remedies, settings = _plan(arguments.apply, name, screen)
     wanted: list[Destination] = arguments.destinations
     refresh = partial(_refresh, wanted) if wanted else None
     named = bool(arguments.name)
-    runs, status = script.run(words, name, named, arguments.steps, _preload_reports, refresh)
+    limit = arguments.steps
+    runs, status = script.run(words, name, named, limit, _preload_reports, refresh, settings)
+    runs = [replace(each, remedies=remedies) for each in runs]
     with reporting(status):
         results, jobs = _merged(runs)
     if jobs and jobs[0].missing:
@@ -46,6 +53,19 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         for result in filter(None, (ranks.get((job.token, job.ranks, rank_to_show)), job)):
             screen.show(result)
     return Outcome(results, status)
+
+
+def _plan(path: str | None, name: str, screen: Screen) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The remedies in a plan, and the environment that has a script's processes apply them."""
+    if path is None:
+        return (), {}
+    from truelap.features.optimization import applied_run, plans
+
+    plan = plans.plan_among(load(path), path)
+    using = f"Applying {', '.join(plan.remedies)}" if plan.remedies else "Applying no remedy"
+    other = f", and not for {name}" if plan.name != name else ""
+    screen.show(f"{using}, as checked for {plan.name} on {plan.hardware}{other}.")
+    return plan.remedies, applied_run.variables(plan.remedies, plan.models) if plan.remedies else {}
 
 
 def _merged(runs: Sequence[Run]) -> tuple[list[Result], list[Job]]:

@@ -42,12 +42,17 @@ def with_backward(fn: Callable[..., object]) -> Callable[..., Gradients]:
         if of_jax := {k: v for k, v in inputs.items() if arrays.framework_of(v) == "jax"}:
             return _jax_gradients(fn, args, of_jax)
         with sys.modules["torch"].enable_grad():
-            outputs = [a for a in _outputs(fn(*args)) if pytorch.is_tensor(a) and a.requires_grad]
-            if outputs:
-                sys.modules["torch"].autograd.backward(outputs, _incoming(outputs))
-        return Gradients({}, bool(outputs))
+            return Gradients({}, pass_back_from(fn(*args)))
 
     return call
+
+
+def pass_back_from(result: object) -> bool:
+    """Run a backward pass from PyTorch's tensors in a result. False if none needs gradients."""
+    outputs = [a for a in _outputs(result) if pytorch.is_tensor(a) and a.requires_grad]
+    if outputs:
+        sys.modules["torch"].autograd.backward(outputs, _incoming(outputs))
+    return bool(outputs)
 
 
 def wrong_by_differences(fn: Callable[..., object], args: tuple[Any, ...], inputs: Named) -> str:

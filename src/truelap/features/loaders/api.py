@@ -1,21 +1,17 @@
 """`tune_loader`: find the DataLoader settings that give the most steps a second."""
 
-import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from truelap.backends import pytorch
 from truelap.core.checks import require_amount, require_name, require_plain_callable
-from truelap.features.loaders import portable
 from truelap.features.loaders.result import Tuning
 from truelap.features.loaders.tuner import MOST_WORKERS, run
-from truelap.introspect.objects import arrays_in
+from truelap.introspect import portable
 from truelap.system.children import ChildError
 
 
@@ -69,33 +65,13 @@ def checked_counts(budget: float, workers: Iterable[int] | None) -> list[int] | 
 
 def _packed_for_a_new_process(loader: Any, step: object, file: Path) -> bool:
     """Copy the loader and its step to `file`, unless trials are to run in a fork."""
-    can_fork = _can_fork(loader, step)
-    if can_fork and (step is None or not _matmuls_can_crash_in_a_fork()):
-        return False
-    try:
-        portable.pack(loader, step, file)
-    except TypeError:
-        if can_fork:  # the only way left, and a step with only small matmuls survives it
-            return False
-        raise
-    return True
-
-
-def _matmuls_can_crash_in_a_fork() -> bool:
-    """OpenBLAS keeps locks of LLVM's OpenMP that a fork breaks. conda-forge pairs the two."""
-    with suppress(OSError):
-        libraries = Path("/proc/self/maps").read_bytes()
-        return b"/libopenblas" in libraries and b"/libomp." in libraries
-    return False
-
-
-def _can_fork(loader: Any, step: object) -> bool:
-    """Whether trials can run in a fork, which avoids pickling but cannot use a GPU."""
-    torch = sys.modules["torch"]
     context = loader.multiprocessing_context
-    method = context.get_start_method() if context else multiprocessing.get_start_method(True)
-    # In a fork, the step would change the caller's own tensors if they are in shared memory.
-    shared = any(isinstance(a, torch.Tensor) and a.is_shared() for a in arrays_in(step))
-    forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
-    forks = forks and not multiprocessing.current_process().daemon
-    return forks and not shared and not pytorch.usable_accelerator()
+    start = context.get_start_method() if context else None
+    try:
+        return portable.packed_unless_forkable((loader, step), step, file, start)
+    except TypeError as error:
+        raise TypeError(
+            f"the loader or its step cannot be copied ({error}). Trials run in a new process, so "
+            "that yours stays as it is. Put a function that returns (loader, step) in a file, and "
+            "run `truelap loader FILE.py:FUNCTION`."
+        ) from None

@@ -254,6 +254,8 @@ class Run(Result):
     """Whether the program was still running when this was saved."""
     stalled: float | None = None
     """In a running program, the seconds since its last step, if those are far more than usual."""
+    remedies: tuple[str, ...] = ()
+    """Those that `--apply` has run the program with."""
 
     @property
     def warm_steps(self) -> int:

@@ -5,7 +5,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +31,7 @@ def run(
     steps: int | None,
     meanwhile: Callable[[], object],
     so_far: Callable[[list[Run]], object] | None = None,
+    more_variables: Mapping[str, str] | None = None,
 ) -> tuple[list[Run], int]:
     """Run Python with the arguments `words`. Returns its processes' results and its exit status.
 
@@ -54,7 +55,8 @@ def run(
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder = Path(made)
         limit, now_and_then = StepLimit(folder), _NowAndThen(refresh)
-        with foreground.running([sys.executable, *words], variables(folder, steps)) as program:
+        settings = {**variables(folder, steps), **(more_variables or {})}
+        with foreground.running([sys.executable, *words], settings) as program:
             from truelap.features.training.processes import summarised
 
             meanwhile()

@@ -58,6 +58,7 @@ def _blocks(run: Run) -> Iterator[Block]:
     yield _whole_run(run)
     yield Facts(
         [
+            ("remedies", ", ".join(run.remedies)),
             ("method", "; ".join(run.methods.values())),
             (
                 "ended",

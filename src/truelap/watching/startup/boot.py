@@ -12,6 +12,8 @@ FOLDER, STEPS = "TRUELAP_RUN_FOLDER", "TRUELAP_RUN_STEPS"
 SHARED = "TRUELAP_SHARED_GPUS"  # the number of GPUs, if there are more ranks than GPUs
 # The module whose `begin` starts the watching, if it is not that of `truelap run`.
 WATCHER = "TRUELAP_RUN_WATCHER"
+# A module whose `begin` runs in each process before its program, as to apply remedies.
+PRELUDE = "TRUELAP_RUN_PRELUDE"
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 
@@ -32,6 +34,13 @@ def watch_on_import() -> None:
 
     when_imported("torch", begin)
     when_imported("truelap.watching.lap", begin)
+    if prelude := os.environ.get(PRELUDE):
+        try:
+            import_module(prelude).begin()
+        except Exception as error:  # Python would carry on, with the program's files unprotected
+            log("the prelude failed", error)
+            print(f"truelap: cannot prepare this process: {error!r}", file=sys.stderr, flush=True)
+            os._exit(1)
 
 
 def _share_gpus(gpus: int) -> None:

@@ -1,0 +1,131 @@
+"""Which sets of remedies to try, and in which order.
+
+Remedies are added one upon another, the cheap ones first. One that gains nothing stays for now,
+as it may pay once another has moved the bottleneck. One that loses gets a second chance at the end.
+Last, each is dropped again if the rest are as fast without it.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from truelap.features.optimization.remedy import Remedy
+
+RemedySet = frozenset[str]
+
+CLEAR = 1.05  # ratio of speeds; two runs of one version differ by about this much
+_HOPELESS = 0.6  # of the speed so far; what slows a program more is not tried again
+_SHARE_FOR_CHEAP = 0.4  # of the time, if there are remedies that compile, which need the rest
+
+
+class Laboratory(Protocol):
+    def attempt(self, stack: RemedySet) -> float | None:
+        """The speed-up of a version; None if it is wrong, fails, or there is no time for it."""
+
+    def seconds_for(self, stack: RemedySet) -> float: ...
+
+    def seconds_left(self) -> float: ...
+
+
+def in_order(remedies: Sequence[Remedy], causes: Mapping[str, float]) -> list[Remedy]:
+    """Cheap ones first, and of those the ones that mend most. A graph captures all the others."""
+
+    def urgency(remedy: Remedy) -> float:
+        return sum(1 + causes[cause] for cause in remedy.mends if cause in causes)
+
+    return sorted(remedies, key=lambda each: (each.compiles, each.wraps_step, -urgency(each)))
+
+
+class Climb:
+    def __init__(self, remedies: Sequence[Remedy], laboratory: Laboratory) -> None:
+        """`remedies` are those that apply, in order."""
+        self._remedies, self._laboratory = {each.name: each for each in remedies}, laboratory
+        self.stack, self.speed = RemedySet(), 1.0
+        self._idle: list[str] = []  # in the stack, but gained nothing when they came
+        self._set_aside: dict[
+            str, RemedySet
+        ] = {}  # right but no faster, with the stack at that time
+        self._failed: set[str] = set()
+
+    def run(self) -> RemedySet:
+        cheap = [name for name, remedy in self._remedies.items() if not remedy.compiles]
+        costly = [name for name in self._remedies if name not in cheap]
+        self._add_cheap(cheap, _SHARE_FOR_CHEAP if costly else 1.0)
+        while costly:
+            # What can join the stack goes before what would have to replace a part of it.
+            costly.sort(
+                key=lambda n: (self._remedies[n].compiles, not self.stack <= self._with([n]))
+            )
+            self._add([costly.pop(0)])
+        self._give_second_chances()
+        self._prune()
+        return self.stack if self.speed >= CLEAR else RemedySet()
+
+    def _add_cheap(self, names: list[str], share: float) -> None:
+        """One at a time, or several together if there is no time for that."""
+        laboratory = self._laboratory
+        until = laboratory.seconds_left() * (1 - share)
+        while names:
+            trials = (laboratory.seconds_left() - until) / laboratory.seconds_for(self.stack)
+            size, group = math.ceil(len(names) / max(1.0, trials)), list[str]()
+            for name in list(names):
+                if len(group) < size and not any(self._excludes(name, each) for each in group):
+                    group.append(name)
+                    names.remove(name)
+            self._add(group)
+            if trials < 1 and share < 1:  # what is left are alternatives to what has been tried
+                return
+
+    def _excludes(self, one: str, other: str) -> bool:
+        return bool(self._remedies[one].slots & self._remedies[other].slots)
+
+    def _with(self, group: Sequence[str]) -> RemedySet:
+        stack = self.stack
+        for name in group:
+            needs = {*self._remedies[name].needs} & self._remedies.keys() - self._failed
+            stack = RemedySet(
+                {each for each in stack if not self._excludes(name, each)} | {name} | needs
+            )
+        return stack
+
+    def _add(self, group: Sequence[str], must_gain: bool = False) -> None:
+        stack = self._with(group)
+        speed = self._laboratory.attempt(stack) if stack != self.stack else self.speed
+        must_gain |= not self.stack <= stack or any(self._remedies[n].compiles for n in group)
+        if speed is not None and speed >= self.speed * (CLEAR if must_gain else 1 / CLEAR):
+            self._idle += group if speed < self.speed * CLEAR or len(group) > 1 else ()
+            self.stack, self.speed = stack, max(speed, self.speed)
+        elif len(group) > 1 and not must_gain:
+            self._add(group[: len(group) // 2])
+            self._add(group[len(group) // 2 :])
+        elif speed is None:
+            self._failed.update(group if len(group) == 1 else ())
+        elif speed >= _HOPELESS * self.speed and len(group) == 1:
+            self._set_aside[group[0]] = self.stack
+
+    def _give_second_chances(self) -> None:
+        def can_join(name: str) -> bool:
+            return not any(self._excludes(name, each) for each in self.stack - {name})
+
+        for name, then in list(self._set_aside.items()):
+            if can_join(name) and self.stack - then - {*self._idle}:
+                self._add([name], must_gain=True)
+        together = [name for name in self._set_aside if can_join(name) and name not in self.stack]
+        if len(together) > 1:
+            self._add(together, must_gain=True)
+
+    def _prune(self) -> None:
+        if len(idle := self.stack & {*self._idle}) > 1:
+            self._drop(idle)
+        is_idle: Callable[[str], bool] = idle.__contains__
+        for name in sorted(
+            (n for n in self._remedies if n in self.stack), key=is_idle, reverse=True
+        ):
+            self._drop(RemedySet({name}))
+
+    def _drop(self, names: RemedySet) -> None:
+        rest = self.stack - names
+        rest |= self.stack & {need for name in rest for need in self._remedies[name].needs}
+        speed = self._laboratory.attempt(rest) if rest and rest != self.stack else 1.0
+        if rest != self.stack and speed is not None and speed * CLEAR > self.speed:
+            self.stack = rest

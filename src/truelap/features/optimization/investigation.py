@@ -1,0 +1,280 @@
+"""One search from start to end: the original, the trials and their proofs, and the last timing."""
+
+import math
+import random
+import time
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from truelap.core.estimate import Estimate, estimate
+from truelap.core.log import log, progress
+from truelap.core.stats.groups import Difference
+from truelap.core.units import plural
+from truelap.features.optimization import remedies
+from truelap.features.optimization.climbing import CLEAR, Climb, RemedySet, in_order
+from truelap.features.optimization.proof.judging import ROUNDING, Ruling, judge
+from truelap.features.optimization.remedy import Remedy, Survey
+from truelap.features.optimization.result import Advice, RemedyTrial, Retiming
+from truelap.features.optimization.trials.launching import RunTrial
+from truelap.features.optimization.trials.orders import (
+    CallRaised,
+    Measured,
+    Order,
+    TrialFailed,
+    TrialRanOut,
+)
+
+_WINDOW = 1 / 200  # of the budget: the steady steps that one trial times
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 1.5  # seconds
+_FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = (
+    2,
+    3,
+    5,
+    12,
+)  # of runs, in the last timing
+_WIDE = 0.1  # half the width of the interval, as a share, above which more pairs are run
+_PATIENCE = 10  # times a trial's expected length, after which it is taken to hang
+_CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
+_WORTH_A_DIAGNOSIS = 12  # runs of the original that the budget must hold
+
+
+class Investigation:
+    def __init__(self, launch: RunTrial, budget: float, exact: bool) -> None:
+        self._launch, self._exact, self._deadline = launch, exact, time.monotonic() + budget
+        window = min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
+        self._order = Order(window=window)
+        self._run_time = 0.0  # seconds that a run of the original takes
+        self._references: dict[tuple[bool, str | None], Measured] = {}
+        self._measured: dict[RemedySet, Measured] = {}
+        self._is_strict = False  # whether each trial also has to pass without dropout
+        self.original: Measured | None = None
+        self.survey = Survey(is_script=False)
+        self.advice: tuple[Advice, ...] = ()
+        self.trials: dict[RemedySet, RemedyTrial] = {}
+        self.rulings: dict[RemedySet, Ruling] = {}  # the sharp ones, which a winner needs
+        self.skipped: dict[str, str] = {}
+        self.winner = RemedySet()
+        self.retiming: Retiming | None = None
+        self.out_of_budget = False
+
+    @property
+    def new_values(self) -> bool:
+        return self._order.new_values
+
+    def run(self) -> None:
+        """Raises TrialFailed if the original itself fails."""
+        if not self._measure_original():
+            return
+        self._diagnose()
+        candidates = in_order(self._applicable(), self.survey.causes)
+        while stack := Climb(candidates, self).run():
+            if self._passes_sharply(stack):
+                self.winner = stack
+                if self._retime(stack):
+                    break
+            self.winner, self._is_strict = RemedySet(), True
+        if self.retiming and not self.retiming.is_clear:
+            self.winner = RemedySet()
+
+    def settle_for_best_so_far(self) -> None:
+        """After Ctrl-C."""
+        passed = {s: t.speedup for s, t in self.trials.items() if t.ok and t.speedup}
+        if not self.winner and passed and max(passed.values()) >= CLEAR:
+            self.winner = max(passed, key=passed.__getitem__)
+
+    def _measure_original(self) -> bool:
+        progress("running the original")
+        for new_values in (True, False):
+            began, self._order = time.monotonic(), replace(self._order, new_values=new_values)
+            try:
+                original = self._launch(replace(self._order, surveys=True), self._deadline - began)
+                break
+            except TrialRanOut:
+                self.out_of_budget = True
+                return False
+            except CallRaised:
+                if not new_values:
+                    raise
+        self._run_time, self.original = time.monotonic() - began, original
+        if original.step is None or original.survey is None:
+            return False
+        self.survey, self._references[False, None] = original.survey, original
+        models = self.survey.model_classes
+        self._order = replace(self._order, models=models, tokens=original.tokens)
+        return True
+
+    def _diagnose(self) -> None:
+        if self._deadline - time.monotonic() > _WORTH_A_DIAGNOSIS * self._run_time:
+            progress("finding what limits it")
+            try:
+                order = replace(self._order, checks=False, diagnoses=True)
+                found = self._launch(order, _PATIENCE * self._run_time)
+                self.survey.causes, self.advice = found.causes, found.advice
+            except TrialFailed as failure:
+                log("the diagnosis failed, so remedies are tried in their usual order", failure)
+
+    def _applicable(self) -> list[Remedy]:
+        for name, remedy in remedies.CATALOGUE.items():
+            is_inexact = self._exact and remedy.precision
+            if reason := remedy.obstacle(self.survey) or (is_inexact and "it lowers the precision"):
+                self.skipped[name] = reason
+        return [each for name, each in remedies.CATALOGUE.items() if name not in self.skipped]
+
+    def seconds_left(self) -> float:
+        """For trials, so without what the best version's proof and last timing will take."""
+        best = max(
+            self.trials, key=lambda stack: self.trials[stack].speedup or 0, default=RemedySet()
+        )
+        return self._deadline - time.monotonic() - self._seconds_to_finish(best)
+
+    def _seconds_to_finish(self, stack: RemedySet) -> float:
+        compiling = self.compiling(stack)
+        sharp = 3 * self._run_time + compiling if self.survey.has_dropout else 0.0
+        return sharp + _PLANNED_PAIRS * (2 * self._run_time + _CACHED * compiling)
+
+    def compiling(self, stack: RemedySet) -> float:
+        """The seconds that its remedies compile with an empty cache; a guess until measured."""
+        costly = {name for name in stack if remedies.CATALOGUE[name].compiles}
+        if not costly:
+            return 0.0
+        own = self.original.compiling if self.original else 0.0
+        seen = [run.compiling - own for other, run in self._measured.items() if costly <= other]
+        guess = max(remedies.CATALOGUE[name].compiles for name in costly)
+        return max([0.0, *seen]) if seen else guess
+
+    def seconds_for(self, stack: RemedySet) -> float:
+        runs = 1 + ((False, self._precision(stack)) not in self._references)
+        return runs * self._run_time + self.compiling(stack)
+
+    def attempt(self, stack: RemedySet) -> float | None:
+        if stack not in self.trials:
+            spare = self.seconds_left() - _PLANNED_PAIRS * _CACHED * self.compiling(stack)
+            if self.seconds_for(stack) > spare:
+                self.out_of_budget = True
+                return None
+            self._try(stack, spare)
+        passes = self.trials[stack].ok and (not self._is_strict or self._passes_sharply(stack))
+        return self.trials[stack].speedup if passes else None
+
+    def _try(self, stack: RemedySet, spare: float) -> None:
+        assert self.original
+        assert self.original.step
+        names = _names(stack)
+        progress(f"trial {len(self.trials) + 1}: {', '.join(names)}")
+        try:
+            limit = min(spare, _PATIENCE * self.seconds_for(stack))
+            run = self._launch(replace(self._order, remedies=names), limit)
+            if run.step is None:
+                raise TrialFailed(f"it had too few steady steps among its {run.count}")
+            self._measured[stack] = run
+            ruling = self._judge(stack, run, without_dropout=False)
+        except TrialFailed as failure:
+            self.out_of_budget |= isinstance(failure, TrialRanOut) and limit == spare
+            self.trials[stack] = RemedyTrial(names, None, False, failure.reason)
+            return
+        if not self.survey.has_dropout:
+            self.rulings[stack] = ruling
+        reason = ruling.fault or f"within {self._precision(stack)}'s rounding".replace("tf", "TF")
+        speedup = self.original.step / run.step
+        self.trials[stack] = RemedyTrial(names, speedup, not ruling.fault, reason, run.step)
+
+    def _precision(self, stack: RemedySet) -> str:
+        lower = (remedies.CATALOGUE[name].precision for name in sorted(stack))
+        return max([self.survey.precision, *filter(None, lower)], key=ROUNDING.__getitem__)
+
+    def _judge(self, stack: RemedySet, run: Measured, without_dropout: bool) -> Ruling:
+        """With dropout, masks differ between right versions too, so the yardstick has others."""
+        precision = self._precision(stack)
+        is_dull = self.survey.has_dropout and not without_dropout
+        for key in {
+            (without_dropout, None),
+            (without_dropout, precision),
+        } - self._references.keys():
+            progress(f"measuring how far {precision}'s rounding moves the original")
+            nudge = ROUNDING[key[1]] if key[1] else 0.0
+            order = replace(self._order, window=0.0, nudge=nudge, without_dropout=without_dropout)
+            try:
+                self._references[key] = self._launch(
+                    replace(order, other_masks=is_dull), _PATIENCE * self._run_time
+                )
+            except TrialFailed as failure:
+                raise TrialFailed(f"the original fails when nudged: {failure.reason}") from None
+        original, nudged = (self._references[without_dropout, p].steps for p in (None, precision))
+        is_lower = any(remedies.CATALOGUE[name].precision for name in stack) and not is_dull
+        return judge(original, nudged, run.steps, ROUNDING[precision], precision * is_lower or None)
+
+    def _passes_sharply(self, stack: RemedySet) -> bool:
+        if stack not in self.rulings:
+            left = self._deadline - time.monotonic()
+            if self._is_strict and left < self._seconds_to_finish(stack):
+                self.out_of_budget = True
+                return False
+            progress(f"checking {', '.join(_names(stack))} without dropout")
+            order = replace(self._order, remedies=_names(stack), window=0.0, without_dropout=True)
+            try:
+                run = self._launch(order, max(left, 2 * self.seconds_for(stack)))
+                self.rulings[stack] = self._judge(stack, run, without_dropout=True)
+            except TrialFailed as failure:
+                self.rulings[stack] = Ruling(failure.reason)
+            if fault := self.rulings[stack].fault:
+                self._fail(stack, f"without dropout, {fault}")
+        return not self.rulings[stack].fault
+
+    def _fail(self, stack: RemedySet, reason: str) -> None:
+        self.trials[stack] = replace(self.trials[stack], ok=False, reason=reason)
+
+    def _retime(self, stack: RemedySet) -> bool:
+        """Time the winner and the original in pairs of new processes. False if the winner fails.
+
+        The search's own figure would flatter it: it won partly by luck.
+        """
+        pairs: list[tuple[Measured, Measured]] = []
+        order, coin, longest = replace(self._order, checks=False), random.Random(), 0.0
+        while self._wants_another(len(pairs), longest):
+            progress(
+                f"timing the best version against the original, {plural(len(pairs), 'pair')} done"
+            )
+            began, runs = time.monotonic(), {}
+            try:
+                for names in coin.sample([(), _names(stack)], 2):
+                    limit = _PATIENCE * self.seconds_for(stack)
+                    runs[names] = self._launch(replace(order, remedies=names), limit)
+                    if runs[names].step is None:
+                        raise TrialFailed("it had too few steady steps")
+            except TrialFailed as failure:
+                self._fail(stack, f"when timed again, {failure.reason}")
+                self.retiming = None
+                return False
+            pairs.append((runs[()], runs[_names(stack)]))
+            longest = max(longest, time.monotonic() - began)
+            self.retiming = _summary(pairs) if len(pairs) >= _FEWEST_PAIRS else None
+        return True
+
+    def _wants_another(self, pairs: int, seconds: float) -> bool:
+        if not self.retiming or pairs < _FEWEST_PAIRS:
+            return True
+        speedup = self.retiming.speedup
+        most = _MOST_PAIRS if speedup.high > (1 + _WIDE) * speedup.median else _USUAL_PAIRS
+        has_time = time.monotonic() + seconds < self._deadline
+        self.out_of_budget |= pairs < most and not has_time and not self.retiming.is_clear
+        return pairs < most and has_time
+
+
+def _names(stack: RemedySet) -> tuple[str, ...]:
+    return tuple(remedy.name for remedy in remedies.named(stack))
+
+
+def _summary(pairs: list[tuple[Measured, Measured]]) -> Retiming:
+    before, after = ([run.step or 0.0 for run in side] for side in zip(*pairs, strict=True))
+    ratios = [old / new for old, new in zip(before, after, strict=True)]
+    memory = (side[-1].memory for side in zip(*pairs, strict=True))
+    return Retiming(speedup_of(ratios), estimate(before), estimate(after), *memory)
+
+
+def speedup_of(ratios: list[float]) -> Estimate:
+    """Student's 95% interval for the logarithms, whose mean estimates their median."""
+    logs = list(map(math.log, ratios))
+    error = stdev(logs) / math.sqrt(len(logs))
+    centre, margin = fmean(logs), Difference(0.0, error, len(logs) - 1).margin(0.05)
+    low, middle, high = (math.exp(centre + shift) for shift in (-margin, 0, margin))
+    return Estimate(middle, fmean(ratios), low, high, tuple(ratios))

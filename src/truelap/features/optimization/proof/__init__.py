@@ -1,0 +1,1 @@
+"""Whether a version with remedies still computes what the original does."""

@@ -1,0 +1,90 @@
+"""Copies to the GPU on a stream of their own, so that they overlap the kernels queued before them.
+
+The host still waits for the copy itself, so a program may overwrite its source right afterwards.
+"""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from truelap.backends import pytorch
+from truelap.backends.pytorch import hookpoints
+from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey
+from truelap.introspect.patching import Function, Patches
+
+_COPY_STREAM = 1  # the number of truelap's spare stream; 0 is for capturing
+
+
+class _OnOwnStream:
+    """A descriptor for `Tensor.to` or `.cuda`. PyTorch knows the originals by their identity."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._torch = name, pytorch.loaded()
+        self._method = inspect.getattr_static(self._torch.Tensor, name)
+        self._compilation = hookpoints.current_compilation_getter()
+        for method in (_OnOwnStream.__get__, _OnOwnStream._copy):
+            hookpoints.never_compile(method, nor_its_callees=True)
+
+    def __get__(self, tensor: Any, owner: type | None = None) -> Any:
+        bound, torch = self._method.__get__(tensor, owner), self._torch
+        if tensor is None or torch.compiler.is_dynamo_compiling() or self._compilation():
+            return bound
+        is_batch = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.requires_grad
+        is_dense = is_batch and tensor.layout is torch.strided and not tensor.is_nested
+        return partial(self._copy, bound) if is_dense else bound
+
+    def _copy(self, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
+        cuda = self._torch.cuda
+        if not (cuda.is_initialized() and self._goes_to_current_gpu(args, kwargs)):
+            return bound(*args, **kwargs)
+        usual, own = (
+            cuda.current_stream(),
+            pytorch.spare_stream(cuda.current_device(), _COPY_STREAM),
+        )
+        with cuda.stream(own):
+            copy = bound(*args, **kwargs)
+        usual.wait_stream(own)
+        copy.record_stream(usual)  # or the next copy could take its memory while kernels read it
+        return copy
+
+    def _goes_to_current_gpu(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        given = args[0] if args else kwargs.get("device", "cuda" if self._name == "cuda" else None)
+        # A copy that does not block may read what an earlier copy from the GPU is still writing.
+        if kwargs.get("non_blocking") or len(args) > 1:
+            return False
+        if not isinstance(given, (str, int, self._torch.device)):
+            return False
+        device, cuda = self._torch.device(given), self._torch.cuda
+        is_current = device.type == "cuda" and device.index in (None, cuda.current_device())
+        return is_current and not cuda.is_current_stream_capturing()
+
+
+@contextmanager
+def _overlapping() -> Iterator[None]:
+    with Patches() as patches:
+        for name in ("to", "cuda"):
+            patches.attribute(pytorch.loaded().Tensor, name, _OnOwnStream(name))
+        yield
+
+
+def _obstacles(survey: Survey) -> dict[str, bool]:
+    return {
+        NO_GPU: survey.device != "cuda",
+        "it is for a script": not survey.is_script,
+        "copies take next to no time": not any(
+            map(survey.may_suffer_from, ("transfer-bound", "sync-bound"))
+        ),
+    }
+
+
+REMEDIES = [
+    Remedy(
+        "overlapped-copies",
+        "overlapped copies",
+        _obstacles,
+        setting=lambda: _overlapping,
+        mends=("transfer-bound",),
+    )
+]

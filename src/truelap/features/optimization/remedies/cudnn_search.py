@@ -1,0 +1,39 @@
+"""cuDNN's search for the fastest convolution, which pays unless shapes keep changing."""
+
+from contextlib import AbstractContextManager
+from functools import partial
+
+from truelap.backends.pytorch import loaded
+from truelap.features.optimization.remedies.switches import switched
+from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey
+
+
+def _searching(on: bool) -> AbstractContextManager[None]:
+    cudnn = loaded().backends.cudnn
+    return switched(lambda: cudnn.benchmark, partial(setattr, cudnn, "benchmark"), on)
+
+
+def _remedy(name: str, title: str, on: bool, cause: str) -> Remedy:
+    def obstacles(survey: Survey) -> dict[str, bool]:
+        return {
+            NO_GPU: survey.device != "cuda",
+            "there are no convolutions": not survey.runs("convolution"),
+            "that is the setting already": survey.cudnn_searches == on,
+        }
+
+    return Remedy(
+        name,
+        title,
+        obstacles,
+        lambda _: [f"torch.backends.cudnn.benchmark = {on}"],
+        lambda: partial(_searching, on),
+        is_flag=True,
+        slots=frozenset({"cudnn"}),
+        mends=(cause,),
+    )
+
+
+REMEDIES = [
+    _remedy("cudnn-search", "cuDNN's search", True, "device-bound"),
+    _remedy("no-cudnn-search", "cuDNN's search off", False, "shape-search"),
+]

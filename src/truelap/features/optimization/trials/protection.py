@@ -1,0 +1,90 @@
+"""Keeping a trial from changing its program's checkpoints, logs and experiment trackers."""
+
+import getpass
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from truelap.introspect import file_calls
+from truelap.system import landlock
+from truelap.system.overlay import Overlay
+from truelap.watching.startup import boot
+
+_SYSTEM = ("/dev", "/proc", "/sys")
+# Each cache's variable, and its usual place. Downloading or compiling in each trial would be slow.
+_CACHES = {
+    "HF_HOME": "{cache}/huggingface",
+    "HF_HUB_CACHE": "",
+    "HF_DATASETS_CACHE": "",
+    "TORCH_HOME": "{cache}/torch",
+    "TORCH_EXTENSIONS_DIR": "{cache}/torch_extensions",
+    "TRITON_CACHE_DIR": "~/.triton",
+    "CUDA_CACHE_PATH": "~/.nv",
+    "CUPY_CACHE_DIR": "~/.cupy",
+    "TORCHINDUCTOR_CACHE_DIR": "",
+}
+
+
+def variables(folder: Path) -> dict[str, str]:
+    """The environment of a trial that may write to `folder`."""
+    (temporary := folder / "tmp").mkdir()
+    os.makedirs(usual := _usual_compile_cache(), exist_ok=True)
+    # Inductor keeps some files below the temporary folder, wherever its cache is said to be.
+    (temporary / os.path.basename(usual)).symlink_to(usual)
+    os.makedirs(cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR") or usual, exist_ok=True)
+    return {
+        "TMPDIR": str(temporary),
+        "TORCHINDUCTOR_CACHE_DIR": cache,
+        "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
+        boot.FOLDER: "",  # so that `truelap run` neither watches trials, nor applies a plan to them
+        boot.PRELUDE: "",
+        "WANDB_MODE": "disabled",
+        "SWANLAB_MODE": "disabled",
+        "NEPTUNE_MODE": "debug",
+        "COMET_AUTO_LOG_DISABLE": "1",
+        "COMET_START_ONLINE": "0",
+        "CLEARML_OFFLINE_MODE": "1",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{temporary}/mlflow.db",
+        "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    }
+
+
+def _usual_compile_cache() -> str:
+    user = f"uid_{os.getuid()}"
+    with suppress(KeyError, OSError):  # as in a container whose user has no name
+        user = re.sub(r'[\\/:*?"<>|]', "_", getpass.getuser())
+    return os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
+
+
+def protect(folder: str, *writable: str, restricts: bool = True) -> None:
+    """Give this process a private view of the files. With `restricts`, Linux holds it to that."""
+    temporary, cache = os.path.join(folder, "tmp"), os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    caches = [os.environ.get(name) or usual.format(cache=cache) for name, usual in _CACHES.items()]
+    links = [entry.path for entry in os.scandir(temporary) if entry.is_symlink()]
+    places = [*filter(None, caches), *links, *writable]
+    shared = [*_SYSTEM, *(os.path.realpath(os.path.expanduser(place)) for place in places)]
+    # A cache that holds the working directory holds the program's own files too.
+    shared = [place for place in shared if not Path.cwd().is_relative_to(place)]
+    if restricts:
+        landlock.allow_writes_only_in([*shared, folder])
+    tempfile.tempdir = None
+    file_calls.redirect(Overlay(os.path.join(folder, "view"), [*shared, temporary]))
+
+
+def detach_open_files() -> None:
+    """In a fork, part with the files that the caller has open, and whose positions it shares."""
+    import psutil
+
+    for file in psutil.Process().open_files():
+        if file.fd > 2:
+            with suppress(OSError):
+                own = os.open(file.path if file.mode == "r" else os.devnull, _flags(file.mode))
+                os.lseek(own, file.position, os.SEEK_SET)
+                os.dup2(own, file.fd)
+                os.close(own)
+
+
+def _flags(mode: str) -> int:
+    return os.O_RDONLY if mode == "r" else os.O_RDWR

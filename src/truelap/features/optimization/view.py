@@ -1,0 +1,134 @@
+"""The view of `optimize`."""
+
+from collections.abc import Iterator
+
+from truelap.core.units import (
+    amount,
+    duration,
+    duration_or_dash,
+    plural,
+    ratio_range,
+    ratio_text,
+    times,
+)
+from truelap.features.optimization.result import Optimization, RemedyTrial
+from truelap.render.blocks import Block, Charts, Code, Facts, Report, Row, Table, bar
+from truelap.render.plots import MOST_BARS, Colour, only_some
+from truelap.render.spreadsheet import Record
+from truelap.results.base import View, nothing
+
+
+def report(found: Optimization) -> Report:
+    setting = f"{found.hardware}, {plural(len(found.trials), 'trial')}"
+    return Report(found.name, setting, conclusion(found), _blocks(found))
+
+
+def _blocks(found: Optimization) -> Iterator[Block]:
+    if found.step is None:
+        return
+    yield Charts(_charts(found))
+    yield Table("Trials", list(_rows(found)), (f"a {found.unit}", "speed-up"))
+    yield Facts(list(_facts(found)))
+    edits = [
+        (
+            each.cause,
+            f"{each.edit}{f' ({each.place})' if each.place else ''}. That could make the "
+            f"original at most {times(each.gain)} as fast.",
+        )
+        for each in found.advice
+    ]
+    yield Facts(edits, "What only an edit can mend")
+    if found.code:
+        yield Code("To paste, before the first step", found.code.splitlines())
+
+
+def _rows(found: Optimization) -> Iterator[Row]:
+    """Each trial is named by how it differs from the nearest earlier one."""
+    yield Row("as written", [duration_or_dash(found.step), ""])
+    earlier = [RemedyTrial((), None, True, "")]
+    for number, trial in enumerate(found.trials, 1):
+        own = set(trial.remedies)
+        base = min(range(number), key=lambda n: (len(own ^ set(earlier[n].remedies)), -n))
+        added = [f"+ {name}" for name in trial.remedies if name not in earlier[base].remedies]
+        dropped = [f"- {name}" for name in earlier[base].remedies if name not in own]
+        name = " ".join([f"{number}:", *[str(base)] * bool(base), *added, *dropped])
+        cells = duration_or_dash(trial.step), times(trial.speedup) if trial.speedup else "-"
+        is_best = trial.ok and trial.remedies == found.remedies
+        lead = (
+            "BEST, " if is_best else "" if trial.ok else "refused: " if trial.step else "failed: "
+        )
+        yield Row(name, cells, lead + trial.reason)
+        earlier.append(trial)
+
+
+def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
+    yield "no time for", ", ".join(found.unreached)
+    if (again := found.retiming) and found.remedies:
+        pairs = plural(len(again.speedup.samples), "pair")
+        change = f"{duration(again.before.median)} became {duration(again.after.median)}"
+        yield "timed again", f"{change}, in {pairs} of new processes"
+        if again.memory_before and again.memory_after:
+            sizes = amount(again.memory_before, "B"), amount(again.memory_after, "B")
+            yield "peak memory", f"{sizes[0]} became {sizes[1]}"
+    if found.repaid_after:
+        steps = plural(found.repaid_after, found.unit)
+        yield "compiling", f"took {duration(found.compiling)}, which is repaid after {steps}"
+    if found.checked:
+        caveat = ". A few steps do not prove a whole training." * found.trains
+        yield "checked", found.checked + caveat
+    others = "the network, databases and caches"
+    if not found.guarded:
+        others = f"{others}, or files that other programs and compiled libraries write"
+    yield "side effects", f"trials wrote to private copies of files; that cannot cover {others}"
+
+
+def conclusion(found: Optimization) -> str:
+    lead = "Interrupted. " * found.interrupted
+    if found.remedies:
+        speedup, remedies = found.speedup, ", ".join(found.remedies)
+        interval = ratio_range(speedup.low, speedup.high) if found.retiming else "from one run"
+        how = (
+            "use `.fn`" if not found.of_script else "save a plan with -o for `truelap run --apply`"
+        )
+        claim = f"{times(speedup.median)} as fast ({interval}) with {remedies}"
+        return f"{lead}{claim}. Paste the lines above, or {how}."
+    if again := found.retiming:
+        interval = ratio_range(again.speedup.low, again.speedup.high)
+        more = " A larger budget would time it further." * found.out_of_budget
+        best = f"the best version was {ratio_text(again.speedup.median)} as fast ({interval})"
+        return f"{lead}Nothing clearly helped: timed again, {best}.{more}"
+    if not found.trials and found.interrupted:
+        return "Interrupted before any remedy was tried."
+    if not found.trials and found.out_of_budget:
+        return "Inconclusive: the budget ran out before any remedy was tried, so raise it."
+    if not found.trials:
+        return "Nothing helped: no remedy applies to this program."
+    if not any(trial.ok for trial in found.trials):
+        return f"{lead}Nothing helped: every version failed, or did not pass the checks."
+    within = " so far" if found.interrupted else " within the budget" * found.out_of_budget
+    return f"{lead}Nothing helped{within}: no version was both right and clearly faster."
+
+
+def _charts(found: Optimization) -> Iterator[Table]:
+    legend = {"the best": Colour.GREEN, "passed": Colour.BLUE, "refused": Colour.ORANGE}
+    rows, timed = [bar("as written", found.step or 0.0, Colour.GREY)], []
+    for trial in (trial for trial in found.trials if trial.step):
+        kind = (
+            "the best" if trial.remedies == found.remedies else "passed" if trial.ok else "refused"
+        )
+        timed.append(bar(", ".join(trial.remedies), trial.step or 0.0, legend[kind]))
+    if timed:
+        caption = only_some(len(timed), MOST_BARS, "trials")
+        yield Table(f"A {found.unit}", rows + timed[:MOST_BARS], caption=caption, legend=legend)
+
+
+def records(found: Optimization) -> Iterator[Record]:
+    shared = {"clock": found.unit, "hardware": found.hardware}
+    yield {**shared, "remedies": "", "mean_s": found.step}
+    for trial in found.trials:
+        verdict = "best" if trial.remedies == found.remedies else "ok" if trial.ok else "failed"
+        own = {"remedies": " ".join(trial.remedies), "mean_s": trial.step, "speedup": trial.speedup}
+        yield {**shared, **own, "verdict": verdict, "method": trial.reason}
+
+
+VIEW = View(report, records, benchmarks=nothing)
