@@ -58,6 +58,12 @@ def unscale_and_check(gradients: list[Any], scale: float) -> bool:
     return not any(map(bool, overflows))
 
 
+def forget_compiler_threads() -> None:
+    """In a fork, where Inductor would wait for ever for the threads of its parent's pool."""
+    if module := sys.modules.get("torch._inductor.async_compile"):
+        module.AsyncCompile.pool.cache_clear()
+
+
 def compile_options(mode: str | None) -> dict[str, Any]:
     """The options that one of torch.compile's modes stands for."""
     import torch._inductor

@@ -6,7 +6,7 @@ Last, each is dropped again if the rest are as fast without it.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from truelap.features.optimization.remedy import Remedy
@@ -15,7 +15,7 @@ RemedySet = frozenset[str]
 
 CLEAR = 1.05  # ratio of speeds; two runs of one version differ by about this much
 _HOPELESS = 0.6  # of the speed so far; what slows a program more is not tried again
-_SHARE_FOR_CHEAP = 0.4  # of the time, if there are remedies that compile, which need the rest
+_FOR_COMPILING = 1.5  # times the expected length of the first trial that compiles, kept back for it
 
 
 class Laboratory(Protocol):
@@ -42,38 +42,46 @@ class Climb:
         self._remedies, self._laboratory = {each.name: each for each in remedies}, laboratory
         self.stack, self.speed = RemedySet(), 1.0
         self._idle: list[str] = []  # in the stack, but gained nothing when they came
-        self._set_aside: dict[
-            str, RemedySet
-        ] = {}  # right but no faster, with the stack at that time
-        self._failed: set[str] = set()
+        self._set_aside: dict[str, RemedySet] = {}  # right but no faster, with the stack then
+        self._failed: set[str] = set()  # wrong, or far slower
 
     def run(self) -> RemedySet:
         cheap = [name for name, remedy in self._remedies.items() if not remedy.compiles]
         costly = [name for name in self._remedies if name not in cheap]
-        self._add_cheap(cheap, _SHARE_FOR_CHEAP if costly else 1.0)
+        needed = _FOR_COMPILING * self._laboratory.seconds_for(RemedySet(costly[:1]))
+        self._add_cheap(cheap, needed if costly and needed < self._laboratory.seconds_left() else 0)
         while costly:
-            # What can join the stack goes before what would have to replace a part of it.
-            costly.sort(
-                key=lambda n: (self._remedies[n].compiles, not self.stack <= self._with([n]))
-            )
-            self._add([costly.pop(0)])
+            costly.remove(name := min(costly, key=self._cost_of_adding))
+            self._add([name], must_gain=True)
+        for name in cheap:  # any that had to make way for compiling
+            if name not in {*self.stack, *self._failed, *self._set_aside, *self._idle}:
+                self._add([name], must_gain=True)
         self._give_second_chances()
         self._prune()
         return self.stack if self.speed >= CLEAR else RemedySet()
 
-    def _add_cheap(self, names: list[str], share: float) -> None:
+    def _cost_of_adding(self, name: str) -> tuple[float, bool]:
+        """What can join the stack goes before what would have to replace a part of it."""
+        return self._remedies[name].compiles, not self.stack <= self._with([name])
+
+    def _add_cheap(self, names: list[str], kept_back: float) -> None:
         """One at a time, or several together if there is no time for that."""
-        laboratory = self._laboratory
-        until = laboratory.seconds_left() * (1 - share)
-        while names:
-            trials = (laboratory.seconds_left() - until) / laboratory.seconds_for(self.stack)
-            size, group = math.ceil(len(names) / max(1.0, trials)), list[str]()
-            for name in list(names):
-                if len(group) < size and not any(self._excludes(name, each) for each in group):
-                    group.append(name)
-                    names.remove(name)
-            self._add(group)
-            if trials < 1 and share < 1:  # what is left are alternatives to what has been tried
+
+        def trials_left() -> float:
+            seconds = self._laboratory.seconds_left() - kept_back
+            return seconds / self._laboratory.seconds_for(self.stack)
+
+        size, groups = math.ceil(len(names) / max(1.0, trials_left())), list[list[str]]()
+        for name in names:
+            fitting = (g for g in groups if not any(self._excludes(name, each) for each in g))
+            if group := next((g for g in fitting if len(g) < size), None):
+                group.append(name)
+            else:
+                groups.append([name])
+        while groups:
+            if not self._add(group := groups.pop(0)) and len(group) > 1:
+                groups[:0] = group[: len(group) // 2], group[len(group) // 2 :]
+            if kept_back and trials_left() < 1:
                 return
 
     def _excludes(self, one: str, other: str) -> bool:
@@ -88,20 +96,20 @@ class Climb:
             )
         return stack
 
-    def _add(self, group: Sequence[str], must_gain: bool = False) -> None:
+    def _add(self, group: Sequence[str], must_gain: bool = False) -> bool:
+        """Returns whether these remedies have joined the stack."""
         stack = self._with(group)
         speed = self._laboratory.attempt(stack) if stack != self.stack else self.speed
-        must_gain |= not self.stack <= stack or any(self._remedies[n].compiles for n in group)
+        must_gain |= not self.stack <= stack
         if speed is not None and speed >= self.speed * (CLEAR if must_gain else 1 / CLEAR):
             self._idle += group if speed < self.speed * CLEAR or len(group) > 1 else ()
             self.stack, self.speed = stack, max(speed, self.speed)
-        elif len(group) > 1 and not must_gain:
-            self._add(group[: len(group) // 2])
-            self._add(group[len(group) // 2 :])
-        elif speed is None:
-            self._failed.update(group if len(group) == 1 else ())
-        elif speed >= _HOPELESS * self.speed and len(group) == 1:
+            return True
+        if len(group) == 1 and speed is not None and speed >= _HOPELESS * self.speed:
             self._set_aside[group[0]] = self.stack
+        elif len(group) == 1:
+            self._failed.update(group)
+        return False
 
     def _give_second_chances(self) -> None:
         def can_join(name: str) -> bool:
@@ -117,10 +125,8 @@ class Climb:
     def _prune(self) -> None:
         if len(idle := self.stack & {*self._idle}) > 1:
             self._drop(idle)
-        is_idle: Callable[[str], bool] = idle.__contains__
-        for name in sorted(
-            (n for n in self._remedies if n in self.stack), key=is_idle, reverse=True
-        ):
+        members = [name for name in self._remedies if name in self.stack]
+        for name in sorted(members, key=lambda name: name not in idle):
             self._drop(RemedySet({name}))
 
     def _drop(self, names: RemedySet) -> None:

@@ -34,14 +34,15 @@ _FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = (
 )  # of runs, in the last timing
 _WIDE = 0.1  # half the width of the interval, as a share, above which more pairs are run
 _PATIENCE = 10  # times a trial's expected length, after which it is taken to hang
+_HOPELESS = 3  # times the original's step; a version that is slower is not timed for long
 _CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
 _WORTH_A_DIAGNOSIS = 12  # runs of the original that the budget must hold
 
 
 class Investigation:
-    def __init__(self, launch: RunTrial, budget: float, exact: bool) -> None:
+    def __init__(self, launch: RunTrial, budget: float, exact: bool, window: float = 0) -> None:
         self._launch, self._exact, self._deadline = launch, exact, time.monotonic() + budget
-        window = min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
+        window = window or min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
         self._order = Order(window=window)
         self._run_time = 0.0  # seconds that a run of the original takes
         self._references: dict[tuple[bool, str | None], Measured] = {}
@@ -63,10 +64,10 @@ class Investigation:
 
     def run(self) -> None:
         """Raises TrialFailed if the original itself fails."""
-        if not self._measure_original():
+        if not self.measure_original():
             return
         self._diagnose()
-        candidates = in_order(self._applicable(), self.survey.causes)
+        candidates = in_order(self.applicable(), self.survey.causes)
         while stack := Climb(candidates, self).run():
             if self._passes_sharply(stack):
                 self.winner = stack
@@ -82,7 +83,7 @@ class Investigation:
         if not self.winner and passed and max(passed.values()) >= CLEAR:
             self.winner = max(passed, key=passed.__getitem__)
 
-    def _measure_original(self) -> bool:
+    def measure_original(self) -> bool:
         progress("running the original")
         for new_values in (True, False):
             began, self._order = time.monotonic(), replace(self._order, new_values=new_values)
@@ -113,7 +114,7 @@ class Investigation:
             except TrialFailed as failure:
                 log("the diagnosis failed, so remedies are tried in their usual order", failure)
 
-    def _applicable(self) -> list[Remedy]:
+    def applicable(self) -> list[Remedy]:
         for name, remedy in remedies.CATALOGUE.items():
             is_inexact = self._exact and remedy.precision
             if reason := remedy.obstacle(self.survey) or (is_inexact and "it lowers the precision"):
@@ -122,15 +123,14 @@ class Investigation:
 
     def seconds_left(self) -> float:
         """For trials, so without what the best version's proof and last timing will take."""
-        best = max(
-            self.trials, key=lambda stack: self.trials[stack].speedup or 0, default=RemedySet()
-        )
-        return self._deadline - time.monotonic() - self._seconds_to_finish(best)
+        passed = {stack: trial.speedup or 0 for stack, trial in self.trials.items() if trial.ok}
+        best = max(passed, key=passed.__getitem__, default=RemedySet())
+        return self._deadline - time.monotonic() - self._seconds_to_finish(best, _PLANNED_PAIRS)
 
-    def _seconds_to_finish(self, stack: RemedySet) -> float:
+    def _seconds_to_finish(self, stack: RemedySet, pairs: int = _FEWEST_PAIRS) -> float:
         compiling = self.compiling(stack)
         sharp = 3 * self._run_time + compiling if self.survey.has_dropout else 0.0
-        return sharp + _PLANNED_PAIRS * (2 * self._run_time + _CACHED * compiling)
+        return sharp + pairs * (2 * self._run_time + _CACHED * compiling)
 
     def compiling(self, stack: RemedySet) -> float:
         """The seconds that its remedies compile with an empty cache; a guess until measured."""
@@ -143,16 +143,18 @@ class Investigation:
         return max([0.0, *seen]) if seen else guess
 
     def seconds_for(self, stack: RemedySet) -> float:
-        runs = 1 + ((False, self._precision(stack)) not in self._references)
+        runs = 1 + ((False, self._yardstick(stack, False)) not in self._references)
         return runs * self._run_time + self.compiling(stack)
 
     def attempt(self, stack: RemedySet) -> float | None:
         if stack not in self.trials:
-            spare = self.seconds_left() - _PLANNED_PAIRS * _CACHED * self.compiling(stack)
-            if self.seconds_for(stack) > spare:
+            # A trial that compiles may be worth most, so it may use the time of a planned pair.
+            most = self._deadline - time.monotonic() - self._seconds_to_finish(stack)
+            is_first = not self.trials or self.compiling(stack)
+            if self.seconds_for(stack) > (most if is_first else self.seconds_left()):
                 self.out_of_budget = True
                 return None
-            self._try(stack, spare)
+            self._try(stack, most)
         passes = self.trials[stack].ok and (not self._is_strict or self._passes_sharply(stack))
         return self.trials[stack].speedup if passes else None
 
@@ -163,7 +165,8 @@ class Investigation:
         progress(f"trial {len(self.trials) + 1}: {', '.join(names)}")
         try:
             limit = min(spare, _PATIENCE * self.seconds_for(stack))
-            run = self._launch(replace(self._order, remedies=names), limit)
+            order = replace(self._order, remedies=names, too_slow=_HOPELESS * self.original.step)
+            run = self._launch(order, limit)
             if run.step is None:
                 raise TrialFailed(f"it had too few steady steps among its {run.count}")
             self._measured[stack] = run
@@ -174,22 +177,32 @@ class Investigation:
             return
         if not self.survey.has_dropout:
             self.rulings[stack] = ruling
-        reason = ruling.fault or f"within {self._precision(stack)}'s rounding".replace("tf", "TF")
+        reason = ruling.fault or self._passed(stack)
         speedup = self.original.step / run.step
         self.trials[stack] = RemedyTrial(names, speedup, not ruling.fault, reason, run.step)
+
+    def _passed(self, stack: RemedySet) -> str:
+        if stack not in self.rulings:
+            return "within what other dropout masks do"
+        return f"within {self._precision(stack).replace('tf', 'TF')}'s rounding"
 
     def _precision(self, stack: RemedySet) -> str:
         lower = (remedies.CATALOGUE[name].precision for name in sorted(stack))
         return max([self.survey.precision, *filter(None, lower)], key=ROUNDING.__getitem__)
 
+    def _yardstick(self, stack: RemedySet, without_dropout: bool) -> str:
+        """The precision to judge by. Other masks hide most rounding, so one serves all of those."""
+        is_dull = self.survey.has_dropout and not without_dropout
+        return self._precision(
+            RemedySet(remedies.CATALOGUE.keys() - self.skipped.keys()) if is_dull else stack
+        )
+
     def _judge(self, stack: RemedySet, run: Measured, without_dropout: bool) -> Ruling:
         """With dropout, masks differ between right versions too, so the yardstick has others."""
-        precision = self._precision(stack)
+        precision = self._yardstick(stack, without_dropout)
         is_dull = self.survey.has_dropout and not without_dropout
-        for key in {
-            (without_dropout, None),
-            (without_dropout, precision),
-        } - self._references.keys():
+        keys = [(without_dropout, None), (without_dropout, precision)]
+        for key in (key for key in keys if key not in self._references):
             progress(f"measuring how far {precision}'s rounding moves the original")
             nudge = ROUNDING[key[1]] if key[1] else 0.0
             order = replace(self._order, window=0.0, nudge=nudge, without_dropout=without_dropout)
@@ -199,7 +212,7 @@ class Investigation:
                 )
             except TrialFailed as failure:
                 raise TrialFailed(f"the original fails when nudged: {failure.reason}") from None
-        original, nudged = (self._references[without_dropout, p].steps for p in (None, precision))
+        original, nudged = (self._references[key].steps for key in keys)
         is_lower = any(remedies.CATALOGUE[name].precision for name in stack) and not is_dull
         return judge(original, nudged, run.steps, ROUNDING[precision], precision * is_lower or None)
 
@@ -218,6 +231,8 @@ class Investigation:
                 self.rulings[stack] = Ruling(failure.reason)
             if fault := self.rulings[stack].fault:
                 self._fail(stack, f"without dropout, {fault}")
+            else:
+                self.trials[stack] = replace(self.trials[stack], reason=self._passed(stack))
         return not self.rulings[stack].fault
 
     def _fail(self, stack: RemedySet, reason: str) -> None:

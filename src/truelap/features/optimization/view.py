@@ -76,10 +76,13 @@ def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
     if found.checked:
         caveat = ". A few steps do not prove a whole training." * found.trains
         yield "checked", found.checked + caveat
-    others = "the network, databases and caches"
+    others = "what they sent over the network, or to a database server"
     if not found.guarded:
-        others = f"{others}, or files that other programs and compiled libraries write"
-    yield "side effects", f"trials wrote to private copies of files; that cannot cover {others}"
+        others += ", or wrote through other programs and compiled libraries"
+    yield (
+        "trials",
+        f"wrote to private copies of files; {others}{',' * (not found.guarded)} was real",
+    )
 
 
 def conclusion(found: Optimization) -> str:

@@ -24,7 +24,9 @@ _MARGIN = 4  # times the yardstick's error that a version may have
 _FEW = 4  # values; a margin is doubled for this many, as their error is largely luck
 _DULL = 0.3  # a limit on the relative error above which it would let real faults pass
 _SENSITIVE = 0.05  # the error of a result from which a lower precision needs a closer look
-_RUINED = 0.5  # the error of a result that no depth of network excuses
+# The error of a result that no depth of network excuses. A fresh ResNet-50's logits move by 0.1 to
+# 0.4 in bfloat16, and it trains as well; but in inference a result is used as it is.
+_RUINED_IN_TRAINING, _RUINED_IN_INFERENCE = 0.8, 0.1
 _JUMP = 10  # times the error of all earlier layers, which only cancellation brings about at once
 _NOISE = 1e-5  # of the largest gradient; a smaller one that rounding moves is truly zero
 _ENOUGH_FOR_A_NORM = 16  # values; the norm of fewer says nothing where their distance does not
@@ -96,13 +98,14 @@ def _require_no_cancellation(
     of nearly equal numbers does so at once, and its result is then noise.
     """
     so_far, jump = rounding, None
+    ruined = _RUINED_IN_TRAINING if _norm_of_gradients(original) else _RUINED_IN_INFERENCE
     for (kind, name), own in original.items():
         if kind in (Quantity.LAYER, Quantity.RESULT) and own.size:
             error = error_of(own, nudged.get((kind, name)))
             jump = jump or (name if error > max(_JUMP * so_far, _SENSITIVE) else None)
-            if kind == Quantity.RESULT and error > (_SENSITIVE if jump else _RUINED):
+            if kind == Quantity.RESULT and error > (_SENSITIVE if jump else ruined):
                 where = f", most of it in {jump}" if jump and jump != name else ""
-                by = f"moves {name} by {percent(error)}" if error < math.inf else f"ruins {name}"
+                by = f"moves {name} by {percent(error)}" if error < 1 else f"ruins {name}"
                 raise _Refused(f"one rounding to {precision} {by}{where}")
             so_far = max(so_far, error)
     sizes = [_norm_of_gradients(run) for run in (original, nudged)]

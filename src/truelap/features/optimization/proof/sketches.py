@@ -93,14 +93,17 @@ def leaves(
             yield from leaves(objects.place_of(name, value, key), part, opens, depth + 1)
 
 
-def nudge(weight: Any, size: float) -> None:
-    """Move each element up or down, in place, by the share `size`."""
+def nudge(weight: Any, size: float, number: int) -> None:
+    """Move each element up or down, in place, by the share `size`.
+
+    Each `number` gives other directions, so that the changes of twin layers do not cancel.
+    """
     torch = pytorch.loaded()
     if weight.is_floating_point() and not torch.nn.parameter.is_lazy(weight):
         with torch.inference_mode(weight.is_inference()):
             values = weight.data.reshape(-1).clone()
             for chunk in values.split(_CHUNK):
                 # Other signs than the sketch's, or it would add up all of the change.
-                signs = _signs(chunk.device).flip(0).roll(weight.numel())[: len(chunk)]
+                signs = _signs(chunk.device).flip(0).roll(number)[: len(chunk)]
                 chunk.addcmul_(chunk, signs.to(chunk.dtype), value=size)
             weight.data.copy_(values.view(weight.shape))

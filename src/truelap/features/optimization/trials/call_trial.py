@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from truelap.backends import pytorch
-from truelap.backends.pytorch import gradients
+from truelap.backends.pytorch import gradients, rerouting
 from truelap.core.checks import reject_unstarted
 from truelap.features.correctness.backward import pass_back_from
 from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, Refill, changed
@@ -46,6 +46,7 @@ def run(load: Callable[[], Call], order: Order, folder: str, is_fork: bool) -> M
         session.current.abandon()
     if is_fork:
         protection.detach_open_files()
+        rerouting.forget_compiler_threads()
         with open(os.path.join(folder, "output"), "ab") as output:
             for descriptor in (1, 2):
                 os.dup2(output.fileno(), descriptor)

@@ -55,7 +55,7 @@ class Observer:
     def begin(self, device: Any) -> None:
         if self.order.other_masks:
             pytorch.loaded().manual_seed(pytorch.loaded().initial_seed() + 1)
-        self._device, self.timer = device, StepTimer(device, self.order.window)
+        self._device, self.timer = device, StepTimer(device, self.order.window, self.order.too_slow)
 
     def add_model(self, name: str, model: Any) -> None:
         for layer, attribute in dropout_rates(model) if self.order.without_dropout else ():
@@ -69,7 +69,7 @@ class Observer:
                 self.weights[name] = weight
                 if self.order.nudge:
                     with tolerating(f"nudging {name}"):
-                        nudge(weight, self.order.nudge)
+                        nudge(weight, self.order.nudge, len(self.weights))
 
     def note_weights(self, again: bool = False) -> None:
         """Note those that can learn, so as to find their update when the step ends."""

@@ -1,5 +1,6 @@
 """What a trial's process is told to do, and what it reports."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ class Order:
     models: tuple[str, ...] | None = None  # the classes that remedies may wrap; None for all
     checks: bool = True  # whether to record the first steps, for the proof
     window: float = 0.0  # about the seconds of steady steps to time after those; 0 for none
+    too_slow: float = math.inf  # seconds a step, above which a few steps' time will do
     surveys: bool = False
     diagnoses: bool = False
     nudge: float = 0.0  # the share by which to move each weight and input

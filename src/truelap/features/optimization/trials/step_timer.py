@@ -20,8 +20,9 @@ class _StepEnd(NamedTuple):
 
 
 class StepTimer:
-    def __init__(self, device: Any, window: float) -> None:
+    def __init__(self, device: Any, window: float, too_slow: float) -> None:
         self._device, self._window, self._torch = device, window, pytorch.loaded()
+        self._too_slow = too_slow
         self._graphs = pytorch.compiled_graphs()
         self._marks = [_StepEnd(self._now(), False, 1)]
         self._steady: list[int] = []
@@ -50,13 +51,12 @@ class StepTimer:
     def has_enough(self, may_stop: bool = True) -> bool:
         """Without `may_stop`, only a very long time is enough."""
         elapsed, count = time.perf_counter() - self._since, len(self._steady)
-        if (
-            may_stop
-            and elapsed >= self._window
-            and count >= _USUAL_STEPS + _SETTLING * self.backlog
-        ):
+        usual = _USUAL_STEPS + _SETTLING * self.backlog
+        if may_stop and elapsed >= self._window and count >= usual:
             return True
-        return elapsed >= _LONGEST * self._window and count >= FEWEST_STEPS + 2 * self.backlog
+        is_hopeless = elapsed >= self._window and elapsed > count * self._too_slow
+        is_long = elapsed >= _LONGEST * self._window or (may_stop and is_hopeless)
+        return is_long and count >= FEWEST_STEPS + 2 * self.backlog
 
     def _seconds(self, step: int) -> float:
         start, end = self._marks[step - 1].moment, self._marks[step].moment
