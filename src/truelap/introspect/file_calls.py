@@ -128,7 +128,7 @@ class _Calls:
         self, call: Function, /, path: Any, flags: int, *args: Any, **named: Any
     ) -> Any:
         use = _EDITS if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) else _READS
-        use = _OVERWRITES if flags & os.O_TRUNC else use
+        use = _REPLACES if flags & os.O_EXCL else _OVERWRITES if flags & os.O_TRUNC else use
         return call(self._path(path, use, named.get("dir_fd")), flags, *args, **named)
 
     def scan(self, call: Function, /, path: Any = None) -> Any:
@@ -145,8 +145,8 @@ class _Calls:
 
 
 def _use_of(mode: object) -> int:
-    letters = set(str(mode))
-    return _OVERWRITES if letters & set("wx") else _EDITS if letters & set("a+") else _READS
+    uses = {"x": _REPLACES, "w": _OVERWRITES, "a": _EDITS, "+": _EDITS}
+    return next((use for letter, use in uses.items() if letter in str(mode)), _READS)
 
 
 class _ListedEntry(os.PathLike[Any]):

@@ -34,6 +34,7 @@ _FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = (
 )  # of runs, in the last timing
 _WIDE = 0.1  # half the width of the interval, as a share, above which more pairs are run
 _PATIENCE = 10  # times a trial's expected length, after which it is taken to hang
+_LEAST_PATIENCE = 15.0  # seconds; a short run may still have a library to load
 _HOPELESS = 3  # times the original's step; a version that is slower is not timed for long
 _CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
 _WORTH_A_DIAGNOSIS = 12  # runs of the original that the budget must hold
@@ -109,7 +110,7 @@ class Investigation:
             progress("finding what limits it")
             try:
                 order = replace(self._order, checks=False, diagnoses=True)
-                found = self._launch(order, _PATIENCE * self._run_time)
+                found = self._launch(order, self._patience())
                 self.survey.causes, self.advice = found.causes, found.advice
             except TrialFailed as failure:
                 log("the diagnosis failed, so remedies are tried in their usual order", failure)
@@ -146,6 +147,10 @@ class Investigation:
         runs = 1 + ((False, self._yardstick(stack, False)) not in self._references)
         return runs * self._run_time + self.compiling(stack)
 
+    def _patience(self, stack: RemedySet = frozenset()) -> float:
+        """The seconds after which a run is taken to hang."""
+        return max(_LEAST_PATIENCE, _PATIENCE * (self._run_time + self.compiling(stack)))
+
     def attempt(self, stack: RemedySet) -> float | None:
         if stack not in self.trials:
             # A trial that compiles may be worth most, so it may use the time of a planned pair.
@@ -164,7 +169,7 @@ class Investigation:
         names = _names(stack)
         progress(f"trial {len(self.trials) + 1}: {', '.join(names)}")
         try:
-            limit = min(spare, _PATIENCE * self.seconds_for(stack))
+            limit = min(spare, self._patience(stack))
             order = replace(self._order, remedies=names, too_slow=_HOPELESS * self.original.step)
             run = self._launch(order, limit)
             if run.step is None:
@@ -208,7 +213,7 @@ class Investigation:
             order = replace(self._order, window=0.0, nudge=nudge, without_dropout=without_dropout)
             try:
                 self._references[key] = self._launch(
-                    replace(order, other_masks=is_dull), _PATIENCE * self._run_time
+                    replace(order, other_masks=is_dull), self._patience()
                 )
             except TrialFailed as failure:
                 raise TrialFailed(f"the original fails when nudged: {failure.reason}") from None
@@ -252,7 +257,7 @@ class Investigation:
             began, runs = time.monotonic(), {}
             try:
                 for names in coin.sample([(), _names(stack)], 2):
-                    limit = _PATIENCE * self.seconds_for(stack)
+                    limit = self._patience(stack)
                     runs[names] = self._launch(replace(order, remedies=names), limit)
                     if runs[names].step is None:
                         raise TrialFailed("it had too few steady steps")

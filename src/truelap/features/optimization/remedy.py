@@ -81,7 +81,6 @@ class Remedy:
     """A way to make a program faster. Its `setting`, `wrap` or both apply it."""
 
     name: str  # in plans and results, so it never changes
-    title: str
     obstacles: Callable[[Survey], Mapping[str, object]]  # reasons not to try it, and which hold
     # Plain PyTorch that does the same. Without any, `truelap.apply` is pasted.
     lines: Callable[[Spelling], list[str]] = lambda spelling: []

@@ -151,6 +151,8 @@ def _compare(step: _ThreeRuns, spreads: dict[Key, float], rounding: float) -> It
                 raise _Refused(f"{place} should be zero")
             continue
         least = 0.0 if own.is_whole or kind == Quantity.BATCH else rounding
+        if kind == Quantity.UPDATE:  # Adam's goes by each gradient's sign, which rounding may flip
+            least = math.sqrt(rounding)
         spread = max(least, spreads[key], typical if kind == Quantity.GRADIENT else 0.0)
         limit = _MARGIN * (1 + _FEW / max(1, own.size)) * spread
         if (error := error_of(own, other)) > limit:

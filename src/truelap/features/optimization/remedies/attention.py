@@ -19,7 +19,7 @@ def _without(backends: tuple[str, ...]) -> Iterator[None]:
         yield
 
 
-def _remedy(name: str, title: str, device: str, *backends: str) -> Remedy:
+def _remedy(name: str, device: str, *backends: str) -> Remedy:
     def obstacles(survey: Survey) -> dict[str, bool]:
         return {
             "there is no attention": not survey.runs("scaled_dot_product"),
@@ -28,7 +28,6 @@ def _remedy(name: str, title: str, device: str, *backends: str) -> Remedy:
 
     return Remedy(
         name,
-        title,
         obstacles,
         lambda _: [f"torch.backends.cuda.enable_{each}_sdp(False)" for each in backends],
         lambda: partial(_without, backends),
@@ -39,7 +38,7 @@ def _remedy(name: str, title: str, device: str, *backends: str) -> Remedy:
 
 
 REMEDIES = [
-    _remedy("no-cudnn-attention", "attention without cuDNN", "cuda", "cudnn"),
-    _remedy("efficient-attention", "memory-efficient attention", "cuda", "cudnn", "flash"),
-    _remedy("math-attention", "unfused attention", "cpu", "flash"),
+    _remedy("no-cudnn-attention", "cuda", "cudnn"),
+    _remedy("efficient-attention", "cuda", "cudnn", "flash"),
+    _remedy("math-attention", "cpu", "flash"),
 ]

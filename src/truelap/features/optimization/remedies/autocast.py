@@ -99,7 +99,6 @@ def _remedy(
 ) -> Remedy:
     return Remedy(
         precision,
-        f"{precision} autocast" + (" with loss scaling" if setting else ""),
         partial(_obstacles, precision),
         partial(_lines, precision),
         setting,

@@ -111,7 +111,6 @@ def _obstacles(survey: Survey) -> dict[str, bool]:
 REMEDIES = [
     Remedy(
         "channels-last",
-        "channels-last",
         _obstacles,
         _lines,
         lambda: _with_usual_checkpoints,

@@ -52,10 +52,9 @@ def _obstacles(mode: str | None, survey: Survey) -> dict[str, bool]:
     }
 
 
-def _remedy(name: str, title: str, mode: str | None, seconds: float) -> Remedy:
+def _remedy(name: str, mode: str | None, seconds: float) -> Remedy:
     return Remedy(
         name,
-        title,
         partial(_obstacles, mode),
         partial(_lines, mode),
         wrap=partial(_compiled, mode),
@@ -65,7 +64,7 @@ def _remedy(name: str, title: str, mode: str | None, seconds: float) -> Remedy:
 
 
 REMEDIES = [
-    _remedy("compile-graphs", "torch.compile with CUDA graphs", "reduce-overhead", 20.0),
-    _remedy("compile", "torch.compile", None, 20.0),
-    _remedy("compile-autotune", "torch.compile with autotuning", "max-autotune", 90.0),
+    _remedy("compile-graphs", "reduce-overhead", 20.0),
+    _remedy("compile", None, 20.0),
+    _remedy("compile-autotune", "max-autotune", 90.0),
 ]

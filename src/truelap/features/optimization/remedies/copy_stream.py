@@ -82,7 +82,6 @@ def _obstacles(survey: Survey) -> dict[str, bool]:
 REMEDIES = [
     Remedy(
         "overlapped-copies",
-        "overlapped copies",
         _obstacles,
         setting=lambda: _overlapping,
         mends=("transfer-bound",),

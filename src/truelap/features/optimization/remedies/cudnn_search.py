@@ -13,7 +13,7 @@ def _searching(on: bool) -> AbstractContextManager[None]:
     return switched(lambda: cudnn.benchmark, partial(setattr, cudnn, "benchmark"), on)
 
 
-def _remedy(name: str, title: str, on: bool, cause: str) -> Remedy:
+def _remedy(name: str, on: bool, cause: str) -> Remedy:
     def obstacles(survey: Survey) -> dict[str, bool]:
         return {
             NO_GPU: survey.device != "cuda",
@@ -23,7 +23,6 @@ def _remedy(name: str, title: str, on: bool, cause: str) -> Remedy:
 
     return Remedy(
         name,
-        title,
         obstacles,
         lambda _: [f"torch.backends.cudnn.benchmark = {on}"],
         lambda: partial(_searching, on),
@@ -34,6 +33,6 @@ def _remedy(name: str, title: str, on: bool, cause: str) -> Remedy:
 
 
 REMEDIES = [
-    _remedy("cudnn-search", "cuDNN's search", True, "device-bound"),
-    _remedy("no-cudnn-search", "cuDNN's search off", False, "shape-search"),
+    _remedy("cudnn-search", True, "device-bound"),
+    _remedy("no-cudnn-search", False, "shape-search"),
 ]

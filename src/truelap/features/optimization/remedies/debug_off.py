@@ -43,7 +43,6 @@ def _lines(spelling: Spelling) -> list[str]:
 REMEDIES = [
     Remedy(
         "debug-off",
-        "debug modes off",
         lambda survey: {"none is on": not _can_turn_off(survey)},
         _lines,
         lambda: _turned_off,

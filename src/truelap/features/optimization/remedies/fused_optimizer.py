@@ -106,7 +106,6 @@ def _obstacles(survey: Survey) -> dict[str, bool]:
 REMEDIES = [
     Remedy(
         "fused-optimizer",
-        "a fused optimizer",
         _obstacles,
         _lines,
         _Fusing,

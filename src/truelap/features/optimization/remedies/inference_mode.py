@@ -40,7 +40,6 @@ def _lines(spelling: Spelling) -> list[str]:
 REMEDIES = [
     Remedy(
         "inference-mode",
-        "inference mode",
         _obstacles,
         _lines,
         wrap=_without_autograd,

@@ -64,14 +64,12 @@ def _against_pinning(survey: Survey) -> dict[str, bool]:
 REMEDIES = [
     Remedy(
         "loader-workers",
-        "more loader workers",
         _against_workers,
         setting=lambda: partial(_changing_new_loaders, _add_workers),
         mends=("data-bound",),
     ),
     Remedy(
         "pinned-memory",
-        "pinned batches",
         _against_pinning,
         setting=lambda: partial(_changing_new_loaders, lambda it: setattr(it, "pin_memory", True)),
         mends=("transfer-bound",),

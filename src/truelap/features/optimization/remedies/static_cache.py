@@ -44,7 +44,6 @@ def _lines(spelling: Spelling) -> list[str]:
 REMEDIES = [
     Remedy(
         "static-cache",
-        "a static cache",
         lambda survey: {"transformers' generate is not called": not survey.generates},
         _lines,
         lambda: _static,

@@ -18,7 +18,6 @@ def _obstacles(survey: Survey) -> dict[str, bool]:
 REMEDIES = [
     Remedy(
         "cuda-graph",
-        "the whole call as a CUDA graph",
         _obstacles,
         wrap=GraphedCall,
         wraps_step=True,

@@ -30,7 +30,6 @@ def _allowed() -> Iterator[None]:
 REMEDIES = [
     Remedy(
         "tf32",
-        "TF32",
         _obstacles,
         lambda _: ['torch.set_float32_matmul_precision("high")'],
         lambda: _allowed,

@@ -15,7 +15,7 @@ def cores_for_this_process() -> int:
     return max(1, int(cpu.cores()) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
-def _remedy(name: str, title: str, count: Callable[[int], int]) -> Remedy:
+def _remedy(name: str, count: Callable[[int], int]) -> Remedy:
     def obstacles(survey: Survey) -> dict[str, bool]:
         return {
             "the work is not on the CPU": survey.device != "cpu"
@@ -26,7 +26,6 @@ def _remedy(name: str, title: str, count: Callable[[int], int]) -> Remedy:
 
     return Remedy(
         name,
-        title,
         obstacles,
         lambda spelling: [f"torch.set_num_threads({count(spelling.survey.cores)})"],
         lambda: partial(
@@ -42,7 +41,7 @@ def _remedy(name: str, title: str, count: Callable[[int], int]) -> Remedy:
 
 
 REMEDIES = [
-    _remedy("all-threads", "a thread for each core", lambda cores: cores),
-    _remedy("half-threads", "threads for half the cores", lambda cores: cores // 2),
-    _remedy("one-thread", "one thread", lambda cores: 1),
+    _remedy("all-threads", lambda cores: cores),
+    _remedy("half-threads", lambda cores: cores // 2),
+    _remedy("one-thread", lambda cores: 1),
 ]

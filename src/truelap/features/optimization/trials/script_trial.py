@@ -78,7 +78,7 @@ class ScriptTrial:
         if self._first and not self._observer.measured.count:
             self._first.name_layers(name, model)
         if self._order.surveys and self._observer.is_checking:
-            self._survey.model_classes += (type(model).__name__, kind)
+            self._survey.model_classes += tuple(dict.fromkeys((type(model).__name__, kind)))
             self._survey.model_names += (spelled(model, users_variables(sys._getframe())),)
 
         def observed(*args: Any, **kwargs: Any) -> Any:

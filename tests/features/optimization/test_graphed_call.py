@@ -1,0 +1,150 @@
+"""A graphed call does what the plain call does, whatever its caller does in between.
+
+Without a GPU the graph is simulated. tests/gpu runs the same tests on real graphs.
+"""
+
+import random
+import warnings
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+import truelap
+from benchmarks import fragile_programs
+from tests.features.optimization import simulated_graph
+from truelap.features.optimization.graphed_call import NoGraphWarning
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    return SimpleNamespace(device="cpu", replays=simulated_graph.install(monkeypatch))
+
+
+def both_ways(program, graphs):
+    """Run `program(wrap, device)` plainly and with a graph, and compare what it returns."""
+    seen = []
+    for names in ([], ["inference-mode", "cuda-graph"]):
+        torch.manual_seed(0)
+        random.seed(0)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", NoGraphWarning)
+            seen.append(program(lambda fn, names=names: truelap.apply(names, fn), graphs.device))
+    torch.testing.assert_close(seen[1], seen[0], rtol=1e-3, atol=1e-4)
+    return " ".join(str(each.message) for each in caught)
+
+
+def trainer(device, zeroes="first", kind=torch.optim.AdamW):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).to(device)
+    own = SimpleNamespace(model=model, optimizer=kind(model.parameters(), 1e-2), weight=1.0)
+
+    def step(x):
+        if zeroes == "first":
+            own.optimizer.zero_grad()
+        loss = model(x).square().mean() * own.weight
+        loss.backward()
+        own.optimizer.step()
+        if zeroes in ("last", "in place"):
+            own.optimizer.zero_grad(set_to_none=zeroes == "last")
+        return loss
+
+    own.step, own.batch = step, lambda rows=4: torch.randn(rows, 8).to(device)
+    return own
+
+
+BETWEEN_CALLS = {
+    "nothing": lambda own: None,
+    "a new rate": lambda own: own.optimizer.param_groups[0].update(lr=0.1),
+    "a new decay": lambda own: own.optimizer.param_groups[0].update(weight_decay=5.0),
+    "a number that the step reads": lambda own: setattr(own, "weight", -3.0),
+    "zero_grad": lambda own: own.optimizer.zero_grad(),
+    "a plain call": lambda own: own.step(own.batch()),
+    "a frozen layer": lambda own: own.model[0].requires_grad_(False),
+    "new memory": lambda own: setattr(own.model[0].weight, "data", own.model[0].weight.data * 2),
+    "a hook": lambda own: own.model[0].register_forward_hook(lambda m, x, y: y * 2),
+    "another layer": lambda own: own.model.__setitem__(1, nn.Sigmoid()),
+    "loaded state": lambda own: own.optimizer.load_state_dict(_scaled(own.optimizer.state_dict())),
+}
+
+
+def _scaled(saved):
+    state = {key: {k: v * 2 for k, v in own.items()} for key, own in saved["state"].items()}
+    return {**saved, "state": state}
+
+
+@pytest.mark.parametrize("zeroes", ["first", "last", "in place", "never"])
+@pytest.mark.parametrize("change", BETWEEN_CALLS)
+def test_training(change, zeroes, graphs):
+    def program(wrap, device):
+        own, losses = trainer(device, zeroes), []
+        step = wrap(own.step)
+        for number in range(14):
+            losses.append(step(own.batch()).detach())
+            if number == 6:
+                BETWEEN_CALLS[change](own)
+        return losses, [(p.detach(), p.grad) for p in own.model.parameters()]
+
+    assert both_ways(program, graphs) == ""
+    assert len(graphs.replays) >= 8
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.SGD])
+def test_a_scheduler_outside_and_other_shapes(kind, graphs):
+    def program(wrap, device):
+        own, losses = trainer(device, kind=kind), []
+        step, schedule = wrap(own.step), torch.optim.lr_scheduler.ExponentialLR(own.optimizer, 0.9)
+        for number in range(24):
+            losses.append(step(own.batch(3 if number % 4 == 3 else 4)).detach())
+            schedule.step()
+        return losses, own.optimizer.param_groups[0]["lr"], own.model.state_dict()
+
+    assert both_ways(program, graphs) == ""
+    assert len(graphs.replays) >= 18
+
+
+def test_a_scheduler_inside_keeps_the_step_from_being_captured(graphs):
+    def program(wrap, device):
+        own = trainer(device)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(own.optimizer, 0.5)
+        step = wrap(lambda x: (own.step(x), schedule.step())[0])
+        return [step(own.batch()).detach() for _ in range(8)], schedule.get_last_lr()
+
+    assert "changes Python state" in both_ways(program, graphs)
+    assert not graphs.replays
+
+
+def test_inference_keeps_earlier_results_and_changes_arguments_in_place(graphs):
+    def program(wrap, device):
+        model = nn.Linear(8, 8).to(device).eval()
+        call = wrap(lambda batch, scale=1: {"y": model(batch["x"].mul_(2)) * scale})
+        batches = [{"x": torch.randn(4, 8).to(device)} for _ in range(12)]
+        return [
+            call(batch, scale=1 + n // 6)["y"].detach() for n, batch in enumerate(batches)
+        ], batches
+
+    assert both_ways(program, graphs) == ""
+    assert len(graphs.replays) >= 6
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("branching", "random numbers"), ("side_effects", "changes Python"), ("changing_shapes", "")],
+)
+def test_fragile_programs(name, reason, graphs):
+    def program(wrap, device):
+        fn, arguments = getattr(fragile_programs, name)(device)
+        fn = wrap(fn)
+        return [fn(*arguments(number)).detach() for number in range(30)]
+
+    assert reason in both_ways(program, graphs)
+    assert bool(graphs.replays) == (not reason)
+
+
+def test_a_failed_capture_loses_no_step(graphs):
+    def program(wrap, device):
+        own = trainer(device)
+        step = wrap(lambda x: own.step(x).item())
+        return [step(own.batch()) for _ in range(8)]
+
+    assert "cannot be captured" in both_ways(program, graphs)
