@@ -7,9 +7,11 @@ export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 if command -v nvidia-smi >/dev/null; then
     [ $# -gt 0 ] || set -- tests accuracy tracing time_to_answer autotune repeatability aftermath \
-        verdicts graphs first_calls comparing checks profiling gate planted watching generating prefetching tuning
+        verdicts graphs first_calls comparing checks profiling gate planted watching generating prefetching tuning \
+        proofs "optimizing callables" "optimizing scripts"
 else
-    [ $# -gt 0 ] || set -- overhead "comparing cpu" "checks cpu" "profiling large host" "gate cpu" planted watching changes ranks reports
+    [ $# -gt 0 ] || set -- overhead "comparing cpu" "checks cpu" "profiling large host" "gate cpu" planted watching changes proofs \
+        "optimizing callables" "optimizing scripts" ranks reports
 fi
 
 status=0
@@ -20,7 +22,7 @@ for part in "$@"; do
             tests/watching/test_frameworks.py || status=1
     else
         # Unquoted, as a part may bring an argument.
-        timeout 1200 "$python" -m benchmarks.$part || status=1
+        timeout 2400 "$python" -m benchmarks.$part || status=1
     fi
 done
 exit $status

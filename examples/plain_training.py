@@ -1,4 +1,4 @@
-"""A training script with nothing tuned, for `truelap optimize`. Its argument is the number of steps."""
+"""A training script with nothing tuned, for `truelap optimize`. Its argument counts the steps."""
 
 import sys
 

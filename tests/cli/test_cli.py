@@ -14,6 +14,7 @@ from tests.helpers import DATA, codes, start_truelap
 from truelap.cli import main
 from truelap.cli.values import count, counts, quantity, seconds, share, tolerance
 from truelap.features.doctor import api as doctor
+from truelap.features.optimization import demo_search
 from truelap.features.timing import demo_workloads
 from truelap.introspect.statement import Program
 from truelap.measure import host_clock
@@ -167,9 +168,10 @@ def test_progress_is_drawn_between_passes_and_then_cleared(monkeypatch):
 @pytest.mark.slow
 def test_demo(monkeypatch, with_torch):
     monkeypatch.setattr(demo_workloads, "find_spec", lambda _: with_torch)
+    monkeypatch.setitem(demo_search._BUDGET, "cpu", 4)
     assert main(["demo", "-o", "demo.json"]) == 0
     assert ["NumPy" not in r.name for r in truelap.load("demo.json")] == [with_torch] * (
-        3 + with_torch
+        3 + 2 * with_torch
     )
 
 

@@ -25,6 +25,7 @@ _PidAndPoll = tuple[int, Callable[[], int | None]]  # the function is like `Pope
 
 _POLL = 0.01  # seconds between looks at a mailbox; rare enough not to disturb what is being timed
 _ALIVE_INTERVAL = 0.2  # seconds between signs of life, so that they cost next to nothing
+_TO_DIE = 2.0  # seconds; a process that takes longer is stuck in a driver
 _BOOTSTRAP = """\
 import time; started = time.monotonic()
 import sys; sys.path[:] = {path!a}
@@ -109,9 +110,15 @@ class Child(ExitStack, Generic[_State]):
         else:
             self._requests.put(make)
             self.pid, self._status = self._spawn(folder, output)
-        self.callback(self._status)  # polling reaps the killed child
+        self.callback(self._reap)
         self.callback(kill_all, self.pid, mark)
         log(f"started child process {self.pid}")
+
+    def _reap(self) -> None:
+        """A killed child cannot be reaped until its last thread has ended."""
+        deadline = time.monotonic() + _TO_DIE
+        while self._status() is None and time.monotonic() < deadline:
+            time.sleep(_POLL)
 
     def _spawn(self, folder: str, output: IO[bytes] | None) -> _PidAndPoll:
         code = _BOOTSTRAP.format(path=list(map(str, sys.path)), folder=folder)

@@ -1,6 +1,7 @@
 """Each remedy, through `truelap.apply` and as the lines to paste."""
 
 import copy
+import gc
 import pickle
 
 import pytest
@@ -101,6 +102,7 @@ def test_each_way_has_just_that_effect_and_trains_alike(remedies, way, monkeypat
     plain, own, remedies = program(), program(), remedies.split()
     train(plain, 2), train(own, 2)  # so that the optimizer has state, in the usual layout
     note_fusing(own)
+    gc.freeze()  # which hides the optimizer from a search
     torch.set_anomaly_enabled(True)
     expected, before = train(plain), flags()
     monkeypatch.setattr("truelap.features.optimization.applied_run._kept", kept := [])

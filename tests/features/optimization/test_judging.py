@@ -67,6 +67,14 @@ def test_the_same_error_passes_or_fails_by_the_programs_own_sensitivity():
     assert ruling({"g2": 0.05}, {"g2": 0.1}).fault is None
 
 
+def test_further_nudges_can_excuse_a_gradient_but_no_first_result():
+    further = [run(300, {"g2": 0.1, "out": 0.1})]
+    for name, is_excused in (("g2", True), ("out", False)):
+        runs = run(0), run(100, usual=BFLOAT16), run(200, {name: 0.1})
+        assert judge(*runs, BFLOAT16).may_be_luck == is_excused
+        assert (judge(*runs, BFLOAT16, further=further).fault is None) == is_excused
+
+
 def test_a_deep_network_passes_and_what_was_dull_is_named():
     assert (ruling(DEEP, DEEP).fault, ruling(DEEP, DEEP).dull) == (None, ("out", "g1", "g2", "g3"))
 

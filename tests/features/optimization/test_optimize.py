@@ -33,6 +33,7 @@ pytestmark = pytest.mark.slow
 def offer(monkeypatch):
     """Narrows the catalogue to the given names and made-up remedies."""
     monkeypatch.setattr(investigation, "_LONGEST_WINDOW", 0.03)
+    monkeypatch.setattr(investigation, "_WORTH_REPEATING", 1e9)
     known = dict(remedies.CATALOGUE)
 
     def narrow(*chosen):
@@ -46,12 +47,12 @@ def offer(monkeypatch):
     torch.set_num_threads(threads)
 
 
-def made_up(name, action, speeds_up=True):
-    """A remedy that passes each call's result through `action`, and takes the planted delay away."""
+def made_up(name, action):
+    """A remedy that passes each result through `action`, and takes the planted delay away."""
 
     def wrap(call, target):
         def changed(*args):
-            with _quick(speeds_up):
+            with _quick():
                 return action(call(*args))
 
         return changed
@@ -60,8 +61,8 @@ def made_up(name, action, speeds_up=True):
 
 
 @contextmanager
-def _quick(holds):
-    Slow.is_quick, before = holds or Slow.is_quick, Slow.is_quick
+def _quick():
+    Slow.is_quick, before = True, Slow.is_quick
     yield
     Slow.is_quick = before
 
@@ -155,7 +156,7 @@ def test_trials_that_fail_are_recorded_and_the_search_goes_on(offer, monkeypatch
         "hangs": (lambda y: time.sleep(600), "had not finished"),
         "slightly": (lambda y: y * 1.001, "the result is off by"),
         "replays": (
-            lambda y: (stale.append(y.detach()), stale[0] + 0 * y)[1],
+            lambda y: (stale.append(y.detach()), stale[0] + y - y.detach())[1],
             "the result is off by",
         ),
         "detaches": (lambda y: y.detach() + 0 * y, "the gradient of"),
@@ -174,9 +175,10 @@ def test_trials_that_fail_are_recorded_and_the_search_goes_on(offer, monkeypatch
 
 
 def test_a_fault_that_dropout_hides_is_found_without_it(offer):
-    offer(made_up("slightly", lambda y: y * 1.01), "bfloat16")
+    pair = made_up("slightly", lambda y: y * 1.01), made_up("right", lambda y: y)
+    offer(*(replace(each, slots=frozenset("x")) for each in pair))
     o = truelap.optimize(training(Slow(dropout=0.5))[0], torch.randn(8, 32))
-    assert (o.remedies, "with dropout and without" in o.checked) == (("bfloat16",), True)
+    assert (o.remedies, "with dropout and without" in o.checked) == (("right",), True)
     assert o.trials[0].reason.startswith("without dropout")
 
 

@@ -59,7 +59,7 @@ WRITES_FILES = """
             safetensors.torch.save_file(model.state_dict(), "last.safetensors")
             numpy.save("losses.npy", [step])
             sqlite3.connect("log.db").execute(f"create table t{step} (a)")
-            assert torch.load("last.pt").keys() == safetensors.torch.load_file("last.safetensors").keys()
+            assert {*torch.load("last.pt")} == {*safetensors.torch.load_file("last.safetensors")}
     print("in bfloat16:", bool((y == y.bfloat16()).all()))
 """
 
@@ -68,6 +68,7 @@ def test_from_a_script_to_a_plan_to_a_run(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(remedies, "CATALOGUE", {"bfloat16": remedies.CATALOGUE["bfloat16"]})
     for name, value in (("_LONGEST_WINDOW", 0.03), ("_USUAL_PAIRS", 3), ("_WIDE", 3)):
         monkeypatch.setattr(investigation, name, value)
+    monkeypatch.setattr(investigation, "_WORTH_REPEATING", 1e9)
     Path("runs").mkdir()
     for name in ("runs/old", "last.pt", "last.safetensors", "losses.npy", "train.log"):
         Path(name).write_text("precious")
@@ -122,9 +123,9 @@ def test_two_models_and_two_optimizers():
     name = script("""
         import torch
         from torch import nn
-        G = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 16))
-        D = nn.Sequential(nn.Linear(16, 64), nn.LeakyReLU(), nn.Linear(64, 1))
-        for_g, for_d = torch.optim.Adam(G.parameters()), torch.optim.RMSprop(D.parameters())
+        G = nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 16))
+        D = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 1))
+        for_g, for_d = torch.optim.Adam(G.parameters()), torch.optim.SGD(D.parameters(), 0.1)
         for step in range(99):
             fake = G(torch.randn(32, 8))
             for_d.zero_grad()
@@ -151,7 +152,7 @@ def test_generation_is_checked_on_the_originals_tokens():
         sizes = dict(hidden_size=32, intermediate_size=32, num_attention_heads=2, vocab_size=99)
         model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, **sizes)).eval()
         def check(module, args, options):
-            assert type(options["past_key_values"]).__name__ == "StaticCache"
+            assert "StaticCache" in [type(value).__name__ for value in options.values()]
         model.register_forward_pre_hook(check, with_kwargs=True)
         for length in (9, 5, 12):
             ids = torch.randint(5, 99, (1, length))
@@ -162,6 +163,46 @@ def test_generation_is_checked_on_the_originals_tokens():
     run = run_script([name], order, 200)
     assert (run.is_complete, run.survey.generates, len(run.steps)) == (True, True, 16)
     assert [name for _, name in run.steps[7] if "logits" in name] == ["the logits of token 8"]
+
+
+FRAMEWORKS = {
+    "lightning": """
+        import lightning, torch
+        from torch.utils.data import DataLoader
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Conv2d(3, 4, 3)
+            def forward(self, x): return self.layer(x)
+            def training_step(self, x, _):
+                assert not self.layer.weight.is_contiguous()
+                return self(x).square().mean()
+            def validation_step(self, x, _): self(x)
+            def configure_optimizers(self): return torch.optim.Adam(self.parameters())
+        loader = DataLoader(torch.randn(4, 3, 5, 5), 2)
+        lightning.Trainer(max_epochs=9, default_root_dir="out").fit(Net(), loader, loader)
+    """,
+    "transformers": """
+        import torch
+        from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+        model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=9))
+        data = [{"input_ids": x, "labels": x} for x in torch.randint(9, (400, 4))]
+        arguments = TrainingArguments("out", save_steps=1, save_total_limit=1, report_to=[])
+        Trainer(model, arguments, train_dataset=data).train()
+    """,
+}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_frameworks_are_followed_and_their_checkpoints_kept(framework):
+    pytest.importorskip(framework)
+    (kept := Path("out/checkpoint-1/model.safetensors")).parent.mkdir(parents=True)
+    kept.write_text("precious")
+    order = Order(("bfloat16", "channels-last", "fused-optimizer"))
+    run = run_script([script(FRAMEWORKS[framework])], order, 200)
+    kinds = {kind.name for kind, _ in run.steps[-1]}
+    assert (len(run.steps), kinds >= {"BATCH", "RESULT", "GRADIENT", "UPDATE"}) == (5, True)
+    assert (kept.read_text(), len(list(Path("out").rglob("*")))) == ("precious", 2)
 
 
 def test_a_plan_under_torchrun():
@@ -178,12 +219,12 @@ def test_a_plan_under_torchrun():
             model(torch.randn(2, 3, 8, 8) + torch.distributed.get_rank()).square().mean().backward()
             optimizer.step()
         assert seen == {(torch.bfloat16, False)}
-        print(inner[0].weight.sum().item(), flush=True)
+        torch.save(inner.state_dict(), f"rank{torch.distributed.get_rank()}")
         torch.distributed.destroy_process_group()
     """)
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     applied = plan("bfloat16", "channels-last", "fused-optimizer", models=("Sequential",))
-    status, out, err = run_truelap(
+    status, _, err = run_truelap(
         "run",
         "--apply",
         applied,
@@ -192,13 +233,15 @@ def test_a_plan_under_torchrun():
         name,
         env={"GLOO_SOCKET_IFNAME": "lo"},
     )
-    assert (status, len(out.split()), len(set(out.split()))) == (0, 2, 1), err
+    assert (status, "Warning" in err) == (0, False), err
+    torch.testing.assert_close(torch.load("rank0"), torch.load("rank1"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
     ("code", "message"),
     [
         ("raise KeyError('lr')", "cannot be optimized: KeyError: 'lr'"),
+        ("import torch\nm = torch.nn.Linear(1, 1)\nm(m.bias), m(m.bias), 1 / 0", "ZeroDivision"),
         ("print('hello')", "no loop called a PyTorch module"),
         (
             "import torch\nm = torch.nn.Linear(1, 1)\nfor _ in range(4): m(m.bias)",

@@ -32,7 +32,7 @@ def _add_flags(parser: ArgumentParser) -> None:
 def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     with blaming_usage():
         words, name = flags.program_in(arguments)
-        remedies, settings = _plan(arguments.apply, name, screen)
+        remedies, settings = _plan(arguments.apply, screen)
     wanted: list[Destination] = arguments.destinations
     refresh = partial(_refresh, wanted) if wanted else None
     named = bool(arguments.name)
@@ -55,7 +55,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
     return Outcome(results, status)
 
 
-def _plan(path: str | None, name: str, screen: Screen) -> tuple[tuple[str, ...], dict[str, str]]:
+def _plan(path: str | None, screen: Screen) -> tuple[tuple[str, ...], dict[str, str]]:
     """The remedies in a plan, and the environment that has a script's processes apply them."""
     if path is None:
         return (), {}
@@ -63,8 +63,7 @@ def _plan(path: str | None, name: str, screen: Screen) -> tuple[tuple[str, ...],
 
     plan = plans.plan_among(load(path), path)
     using = f"Applying {', '.join(plan.remedies)}" if plan.remedies else "Applying no remedy"
-    other = f", and not for {name}" if plan.name != name else ""
-    screen.show(f"{using}, as checked for {plan.name} on {plan.hardware}{other}.")
+    screen.show(f"{using}, as checked for {plan.name} on {plan.hardware}.")
     return plan.remedies, applied_run.variables(plan.remedies, plan.models) if plan.remedies else {}
 
 

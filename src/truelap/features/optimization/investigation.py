@@ -4,7 +4,7 @@ import math
 import random
 import time
 from dataclasses import replace
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, progress
@@ -12,7 +12,8 @@ from truelap.core.stats.groups import Difference
 from truelap.core.units import plural
 from truelap.features.optimization import remedies
 from truelap.features.optimization.climbing import CLEAR, Climb, RemedySet, in_order
-from truelap.features.optimization.proof.judging import ROUNDING, Ruling, judge
+from truelap.features.optimization.proof.judging import FURTHER_NUDGES, ROUNDING, Ruling, judge
+from truelap.features.optimization.proof.sketches import StepSketches
 from truelap.features.optimization.remedy import Remedy, Survey
 from truelap.features.optimization.result import Advice, RemedyTrial, Retiming
 from truelap.features.optimization.trials.launching import RunTrial
@@ -24,7 +25,7 @@ from truelap.features.optimization.trials.orders import (
     TrialRanOut,
 )
 
-_WINDOW = 1 / 200  # of the budget: the steady steps that one trial times
+_WINDOW = 1 / 100  # of the budget: the steady steps that one trial times
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 1.5  # seconds
 _FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = (
     2,
@@ -37,7 +38,7 @@ _PATIENCE = 10  # times a trial's expected length, after which it is taken to ha
 _LEAST_PATIENCE = 15.0  # seconds; a short run may still have a library to load
 _HOPELESS = 3  # times the original's step; a version that is slower is not timed for long
 _CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
-_WORTH_A_DIAGNOSIS = 12  # runs of the original that the budget must hold
+_WORTH_A_DIAGNOSIS, _WORTH_REPEATING = 12, 30  # runs of the original that the budget must hold
 
 
 class Investigation:
@@ -46,7 +47,7 @@ class Investigation:
         window = window or min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
         self._order = Order(window=window)
         self._run_time = 0.0  # seconds that a run of the original takes
-        self._references: dict[tuple[bool, str | None], Measured] = {}
+        self._references: dict[tuple[bool, float], Measured] = {}
         self._measured: dict[RemedySet, Measured] = {}
         self._is_strict = False  # whether each trial also has to pass without dropout
         self.original: Measured | None = None
@@ -68,6 +69,7 @@ class Investigation:
         if not self.measure_original():
             return
         self._diagnose()
+        self._steady_the_baseline()
         candidates = in_order(self.applicable(), self.survey.causes)
         while stack := Climb(candidates, self).run():
             if self._passes_sharply(stack):
@@ -100,7 +102,7 @@ class Investigation:
         self._run_time, self.original = time.monotonic() - began, original
         if original.step is None or original.survey is None:
             return False
-        self.survey, self._references[False, None] = original.survey, original
+        self.survey, self._references[False, 0.0] = original.survey, original
         models = self.survey.model_classes
         self._order = replace(self._order, models=models, tokens=original.tokens)
         return True
@@ -114,6 +116,14 @@ class Investigation:
                 self.survey.causes, self.advice = found.causes, found.advice
             except TrialFailed as failure:
                 log("the diagnosis failed, so remedies are tried in their usual order", failure)
+
+    def _steady_the_baseline(self) -> None:
+        """Every trial is set against the original's time, so where runs are cheap, take three."""
+        assert self.original
+        if self._deadline - time.monotonic() > _WORTH_REPEATING * self._run_time:
+            order = replace(self._order, checks=False)
+            runs = [self.original, *(self._launch(order, self._patience()) for _ in range(2))]
+            self.original.step = median(run.step for run in runs if run.step)
 
     def applicable(self) -> list[Remedy]:
         for name, remedy in remedies.CATALOGUE.items():
@@ -144,7 +154,7 @@ class Investigation:
         return max([0.0, *seen]) if seen else guess
 
     def seconds_for(self, stack: RemedySet) -> float:
-        runs = 1 + ((False, self._yardstick(stack, False)) not in self._references)
+        runs = 1 + ((False, ROUNDING[self._yardstick(stack, False)]) not in self._references)
         return runs * self._run_time + self.compiling(stack)
 
     def _patience(self, stack: RemedySet = frozenset()) -> float:
@@ -206,20 +216,26 @@ class Investigation:
         """With dropout, masks differ between right versions too, so the yardstick has others."""
         precision = self._yardstick(stack, without_dropout)
         is_dull = self.survey.has_dropout and not without_dropout
-        keys = [(without_dropout, None), (without_dropout, precision)]
-        for key in (key for key in keys if key not in self._references):
-            progress(f"measuring how far {precision}'s rounding moves the original")
-            nudge = ROUNDING[key[1]] if key[1] else 0.0
+        is_lower = any(remedies.CATALOGUE[name].precision for name in stack) and not is_dull
+        rounding, lowers_to = ROUNDING[precision], precision if is_lower else None
+        original, nudged = (self._reference(without_dropout, size) for size in (0.0, rounding))
+        ruling = judge(original, nudged, run.steps, rounding, lowers_to)
+        if ruling.may_be_luck:
+            further = [self._reference(without_dropout, n * rounding) for n in FURTHER_NUDGES]
+            ruling = judge(original, nudged, run.steps, rounding, lowers_to, further)
+        return ruling
+
+    def _reference(self, without_dropout: bool, nudge: float) -> list[StepSketches]:
+        """The first steps of the original, with its weights and inputs nudged by this share."""
+        if (without_dropout, nudge) not in self._references:
+            progress("measuring how far rounding moves the original")
             order = replace(self._order, window=0.0, nudge=nudge, without_dropout=without_dropout)
+            order = replace(order, other_masks=self.survey.has_dropout and not without_dropout)
             try:
-                self._references[key] = self._launch(
-                    replace(order, other_masks=is_dull), self._patience()
-                )
+                self._references[without_dropout, nudge] = self._launch(order, self._patience())
             except TrialFailed as failure:
                 raise TrialFailed(f"the original fails when nudged: {failure.reason}") from None
-        original, nudged = (self._references[key].steps for key in keys)
-        is_lower = any(remedies.CATALOGUE[name].precision for name in stack) and not is_dull
-        return judge(original, nudged, run.steps, ROUNDING[precision], precision * is_lower or None)
+        return self._references[without_dropout, nudge].steps
 
     def _passes_sharply(self, stack: RemedySet) -> bool:
         if stack not in self.rulings:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
+from truelap.core.estimate import Estimate
 from truelap.core.units import (
     amount,
     duration,
     duration_or_dash,
     plural,
-    ratio_range,
-    ratio_text,
     times,
 )
 from truelap.features.optimization.result import Optimization, RemedyTrial
@@ -52,7 +51,7 @@ def _rows(found: Optimization) -> Iterator[Row]:
         added = [f"+ {name}" for name in trial.remedies if name not in earlier[base].remedies]
         dropped = [f"- {name}" for name in earlier[base].remedies if name not in own]
         name = " ".join([f"{number}:", *[str(base)] * bool(base), *added, *dropped])
-        cells = duration_or_dash(trial.step), times(trial.speedup) if trial.speedup else "-"
+        cells = duration_or_dash(trial.step), _ratio(trial.speedup) if trial.speedup else "-"
         is_best = trial.ok and trial.remedies == found.remedies
         lead = (
             "BEST, " if is_best else "" if trial.ok else "refused: " if trial.step else "failed: "
@@ -76,29 +75,32 @@ def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
     if found.checked:
         caveat = ". A few steps do not prove a whole training." * found.trains
         yield "checked", found.checked + caveat
-    others = "what they sent over the network, or to a database server"
-    if not found.guarded:
-        others += ", or wrote through other programs and compiled libraries"
-    yield (
-        "trials",
-        f"wrote to private copies of files; {others}{',' * (not found.guarded)} was real",
-    )
+    unguarded = "" if found.guarded else ", or from writing through programs and compiled libraries"
+    yield "trials", f"changed private copies of files; nothing kept them off the network{unguarded}"
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 2 else times(ratio)
+
+
+def _interval(speedup: Estimate) -> str:
+    return f"{_ratio(speedup.low)[:-1]} to {_ratio(speedup.high)}"
 
 
 def conclusion(found: Optimization) -> str:
     lead = "Interrupted. " * found.interrupted
     if found.remedies:
         speedup, remedies = found.speedup, ", ".join(found.remedies)
-        interval = ratio_range(speedup.low, speedup.high) if found.retiming else "from one run"
+        interval = _interval(speedup) if found.retiming else "from one run"
         how = (
             "use `.fn`" if not found.of_script else "save a plan with -o for `truelap run --apply`"
         )
-        claim = f"{times(speedup.median)} as fast ({interval}) with {remedies}"
+        claim = f"{_ratio(speedup.median)} as fast ({interval}) with {remedies}"
         return f"{lead}{claim}. Paste the lines above, or {how}."
     if again := found.retiming:
-        interval = ratio_range(again.speedup.low, again.speedup.high)
+        interval = _interval(again.speedup)
         more = " A larger budget would time it further." * found.out_of_budget
-        best = f"the best version was {ratio_text(again.speedup.median)} as fast ({interval})"
+        best = f"the best version was {_ratio(again.speedup.median)} as fast ({interval})"
         return f"{lead}Nothing clearly helped: timed again, {best}.{more}"
     if not found.trials and found.interrupted:
         return "Interrupted before any remedy was tried."

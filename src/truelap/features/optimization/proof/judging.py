@@ -15,10 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from truelap.core.units import percent, times
-from truelap.features.optimization.proof.sketches import Key, Quantity, Sketch, StepSketches
+from truelap.features.optimization.proof.sketches import UPDATE, Key, Quantity, Sketch, StepSketches
 
 # The largest relative error of one rounding. Float32's and float64's also cover the order of a sum.
 ROUNDING = {"float64": 1e-13, "float32": 1e-5, "tf32": 2**-11, "float16": 2**-11, "bfloat16": 2**-8}
+
+# Whether a ReLU near zero flips, and with it a part of a gradient, is luck in any one nudged run.
+# So before such an error is a fault, the original is nudged further, by these many roundings. Going
+# both ways flips nearly all that the version could have flipped.
+FURTHER_NUDGES = (3, -3)
 
 _MARGIN = 4  # times the yardstick's error that a version may have
 _FEW = 4  # values; a margin is doubled for this many, as their error is largely luck
@@ -36,9 +41,14 @@ _ENOUGH_FOR_A_NORM = 16  # values; the norm of fewer says nothing where their di
 class Ruling:
     fault: str | None = None  # None if the version passes
     dull: tuple[str, ...] = ()  # what rounding moves so far that only its size was compared
+    may_be_luck: bool = False  # whether further nudged runs could excuse the fault
 
 
 class _Refused(Exception):
+    pass
+
+
+class _BeyondSpread(_Refused):
     pass
 
 
@@ -63,21 +73,50 @@ def judge(
     version: Sequence[StepSketches],
     rounding: float,
     lowers_to: str | None = None,
+    further: Sequence[Sequence[StepSketches]] = (),
 ) -> Ruling:
-    """`lowers_to` names the version's precision, if it is lower than the original's."""
+    """`lowers_to` names the version's precision, if it is lower than the original's.
+
+    `further` has the runs with `FURTHER_NUDGES`, if they were made.
+    """
     if min(len(version), len(nudged)) < len(original):
         return Ruling(f"it ends after {len(version)} steps, and the original does not")
     try:
         _require_a_yardstick(original[0], nudged[0])
         if lowers_to:
             _require_no_cancellation(original[0], nudged[0], rounding, lowers_to)
-        spreads, dull = defaultdict[Key, float](float), list[str]()
+        spreads, dull, drift = defaultdict[Key, float](float), list[str](), 0.0
         for number, runs in enumerate(zip(original, nudged, version, strict=False), 1):
-            names = list(_compare(_ThreeRuns(number, *runs), spreads, rounding))
+            # A large learning rate can move a right version's weights further than the nudge did.
+            step, wider = _ThreeRuns(number, *runs), max(1.0, drift / rounding)
+            _widen(spreads, step, [run[number - 1] for run in further if len(run) >= number])
+            names = list(_compare(step, spreads, rounding, wider))
+            drift += _drift(step)
             dull += names if number == 1 else []
     except _Refused as refusal:
-        return Ruling(str(refusal))
+        return Ruling(str(refusal), may_be_luck=isinstance(refusal, _BeyondSpread))
     return Ruling(None, tuple(dull))
+
+
+def _follows_a_gradient(kind: Quantity, number: int) -> bool:
+    return kind in (Quantity.GRADIENT, Quantity.UPDATE) or (number > 1 and kind != Quantity.BATCH)
+
+
+def _widen(spreads: dict[Key, float], step: _ThreeRuns, further: list[StepSketches]) -> None:
+    """Runs drift apart, so a step is allowed what any earlier one was."""
+    learns = any(kind == Quantity.GRADIENT for kind, _ in step.original)
+    for key, own in step.original.items():
+        runs = [
+            step.nudged,
+            *(further if learns and _follows_a_gradient(key[0], step.number) else ()),
+        ]
+        spreads[key] = max(spreads[key], *(error_of(own, run.get(key)) for run in runs))
+
+
+def _drift(step: _ThreeRuns) -> float:
+    """How far a step's update, which has passed, takes the weights from the original's."""
+    own = step.original.get(UPDATE)
+    return error_of(own, step.version[UPDATE]) * own.norm / own.base if own and own.base else 0.0
 
 
 def _require_a_yardstick(original: StepSketches, nudged: StepSketches) -> None:
@@ -125,11 +164,11 @@ def _magnitude(own: Sketch) -> float:
     return own.norm / math.sqrt(own.size or 1)
 
 
-def _compare(step: _ThreeRuns, spreads: dict[Key, float], rounding: float) -> Iterator[str]:
+def _compare(
+    step: _ThreeRuns, spreads: dict[Key, float], rounding: float, wider: float
+) -> Iterator[str]:
     """Raise at the first fault. Yields the names of what could be compared only by its size."""
     keys = sorted((k for k in step.original if k[0] != Quantity.LAYER), key=lambda k: k[0].value)
-    for key in keys:  # runs drift apart, so a step is allowed what any earlier one was
-        spreads[key] = max(spreads[key], error_of(step.original[key], step.nudged.get(key)))
     gradients = [key for key in keys if key[0] == Quantity.GRADIENT]
     largest = max((_magnitude(step.original[key]) for key in gradients), default=0.0)
     zeros = {
@@ -154,13 +193,16 @@ def _compare(step: _ThreeRuns, spreads: dict[Key, float], rounding: float) -> It
         if kind == Quantity.UPDATE:  # Adam's goes by each gradient's sign, which rounding may flip
             least = math.sqrt(rounding)
         spread = max(least, spreads[key], typical if kind == Quantity.GRADIENT else 0.0)
+        spread *= math.sqrt(wider) if kind == Quantity.UPDATE else wider
         limit = _MARGIN * (1 + _FEW / max(1, own.size)) * spread
         if (error := error_of(own, other)) > limit:
-            raise _Refused(f"{place} {_off_by(kind, error, spread)}")
+            may_be_luck = gradients and spread and _follows_a_gradient(kind, step.number)
+            refusal = _BeyondSpread if may_be_luck else _Refused
+            raise refusal(f"{place} {_off_by(kind, error, spread)}")
         if _MARGIN * spread > _DULL and kind in (Quantity.RESULT, Quantity.GRADIENT):
             if own.size >= _ENOUGH_FOR_A_NORM and _log_ratio(own.norm, other.norm) > leeway[kind]:
                 raise _Refused(f"{place} is {times(other.norm / (own.norm or 1))} its right size")
-            yield name
+            yield from [name] * (_MARGIN * spread >= 1)
     for kind, name in step.version.keys() - step.original.keys():
         if kind in (Quantity.RESULT, Quantity.GRADIENT) and step.version[kind, name].norm:
             raise _Refused(f"in step {step.number}, {name} is there, but not in the original")

@@ -38,6 +38,7 @@ class Sketch:
     size: int = 0
     is_whole: bool = False  # of integers, which rounding cannot move just a little
     not_finite: int = 0
+    base: float = 0.0  # for an update, the norm of the weights that it changes
 
     @property
     def norm(self) -> float:
@@ -46,6 +47,7 @@ class Sketch:
 
 Key = tuple[Quantity, str]
 StepSketches = dict[Key, Sketch]
+UPDATE = Quantity.UPDATE, "the update of the weights"
 
 
 @cache

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from truelap.backends import pytorch
+from truelap.backends.pytorch import hookpoints, rerouting
 from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Remedy, Spelling, Survey, Target
 from truelap.introspect.imports import when_imported
@@ -18,12 +20,18 @@ from truelap.introspect.patching import Function, Patches
 
 _IMAGE = 4  # dimensions of a batch of images, and of a 2-D convolution's weight
 _SAFETENSORS = "safetensors.torch"
+_stepped = WeakSet[Any]()  # optimizers
 
 
 def _converted(call: Function, target: Target) -> Function:
+    _convert(*target.modules)
+    return lambda *args, **kwargs: with_tensors(_in_usual_layout, call(*args, **kwargs))
+
+
+def _convert(*models: Any) -> None:
     torch = pytorch.loaded()
     kinds = (torch.nn.Conv2d, torch.nn.ConvTranspose2d)
-    layers = (part for model in target.modules for part in model.modules())
+    layers = (part for model in models for part in model.modules())
     weights = (w for layer in layers if isinstance(layer, kinds) for w in layer.parameters())
     with torch.inference_mode(False):  # as when Lightning validates before it trains
         for weight in weights:
@@ -31,11 +39,10 @@ def _converted(call: Function, target: Target) -> Function:
                 weight.data = weight.data.to(memory_format=torch.channels_last)
                 if weight.grad is not None:
                     weight.grad = torch.empty_like(weight).copy_(weight.grad)
-        # A model does not know its optimizers.
-        for each in gc.get_objects():
+        # A model does not know its optimizers. After gc.freeze(), only their steps show them.
+        for each in (*gc.get_objects(), *_stepped):
             if issubclass(type(each), torch.optim.Optimizer):
                 _align_state(each)
-    return lambda *args, **kwargs: with_tensors(_in_usual_layout, call(*args, **kwargs))
 
 
 def _align_state(optimizer: Any) -> None:
@@ -47,6 +54,12 @@ def _align_state(optimizer: Any) -> None:
                 and value.stride() != weight.stride()
             ):
                 state[name] = value.new_empty_strided(weight.shape, weight.stride()).copy_(value)
+
+
+def _align_at_first_step(optimizer: Any, *_: object) -> None:
+    if optimizer not in _stepped:
+        _stepped.add(optimizer)
+        _align_state(optimizer)
 
 
 def _is_image(value: Any) -> bool:
@@ -80,11 +93,24 @@ def _loading_state(load: Function) -> Function:
     return hook
 
 
+def _converting_first(make: Function) -> Function:
+    """DDP lays out its buckets as the weights are when it gets them."""
+
+    def hook(wrapper: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+        _convert(module)
+        make(wrapper, module, *args, **kwargs)
+
+    return hook
+
+
 @contextmanager
-def _with_usual_checkpoints() -> Iterator[None]:
+def _keeping_layouts_in_step() -> Iterator[None]:
+    hookpoints.never_compile(_align_at_first_step, nor_its_callees=True)
     with Patches() as patches:
+        patches.callback(rerouting.step_hooks(_align_at_first_step, _align_at_first_step))
         patches.wrap("torch.optim:Optimizer.state_dict", _giving_state)
         patches.wrap("torch.optim:Optimizer.load_state_dict", _loading_state)
+        patches.wrap("torch.nn.parallel:DistributedDataParallel.__init__", _converting_first)
         for name in ("save", "save_file"):
             wrap = partial(patches.wrap, f"{_SAFETENSORS}:{name}", _saving)
             patches.callback(when_imported(_SAFETENSORS, wrap))
@@ -113,7 +139,7 @@ REMEDIES = [
         "channels-last",
         _obstacles,
         _lines,
-        lambda: _with_usual_checkpoints,
+        lambda: _keeping_layouts_in_step,
         wrap=_converted,
         mends=("device-bound", "compute-bound"),
     )

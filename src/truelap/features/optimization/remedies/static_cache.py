@@ -13,7 +13,7 @@ GENERATION = "transformers.generation.utils"
 GENERATE = f"{GENERATION}:GenerationMixin.generate"
 # With one of these the caller has chosen a cache, or will get the cache back and may keep it.
 _OWN_CHOICE = (
-    *("past_key_values", "cache_implementation", "generation_config", "assistant_model"),
+    *("past_key_values", "cache", "cache_implementation", "generation_config", "assistant_model"),
     *("prompt_lookup_num_tokens", "return_dict_in_generate"),
 )
 

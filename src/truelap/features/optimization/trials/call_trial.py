@@ -131,7 +131,13 @@ class _CallTrial:
             held.write(held.given)
         change = _VALUES[number] if self._order.new_values else GIVEN
         for held in self._inputs:
-            held.write(changed(held.given, held.dtype, replace(change, nudge=self._order.nudge)))
+            held.write(
+                changed(
+                    held.given,
+                    held.dtype,
+                    replace(change, nudge=abs(self._order.nudge), seed=int(self._order.nudge < 0)),
+                )
+            )
         self._observer.note_weights(again=True)
         if number % 2 == 0:
             return self._args

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ from truelap.watching.startup import boot
 RunTrial = Callable[[Order, float], Measured]  # takes the most seconds to wait
 
 _POLL = 0.02  # seconds between looks at a script's trial
+_TO_DIE = 2.0  # seconds for a killed process to end
 _LAST_BYTES, _LAST_LINES = 20_000, 25  # of a failed program's output that are shown
 _LONGEST_REASON = 200  # characters
 _ERROR = re.compile(r"^(?:\[rank\d+\]: )?(?:\w+\.)*(\w*(?:Error|Exception|Failed)\b.*)", re.M)
@@ -80,16 +81,16 @@ def run_script(words: Sequence[str], order: Order, timeout: float) -> Measured:
         settings = variables(folder, None) | protection.variables(folder)
         settings |= {boot.PRELUDE: script_prelude.__name__, script_prelude.FOLDER: str(folder)}
         with _running([sys.executable, *words], settings, folder / "output") as program:
-            deadline = time.monotonic() + timeout
+            deadline, measured = time.monotonic() + timeout, None
             while (status := program.poll()) is None and time.monotonic() < deadline:
-                if report.exists():  # from a rank, whose launcher may take long to notice
+                measured = measured or _read(report)
+                if measured and measured.is_complete:  # a launcher may take long to notice
                     break
                 time.sleep(_POLL)
         output = _last_output(folder)
         log(f"the trial's output ended with:\n{output}")
-        # The folder is private, so unpickling is safe.
-        measured: Measured | None = pickle.loads(report.read_bytes()) if report.exists() else None
-    if measured and (measured.is_complete or not status):
+        measured = _read(report)
+    if measured and (measured.is_complete or status == 0):
         return measured
     if status is None:
         raise _ran_out(timeout)
@@ -98,6 +99,11 @@ def run_script(words: Sequence[str], order: Order, timeout: float) -> Measured:
     how = f"{'crashed, ended' if status < 0 else 'exited'} {process_tree.describe_exit(status)}"
     errors = _ERROR.findall(output) if status > 0 else []
     raise TrialFailed((errors or [how])[-1][:_LONGEST_REASON], output)
+
+
+def _read(report: Path) -> Measured | None:
+    """Its folder is private, so unpickling is safe."""
+    return pickle.loads(report.read_bytes()) if report.exists() else None
 
 
 @contextmanager
@@ -120,7 +126,8 @@ def _running(
     finally:
         with foreground.interrupts_ignored():
             process_tree.kill_all(program.pid, mark)
-            program.poll()
+            with suppress(subprocess.TimeoutExpired):  # as when it is stuck in a driver
+                program.wait(_TO_DIE)
 
 
 def _ran_out(timeout: float) -> TrialFailed:

@@ -1,5 +1,6 @@
 """Recording a trial's steps, in its own process: first their values, and then their times."""
 
+import math
 import random
 import re
 from collections import deque
@@ -13,6 +14,7 @@ import numpy as np
 from truelap.backends import arrays, devices, pytorch
 from truelap.core.log import log, tolerating
 from truelap.features.optimization.proof.sketches import (
+    UPDATE,
     Quantity,
     Sketch,
     StepSketches,
@@ -53,6 +55,8 @@ class Observer:
         return self.order.checks and self.measured.count < self.checked_steps
 
     def begin(self, device: Any) -> None:
+        if in_group := pytorch.rank_and_size():  # Lightning gives its ranks no RANK variable
+            self.rank = in_group[0]
         if self.order.other_masks:
             pytorch.loaded().manual_seed(pytorch.loaded().initial_seed() + 1)
         self._device, self.timer = device, StepTimer(device, self.order.window, self.order.too_slow)
@@ -150,13 +154,11 @@ class Observer:
         before = dict(self._before)
         self.note_weights(again=True)
         after = [self._before[name] for name in before]
-        if changes := [
-            new.sums - old.sums for new, old in zip(after, before.values(), strict=True)
-        ]:
-            size, not_finite = sum(s.size for s in after), sum(s.not_finite for s in after)
-            update = Sketch(f"{size} values", np.concatenate(changes), size, False, not_finite)
-            if update.norm or not_finite:
-                self._now[Quantity.UPDATE, "the update of the weights"] = update
+        changes = [self._before[name].sums - old.sums for name, old in before.items()]
+        size, not_finite = sum(s.size for s in after), sum(s.not_finite for s in after)
+        if not_finite or any(change.any() for change in changes):
+            sums, base = np.concatenate(changes), math.hypot(*(each.norm for each in after))
+            self._now[UPDATE] = Sketch(f"{size} values", sums, size, False, not_finite, base)
 
     def finish(self, generates: bool) -> Measured:
         measured = self.measured
