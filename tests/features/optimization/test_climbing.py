@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from truelap.features.optimization.climbing import Climb, in_order
-from truelap.features.optimization.investigation import speedup_of
+from truelap.features.optimization.investigation import geometric_estimate
 from truelap.features.optimization.remedies import CATALOGUE, named
 
 ON_A_GPU = ["tf32", "bfloat16", "channels-last", "fused-optimizer", "compile", "compile-graphs"]
@@ -96,7 +96,7 @@ def test_the_winner_has_passed_and_is_no_slower_than_the_original(draw, seconds)
 @pytest.mark.filterwarnings("ignore:Precision loss")
 @given(st.lists(st.floats(0.2, 20), min_size=2, max_size=12))
 def test_the_interval_is_students(ratios):
-    found, logs = speedup_of(ratios), [math.log(ratio) for ratio in ratios]
+    found, logs = geometric_estimate(ratios), [math.log(ratio) for ratio in ratios]
     margin = stats.t.ppf(0.975, len(logs) - 1) * stats.tstd(logs) / math.sqrt(len(logs))
     assert math.log(found.high / found.median) == pytest.approx(margin, rel=0.01, abs=1e-9)
     assert found.median == pytest.approx(stats.gmean(ratios))

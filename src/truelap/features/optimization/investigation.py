@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from statistics import fmean, median, stdev
 
-from truelap.core.estimate import Estimate, estimate
+from truelap.core.estimate import Estimate
 from truelap.core.log import log, progress
 from truelap.core.stats.groups import Difference
 from truelap.core.units import plural
@@ -304,13 +304,15 @@ def _summary(pairs: list[tuple[Measured, Measured]]) -> Retiming:
     before, after = ([run.step or 0.0 for run in side] for side in zip(*pairs, strict=True))
     ratios = [old / new for old, new in zip(before, after, strict=True)]
     memory = (side[-1].memory for side in zip(*pairs, strict=True))
-    return Retiming(speedup_of(ratios), estimate(before), estimate(after), *memory)
+    return Retiming(
+        geometric_estimate(ratios), geometric_estimate(before), geometric_estimate(after), *memory
+    )
 
 
-def speedup_of(ratios: list[float]) -> Estimate:
-    """Student's 95% interval for the logarithms, whose mean estimates their median."""
-    logs = list(map(math.log, ratios))
+def geometric_estimate(samples: list[float]) -> Estimate:
+    """The geometric mean, as the estimate of the median, with Student's 95% interval."""
+    logs = list(map(math.log, samples))
     error = stdev(logs) / math.sqrt(len(logs))
     centre, margin = fmean(logs), Difference(0.0, error, len(logs) - 1).margin(0.05)
     low, middle, high = (math.exp(centre + shift) for shift in (-margin, 0, margin))
-    return Estimate(middle, fmean(ratios), low, high, tuple(ratios))
+    return Estimate(middle, fmean(samples), low, high, tuple(samples))

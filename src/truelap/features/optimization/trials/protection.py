@@ -3,8 +3,11 @@
 import getpass
 import os
 import re
+import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from truelap.introspect import file_calls
@@ -13,18 +16,26 @@ from truelap.system.overlay import Overlay
 from truelap.watching.startup import boot
 
 _SYSTEM = ("/dev", "/proc", "/sys")
-# Each cache's variable, and its usual place. Downloading or compiling in each trial would be slow.
-_CACHES = {
-    "HF_HOME": "{cache}/huggingface",
-    "HF_HUB_CACHE": "",
-    "HF_DATASETS_CACHE": "",
-    "TORCH_HOME": "{cache}/torch",
-    "TORCH_EXTENSIONS_DIR": "{cache}/torch_extensions",
-    "TRITON_CACHE_DIR": "~/.triton",
-    "CUDA_CACHE_PATH": "~/.nv",
-    "CUPY_CACHE_DIR": "~/.cupy",
-    "TORCHINDUCTOR_CACHE_DIR": "",
-}
+# Each cache's variable, its usual place, and the package that needs it to be there. Downloading or
+# compiling in each trial would be slow, and compilers do not see the private view of the files.
+_CACHES = [
+    ("HF_HOME", "{cache}/huggingface", "huggingface_hub"),
+    ("HF_HUB_CACHE", "", "huggingface_hub"),
+    ("HF_DATASETS_CACHE", "", "datasets"),
+    ("TORCH_HOME", "{cache}/torch", "torch"),
+    ("TORCH_EXTENSIONS_DIR", "{cache}/torch_extensions", "ninja"),
+    ("TORCHINDUCTOR_CACHE_DIR", "", "torch"),
+    ("TRITON_CACHE_DIR", "~/.triton", "triton"),
+    ("CUDA_CACHE_PATH", "~/.nv", "triton"),
+    ("CUPY_CACHE_DIR", "~/.cupy", "cupy"),
+]
+
+
+def _caches() -> Iterator[tuple[str, str]]:
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    for name, usual, package in _CACHES:
+        if place := os.environ.get(name) or usual.format(cache=cache):
+            yield os.path.expanduser(place), package
 
 
 def variables(folder: Path) -> dict[str, str]:
@@ -33,10 +44,14 @@ def variables(folder: Path) -> dict[str, str]:
     os.makedirs(usual := _usual_compile_cache(), exist_ok=True)
     # Inductor keeps some files below the temporary folder, wherever its cache is said to be.
     (temporary / os.path.basename(usual)).symlink_to(usual)
-    os.makedirs(cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR") or usual, exist_ok=True)
+    for place in (
+        place for place, package in _caches() if package in sys.modules or find_spec(package)
+    ):
+        with suppress(OSError):  # a trial could not make it, and the program could not either
+            os.makedirs(place, exist_ok=True)
     return {
         "TMPDIR": str(temporary),
-        "TORCHINDUCTOR_CACHE_DIR": cache,
+        "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR") or usual,
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
         boot.FOLDER: "",  # so that `truelap run` neither watches trials, nor applies a plan to them
         boot.PRELUDE: "",
@@ -60,11 +75,10 @@ def _usual_compile_cache() -> str:
 
 def protect(folder: str, *writable: str, restricts: bool = True) -> None:
     """Give this process a private view of the files. With `restricts`, Linux holds it to that."""
-    temporary, cache = os.path.join(folder, "tmp"), os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    caches = [os.environ.get(name) or usual.format(cache=cache) for name, usual in _CACHES.items()]
+    temporary = os.path.join(folder, "tmp")
     links = [entry.path for entry in os.scandir(temporary) if entry.is_symlink()]
-    places = [*filter(None, caches), *links, *writable]
-    shared = [*_SYSTEM, *(os.path.realpath(os.path.expanduser(place)) for place in places)]
+    places = [*(place for place, _ in _caches()), *links, *writable]
+    shared = [*_SYSTEM, *map(os.path.realpath, places)]
     # A cache that holds the working directory holds the program's own files too.
     shared = [place for place in shared if not Path.cwd().is_relative_to(place)]
     if restricts:
