@@ -10,7 +10,8 @@ BIN = $(VENV)/bin
 OLDEST = $(VENV)-oldest
 OLDEST_PACKAGES = python=3.10 "pytorch=2.6=cpu_generic*" pip
 OLDEST_TESTS = tests/backends tests/results tests/features/comparison tests/features/correctness \
-	tests/features/profiling \
+	tests/features/profiling tests/features/optimization/test_apply.py \
+	tests/features/optimization/test_graphed_call.py tests/system/test_overlay.py \
 	tests/features/distributed/test_in_step.py tests/features/loaders/test_prefetch.py \
 	tests/features/loaders/test_tune.py tests/watching/test_frameworks.py tests/watching/test_phases.py \
 	--ignore tests/features/comparison/test_pairs.py

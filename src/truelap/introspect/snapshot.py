@@ -7,6 +7,7 @@ it was at the capture, and only if the call itself changes none of it.
 import operator
 import random
 import sys
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,12 +15,13 @@ from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from truelap.backends import pytorch
+from truelap.backends import arrays, pytorch
 from truelap.backends.pytorch import gradients
 from truelap.introspect import objects
 from truelap.introspect.source_lines import USER, owner_of
 
 _MOST_OBJECTS = 100_000  # with more, looking for a change would cost more than a graph saves
+_LARGEST_HASHED = 64 << 20  # bytes; a larger array is data, and no counter
 _address = operator.methodcaller("data_ptr")
 _needs_gradient = operator.attrgetter("requires_grad")
 
@@ -31,6 +33,7 @@ class StateSnapshot:
         self._views: list[Iterable[Any]] = []  # which follow their containers
         self._readers: list[Callable[[], Any]] = []
         self._tensors: list[Any] = []
+        self._arrays: list[Any] = []  # NumPy's
         self._roots = list(roots)  # held, so that no other object can take the id of one
         waiting, seen = list(self._roots), dict[int, object]()
         while waiting and len(seen) <= _MOST_OBJECTS:
@@ -45,6 +48,11 @@ class StateSnapshot:
         is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
         return is_same and layout == self._layout
 
+    def contents(self) -> list[int | None]:
+        """Numbers that change with what is inside the arrays. Too slow to read before each call."""
+        small = (a for a in self._arrays if a.flags.writeable and a.nbytes <= _LARGEST_HASHED)
+        return [*map(pytorch.version, self._tensors), *(zlib.crc32(a.tobytes()) for a in small)]
+
     def leaves(self) -> list[Any]:
         """The tensors in which a backward pass could leave gradients."""
         return list(filter(gradients.collects_gradient, self._tensors))
@@ -57,6 +65,8 @@ class StateSnapshot:
         """Watch what `value` holds, and return that."""
         if pytorch.is_tensor(value):
             self._tensors += [value] if pytorch.memory(value) else []
+        elif arrays.framework_of(value) == "numpy":
+            self._arrays.append(value)
         elif pytorch.is_optimizer(value):
             for group in value.param_groups:
                 self._watch(group, [key for key in group if key != "lr"])

@@ -332,7 +332,7 @@ def lower_precision(
 def partly_checked(*, candidate: str, parts: list[str]) -> _Words:
     return (
         f"Not everything about {candidate} could be checked: {'; '.join(parts)}.",
-        "Check those parts yourself, or return them as arrays, numbers or text.",
+        "Check those parts yourself. Results are best returned as arrays, numbers or text.",
     )
 
 

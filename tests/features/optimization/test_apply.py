@@ -260,3 +260,42 @@ def test_names_are_never_changed_as_plans_hold_them():
         *("compile", "compile-graphs", "compile-autotune", "bfloat16", "float16"),
         *("channels-last", "fused-optimizer", "inference-mode", "cuda-graph"),
     }
+
+
+@pytest.mark.parametrize("way", ["apply", "pasted"])
+def test_a_callables_checkpoints_pass_both_ways(way):
+    plain, own, resumed, names = (
+        program(),
+        program(),
+        program(),
+        ["channels-last", "fused-optimizer"],
+    )
+    if way == "apply":
+        own["step"] = truelap.apply(names, own["step"])
+    else:
+        exec(code_for(named(names), Survey(False, **SURVEY), "step"), own)
+    train(plain), train(own, 3)
+    for source, target in ((plain, own), (own, resumed)):
+        for name in ("model", "optimizer"):
+            target[name].load_state_dict(copy.deepcopy(source[name].state_dict()))
+        torch.testing.assert_close(train(target), train(source))
+
+
+def test_a_layer_that_is_unfrozen_gets_its_momentum():
+    def run(names):
+        model = program()["model"]
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9)
+        step = lambda x: (optimizer.zero_grad(), model(x).sum().backward(), optimizer.step())  # noqa: E731
+        step = truelap.apply(names, step)
+        for number in range(6):
+            model.convolution.requires_grad_(number > 2)
+            step(torch.ones(1, 3, 4, 4))
+        return model.state_dict()
+
+    torch.testing.assert_close(run(["fused-optimizer"]), run([]))
+
+
+def test_attributes_and_methods_reach_the_module():
+    faster = truelap.apply(["bfloat16"], model := Net())
+    faster.temperature = 2
+    assert (faster.eval() is faster, model.training, model.temperature) == (True, False, 2)

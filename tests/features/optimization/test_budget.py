@@ -51,6 +51,11 @@ def test_the_budget_is_kept(budget, has_dropout, monkeypatch):
         assert {"bfloat16", "compile-graphs"} <= set(found.remedies)
 
 
+def test_what_was_tried_only_in_a_group_is_named(monkeypatch):
+    assert "tried only with others" in words(searched(monkeypatch, 100)[0])
+    assert "tried only with others" not in words(searched(monkeypatch, 3600)[0])
+
+
 def test_with_time_to_spare_only_what_pays_is_kept(monkeypatch):
     found, _ = searched(monkeypatch, 3600)
     assert found.remedies == ("compile-graphs", "bfloat16")

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -77,7 +78,7 @@ class Slow(nn.Module):
         self.body = nn.Sequential(nn.Linear(32, 32), nn.Dropout(dropout), nn.Linear(32, 32))
 
     def forward(self, x):
-        time.sleep(0.001 if torch.is_autocast_enabled("cpu") or Slow.is_quick else 0.012)
+        time.sleep(0.001 if torch.is_autocast_enabled("cpu") or Slow.is_quick else 0.02)
         return self.body(x)
 
 
@@ -175,7 +176,10 @@ def test_trials_that_fail_are_recorded_and_the_search_goes_on(offer, monkeypatch
 
 
 def test_a_fault_that_dropout_hides_is_found_without_it(offer):
-    pair = made_up("slightly", lambda y: y * 1.01), made_up("right", lambda y: y)
+    pair = (
+        made_up("slightly", lambda y: y * 1.01),
+        made_up("right", lambda y: time.sleep(0.003) or y),
+    )
     offer(*(replace(each, slots=frozenset("x")) for each in pair))
     o = truelap.optimize(training(Slow(dropout=0.5))[0], torch.randn(8, 32))
     assert (o.remedies, "with dropout and without" in o.checked) == (("right",), True)
@@ -226,6 +230,22 @@ def test_what_the_callable_writes_or_reads_stays_as_it_was(offer, tmp_path):
 
         assert truelap.optimize(call, torch.ones(2)).trials[0].ok
         assert (len(lines.read()), (tmp_path / "log").read_text()) == (500_000, "")
+
+
+def test_a_mapped_file_stays_as_it_was(offer, tmp_path):
+    offer()
+    np.save(tmp_path / "features.npy", np.full(3, 7.0))
+    features = np.load(tmp_path / "features.npy", mmap_mode="r+")
+    assert truelap.optimize(lambda x: np.copyto(features, x.numpy()), torch.ones(3)).step
+    assert np.load(tmp_path / "features.npy").tolist() == [7] * 3
+
+
+def test_a_schedule_that_ends_is_not_outrun(offer):
+    offer("bfloat16")
+    step, optimizer = training(Slow())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=17)
+    o = truelap.optimize(lambda x: (step(x), schedule.step()), torch.randn(8, 32))
+    assert o.trials[0].ok, o
 
 
 MODEL = nn.Linear(4, 4)

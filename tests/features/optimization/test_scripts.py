@@ -107,16 +107,21 @@ def ruling(name, *names, precision="bfloat16"):
     )
 
 
-def test_workers_that_change_the_augmentation_are_refused():
+def test_workers_that_would_change_the_data_are_refused():
     name = script("""
-        import torch
+        import numpy, torch
         class Noisy(torch.utils.data.Dataset):
             def __len__(self): return 99
-            def __getitem__(self, i): return torch.randn(4) + i
+            def __init__(self): self.visits = numpy.zeros(99)
+            def __getitem__(self, i):
+                self.visits[i] += 1
+                return torch.randn(4) + i
         model = torch.nn.Linear(4, 4)
         for x in torch.utils.data.DataLoader(Noisy(), 4): model(x)
     """)
-    assert "is other data" in ruling(name, "loader-workers", precision="float32")[2].fault
+    original, _, found = ruling(name, "loader-workers", precision="float32")
+    assert "is other data" in found.fault
+    assert "changes as it is read" in remedies.CATALOGUE["loader-workers"].obstacle(original.survey)
 
 
 def test_two_models_and_two_optimizers():

@@ -11,7 +11,7 @@ from truelap.backends.pytorch import hookpoints
 from truelap.core import checks
 from truelap.core.log import telling_of_long_work
 from truelap.core.units import plural
-from truelap.features.optimization import analysis, applied_run, plans
+from truelap.features.optimization import analysis, applied_run, pasting, plans
 from truelap.features.optimization import remedies as catalogue
 from truelap.features.optimization.faster_call import FasterCall
 from truelap.features.optimization.investigation import Investigation
@@ -118,7 +118,7 @@ def _use_callers_names(
 ) -> str:
     """Name the models and optimizers as the caller does, and return its name for `fn`."""
     known, survey = reachable(fn, args), search.survey
-    own = spelled(fn, variables) or ("model" if pytorch.is_module(fn) else "fn")
+    own = spelled(fn, variables) or pasting.STAND_IN
 
     def in_callers_words(places: Iterable[str | None]) -> tuple[str | None, ...]:
         found = (known.get(place or "") for place in places)

@@ -126,7 +126,7 @@ class Climb:
         if len(idle := self.stack & {*self._idle}) > 1:
             self._drop(idle)
         members = [name for name in self._remedies if name in self.stack]
-        for name in sorted(members, key=lambda name: name not in idle):
+        for name in sorted(members, key=lambda n: (not self._remedies[n].precision, n not in idle)):
             self._drop(RemedySet({name}))
 
     def _drop(self, names: RemedySet) -> None:

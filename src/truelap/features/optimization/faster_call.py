@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from types import MethodType
 from typing import Any
 
 from truelap.backends import pytorch
@@ -65,7 +67,25 @@ class FasterCall:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name != "__name__":
             raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        found = getattr(self.__wrapped__, name)
+        return partial(self._call_method, found) if isinstance(found, MethodType) else found
+
+    def _call_method(self, method: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """So that `faster = faster.eval()` keeps the remedies."""
+        result = method(*args, **kwargs)
+        if (
+            self._target
+            and self._target.modules
+            and device_of(*self._target.modules) != self._target.device
+        ):
+            self._target = self._faster = None
+        return self if result is self.__wrapped__ else result
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("_"):
+            vars(self)[name] = value
+        else:
+            setattr(self.__wrapped__, name, value)
 
     def __repr__(self) -> str:
         return f"<{self.__wrapped__!r} with {', '.join(each.name for each in self._remedies)}>"

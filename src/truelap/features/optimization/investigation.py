@@ -99,12 +99,14 @@ class Investigation:
             except CallRaised:
                 if not new_values:
                     raise
-        self._run_time, self.original = time.monotonic() - began, original
+        self._run_time, self.original = time.monotonic() - began - original.surveying, original
         if original.step is None or original.survey is None:
             return False
         self.survey, self._references[False, 0.0] = original.survey, original
         models = self.survey.model_classes
         self._order = replace(self._order, models=models, tokens=original.tokens)
+        if not self.survey.is_script:
+            self._order = replace(self._order, most_calls=original.count)
         return True
 
     def _diagnose(self) -> None:

@@ -1,16 +1,28 @@
 """The lines that apply a set of remedies in the user's own code."""
 
 import json
+import re
 import textwrap
 from collections.abc import Sequence
 
 from truelap.features.optimization.remedy import Remedy, Spelling, Survey
 
+STAND_IN = "fn"  # the name for a callable that the user has in no variable
 _WIDTH = 72  # characters, so that a report never has to break a line
 
 
 def code_for(remedies: Sequence[Remedy], survey: Survey, callable_name: str | None) -> str:
     """Plain PyTorch where that can say it. `callable_name` is None for a script."""
+    code = _lines(remedies, survey, callable_name)
+    uses_stand_in = callable_name == STAND_IN and re.search(rf"^{STAND_IN}\b", code, re.M)
+    return (
+        f"# {STAND_IN} is the callable that you gave to optimize.\n{code}"
+        if uses_stand_in
+        else code
+    )
+
+
+def _lines(remedies: Sequence[Remedy], survey: Survey, callable_name: str | None) -> str:
     models, optimizers = (
         tuple(filter(None, n)) for n in (survey.model_names, survey.optimizer_names)
     )

@@ -28,6 +28,7 @@ class Survey:
     fusable: int = 0  # of those, how many have a fused form
     fused: int = 0  # and how many use it
     loader_workers: int | None = None  # None without a DataLoader over an indexable dataset
+    dataset_has_state: bool = False  # whether loading changes the dataset
     pins_memory: bool = False
     threads: int = 1
     cores: int = 1

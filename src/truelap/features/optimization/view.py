@@ -61,7 +61,13 @@ def _rows(found: Optimization) -> Iterator[Row]:
 
 
 def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
-    yield "no time for", ", ".join(found.unreached)
+    yield "not reached", ", ".join(found.unreached)
+    tried = {frozenset(trial.remedies) for trial in found.trials} | {frozenset[str]()}
+    untested = [
+        name for name in found.remedies if not any(name in s and s - {name} in tried for s in tried)
+    ]
+    if untested:
+        yield "not shown", f"what {', '.join(untested)} adds, as it was tried only with others"
     if (again := found.retiming) and found.remedies:
         pairs = plural(len(again.speedup.samples), "pair")
         change = f"{duration(again.before.median)} became {duration(again.after.median)}"
@@ -105,7 +111,9 @@ def conclusion(found: Optimization) -> str:
     if not found.trials and found.interrupted:
         return "Interrupted before any remedy was tried."
     if not found.trials and found.out_of_budget:
-        return "Inconclusive: the budget ran out before any remedy was tried, so raise it."
+        return (
+            "Inconclusive: the budget is too small to try a remedy and time it again, so raise it."
+        )
     if not found.trials:
         return "Nothing helped: no remedy applies to this program."
     if not any(trial.ok for trial in found.trials):

@@ -20,7 +20,7 @@ from truelap.introspect.patching import Function, Patches
 
 _IMAGE = 4  # dimensions of a batch of images, and of a 2-D convolution's weight
 _SAFETENSORS = "safetensors.torch"
-_stepped = WeakSet[Any]()  # optimizers
+_followed = WeakSet[Any]()  # optimizers
 
 
 def _converted(call: Function, target: Target) -> Function:
@@ -40,9 +40,10 @@ def _convert(*models: Any) -> None:
                 if weight.grad is not None:
                     weight.grad = torch.empty_like(weight).copy_(weight.grad)
         # A model does not know its optimizers. After gc.freeze(), only their steps show them.
-        for each in (*gc.get_objects(), *_stepped):
+        for each in (*gc.get_objects(), *_followed):
             if issubclass(type(each), torch.optim.Optimizer):
                 _align_state(each)
+                _follow(each)
 
 
 def _align_state(optimizer: Any) -> None:
@@ -56,10 +57,15 @@ def _align_state(optimizer: Any) -> None:
                 state[name] = value.new_empty_strided(weight.shape, weight.stride()).copy_(value)
 
 
-def _align_at_first_step(optimizer: Any, *_: object) -> None:
-    if optimizer not in _stepped:
-        _stepped.add(optimizer)
+def _follow(optimizer: Any, *_: object) -> None:
+    """Keep an optimizer's state in step for good, as the weights keep their layout for good."""
+    weights = (w for group in vars(optimizer).get("param_groups", ()) for w in group["params"])
+    is_whole = hasattr(optimizer, "defaults") and "state" in vars(optimizer)  # not a wrapper
+    if optimizer not in _followed and is_whole and any(map(_is_image, weights)):
+        _followed.add(optimizer)
         _align_state(optimizer)
+        optimizer.register_load_state_dict_post_hook(_align_state)
+        optimizer.register_state_dict_post_hook(lambda _, it: with_tensors(_in_usual_layout, it))
 
 
 def _is_image(value: Any) -> bool:
@@ -81,18 +87,6 @@ def _saving(save: Function) -> Function:
     return hook
 
 
-def _giving_state(state_dict: Function) -> Function:
-    return lambda optimizer: with_tensors(_in_usual_layout, state_dict(optimizer))
-
-
-def _loading_state(load: Function) -> Function:
-    def hook(optimizer: Any, state_dict: Any) -> None:
-        load(optimizer, state_dict)
-        _align_state(optimizer)
-
-    return hook
-
-
 def _converting_first(make: Function) -> Function:
     """DDP lays out its buckets as the weights are when it gets them."""
 
@@ -105,11 +99,9 @@ def _converting_first(make: Function) -> Function:
 
 @contextmanager
 def _keeping_layouts_in_step() -> Iterator[None]:
-    hookpoints.never_compile(_align_at_first_step, nor_its_callees=True)
+    hookpoints.never_compile(_follow, nor_its_callees=True)
     with Patches() as patches:
-        patches.callback(rerouting.step_hooks(_align_at_first_step, _align_at_first_step))
-        patches.wrap("torch.optim:Optimizer.state_dict", _giving_state)
-        patches.wrap("torch.optim:Optimizer.load_state_dict", _loading_state)
+        patches.callback(rerouting.step_hooks(_follow, _follow))
         patches.wrap("torch.nn.parallel:DistributedDataParallel.__init__", _converting_first)
         for name in ("save", "save_file"):
             wrap = partial(patches.wrap, f"{_SAFETENSORS}:{name}", _saving)
@@ -118,16 +110,9 @@ def _keeping_layouts_in_step() -> Iterator[None]:
 
 
 def _lines(spelling: Spelling) -> list[str]:
-    if not spelling.models or len(spelling.optimizers) < spelling.survey.optimizers:
-        return []
-    lines = [f"{model}.to(memory_format=torch.channels_last)" for model in spelling.models]
-    for optimizer in spelling.optimizers:
-        lines += [
-            f"for p, state in {optimizer}.state.items():  # the same layout",
-            "    state.update({k: torch.empty_like(p).copy_(v)",
-            "        for k, v in state.items() if getattr(v, 'ndim', 0) == 4})",
-        ]
-    return lines
+    """With an optimizer, plain lines would let a checkpoint bring its state in another layout."""
+    models = () if spelling.survey.optimizers else spelling.models
+    return [f"{model}.to(memory_format=torch.channels_last)" for model in models]
 
 
 def _obstacles(survey: Survey) -> dict[str, bool]:

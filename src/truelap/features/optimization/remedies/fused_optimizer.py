@@ -50,6 +50,8 @@ class _Fusing:
             self._suits[optimizer] = can_fuse(optimizer) and not is_fused(optimizer)
         if not self._suits[optimizer] or optimizer in self._own_settings:
             return
+        if _starts_momentum(optimizer):
+            return
         groups = optimizer.param_groups
         self._own_settings[optimizer] = [(g.get("fused"), g.get("foreach")) for g in groups]
         for group in groups:
@@ -71,6 +73,15 @@ class _Fusing:
             return saved
 
         return hook
+
+
+def _starts_momentum(optimizer: Any) -> bool:
+    """Fused SGD cannot give momentum to only some weights, as after a layer is unfrozen."""
+    groups = (group for group in optimizer.param_groups if group.get("momentum"))
+    weights = [weight for group in groups for weight in group["params"] if weight.requires_grad]
+    # A closure, as Lightning's, makes the gradients only later.
+    stepping = [weight for weight in weights if weight.grad is not None] or weights
+    return not all(optimizer.state.get(weight) for weight in stepping)
 
 
 def _move_step_counts(states: dict[Any, dict[str, Any]]) -> None:

@@ -47,6 +47,7 @@ def _add_workers(loader: Any) -> None:
 def _against_workers(survey: Survey) -> dict[str, bool]:
     return {
         _NO_LOADER: survey.loader_workers is None,
+        "the dataset changes as it is read, which workers would lose": survey.dataset_has_state,
         "the loop hardly waits for data": not survey.may_suffer_from("data-bound"),
         "the loader has enough": (survey.loader_workers or 0) >= _workers(survey.cores),
     }

@@ -10,6 +10,7 @@ from typing import Any
 from truelap.backends import pytorch
 from truelap.backends.pytorch import gradients, rerouting
 from truelap.core.checks import reject_unstarted
+from truelap.core.log import log
 from truelap.features.correctness.backward import pass_back_from
 from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, Refill, changed
 from truelap.features.correctness.program_state import Call, Held, ProgramState
@@ -92,13 +93,25 @@ class _CallTrial:
                 self._note(result, args, target)
             del result  # or it would count towards the next call's memory
             made, tokens = self._forcer.tokens - tokens, self._forcer.tokens
-            if observer.end_step(made or 1):
+            if observer.end_step(made or 1) or self._has_made_all_calls():
                 break
             args = self._prepared(observer.measured.count)
-            result = fn(*args)
+            try:
+                result = fn(*args)
+            except Exception as error:
+                if not (order.surveys and observer.timer and observer.timer.has_a_time):
+                    raise
+                log("the original cannot be called more often, so no trial will be", error)
+                break
         measured = observer.finish(self._survey.generates)
         measured.survey = self._survey
         return measured
+
+    def _has_made_all_calls(self) -> bool:
+        timer = self._observer.timer
+        return self._observer.measured.count >= self._order.most_calls and bool(
+            timer and timer.has_a_time
+        )
 
     def _first_call(self, args: tuple[Any, ...], device: Any) -> tuple[Any, Target]:
         survey, before = self._survey, random_state(device)

@@ -1,5 +1,6 @@
 """Looking closely at the original's first step: what it runs, and what each layer gives."""
 
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
@@ -33,7 +34,9 @@ class FirstStep(ExitStack):
             self.callback(hooks.register_module_forward_hook(self._after_layer).remove)
         if observer.order.surveys:
             self.enter_context(Patches()).wrap("torch:autocast.__enter__", self._noting_autocast)
+            began = time.monotonic()
             self.enter_context(rerouting.noting_operators(survey.operators))
+            observer.measured.surveying = time.monotonic() - began
 
     def name_layers(self, name: str, model: Any) -> None:
         inner = (pair for pair in model.named_modules(prefix=name) if pair[1] is not model)

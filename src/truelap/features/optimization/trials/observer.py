@@ -112,7 +112,7 @@ class Observer:
 
     def note_state(self, name: str, holder: Any) -> None:
         """Note what a step may change besides its results: buffers, counters and lists."""
-        if not self.is_checking:
+        if not self.is_checking or pytorch.is_optimizer(holder):  # its update speaks for it
             return
         holders = (
             holder.named_modules(prefix=name) if pytorch.is_module(holder) else [(name, holder)]

@@ -15,6 +15,7 @@ class Order:
     checks: bool = True  # whether to record the first steps, for the proof
     window: float = 0.0  # about the seconds of steady steps to time after those; 0 for none
     too_slow: float = math.inf  # seconds a step, above which a few steps' time will do
+    most_calls: float = math.inf  # that the original has shown to work, as a schedule may end
     surveys: bool = False
     diagnoses: bool = False
     nudge: float = 0.0  # the share by which to move each weight and input
@@ -33,6 +34,7 @@ class Measured:
     is_complete: bool = False  # whether the trial ended the program, and not the program itself
     step: float | None = None  # mean seconds; None if there were too few steady steps
     compiling: float = 0.0  # seconds
+    surveying: float = 0.0  # seconds that the survey's profiler took to load, unlike in other runs
     memory: int | None = None  # the most bytes at a time
     tokens: dict[int, Any] = field(default_factory=dict)
     survey: Survey | None = None

@@ -1,6 +1,8 @@
 """Keeping a trial from changing its program's checkpoints, logs and experiment trackers."""
 
+import ctypes
 import getpass
+import mmap
 import os
 import re
 import sys
@@ -15,6 +17,7 @@ from truelap.system import landlock
 from truelap.system.overlay import Overlay
 from truelap.watching.startup import boot
 
+_MAP_FIXED = 0x10  # sys/mman.h
 _SYSTEM = ("/dev", "/proc", "/sys")
 # Each cache's variable, its usual place, and the package that needs it to be there. Downloading or
 # compiling in each trial would be slow, and compilers do not see the private view of the files.
@@ -91,6 +94,7 @@ def detach_open_files() -> None:
     """In a fork, part with the files that the caller has open, and whose positions it shares."""
     import psutil
 
+    _make_maps_private()
     for file in psutil.Process().open_files():
         if file.fd > 2:
             with suppress(OSError):
@@ -98,6 +102,20 @@ def detach_open_files() -> None:
                 os.lseek(own, file.position, os.SEEK_SET)
                 os.dup2(own, file.fd)
                 os.close(own)
+
+
+def _make_maps_private() -> None:
+    """Writing to a file that the caller has mapped into memory would change the file itself."""
+    maps = Path("/proc/self/maps")
+    for line in maps.read_bytes().splitlines() if maps.exists() else ():
+        span, access, offset, _, _, *name = line.split(maxsplit=5)
+        if access == b"rw-s" and name and os.path.isfile(name[0]):
+            start, end = (int(edge, 16) for edge in span.split(b"-"))
+            with open(name[0], "rb") as file:
+                how = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED, file.fileno()
+                place = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+                if ctypes.CDLL(None).mmap(*place, *how, ctypes.c_long(int(offset, 16))) == -1:
+                    raise OSError(f"cannot keep the trial from changing {os.fsdecode(name[0])}")
 
 
 def _flags(mode: str) -> int:

@@ -28,6 +28,7 @@ from truelap.features.optimization.trials.orders import Order
 from truelap.features.optimization.variable_names import spelled, users_variables
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.patching import Function
+from truelap.introspect.snapshot import StateSnapshot
 
 CHECKED_STEPS = 5  # CUDA graphs replay from the third or fourth on
 _CHECKED_TOKENS = 16  # enough for a cache's faults to show, and few enough for a short answer
@@ -42,6 +43,7 @@ class ScriptTrial:
         self._models: dict[str, Any] = {}
         self._optimizers: list[Any] = []
         self._called: set[str] = set()  # the models, in this step
+        self._datasets: list[tuple[StateSnapshot, object]] = []  # as they were before loading
         self._first: FirstStep | None = None
         self._device: Any = None
         self._backlog = self._backward_depth = self._step_depth = 0
@@ -143,6 +145,9 @@ class ScriptTrial:
             if not isinstance(loader.dataset, self._torch.utils.data.IterableDataset):
                 self._survey.loader_workers = loader.num_workers
                 self._survey.pins_memory = loader.pin_memory
+            if self._order.surveys and self._observer.is_checking:
+                state = StateSnapshot([loader.dataset, loader.collate_fn])
+                self._datasets.append((state, state.contents()))
             return start(loader)
 
         return hook
@@ -175,6 +180,9 @@ class ScriptTrial:
             self._first.end(self._device, list(self._models.values()), self._optimizers)
         for name, model in self._models.items() if observer.is_checking else ():
             observer.note_state(name, model)
+        while self._datasets and observer.measured.count + 1 >= observer.checked_steps:
+            state, contents = self._datasets.pop()
+            self._survey.dataset_has_state |= not state.holds() or state.contents() != contents
         self._called.clear()
         observer.timer.backlog = self._backlog
         # Whole answers have their prompt's time in them, which tokens alone would leave out.

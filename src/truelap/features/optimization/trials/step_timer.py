@@ -48,6 +48,10 @@ class StepTimer:
         else:
             self._since = time.perf_counter()
 
+    @property
+    def has_a_time(self) -> bool:
+        return len(self._steady) >= FEWEST_STEPS
+
     def has_enough(self, may_stop: bool = True) -> bool:
         """Without `may_stop`, only a very long time is enough."""
         elapsed, count = time.perf_counter() - self._since, len(self._steady)
@@ -67,7 +71,7 @@ class StepTimer:
 
     def mean_step(self, drops_slowest: bool) -> float | None:
         """A mean, as a median would miss what comes in bursts, such as batches from workers."""
-        if len(self._steady) < FEWEST_STEPS:
+        if not self.has_a_time:
             return None
         counted = self._steady[len(self._steady) // _SETTLING :]
         times = sorted(self._seconds(step) / self._marks[step].items for step in counted)
