@@ -17,8 +17,8 @@ import truelap
 from tests.helpers import codes, run_python, words
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.cli import main
-from truelap.features.loaders import api as tune
 from truelap.features.loaders import tuner
+from truelap.introspect import portable
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 cpu_only = pytest.mark.skipif(
@@ -181,8 +181,8 @@ def test_a_step_in_a_new_process_can_read_the_callers_flags_in_either_style():
     assert "tuned" in run_python("""
         import torch, truelap
         import torch.backends.cudnn as cudnn
-        from truelap.features.loaders import api
-        api._can_fork = lambda *_: False  # as on a machine with a GPU
+        from truelap.introspect import portable
+        portable._can_fork = lambda *_: False  # as on a machine with a GPU
         torch.set_float32_matmul_precision("high")
         cudnn.allow_tf32, cudnn.benchmark, matmul = False, True, torch.backends.cuda.matmul
         matmul.allow_fp16_reduced_precision_reduction = False
@@ -196,8 +196,8 @@ def test_a_step_in_a_new_process_can_read_the_callers_flags_in_either_style():
 
 
 def test_where_a_fork_can_crash_it_is_the_last_resort(monkeypatch):
-    monkeypatch.setattr(tune, "_can_fork", lambda *_: True)
-    monkeypatch.setattr(tune, "_matmuls_can_crash_in_a_fork", lambda: True)
+    monkeypatch.setattr(portable, "_can_fork", lambda *_: True)
+    monkeypatch.setattr(portable, "_matmuls_can_crash_in_a_fork", lambda: True)
     monkeypatch.setattr(tune, "run", lambda *_, fork=False: fork)
     lock = threading.Lock()  # which cannot be pickled
     steps = torch.neg, lambda x: lock, None
@@ -224,6 +224,6 @@ def test_bad_input(monkeypatch):
     ]:
         with pytest.raises((TypeError, ValueError, RuntimeError), match=cause):
             truelap.tune_loader(*arguments, **options)
-    monkeypatch.setattr(tune, "_can_fork", lambda *_: False)
+    monkeypatch.setattr(portable, "_can_fork", lambda *_: False)
     with pytest.raises(TypeError, match=r"cannot be copied.*truelap loader"):
         truelap.tune_loader(loader(2, threading.Lock().locked))
