@@ -17,6 +17,7 @@ import truelap
 from tests.helpers import codes, run_python, words
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.cli import main
+from truelap.features.loaders import api as tune
 from truelap.features.loaders import tuner
 from truelap.introspect import portable
 

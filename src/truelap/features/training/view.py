@@ -114,7 +114,7 @@ def _segments(run: Run) -> Table:
         cells = [duration(segment.step), *(duration(segment.phases.get(p, 0.0)) for p in phases)]
         note = plural(segment.workers, "worker") if has_settings else ""
         if has_batches and segment.samples and segment.step:
-            rate = f"{number(round(segment.samples / segment.step))} samples/s"
+            rate = f"{number(round(segment.samples / segment.step, 0))} samples/s"
             note = ", ".join(filter(None, (note, f"batches of {segment.samples:.3g}", rate)))
         rows.append(Row(name, cells, "the host's speed changed" if segment.host_changed else note))
     if len(rows) > _MOST_SEGMENTS:

@@ -54,9 +54,11 @@ def _facts(job: Job) -> Iterator[tuple[str, str]]:
         yield "timed", f"the lap {job.lap!r}, without its first pass"
     if job.samples and not job.communicates and all(m.latency for m in job.members):
         together = sum(job.samples / job.ranks / member.latency for member in job.members)
-        yield "together", f"{number(round(together))} samples/s"
+        yield "together", f"{number(round(together, 0))} samples/s"
     elif job.latency and job.latency.mean and job.communicates:
-        rate = f"; {number(round(job.samples / job.latency.mean))} samples/s" if job.samples else ""
+        rate = (
+            f"; {number(round(job.samples / job.latency.mean, 0))} samples/s" if job.samples else ""
+        )
         parts = f"{duration(job.compute)} own work, {duration(job.communication)} communication"
         parts += f", {duration(job.waiting)} waiting for slower ranks"
         yield "job", f"{duration(job.latency.mean)}: {parts}{rate}"
