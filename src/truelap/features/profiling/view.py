@@ -127,7 +127,7 @@ def _table(profile: Profile, title: str, rows: Mapping[str, Cost], most: int) ->
 
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
-    if profile.step and profile.clock == "device":
+    if profile.step and profile.step.median and profile.clock == "device":
         busy = percent(min(1, profile.total / profile.step.median))
         wait = sum(cost.wait for cost in profile.operators.values())
         waits = (
