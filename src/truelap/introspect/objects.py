@@ -98,14 +98,15 @@ def attributes(value: object) -> Iterator[tuple[Attribute, Any]]:
                 yield Attribute(name), getattr(value, name)
 
 
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that some code names, in its inner functions too."""
+    nested = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*nested)
+
+
 def _captured_values(function: FunctionType) -> Iterator[tuple[tuple[str, Any], Any]]:
     """The globals that a function names, the contents of its closure, and its defaults."""
-
-    def names(code: CodeType) -> set[str]:
-        nested = (names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-        return set(code.co_names).union(*nested)
-
-    for name in sorted(names(function.__code__) & function.__globals__.keys()):
+    for name in sorted(names_in(function.__code__) & function.__globals__.keys()):
         yield ("global", name), function.__globals__[name]
     for index, cell in enumerate(function.__closure__ or ()):
         with suppress(ValueError):  # the cell is not filled yet

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from truelap.backends import arrays, pytorch
@@ -92,7 +92,7 @@ class StateSnapshot:
         return ()
 
     def _open_function(self, function: FunctionType) -> Iterator[Any]:
-        names = _names_in(function.__code__)
+        names = objects.names_in(function.__code__)
         for value in self._watch(function.__globals__, names):
             yield value
             is_module = isinstance(value, ModuleType) and _is_users(getattr(value, "__file__", ""))
@@ -118,11 +118,6 @@ def _content(cell: Any) -> object:
 
 def _is_users(filename: str | None) -> bool:
     return bool(filename) and owner_of(filename or "") == USER
-
-
-def _names_in(code: CodeType) -> set[str]:
-    nested = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*nested)
 
 
 def host_generators(with_pytorch: bool) -> tuple[object, ...]:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from truelap.backends.pytorch import loaded
-from truelap.backends.pytorch.landmarks import COMPILED_INSIDE
 
 # A module that has this attribute calls it in place of its hooks and `forward`. PyTorch leaves it
 # out of copies and pickles, so a copy of a model never runs the original's weights.
@@ -28,10 +27,6 @@ def is_redirected(module: Any) -> bool:
     """Whether Lightning is using this call to run `training_step` inside DDP."""
     forward = vars(module).get("forward")
     return forward is not None and "_ForwardRedirection" in getattr(forward, "__qualname__", "")
-
-
-def is_compiled_module(module: Any) -> bool:
-    return COMPILED_INSIDE in module._modules
 
 
 def step_hooks(before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:

@@ -50,7 +50,11 @@ def optimize(
         raise ValueError("optimize has remedies for PyTorch code only, and PyTorch is not imported")
     _require_no_running_loader(fn, args)
     caller, name = sys._getframe(1), checks.name_of(fn) if name is None else name
-    variables = {**caller.f_locals, **caller.f_globals} | dict(caller.f_locals)
+    variables = {
+        **caller.f_locals,
+        **caller.f_globals,
+        **caller.f_locals,
+    }  # locals first, and they win
     with launching.private_folder() as folder, random_state_kept(), telling_of_long_work(name):
         try:
             is_packed = portable.packed_unless_forkable(

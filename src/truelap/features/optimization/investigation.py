@@ -27,12 +27,8 @@ from truelap.features.optimization.trials.orders import (
 
 _WINDOW = 1 / 100  # of the budget: the steady steps that one trial times
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 1.5  # seconds
-_FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = (
-    2,
-    3,
-    5,
-    12,
-)  # of runs, in the last timing
+# Pairs of runs in the last timing.
+_FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = 2, 3, 5, 12
 _WIDE = 0.1  # half the width of the interval, as a share, above which more pairs are run
 _PATIENCE = 10  # times a trial's expected length, after which it is taken to hang
 _LEAST_PATIENCE = 15.0  # seconds; a short run may still have a library to load
@@ -82,9 +78,14 @@ class Investigation:
 
     def settle_for_best_so_far(self) -> None:
         """After Ctrl-C."""
-        passed = {s: t.speedup for s, t in self.trials.items() if t.ok and t.speedup}
-        if not self.winner and passed and max(passed.values()) >= CLEAR:
-            self.winner = max(passed, key=passed.__getitem__)
+        best = self._fastest()
+        if best and not self.winner and (self.trials[best].speedup or 0) >= CLEAR:
+            self.winner = best
+
+    def _fastest(self) -> RemedySet:
+        """Of the versions that have passed so far; empty if none has."""
+        passed = {stack: trial.speedup or 0 for stack, trial in self.trials.items() if trial.ok}
+        return max(passed, key=passed.__getitem__, default=RemedySet())
 
     def measure_original(self) -> bool:
         progress("running the original")
@@ -136,9 +137,8 @@ class Investigation:
 
     def seconds_left(self) -> float:
         """For trials, so without what the best version's proof and last timing will take."""
-        passed = {stack: trial.speedup or 0 for stack, trial in self.trials.items() if trial.ok}
-        best = max(passed, key=passed.__getitem__, default=RemedySet())
-        return self._deadline - time.monotonic() - self._seconds_to_finish(best, _PLANNED_PAIRS)
+        kept_back = self._seconds_to_finish(self._fastest(), _PLANNED_PAIRS)
+        return self._deadline - time.monotonic() - kept_back
 
     def _seconds_to_finish(self, stack: RemedySet, pairs: int = _FEWEST_PAIRS) -> float:
         compiling = self.compiling(stack)

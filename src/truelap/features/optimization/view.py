@@ -61,7 +61,9 @@ def _rows(found: Optimization) -> Iterator[Row]:
 
 
 def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
-    yield "not reached", ", ".join(found.unreached)
+    if found.unreached:
+        why = "the search was interrupted" if found.interrupted else "the budget was too small"
+        yield "not tried", f"{', '.join(found.unreached)}, as {why}"
     tried = {frozenset(trial.remedies) for trial in found.trials} | {frozenset[str]()}
     untested = [
         name for name in found.remedies if not any(name in s and s - {name} in tried for s in tried)
@@ -81,8 +83,8 @@ def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
     if found.checked:
         caveat = ". A few steps do not prove a whole training." * found.trains
         yield "checked", found.checked + caveat
-    unguarded = "" if found.guarded else ", or from writing through programs and compiled libraries"
-    yield "trials", f"changed private copies of files; nothing kept them off the network{unguarded}"
+    others = "" if found.guarded else ", and write through other programs and compiled libraries"
+    yield "your files", f"trials wrote to private copies, but could still use the network{others}"
 
 
 def _ratio(ratio: float) -> str:
