@@ -9,11 +9,15 @@ from torch import nn
 import truelap
 from benchmarks import fragile_programs, proofs
 from tests.features.optimization.test_graphed_call import (  # noqa: F401
+    test_a_backward_pass_that_a_graph_cannot_give_is_an_error,
     test_a_failed_capture_loses_no_step,
+    test_a_models_two_passes_in_a_script,
     test_a_scheduler_inside_keeps_the_step_from_being_captured,
     test_a_scheduler_outside_and_other_shapes,
+    test_a_weight_that_is_no_parameter_keeps_its_gradient,
     test_fragile_programs,
     test_inference_keeps_earlier_results_and_changes_arguments_in_place,
+    test_tokens_from_a_graph,
     test_training,
 )
 from tests.helpers import ROOT, run_truelap

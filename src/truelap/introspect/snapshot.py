@@ -31,6 +31,7 @@ class StateSnapshot:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._views: list[Iterable[Any]] = []  # which follow their containers
+        self._empty: list[Any] = []  # most of a module's containers, and quicker to test
         self._readers: list[Callable[[], Any]] = []
         self._tensors: list[Any] = []
         self._arrays: list[Any] = []  # NumPy's
@@ -45,8 +46,9 @@ class StateSnapshot:
 
     def holds(self) -> bool:
         values, layout = self._read()
-        is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
-        return is_same and layout == self._layout
+        if any(self._empty) or len(values) != len(self._values) or layout != self._layout:
+            return False
+        return any(all(map(same, values, self._values)) for same in (operator.is_, _is_equal))
 
     def contents(self) -> list[int | None]:
         """Numbers that change with what is inside the arrays. Too slow to read before each call."""
@@ -76,7 +78,8 @@ class StateSnapshot:
                 *(g["params"] for g in value.param_groups),
             ]
         elif isinstance(value, (dict, list, deque, set)):
-            self._views.append(view := value.values() if isinstance(value, dict) else value)
+            view = value.values() if isinstance(value, dict) else value
+            (self._views if view else self._empty).append(view)
             return list(view)
         elif isinstance(value, tuple):
             return value
@@ -107,6 +110,10 @@ class StateSnapshot:
         present = [key for key in keys if key in holder]
         self._readers += (partial(holder.get, key) for key in present)
         return [holder[key] for key in present]
+
+
+def _is_equal(one: object, other: object) -> bool:
+    return one is other or (type(one) is type(other) in objects.PLAIN and one == other)
 
 
 def _content(cell: Any) -> object:

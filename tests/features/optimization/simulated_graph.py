@@ -1,6 +1,7 @@
 """A CUDA graph for the CPU: it replays the captured operators on the very same tensors."""
 
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -37,7 +38,7 @@ def install(monkeypatch):
     """Returns a list that gets an entry for each replay."""
     replays = []
 
-    def capture(call, device):
+    def capture(call, device, after=None):
         recording = _Recording()
         try:
             with recording:
@@ -57,7 +58,7 @@ def install(monkeypatch):
                         if own is not None and own.data_ptr() != new.data_ptr():
                             own.copy_(new)
 
-        return replay, result
+        return SimpleNamespace(replay=replay), result
 
     monkeypatch.setattr(graphs, "capture", capture)
     monkeypatch.setattr(graphs, "beside_current_stream", lambda device: nullcontext())

@@ -3,6 +3,7 @@
 Without a GPU the graph is simulated. tests/gpu runs the same tests on real graphs.
 """
 
+import copy
 import random
 import warnings
 from types import SimpleNamespace
@@ -10,11 +11,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import truelap
 from benchmarks import fragile_programs
 from tests.features.optimization import simulated_graph
+from truelap.features.optimization import remedies
 from truelap.features.optimization.graphed_call import NoGraphWarning
+from truelap.features.optimization.treatment import treat_process
 
 
 @pytest.fixture
@@ -139,6 +143,114 @@ def test_fragile_programs(name, reason, graphs):
 
     assert reason in both_ways(program, graphs)
     assert bool(graphs.replays) == (not reason)
+
+
+class Branches(nn.Module):
+    """Tied weights, a buffer, an unused weight, and several kinds of result."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.unused = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.second.weight, self.norm = self.first.weight, nn.LayerNorm(8)
+        self.register_buffer("seen", torch.zeros(8))
+
+    def forward(self, x):
+        self.seen.add_(x.mean(0))
+        hidden = self.norm(self.first(x)).tanh()
+        return {"y": self.second(hidden), "hidden": hidden, "mean": x.mean()}
+
+
+def _loss(model, x, key="y"):
+    return model(x)[key].square().mean()
+
+
+def _no_gradients(model, x, number):
+    with torch.no_grad():
+        loss = _loss(model, x)
+    return (_loss(model, x) * loss).backward()
+
+
+LOOPS = {
+    "plain": lambda model, x, n: _loss(model, x).backward(),
+    "accumulating": lambda model, x, n: [_loss(model, x * k).backward() for k in (1, 2)],
+    "two calls before one backward": lambda m, x, n: (_loss(m, x) - _loss(m, x * 2) / 2).backward(),
+    "a result that is used at times": lambda m, x, n: sum(
+        t.square().mean() for k, t in m(x).items() if k == "y" or n % 3 == 0
+    ).backward(),
+    "a call without a backward": lambda m, x, n: (m(x * 2), _loss(m, x).backward()),
+    "an evaluation in between": _no_gradients,
+    "a short batch": lambda model, x, n: _loss(model, x[: 4 - (n % 4 == 3)]).backward(),
+    "a checkpoint at times": lambda m, x, n: (
+        (checkpoint(m, x, use_reentrant=False) if n % 4 == 3 else m(x))["y"].sum().backward()
+    ),
+}
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_models_two_passes_in_a_script(loop, in_place, graphs):
+    def run(names):
+        torch.manual_seed(0)
+        model, kept = Branches().to(graphs.device), []
+        model.norm.weight.register_hook(lambda gradient: gradient * 3)
+        optimizer = torch.optim.SGD(model.parameters(), 0.05, weight_decay=0.1)
+        with treat_process(remedies.named(names), None):
+            for number in range(16):
+                optimizer.zero_grad(set_to_none=not in_place)
+                LOOPS[loop](model, torch.randn(4, 8).to(graphs.device), number)
+                optimizer.step()
+                kept.append([weight.grad for weight in model.parameters()])
+        return kept, model.state_dict()
+
+    torch.testing.assert_close(run(["model-graphs"]), run([]), rtol=1e-3, atol=1e-4)
+    assert len(graphs.replays) >= 16
+
+
+@pytest.mark.parametrize("name", ["cuda-graph", "model-graphs"])
+@pytest.mark.parametrize("misuse", ["twice", "create_graph"])
+def test_a_backward_pass_that_a_graph_cannot_give_is_an_error(name, misuse, graphs):
+    model, x = nn.Linear(8, 8).to(graphs.device), torch.randn(4, 8).to(graphs.device)
+    faster = truelap.apply([name], model)
+    for _ in range(5):
+        faster(x).sum().backward()
+    loss = faster(x).sum()
+    if misuse == "twice":
+        loss.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="one backward pass for each call"):
+        torch.autograd.grad(loss, model.weight, create_graph=misuse == "create_graph")
+
+
+def test_a_weight_that_is_no_parameter_keeps_its_gradient(graphs):
+    def program(wrap, device):
+        model, scale = nn.Linear(8, 8).to(device), torch.ones(8, device=device).requires_grad_()
+        call = wrap(lambda x: model(x) * scale)
+        for _ in range(8):
+            call(torch.randn(4, 8).to(device)).sum().backward()
+        return scale.grad, model.weight.grad
+
+    assert "not one of the model's parameters" in both_ways(program, graphs)
+
+
+def test_tokens_from_a_graph(graphs):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, vocab_size=50)
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(config).to(graphs.device).eval()
+    model.generation_config.compile_config = transformers.CompileConfig()
+    model.generation_config.compile_config._compile_all_devices = True
+    shapes = [(1, 9), (1, 4), (2, 5), (2, 1100), (2, 7)]
+    prompts = [torch.randint(5, 50, shape).to(graphs.device) for shape in shapes]
+
+    def answers():
+        options = {"max_new_tokens": 10, "min_new_tokens": 10, "pad_token_id": 0}
+        return [model.generate(ids, **options).tolist() for ids in prompts]
+
+    expected = answers()
+    with treat_process(remedies.named(["token-graph"]), None):
+        assert answers() == expected
+    assert len(graphs.replays) == 5 * 9 - 3 * 2  # each of three caches takes two tokens to warm up
+    assert copy.deepcopy(model).generate(prompts[0], max_new_tokens=1).shape == (1, 10)
 
 
 def test_a_failed_capture_loses_no_step(graphs):

@@ -89,21 +89,26 @@ def beside_current_stream(device: Any) -> Iterator[None]:
         usual.wait_stream(own)
 
 
-def capture(call: Callable[[], object], device: Any) -> tuple[Callable[[], None], Any]:
-    """A function that replays `call`, and the result that it refills. No kernel has run yet."""
+def capture(call: Callable[[], object], device: Any, after: Any = None) -> tuple[Any, Any]:
+    """A graph of `call`, and the result that its `replay` refills. No kernel has run yet.
+
+    It shares the memory of the graph `after`, if given, so it must always be replayed after that.
+    """
     torch = sys.modules["torch"]
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize(device)
+    torch.clear_autocast_cache()  # a replay must cast the weights anew
     torch.cuda.empty_cache()  # the graph has a pool of its own, and cannot use cached blocks
     with beside_current_stream(device):
-        graph.capture_begin(capture_error_mode="relaxed")
+        graph.capture_begin(pool=after and after.pool(), capture_error_mode="relaxed")
         try:
             result = call()
         finally:
+            torch.clear_autocast_cache()  # the casts in it hold nothing yet
             intact = _end_capture(graph, pytorch.spare_stream(device.index, 0))
     if not intact:
         raise CudaError("the capture was invalidated")
-    return graph.replay, result
+    return graph, result
 
 
 def _end_capture(graph: Any, stream: Any) -> bool:

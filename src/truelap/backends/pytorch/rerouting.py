@@ -1,8 +1,8 @@
 """The private names by which remedies get between a program and its modules."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from truelap.backends.pytorch import loaded
@@ -27,6 +27,31 @@ def is_redirected(module: Any) -> bool:
     """Whether Lightning is using this call to run `training_step` inside DDP."""
     forward = vars(module).get("forward")
     return forward is not None and "_ForwardRedirection" in getattr(forward, "__qualname__", "")
+
+
+@contextmanager
+def stand_ins_for_weights(models: Iterable[Any]) -> Iterator[list[tuple[Any, Any]]]:
+    """Give models new parameters on the same memory. Yields each weight with its stand-in.
+
+    A stand-in has no hooks, and no autograd node that an earlier step tied to another stream.
+    """
+    pairs: dict[int, tuple[Any, Any]] = {}
+    with ExitStack() as undo:
+        for held in (layer._parameters for layer in loaded().nn.ModuleList(models).modules()):
+            for name, weight in held.items():
+                if weight is not None and weight.requires_grad:
+                    if id(weight) not in pairs:
+                        pairs[id(weight)] = weight, loaded().nn.Parameter(weight.detach())
+                        vars(pairs[id(weight)][1]).update(vars(weight))
+                    undo.callback(held.__setitem__, name, weight)
+                    held[name] = pairs[id(weight)][1]
+        yield list(pairs.values())
+
+
+def copies_of(tensors: Sequence[Any]) -> Sequence[Any]:
+    """Copies of floating-point tensors, in far fewer launches than one for each."""
+    copies: Sequence[Any] = loaded()._foreach_mul(tensors, 1)
+    return copies
 
 
 def step_hooks(before: Callable[..., None], after: Callable[..., None]) -> Callable[[], None]:

@@ -33,7 +33,7 @@ def in_order(remedies: Sequence[Remedy], causes: Mapping[str, float]) -> list[Re
     def urgency(remedy: Remedy) -> float:
         return sum(1 + causes[cause] for cause in remedy.mends if cause in causes)
 
-    return sorted(remedies, key=lambda each: (each.compiles, each.wraps_step, -urgency(each)))
+    return sorted(remedies, key=lambda each: (each.compiles, "graph" in each.slots, -urgency(each)))
 
 
 class Climb:

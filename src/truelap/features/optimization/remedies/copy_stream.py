@@ -1,9 +1,10 @@
-"""Copies to the GPU on a stream of their own, so that they overlap the kernels queued before them.
+"""Copies to the GPU that neither wait for earlier kernels, nor run at pageable memory's speed.
 
-The host still waits for the copy itself, so a program may overwrite its source right afterwards.
+Each source has been read when the call returns, so a program may overwrite it right afterwards.
 """
 
 import inspect
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +16,10 @@ from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey
 from truelap.introspect.patching import Function, Patches
 
 _COPY_STREAM = 1  # the number of truelap's spare stream; 0 is for capturing
+# Bytes. CUDA itself stages a smaller copy more cheaply, and a larger one is no batch, and would
+# keep much memory pinned for good.
+_SMALLEST_STAGED, _LARGEST_STAGED = 1 << 20, 1 << 29
+_AHEAD = 4  # large copies that may wait for their kernels, which bounds the memory that they hold
 
 
 class _OnOwnStream:
@@ -24,6 +29,7 @@ class _OnOwnStream:
         self._name, self._torch = name, pytorch.loaded()
         self._method = inspect.getattr_static(self._torch.Tensor, name)
         self._compilation = hookpoints.current_compilation_getter()
+        self._earlier = deque[Any]()  # for each large copy, an event after the kernels before it
         for method in (_OnOwnStream.__get__, _OnOwnStream._copy):
             hookpoints.never_compile(method, nor_its_callees=True)
 
@@ -36,14 +42,21 @@ class _OnOwnStream:
         return partial(self._copy, bound) if is_dense else bound
 
     def _copy(self, bound: Function, /, *args: Any, **kwargs: Any) -> Any:
-        cuda = self._torch.cuda
+        cuda, source = self._torch.cuda, bound.__self__  # type: ignore[attr-defined]
         if not (cuda.is_initialized() and self._goes_to_current_gpu(args, kwargs)):
             return bound(*args, **kwargs)
-        usual, own = (
-            cuda.current_stream(),
-            pytorch.spare_stream(cuda.current_device(), _COPY_STREAM),
-        )
-        with cuda.stream(own):
+        is_pageable = not source.is_pinned()
+        if source.nbytes < _SMALLEST_STAGED:
+            return bound(*args, **kwargs | {"non_blocking": is_pageable})
+        if is_pageable and source.nbytes <= _LARGEST_STAGED:
+            # All of PyTorch's threads fill the pinned copy, and its pool reuses the memory.
+            staged = self._torch.empty_like(source, pin_memory=True).copy_(source)
+            bound, kwargs = self._method.__get__(staged), kwargs | {"non_blocking": True}
+        usual = cuda.current_stream()
+        self._earlier.append(usual.record_event())
+        if len(self._earlier) > _AHEAD:
+            self._earlier.popleft().synchronize()
+        with cuda.stream(own := pytorch.spare_stream(cuda.current_device(), _COPY_STREAM)):
             copy = bound(*args, **kwargs)
         usual.wait_stream(own)
         copy.record_stream(usual)  # or the next copy could take its memory while kernels read it
@@ -73,9 +86,7 @@ def _obstacles(survey: Survey) -> dict[str, bool]:
     return {
         NO_GPU: survey.device != "cuda",
         "it is for a script": not survey.is_script,
-        "copies take next to no time": not any(
-            map(survey.may_suffer_from, ("transfer-bound", "sync-bound"))
-        ),
+        "generate copies only its prompts": survey.generates,
     }
 
 
