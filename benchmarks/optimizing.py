@@ -17,47 +17,47 @@ import torch
 
 import truelap
 from benchmarks import plain_script
-from benchmarks.common import print_table, print_target
+from benchmarks.common import print_table, print_target, seconds_for
 from benchmarks.plain_script import DEVICE, ON_GPU, build, loss_of
 
-# What autocast, channels-last, fused AdamW and compiling with CUDA graphs gained on an H100, when
-# applied blindly. For generation it was a static cache, without cuDNN's attention.
-BLIND = {"mlp": 1.8, "resnet50": 2.1, "vit": 3.5, "gpt2": 5.5, "generation": 17.8}
+MODELS = ["mlp", "resnet50", "vit", "gpt2", "generation"]
+# What the usual remedies gained on an H100 with a slower host, when applied blindly.
+BLIND = dict(zip(MODELS, (1.8, 2.1, 3.5, 5.5, 17.8), strict=True))
 
 
-def command(*words) -> object:
-    with tempfile.TemporaryDirectory() as folder:
-        saved = Path(folder, "result.json")
-        line = [sys.executable, "-m", "truelap", words[0], "-o", saved, *map(str, words[1:])]
-        subprocess.run(line, check=True, capture_output=words[0] == "run")
-        return truelap.load(saved)[0]
+def python(*words, **options) -> str:
+    return subprocess.run([sys.executable, *map(str, words)], check=True, **options).stdout
+
+
+def printed_figure(*words) -> float:
+    """The figure that a script prints last, such as its mean step by its own clock."""
+    return float(python(*words, stdout=subprocess.PIPE).split()[-1])
+
+
+def script(name: str, plan: Path) -> tuple[list[str], float]:
+    words, (short, medium) = (plain_script.__file__, name), (40, 100)
+    short, medium = (384, 256) if name == "generation" else (short, medium)
+    began = time.perf_counter()
+    python("-m", "truelap", "optimize", "-o", plan, *words, short)
+    took, (found,) = time.perf_counter() - began, truelap.load(plan)
+    applied = printed_figure("-m", "truelap", "run", "--apply", plan, *words, 500)
+    plain, claimed = printed_figure(*words, medium), found.speedup.median
+    held, blind = plain / applied, plain / printed_figure(*words, medium, "blind")
+    row = [name, f"{plain * 1e3:.1f} ms", f"{took:.0f} s"]
+    row += [f"{gain:.2f}x" for gain in (claimed, held, blind)]
+    print_target(f"{name} searched within 5 minutes", row[2], took <= 300)
+    print_target(f"{name}'s claim holds within 10%", row[4], abs(held / claimed - 1) <= 0.1)
+    print_target(f"{name} gains as much as blind remedies", row[3], claimed >= blind)
+    if ON_GPU:
+        print_target(f"{name} gains {BLIND[name]}x", row[3], claimed >= BLIND[name])
+    return [*row, ", ".join(found.remedies)], claimed
 
 
 def scripts(*names: str) -> None:
-    rows, gains = [], []
-    for name in names or BLIND:
-        began = time.perf_counter()
-        found = command("optimize", plain_script.__file__, name, 40)
-        took, claimed = time.perf_counter() - began, found.speedup.median
-        with tempfile.TemporaryDirectory() as folder:
-            found.save(plan := Path(folder, "plan.json"))
-            runs = (
-                command("run", *f, plain_script.__file__, name, 500)
-                for f in ([], ["--apply", plan])
-            )
-            before, after = (run.step.mean for run in runs)
-        gains.append(claimed)
-        held = before / after
-        rows.append(
-            [name, f"{took:.0f} s", f"{claimed:.2f}x", f"{held:.2f}x", ", ".join(found.remedies)]
-        )
-        print_target(f"{name} searched within 5 minutes", rows[-1][1], took <= 300)
-        print_target(
-            f"{name}'s claim holds within 10%", rows[-1][3], abs(held / claimed - 1) <= 0.1
-        )
-        if ON_GPU:
-            print_target(f"{name} gains {BLIND[name]}x", rows[-1][2], claimed >= BLIND[name])
-    print_table(["script", "search", "claimed", "over 500 steps", "remedies"], rows)
+    with tempfile.TemporaryDirectory() as folder:
+        found = [script(name, Path(folder, f"{name}.json")) for name in names or MODELS]
+    rows, gains = zip(*found, strict=True)
+    print_table(["script", "plain", "search", "claimed", "500 steps", "blind", "remedies"], rows)
     if ON_GPU and not names:
         print_target("a mean of 5x", f"{geometric_mean(gains):.1f}x", geometric_mean(gains) >= 5)
 
@@ -93,11 +93,36 @@ def by_hand(name, model, batch, compiles: bool):
     return lambda keeps_alive=step: graph.replay()
 
 
-def by_peer(name, model, batch):
+def by_peer(name: str) -> float:
+    """What pytorch-autotune gains. Of its modes of compiling it tries the one with graphs."""
     from pytorch_autotune import autotune
 
+    fresh, batch = prepared(name)
+    plain = seconds({"plain": partial(step_of(name, fresh()), *batch)})["plain"]
     given = ({"input_ids": batch[0], "labels": batch[1]},) if name == "gpt2" else batch
-    return partial(autotune(model, given[0] if name == "gpt2" else given, cache=False).step, *given)
+    example = given[0] if name == "gpt2" else given
+    tuned = autotune(fresh(), example, cache=False, compile_modes=["reduce-overhead"])
+    return plain / seconds({"peer": partial(tuned.step, *given)})["peer"]
+
+
+def prepared(name: str):
+    """A function that makes copies of one model, and a batch that is on the device already."""
+    from torchvision.models import resnet50
+
+    torch.manual_seed(0)
+    model, make_batch = build(name, dropout=0.0)
+    model = resnet50() if ON_GPU and name == "resnet50" else model
+    return partial(copy.deepcopy, model.to(DEVICE)), [t.to(DEVICE) for t in make_batch()]
+
+
+def mean_call(call) -> float:
+    wait = torch.cuda.synchronize if ON_GPU else lambda: None
+
+    def timed(count: int) -> float:
+        wait()
+        return seconds_for(lambda: ([call() for _ in range(count)], wait())) / count
+
+    return timed(max(3, int(0.2 / timed(2))))
 
 
 def seconds(versions: dict) -> dict[str, float]:
@@ -105,22 +130,14 @@ def seconds(versions: dict) -> dict[str, float]:
     for call in versions.values():
         for _ in range(6):
             call()
-    turns = [
-        {n: truelap.bench(call, budget=0.5).pipelined.median for n, call in versions.items()}
-        for _ in range(5)
-    ]
+    turns = [{name: mean_call(call) for name, call in versions.items()} for _ in range(3)]
     return {name: median(turn[name] for turn in turns) for name in versions}
 
 
 def callables(*names: str) -> None:
     rows, threads = [], torch.get_num_threads()
-    for name in names or list(BLIND)[:4]:
-        torch.manual_seed(0)
-        model, make_batch = build(name, dropout=0.0, layers=24)
-        batch, fresh = (
-            [t.to(DEVICE) for t in make_batch()],
-            partial(copy.deepcopy, model.to(DEVICE)),
-        )
+    for name in names or MODELS[:4]:
+        fresh, batch = prepared(name)
         step = step_of(name, own := fresh())  # the lines to paste use these names
         optimizer = step.optimizer  # noqa: F841
         print(found := truelap.optimize(step, *batch, name=name))
@@ -130,17 +147,19 @@ def callables(*names: str) -> None:
         }
         versions |= {f"hand {c}": by_hand(name, fresh(), batch, c) for c in (False, True)}
         times = seconds(versions)
-        # These two change global flags, so they come last.
+        # These lines change global flags, so they come last.
         step = step_of(name, own := fresh())
         exec(found.code, later := {"step": step, "own": own, "optimizer": step.optimizer})
         times |= seconds({"pasted": partial(later["step"], *batch)})
-        if ON_GPU and find_spec("pytorch_autotune"):
-            times |= seconds({"peer": by_peer(name, fresh(), batch)})
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.benchmark = False
+        torch.backends.cuda.enable_cudnn_sdp(True)
+        torch.backends.cuda.enable_flash_sdp(True)
         torch.set_num_threads(threads)
         times["hand"] = min(times["hand False"], times["hand True"])
         gains = {key: times["plain"] / time for key, time in times.items()}
+        if ON_GPU and find_spec("pytorch_autotune"):  # in a process of its own, as it sets flags
+            gains["peer"] = printed_figure("-m", __spec__.name, "peer", name)
         shown = [
             f"{gains[key]:.2f}x" if key in gains else ""
             for key in ("found", "pasted", "hand", "peer")
@@ -162,4 +181,6 @@ def callables(*names: str) -> None:
 
 
 if __name__ == "__main__":
-    {"scripts": scripts, "callables": callables}[sys.argv[1]](*sys.argv[2:])
+    {"scripts": scripts, "callables": callables, "peer": lambda name: print(by_peer(name))}[
+        sys.argv[1]
+    ](*sys.argv[2:])

@@ -87,9 +87,10 @@ def answer(model, length: int, **options) -> list[int]:
 
 def generate(tokens: int, blind: bool) -> float:
     """No length comes twice, except under the blind remedies, which compile again for each."""
-    model, answers = language_model(), max(6, -(-tokens // TOKENS))
+    model, answers = language_model(), -(-tokens // TOKENS)
     lengths = (512, 100, 384, 200, 640, 300, 20, 710, 780, 850)
-    torch.backends.cuda.enable_cudnn_sdp(False) if blind else None
+    if blind:
+        torch.backends.cuda.enable_cudnn_sdp(False)
     for number in range(answers):
         if number == 1:
             began = time.perf_counter()

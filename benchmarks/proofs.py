@@ -7,6 +7,7 @@ calls, on random inputs and in full, and must stay close to it.
 import random
 import sys
 import warnings
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 
@@ -18,6 +19,7 @@ from benchmarks.common import print_table, print_target
 from truelap.features.optimization import remedies
 from truelap.features.optimization.investigation import Investigation
 from truelap.features.optimization.trials import launching
+from truelap.features.optimization.trials.standby import Standby
 from truelap.introspect import portable
 
 CALLS, WRONG = 20, 0.05  # a relative error above which a result is wrong
@@ -26,10 +28,11 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def verdicts(fn, args, names=None) -> dict[str, object]:
     """The trial of each remedy that applies, or else of each of `names`."""
-    with launching.private_folder() as folder:
+    with launching.private_folder() as folder, ExitStack() as undo:
         is_packed = portable.packed_unless_forkable((fn, args), (fn, args), folder / "call", None)
         load = partial(portable.unpack, folder / "call") if is_packed else lambda: (fn, args)
-        search = Investigation(partial(launching.run_call, load, not is_packed), 3600, False, 0.05)
+        launch = undo.enter_context(Standby(partial(launching.CallProcess, load, not is_packed)))
+        search = Investigation(launch, 3600, False, 0.05)
         if not search.measure_original():
             raise RuntimeError("the original was not measured")
         applicable = {remedy.name for remedy in search.applicable()}

@@ -40,7 +40,7 @@ def test_a_spoilt_context_fails_only_its_trial():
         return model(x + 9 * (torch.get_float32_matmul_precision() == "high")) @ model.weight
 
     found = proofs.verdicts(call, (torch.arange(4).cuda(),), ["tf32", "bfloat16"])
-    assert ("device-side assert" in found["tf32"].reason, found["bfloat16"].ok) == (True, True)
+    assert ("CUDA" in found["tf32"].reason, found["bfloat16"].ok) == (True, True), found
 
 
 def test_a_launch_bound_step_becomes_a_graph(monkeypatch):

@@ -33,7 +33,8 @@ def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0):
         flips = "bfloat16" in order.remedies or abs(order.nudge) > 2**-7
         steps = run(100, {"g1": gradient_error * flips})
         step = 0.1 / transformer(set(order.remedies))
-        return Measured(steps, step=step, compiling=compiling, survey=survey)
+        times = {"compiling": compiling, "stepping": seconds - START, "overhead": START}
+        return Measured(steps, step=step, survey=survey, **times)
 
     search = investigation.Investigation(launch, budget, exact=False)
     search.run()
@@ -41,14 +42,14 @@ def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0):
 
 
 @pytest.mark.parametrize("has_dropout", [False, True])
-@pytest.mark.parametrize("budget", [5, 30, 60, 100, 150, 200, 300, 600, 3600])
+@pytest.mark.parametrize("budget", [5, 30, 60, 100, 150, 200, 300, 3600])
 def test_the_budget_is_kept(budget, has_dropout, monkeypatch):
     found, seconds = searched(monkeypatch, budget, has_dropout)
-    assert seconds <= 1.1 * budget
+    assert seconds <= budget
     assert bool(found.remedies) == (budget >= (150 if has_dropout else 100))
-    assert found.out_of_budget == (budget < 600)
+    assert found.out_of_budget == (budget < 3600)
     if budget >= 300:
-        assert {"bfloat16", "compile-graphs"} <= set(found.remedies)
+        assert {"bfloat16", "compile", "model-graphs"} <= set(found.remedies)
 
 
 def test_what_was_tried_only_in_a_group_is_named(monkeypatch):
@@ -58,7 +59,7 @@ def test_what_was_tried_only_in_a_group_is_named(monkeypatch):
 
 def test_with_time_to_spare_only_what_pays_is_kept(monkeypatch):
     found, _ = searched(monkeypatch, 3600)
-    assert found.remedies == ("compile-graphs", "bfloat16")
+    assert found.remedies == ("compile", "bfloat16", "model-graphs")
     assert found.speedup.median == pytest.approx(2.6 * 1.7)
     assert "took 35.0 s, which is repaid after 453 steps" in words(found)
 

@@ -42,7 +42,7 @@ def transformer(stack):
     """The GPU's time and the host's, of which the longer counts."""
     gpu = 56 / (2.6 if "bfloat16" in stack else 2 if "tf32" in stack else 1)
     gpu /= 1.7 if stack & {"compile", "compile-graphs"} else 1
-    host = 1 if "cuda-graph" in stack else 9 if "compile-graphs" in stack else 20
+    host = 1 if stack & {"cuda-graph", "model-graphs"} else 9 if "compile-graphs" in stack else 20
     return 56 / max(gpu, host)
 
 
@@ -68,14 +68,30 @@ def test_a_wrong_remedy_does_not_take_its_group_with_it():
 
 
 def test_a_short_budget_tries_cheap_remedies_together_and_still_compiles():
-    stack, tried = best(transformer, seconds=85)
-    assert (len(tried[0]), stack >= {"bfloat16", "compile-graphs"}) == (4, True)
+    stack, tried = best(transformer, seconds=70)
+    assert (len(tried[0]), stack >= {"bfloat16", "compile-graphs"}) == (3, True)
 
 
 def test_the_diagnosis_says_what_comes_first():
     names = [*ON_A_GPU, "no-cudnn-attention", "loader-workers"]
     for cause, first in (("shape-search", "no-cudnn-attention"), ("data-bound", "loader-workers")):
         assert best(lambda _: 1, names, causes={cause: 0.7, "device-bound": 0.2})[1][0] == {first}
+
+
+def test_kernels_are_tuned_once_a_graph_has_freed_the_host():
+    def speed(stack):  # casts cost launches, so bfloat16 loses until there is a graph
+        is_slowed = "bfloat16" in stack and "cuda-graph" not in stack
+        return 0.5 if is_slowed else transformer(stack)
+
+    stack, tried = best(speed, [*ON_A_GPU, "cuda-graph"])
+    assert stack >= {"bfloat16", "compile", "cuda-graph"}
+    assert next(each for each in tried if "compile" in each) >= stack
+
+
+def test_a_remedy_that_may_slow_a_program_has_to_gain():
+    speed = lambda stack: transformer(stack) * (0.97 if "efficient-attention" in stack else 1)  # noqa: E731
+    _, tried = best(speed, [*ON_A_GPU, "efficient-attention"])
+    assert sum("efficient-attention" in each for each in tried) == 1
 
 
 def test_nothing_helps():

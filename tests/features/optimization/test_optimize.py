@@ -188,13 +188,13 @@ def test_a_fault_that_dropout_hides_is_found_without_it(offer):
 
 def test_a_gain_that_does_not_repeat_is_not_claimed(offer, monkeypatch):
     offer(made_up("lucky", lambda y: y))
-    launch = launching.run_call
+    launch = launching.CallProcess.run
 
-    def only_in_the_search(load, forks, order, timeout):
-        run = launch(load, forks, order, timeout)
+    def only_in_the_search(process, order, timeout):
+        run = launch(process, order, timeout)
         return run if order.checks or not run.step else replace(run, step=0.01)
 
-    monkeypatch.setattr(launching, "run_call", only_in_the_search)
+    monkeypatch.setattr(launching.CallProcess, "run", only_in_the_search)
     o = truelap.optimize(Slow().eval(), torch.randn(8, 32))
     assert (o.trials[0].ok, o.remedies, "Nothing clearly helped" in words(o)) == (True, (), True)
 

@@ -13,7 +13,7 @@ from tests.helpers import DATA, run_truelap, survivors, words
 from truelap.cli import main
 from truelap.features.optimization import investigation, remedies
 from truelap.features.optimization.proof.judging import ROUNDING, judge
-from truelap.features.optimization.trials.launching import run_script
+from truelap.features.optimization.trials.launching import ScriptProcess
 from truelap.features.optimization.trials.orders import Order
 
 pytestmark = pytest.mark.slow
@@ -29,6 +29,11 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 def script(code, name="train.py"):
     Path(name).write_text(textwrap.dedent(code))
     return name
+
+
+def run_script(words, order, timeout):
+    with ScriptProcess(words, None) as process:
+        return process.run(order, timeout)
 
 
 def plan(*names, **more):

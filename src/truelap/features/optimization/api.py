@@ -18,6 +18,7 @@ from truelap.features.optimization.investigation import Investigation
 from truelap.features.optimization.result import Optimization
 from truelap.features.optimization.trials import launching
 from truelap.features.optimization.trials.orders import TrialFailed
+from truelap.features.optimization.trials.standby import Standby, StartTrial
 from truelap.features.optimization.variable_names import reachable, spelled
 from truelap.introspect import portable
 from truelap.introspect.objects import named_parts
@@ -66,9 +67,9 @@ def optimize(
                 f"({error}). Leave that object out of it, or use `truelap optimize` on the script."
             ) from None
         load = partial(portable.unpack, folder / "call") if is_packed else lambda: (fn, args)
-        search = Investigation(partial(launching.run_call, load, not is_packed), budget, exact)
         try:
-            interrupted = _run(search)
+            start = partial(launching.CallProcess, load, not is_packed)
+            search, interrupted = _searched(start, budget, exact)
         except TrialFailed as failure:
             problem = f"{name} fails as it is written: {failure.reason}"
             raise RuntimeError("\n".join(filter(None, (problem, failure.evidence)))) from None
@@ -80,8 +81,7 @@ def optimize(
 
 def optimize_script(words: Sequence[str], name: str, budget: float, exact: bool) -> Optimization:
     """Raises TrialFailed if the script fails as it is written, or has too few steps."""
-    search = Investigation(partial(launching.run_script, words), budget, exact)
-    interrupted = _run(search)
+    search, interrupted = _searched(partial(launching.ScriptProcess, words), budget, exact)
     if search.original and search.original.step is None:
         if not search.original.count:
             raise TrialFailed("it ended without a step: no loop called a PyTorch module")
@@ -107,14 +107,16 @@ def _require_no_running_loader(fn: object, args: tuple[Any, ...]) -> None:
             )
 
 
-def _run(search: Investigation) -> bool:
-    """Returns whether Ctrl-C has cut it short."""
-    try:
-        search.run()
-    except KeyboardInterrupt:
-        search.settle_for_best_so_far()
-        return True
-    return False
+def _searched(start: StartTrial, budget: float, exact: bool) -> tuple[Investigation, bool]:
+    """The search, and whether Ctrl-C has cut it short."""
+    with Standby(start) as launch:
+        search = Investigation(launch, budget, exact)
+        try:
+            search.run()
+        except KeyboardInterrupt:
+            search.settle_for_best_so_far()
+            return search, True
+    return search, False
 
 
 def _use_callers_names(

@@ -15,25 +15,33 @@ RemedySet = frozenset[str]
 
 CLEAR = 1.05  # ratio of speeds; two runs of one version differ by about this much
 _HOPELESS = 0.6  # of the speed so far; what slows a program more is not tried again
-_FOR_COMPILING = 1.5  # times the expected length of the first trial that compiles, kept back for it
+_FOR_COMPILING = 1.1  # times what the first trial that compiles should take, kept back for it
 
 
 class Laboratory(Protocol):
     def attempt(self, stack: RemedySet) -> float | None:
         """The speed-up of a version; None if it is wrong, fails, or there is no time for it."""
 
-    def seconds_for(self, stack: RemedySet) -> float: ...
+    def seconds_for(self, stack: RemedySet) -> float:
+        """What trying a version would take of the seconds that are left, if it were to win."""
 
     def seconds_left(self) -> float: ...
 
 
 def in_order(remedies: Sequence[Remedy], causes: Mapping[str, float]) -> list[Remedy]:
-    """Cheap ones first, and of those the ones that mend most. A graph captures all the others."""
+    """Cheap ones first, and of those the ones that mend most.
 
-    def urgency(remedy: Remedy) -> float:
-        return sum(1 + causes[cause] for cause in remedy.mends if cause in causes)
+    Those for the host come before a graph, and those for kernels after it, where they show.
+    """
 
-    return sorted(remedies, key=lambda each: (each.compiles, "graph" in each.slots, -urgency(each)))
+    def place(remedy: Remedy) -> tuple[float, ...]:
+        urgency = sum(1 + causes[cause] for cause in remedy.mends if cause in causes)
+        is_long_shot = remedy.may_slow and not urgency
+        is_graph = "graph" in remedy.slots and not remedy.compiles
+        stage = remedy.compiles, is_long_shot, remedy.after_graphs, is_graph
+        return *stage, not remedy.wraps_step, -urgency, remedy.precision == "tf32"
+
+    return sorted(remedies, key=place)
 
 
 class Climb:
@@ -43,22 +51,33 @@ class Climb:
         self.stack, self.speed = RemedySet(), 1.0
         self._idle: list[str] = []  # in the stack, but gained nothing when they came
         self._set_aside: dict[str, RemedySet] = {}  # right but no faster, with the stack then
-        self._failed: set[str] = set()  # wrong, or far slower
+        self._failed: set[str] = set()  # wrong, or not worth a second chance
 
     def run(self) -> RemedySet:
         cheap = [name for name, remedy in self._remedies.items() if not remedy.compiles]
         costly = [name for name in self._remedies if name not in cheap]
-        needed = _FOR_COMPILING * self._laboratory.seconds_for(RemedySet(costly[:1]))
-        self._add_cheap(cheap, needed if costly and needed < self._laboratory.seconds_left() else 0)
-        while costly:
-            costly.remove(name := min(costly, key=self._cost_of_adding))
-            self._add([name], must_gain=True)
-        for name in cheap:  # any that had to make way for compiling
-            if name not in {*self.stack, *self._failed, *self._set_aside, *self._idle}:
-                self._add([name], must_gain=True)
+        needed = _FOR_COMPILING * self._laboratory.seconds_for(RemedySet(costly[:1])) * bool(costly)
+        self._add_cheap(cheap, needed if needed < self._laboratory.seconds_left() else 0.0)
+        # Once compiled code runs as a graph, another mode seldom gains, so those come last.
+        while costly and not self._is_compiled_and_captured():
+            self._add_next(costly)
         self._give_second_chances()
         self._prune()
+        for name in cheap:  # any that had to make way
+            if name not in {*self.stack, *self._failed, *self._set_aside, *self._idle}:
+                self._add([name], must_gain=True)
+        while costly:
+            self._add_next(costly)
+        self._prune()
         return self.stack if self.speed >= CLEAR else RemedySet()
+
+    def _is_compiled_and_captured(self) -> bool:
+        chosen = [self._remedies[name] for name in self.stack]
+        return any(each.compiles for each in chosen) and any("graph" in r.slots for r in chosen)
+
+    def _add_next(self, costly: list[str]) -> None:
+        costly.remove(name := min(costly, key=self._cost_of_adding))
+        self._add([name], must_gain=True)
 
     def _cost_of_adding(self, name: str) -> tuple[float, bool]:
         """What can join the stack goes before what would have to replace a part of it."""
@@ -73,16 +92,27 @@ class Climb:
 
         size, groups = math.ceil(len(names) / max(1.0, trials_left())), list[list[str]]()
         for name in names:
-            fitting = (g for g in groups if not any(self._excludes(name, each) for each in g))
+            fitting = (g for g in groups if all(self._may_be_tried_with(name, each) for each in g))
             if group := next((g for g in fitting if len(g) < size), None):
                 group.append(name)
             else:
                 groups.append([name])
         while groups:
-            if not self._add(group := groups.pop(0)) and len(group) > 1:
+            group = [name for name in groups.pop(0) if not self._is_superseded(name)]
+            if group and not self._add(group) and len(group) > 1:
                 groups[:0] = group[: len(group) // 2], group[len(group) // 2 :]
             if kept_back and trials_left() < 1:
                 return
+
+    def _is_superseded(self, name: str) -> bool:
+        """Beside one remedy that lowers the precision, another has next to nothing left to do."""
+        lowering = {each for each in {*self.stack, name} if self._remedies[each].precision}
+        return lowering > {name}
+
+    def _may_be_tried_with(self, one: str, other: str) -> bool:
+        pair = self._remedies[one], self._remedies[other]
+        is_unclear = any(each.may_slow for each in pair) or all(each.precision for each in pair)
+        return not (is_unclear or self._excludes(one, other))
 
     def _excludes(self, one: str, other: str) -> bool:
         return bool(self._remedies[one].slots & self._remedies[other].slots)
@@ -100,12 +130,13 @@ class Climb:
         """Returns whether these remedies have joined the stack."""
         stack = self._with(group)
         speed = self._laboratory.attempt(stack) if stack != self.stack else self.speed
-        must_gain |= not self.stack <= stack
+        may_slow = any(self._remedies[name].may_slow for name in group)
+        must_gain |= may_slow or not self.stack <= stack
         if speed is not None and speed >= self.speed * (CLEAR if must_gain else 1 / CLEAR):
             self._idle += group if speed < self.speed * CLEAR or len(group) > 1 else ()
             self.stack, self.speed = stack, max(speed, self.speed)
             return True
-        if len(group) == 1 and speed is not None and speed >= _HOPELESS * self.speed:
+        if len(group) == 1 and not may_slow and (speed or 0) >= _HOPELESS * self.speed:
             self._set_aside[group[0]] = self.stack
         elif len(group) == 1:
             self._failed.update(group)

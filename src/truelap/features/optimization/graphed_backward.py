@@ -49,7 +49,9 @@ class GraphedBackward:
 
     def attached(self, result: Any) -> Any:
         """A copy of the forward graph's result, from which autograd reaches the weights."""
-        made = _node().apply(self, *self._weights)
+        # Function.apply would first look at each weight in Python, for the sake of torch.func.
+        in_cpp: Any = super(pytorch.loaded().autograd.Function, _node())
+        made = in_cpp.apply(self, *self._weights)
         copies = dict(zip(map(id, self._outputs), made, strict=True))
         return with_tensors(lambda t: copies[id(t)] if id(t) in copies else t.clone(), result)
 

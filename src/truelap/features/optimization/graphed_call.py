@@ -87,7 +87,8 @@ class GraphedCall:
         arguments = args, kwargs
         kind = _kind_of(arguments, tensors, others), _modes(self._target.device)
         if not all(map(self._can_copy, tensors)):
-            self._give_up("an argument needs a gradient, or is not a dense tensor on the GPU")
+            if self._target.given is not None:  # a GAN's critic, say, gets other calls too
+                self._give_up("an argument needs a gradient, or is not a dense tensor on the GPU")
             return self._call(*args, **kwargs)
         if _has_hooks_on_saved_tensors():  # as inside a checkpoint, which counts what is saved
             return self._call(*args, **kwargs)

@@ -25,21 +25,26 @@ from truelap.features.optimization.trials.orders import (
     TrialRanOut,
 )
 
+_PLANNED = 0.96  # of the budget; the rest is for runs that take longer than those before them
 _WINDOW = 1 / 100  # of the budget: the steady steps that one trial times
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 1.5  # seconds
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 1.0  # seconds
 # Pairs of runs in the last timing.
 _FEWEST_PAIRS, _PLANNED_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = 2, 3, 5, 12
-_WIDE = 0.1  # half the width of the interval, as a share, above which more pairs are run
+# Half the interval's width, as a share: below the first the planned pairs will do, and above the
+# second the usual ones will not.
+_NARROW, _WIDE = 0.03, 0.1
 _PATIENCE = 10  # times a trial's expected length, after which it is taken to hang
 _LEAST_PATIENCE = 15.0  # seconds; a short run may still have a library to load
 _HOPELESS = 3  # times the original's step; a version that is slower is not timed for long
 _CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
-_WORTH_A_DIAGNOSIS, _WORTH_REPEATING = 12, 30  # runs of the original that the budget must hold
+_SMALL, _LARGE = 60, 180  # modules; between them, the guess at compiling grows with their number
+_WORTH_A_DIAGNOSIS, _WORTH_REPEATING = 12, 45  # runs of the original that the budget must hold
 
 
 class Investigation:
     def __init__(self, launch: RunTrial, budget: float, exact: bool, window: float = 0) -> None:
-        self._launch, self._exact, self._deadline = launch, exact, time.monotonic() + budget
+        self._run_trial, self._exact = launch, exact
+        self._deadline = time.monotonic() + _PLANNED * budget
         window = window or min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
         self._order = Order(window=window)
         self._run_time = 0.0  # seconds that a run of the original takes
@@ -90,9 +95,10 @@ class Investigation:
     def measure_original(self) -> bool:
         progress("running the original")
         for new_values in (True, False):
-            began, self._order = time.monotonic(), replace(self._order, new_values=new_values)
+            self._order = replace(self._order, new_values=new_values)
             try:
-                original = self._launch(replace(self._order, surveys=True), self._deadline - began)
+                left = self._deadline - time.monotonic()
+                original = self._launch(replace(self._order, surveys=True), left)
                 break
             except TrialRanOut:
                 self.out_of_budget = True
@@ -100,7 +106,7 @@ class Investigation:
             except CallRaised:
                 if not new_values:
                     raise
-        self._run_time, self.original = time.monotonic() - began - original.surveying, original
+        self.original = original
         if original.step is None or original.survey is None:
             return False
         self.survey, self._references[False, 0.0] = original.survey, original
@@ -109,6 +115,11 @@ class Investigation:
         if not self.survey.is_script:
             self._order = replace(self._order, most_calls=original.count)
         return True
+
+    def _launch(self, order: Order, timeout: float) -> Measured:
+        run = self._run_trial(order, timeout)
+        self._run_time = run.overhead + (self.original or run).stepping
+        return run
 
     def _diagnose(self) -> None:
         if self._deadline - time.monotonic() > _WORTH_A_DIAGNOSIS * self._run_time:
@@ -153,11 +164,17 @@ class Investigation:
         own = self.original.compiling if self.original else 0.0
         seen = [run.compiling - own for other, run in self._measured.items() if costly <= other]
         guess = max(remedies.CATALOGUE[name].compiles for name in costly)
+        guess *= min(max(self.survey.modules, _SMALL), _LARGE) / _SMALL
         return max([0.0, *seen]) if seen else guess
 
     def seconds_for(self, stack: RemedySet) -> float:
+        longer = self._seconds_to_finish(stack) - self._seconds_to_finish(self._fastest())
+        return self._seconds_to_try(stack) + max(0.0, longer)
+
+    def _seconds_to_try(self, stack: RemedySet) -> float:
         runs = 1 + ((False, ROUNDING[self._yardstick(stack, False)]) not in self._references)
-        return runs * self._run_time + self.compiling(stack)
+        is_cached = _compiled_part(stack) in map(_compiled_part, self._measured)
+        return runs * self._run_time + self.compiling(stack) * (_CACHED if is_cached else 1)
 
     def _patience(self, stack: RemedySet = frozenset()) -> float:
         """The seconds after which a run is taken to hang."""
@@ -165,15 +182,18 @@ class Investigation:
 
     def attempt(self, stack: RemedySet) -> float | None:
         if stack not in self.trials:
-            # A trial that compiles may be worth most, so it may use the time of a planned pair.
+            # The first trial that compiles may be worth most, so it may use a planned pair's time.
             most = self._deadline - time.monotonic() - self._seconds_to_finish(stack)
-            is_first = not self.trials or self.compiling(stack)
-            if self.seconds_for(stack) > (most if is_first else self.seconds_left()):
+            is_first = not self.trials or (self.compiling(stack) and not self._has_compiled())
+            if self._seconds_to_try(stack) > (most if is_first else self.seconds_left()):
                 self.out_of_budget = True
                 return None
             self._try(stack, most)
         passes = self.trials[stack].ok and (not self._is_strict or self._passes_sharply(stack))
         return self.trials[stack].speedup if passes else None
+
+    def _has_compiled(self) -> bool:
+        return any(map(self.compiling, (s for s, trial in self.trials.items() if trial.ok)))
 
     def _try(self, stack: RemedySet, spare: float) -> None:
         assert self.original
@@ -248,7 +268,7 @@ class Investigation:
             progress(f"checking {', '.join(_names(stack))} without dropout")
             order = replace(self._order, remedies=_names(stack), window=0.0, without_dropout=True)
             try:
-                run = self._launch(order, max(left, 2 * self.seconds_for(stack)))
+                run = self._launch(order, max(left, 2 * self._seconds_to_try(stack)))
                 self.rulings[stack] = self._judge(stack, run, without_dropout=True)
             except TrialFailed as failure:
                 self.rulings[stack] = Ruling(failure.reason)
@@ -292,7 +312,8 @@ class Investigation:
         if not self.retiming or pairs < _FEWEST_PAIRS:
             return True
         speedup = self.retiming.speedup
-        most = _MOST_PAIRS if speedup.high > (1 + _WIDE) * speedup.median else _USUAL_PAIRS
+        width = speedup.high / speedup.median - 1
+        most = _MOST_PAIRS if width > _WIDE else _USUAL_PAIRS if width > _NARROW else _PLANNED_PAIRS
         has_time = time.monotonic() + seconds < self._deadline
         self.out_of_budget |= pairs < most and not has_time and not self.retiming.is_clear
         return pairs < most and has_time
@@ -300,6 +321,15 @@ class Investigation:
 
 def _names(stack: RemedySet) -> tuple[str, ...]:
     return tuple(remedy.name for remedy in remedies.named(stack))
+
+
+def _compiled_part(stack: RemedySet) -> RemedySet:
+    """The remedies that can change what is compiled."""
+    return RemedySet(
+        each.name
+        for each in remedies.named(stack)
+        if each.compiles or each.is_flag or (each.wrap and "graph" not in each.slots)
+    )
 
 
 def _summary(pairs: list[tuple[Measured, Measured]]) -> Retiming:

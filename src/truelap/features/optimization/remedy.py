@@ -36,6 +36,7 @@ class Survey:
     cudnn_searches: bool = False
     debug_modes: tuple[str, ...] = ()
     wraps_models: bool = True  # whether remedies go around each model, or else around the callable
+    modules: int = 0  # in all of the models
     model_classes: tuple[str, ...] = ()
     # For each model, and each optimizer, how the user's code refers to it; None if it does not.
     model_names: tuple[str | None, ...] = ()
@@ -94,7 +95,9 @@ class Remedy:
     precision: str | None = None  # the lower precision that it computes in
     slots: frozenset[str] = frozenset()  # remedies that share a slot exclude each other
     needs: tuple[str, ...] = ()  # remedies that come with it, where they apply
-    compiles: float = 0.0  # a guess at its seconds of compiling, until one has been measured
+    compiles: float = 0.0  # a guess at its seconds of compiling for a small model
+    after_graphs: bool = False  # whether it speeds up kernels, which a slow host would hide
+    may_slow: bool = False  # whether it is as likely to lose as to gain, and so has to gain
     mends: tuple[str, ...] = ()  # causes in a diagnosis that have it tried sooner
 
     def obstacle(self, survey: Survey) -> str | None:

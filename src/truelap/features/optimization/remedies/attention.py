@@ -33,6 +33,7 @@ def _remedy(name: str, device: str, *backends: str) -> Remedy:
         lambda: partial(_without, backends),
         is_flag=True,
         slots=frozenset({"attention"}),
+        may_slow=True,
         mends=("shape-search",) if backends == ("cudnn",) else (),
     )
 

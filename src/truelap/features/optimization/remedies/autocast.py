@@ -105,6 +105,7 @@ def _remedy(
         wrap=partial(_mixed, precision),
         precision=precision,
         slots=frozenset({"autocast"}),
+        after_graphs=not setting,  # scaling waits for the GPU, which a whole step's graph cannot
         mends=("device-bound", "compute-bound"),
     )
 

@@ -126,6 +126,7 @@ REMEDIES = [
         _lines,
         lambda: _keeping_layouts_in_step,
         wrap=_converted,
+        after_graphs=True,
         mends=("device-bound", "compute-bound"),
     )
 ]

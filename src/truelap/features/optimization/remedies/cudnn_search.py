@@ -28,6 +28,8 @@ def _remedy(name: str, on: bool, cause: str) -> Remedy:
         lambda: partial(_searching, on),
         is_flag=True,
         slots=frozenset({"cudnn"}),
+        after_graphs=on,
+        may_slow=not on,
         mends=(cause,),
     )
 

@@ -121,7 +121,7 @@ def _remedy(name: str, captures: bool) -> Remedy:
         partial(_obstacles, captures),
         setting=lambda: partial(_static, captures),
         slots=frozenset({"cache"}),
-        compiles=0.0 if captures else 30.0,
+        compiles=0.0 if captures else 15.0,
         mends=("shape-search", "launch-bound"),
     )
 

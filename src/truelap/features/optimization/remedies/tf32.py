@@ -35,6 +35,7 @@ REMEDIES = [
         lambda: _allowed,
         is_flag=True,
         precision="tf32",
+        after_graphs=True,
         mends=("device-bound",),
     )
 ]

@@ -36,6 +36,7 @@ def _remedy(name: str, count: Callable[[int], int]) -> Remedy:
         ),
         is_flag=True,
         slots=frozenset({"threads"}),
+        may_slow=True,
         mends=("oversubscribed",),
     )
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,6 @@ from truelap.features.correctness.new_values import GIVEN, HALVED, ROTATED, Refi
 from truelap.features.correctness.program_state import Call, Held, ProgramState
 from truelap.features.optimization import remedies
 from truelap.features.optimization.faster_call import FasterCall, explored, wraps_models
-from truelap.features.optimization.graphed_call import NoGraphWarning
 from truelap.features.optimization.model_finder import device_of
 from truelap.features.optimization.proof.sketches import Quantity
 from truelap.features.optimization.remedies.tensor_results import with_tensors
@@ -24,6 +22,7 @@ from truelap.features.optimization.remedy import Survey, Target
 from truelap.features.optimization.trials import protection
 from truelap.features.optimization.trials.first_step import FirstStep, random_state, records_graph
 from truelap.features.optimization.trials.forced_tokens import TokenForcer
+from truelap.features.optimization.trials.libraries import ImportLog, Libraries, preload
 from truelap.features.optimization.trials.observer import Observer
 from truelap.features.optimization.trials.orders import Measured, Order
 from truelap.features.optimization.variable_names import place_among, reachable
@@ -42,7 +41,13 @@ _CHECKED_ANSWERS = 3  # calls that generate, each of which compares many tokens'
 _MOMENTS = ("exp_avg", "momentum_buffer")
 
 
-def run(load: Callable[[], Call], order: Order, folder: str, is_fork: bool) -> Measured:
+_Prepared = tuple[Callable[[], Call], ImportLog | None]
+
+
+def prepare(
+    load: Callable[[], Call], folder: str, is_fork: bool, known: Libraries | None
+) -> _Prepared:
+    """All that a process can do before it gets its order."""
     if session.current:
         session.current.abandon()
     if is_fork:
@@ -53,8 +58,16 @@ def run(load: Callable[[], Call], order: Order, folder: str, is_fork: bool) -> M
                 os.dup2(output.fileno(), descriptor)
         sys.stdout = sys.stderr = open(2, "w", buffering=1, closefd=False)  # noqa: SIM115
     protection.protect(folder, children.mailbox_folder())
-    warnings.simplefilter("error", NoGraphWarning)
-    return _CallTrial(*load(), order).run()
+    if known:
+        preload(known)
+    return load, None if is_fork else ImportLog()
+
+
+def run(prepared: _Prepared, order: Order) -> Measured:
+    load, imports = prepared
+    measured = _CallTrial(*load(), order).run()
+    measured.libraries = imports.libraries() if imports and order.surveys else None
+    return measured
 
 
 class _CallTrial:

@@ -79,6 +79,7 @@ class FirstStep(ExitStack):
         survey.in_training_mode |= any(model.training for model in models)
         survey.is_compiled = pytorch.has_compiled() and survey.runs("Torch-Compiled Region")
         survey.has_dropout = survey.is_random and any(any(dropout_rates(m)) for m in models)
+        survey.modules = sum(1 for model in models for _ in model.modules())
         self.note_optimizers(optimizers)
         survey.threads, survey.cores = torch.get_num_threads(), cores_for_this_process()
         survey.cudnn_searches = modes.tunes_convolutions()

@@ -3,6 +3,8 @@
 import math
 import random
 import re
+import time
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -13,6 +15,7 @@ import numpy as np
 
 from truelap.backends import arrays, devices, pytorch
 from truelap.core.log import log, tolerating
+from truelap.features.optimization.graphed_call import NoGraphWarning
 from truelap.features.optimization.proof.sketches import (
     UPDATE,
     Quantity,
@@ -42,9 +45,11 @@ class Observer:
         self._before: dict[str, Sketch] = {}  # each weight at the start of the step
         self._now: StepSketches = {}
         self._device: Any = None
+        self._began = 0.0
         self._watch, self._watching = watch(), ExitStack()
         if order.diagnoses:
             self._watching.enter_context(self._watch)
+        warnings.simplefilter("error", NoGraphWarning)  # the reason why the remedy is of no use
         identity = rank_identity.from_environment()
         self.rank = identity.rank if identity else 0
         for seed in (random.seed, np.random.seed, pytorch.loaded().manual_seed):
@@ -59,6 +64,7 @@ class Observer:
             self.rank = in_group[0]
         if self.order.other_masks:
             pytorch.loaded().manual_seed(pytorch.loaded().initial_seed() + 1)
+        self._began = time.monotonic()
         self._device, self.timer = device, StepTimer(device, self.order.window, self.order.too_slow)
 
     def add_model(self, name: str, model: Any) -> None:
@@ -170,6 +176,7 @@ class Observer:
             # A prompt's first token is slow, and no stall.
             measured.step = self.timer.mean_step(drops_slowest=not generates)
             measured.compiling = self.timer.compiling(measured.step or 0.0)
+            measured.stepping = time.monotonic() - self._began - measured.surveying
             measured.memory = _peak_memory(self._device)
         if self.order.surveys:
             with closing(devices.in_use()) as backend:

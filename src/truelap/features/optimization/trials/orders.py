@@ -6,6 +6,7 @@ from typing import Any
 
 from truelap.features.optimization.remedy import Survey
 from truelap.features.optimization.result import Advice
+from truelap.features.optimization.trials.libraries import Libraries
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,13 @@ class Measured:
     is_complete: bool = False  # whether the trial ended the program, and not the program itself
     step: float | None = None  # mean seconds; None if there were too few steady steps
     compiling: float = 0.0  # seconds
+    stepping: float = 0.0  # seconds from its first step to its last
+    overhead: float = 0.0  # seconds that the next trial will probably take besides its steps
     surveying: float = 0.0  # seconds that the survey's profiler took to load, unlike in other runs
     memory: int | None = None  # the most bytes at a time
     tokens: dict[int, Any] = field(default_factory=dict)
     survey: Survey | None = None
+    libraries: Libraries | None = None
     causes: dict[str, float] = field(default_factory=dict)
     advice: tuple[Advice, ...] = ()
     environment: dict[str, Any] = field(default_factory=dict)

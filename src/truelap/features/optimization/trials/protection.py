@@ -53,6 +53,7 @@ def variables(folder: Path) -> dict[str, str]:
         with suppress(OSError):  # a trial could not make it, and the program could not either
             os.makedirs(place, exist_ok=True)
     return {
+        **_for_bytecode(os.path.join(usual, "bytecode")),
         "TMPDIR": str(temporary),
         "TORCHINDUCTOR_CACHE_DIR": os.environ.get("TORCHINDUCTOR_CACHE_DIR") or usual,
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
@@ -67,6 +68,14 @@ def variables(folder: Path) -> dict[str, str]:
         "MLFLOW_TRACKING_URI": f"sqlite:///{temporary}/mlflow.db",
         "DISABLE_MLFLOW_INTEGRATION": "TRUE",
     }
+
+
+def _for_bytecode(place: str) -> dict[str, str]:
+    """Many installs have no .pyc files. A trial cannot add them, so each would compile PyTorch."""
+    spec = find_spec("torch")
+    if spec and spec.cached and os.path.exists(spec.cached):
+        return {}
+    return {"PYTHONPYCACHEPREFIX": place, "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def _usual_compile_cache() -> str:

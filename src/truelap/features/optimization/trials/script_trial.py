@@ -9,7 +9,6 @@
 
 import atexit
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,8 +22,9 @@ from truelap.features.optimization.remedy import Survey
 from truelap.features.optimization.treatment import treat_process
 from truelap.features.optimization.trials.first_step import FirstStep, random_state, records_graph
 from truelap.features.optimization.trials.forced_tokens import TokenForcer
+from truelap.features.optimization.trials.libraries import ImportLog
 from truelap.features.optimization.trials.observer import Observer
-from truelap.features.optimization.trials.orders import Order
+from truelap.features.optimization.trials.orders import Measured, Order
 from truelap.features.optimization.variable_names import spelled, users_variables
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.patching import Function
@@ -35,9 +35,10 @@ _CHECKED_TOKENS = 16  # enough for a cache's faults to show, and few enough for 
 
 
 class ScriptTrial:
-    def __init__(self, order: bytes, report: Callable[[bytes], None]) -> None:
-        # The folder that it came through is private, so unpickling is safe.
-        self._order: Order = pickle.loads(order)
+    def __init__(
+        self, order: Order, report: Callable[[Measured], None], imports: ImportLog | None
+    ) -> None:
+        self._order, self._imports = order, imports
         self._report, self._survey, self._torch = report, Survey(is_script=True), pytorch.loaded()
         self._observer = Observer(self._order, CHECKED_STEPS)
         self._models: dict[str, Any] = {}
@@ -196,4 +197,6 @@ class ScriptTrial:
             self._first.note_optimizers(self._optimizers)
             measured = self._observer.finish(self._survey.generates)
             measured.survey = self._survey
-            self._report(pickle.dumps(measured))
+            if self._imports and self._order.surveys and not pytorch.rank_and_size():
+                measured.libraries = self._imports.libraries()
+            self._report(measured)
