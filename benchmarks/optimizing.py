@@ -40,8 +40,10 @@ def script(name: str, plan: Path) -> tuple[list[str], float]:
     began = time.perf_counter()
     python("-m", "truelap", "optimize", "-o", plan, *words, short)
     took, (found,) = time.perf_counter() - began, truelap.load(plan)
-    applied = printed_figure("-m", "truelap", "run", "--apply", plan, *words, 500)
-    plain, claimed = printed_figure(*words, medium), found.speedup.median
+    runs = [("-m", "truelap", "run", "--apply", plan, *words, 500), (*words, medium)]
+    # The host's speed varies from one process to the next, and it sets the MLP's pace.
+    turns = [[printed_figure(*run) for run in runs] for _ in range(5 if name == "mlp" else 1)]
+    (applied, plain), claimed = map(median, zip(*turns, strict=True)), found.speedup.median
     held, blind = plain / applied, plain / printed_figure(*words, medium, "blind")
     row = [name, f"{plain * 1e3:.1f} ms", f"{took:.0f} s"]
     row += [f"{gain:.2f}x" for gain in (claimed, held, blind)]

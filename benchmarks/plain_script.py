@@ -47,15 +47,28 @@ def loss_of(name: str, model, x, y):
     return model(x, labels=y).loss if name == "gpt2" else nn.functional.cross_entropy(model(x), y)
 
 
+def in_bfloat16(forward):
+    """Its results are float32, as the script expects."""
+
+    def mixed(*args, **kwargs):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            result = forward(*args, **kwargs)
+        if torch.is_tensor(result):
+            return result.float()
+        result.logits = result.logits.float()
+        return result
+
+    return mixed
+
+
 def train(name: str, steps: int, blind: bool) -> float:
     model, make_batch = build(name)
     batches = [make_batch() for _ in range(4)]
     model.to(DEVICE)
     if blind:
         torch.set_float32_matmul_precision("high")
-        mixed = torch.autocast(DEVICE, torch.bfloat16)(model.forward)
         model.to(memory_format=torch.channels_last)
-        model.forward = torch.compile(mixed, mode="reduce-overhead")
+        model.forward = torch.compile(in_bfloat16(model.forward), mode="reduce-overhead")
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=blind or None)
     for step in range(steps):
         if step == WARM_UP:

@@ -58,10 +58,12 @@ def test_compiled_graphs_do_not_overwrite_earlier_results():
     torch.testing.assert_close([faster(x).detach() for x in batches], list(model(batches).detach()))
 
 
-def test_an_overlapped_copy_does_not_wait_for_earlier_kernels(spin):
-    source = torch.zeros(1 << 20)
+@pytest.mark.parametrize("size", [1 << 10, 1 << 22])
+def test_an_overlapped_copy_does_not_wait_for_earlier_kernels(size, spin):
+    source = torch.zeros(size)
     with treat_process(remedies.named(["overlapped-copies"]), None):
         source.cuda(), source.cuda()
+        torch.cuda.synchronize()
         spin(500_000)
         copies = [source.fill_(1).cuda(), source.fill_(2).to("cuda")]
         assert not torch.cuda.current_stream().query()

@@ -14,6 +14,7 @@ from tests.watching.planted import Model, Optimizer, loader
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.results.export import to_csv
 from truelap.watching.gpu import follower, windows
+from truelap.watching.step_clock import StepClock
 
 
 def watched(clock, forward, backward=0.0, fetch=0.0, after=bool, steps=40, every=1):
@@ -111,6 +112,14 @@ def test_without_cupti_events_are_used_and_idle_time_is_not_guessed(clock, probe
     run = watched(clock, 20e-3, 9e-3, after=clock.synchronize)
     assert on_gpu(run) == pytest.approx({"forward": 20, "backward": 9, "optimizer": 1}, abs=0.02)
     assert (run.idle, run.verdict, codes(run)) == (None, "device-bound", {"tracing-unavailable"})
+
+
+def test_light_watching_never_attaches_cupti_and_does_not_warn_of_it(clock, probe, monkeypatch):
+    monkeypatch.setattr(StepClock, "is_light", True)
+    monkeypatch.setattr(probe, "attach", lambda: pytest.fail("CUPTI was attached"))
+    run = watched(clock, 20e-3, 9e-3, after=clock.synchronize)
+    assert on_gpu(run) == pytest.approx({"forward": 20, "backward": 9, "optimizer": 1}, abs=0.02)
+    assert (run.verdict, codes(run), probe.traces) == ("device-bound", set(), 0)
 
 
 def test_a_run_too_short_to_trace_says_so(clock, probe):

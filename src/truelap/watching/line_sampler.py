@@ -60,9 +60,12 @@ class LineSampler:
         if (windows := self._recorder.windows) and windows.wants_samples:
             wanted = max(_TRACED_PERIOD, windows.step_length / _SAMPLES_IN_A_STEP)
             return min(wanted, _SHORTEST_PERIOD)
-        if not self._recorder.journal.other_is_large():
+        if self._is_at_rest():
             return _PERIOD_AT_REST
         return min(max(age / _SAMPLES_PER_AGE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+
+    def _is_at_rest(self) -> bool:
+        return self._recorder.is_light or not self._recorder.journal.other_is_large()
 
     @fail_safe
     def _sample(self, seconds: float) -> None:
@@ -82,7 +85,7 @@ class LineSampler:
 
     def _set_switching(self, late: bool) -> None:
         """Shorten the GIL's switch interval if needed: its usual 5 ms hides shorter lines."""
-        if not self._recorder.journal.other_is_large():
+        if self._is_at_rest():
             self.restore_switching()
         elif late and self._usual_switch is None:
             self._usual_switch = sys.getswitchinterval()

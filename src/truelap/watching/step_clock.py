@@ -38,6 +38,8 @@ def fail_safe(method: Callable[_P, _R]) -> Callable[_P, _R | None]:
 
 
 class StepClock:
+    is_light = False  # whether the program's speed counts for more than the report's detail
+
     def __init__(
         self,
         write: Write,
@@ -210,6 +212,8 @@ class StepClock:
             self._follows_phases = True
             self.switch(self.phase)
             self.windows = TraceWindows(self.gpu, self.journal, lambda: self.may_wait)
+            if self.is_light:
+                self.windows.use_only_events()
             # Attaching CUPTI waits for the GPU, but the model has queued nothing yet.
             (self.windows.yield_to_profiler if self._profiled else self.windows.attach)()
             self.step.traced = True

@@ -14,7 +14,7 @@ from truelap.features.optimization.trials.orders import Measured, TrialRanOut
 START, COMPILING = 10, 35  # seconds
 
 
-def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0):
+def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0, first_differs=False):
     clock, compiled = SimpleNamespace(now=0.0), set()
     monkeypatch.setattr(investigation, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
@@ -33,8 +33,10 @@ def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0):
         flips = "bfloat16" in order.remedies or abs(order.nudge) > 2**-7
         steps = run(100, {"g1": gradient_error * flips})
         step = 0.1 / transformer(set(order.remedies))
+        is_odd = first_differs and order.surveys
+        steps = run(100, {"g1": 5}) if is_odd else steps
         times = {"compiling": compiling, "stepping": seconds - START, "overhead": START}
-        return Measured(steps, step=step, survey=survey, **times)
+        return Measured(steps, step=step, survey=survey, generators=is_odd, **times)
 
     search = investigation.Investigation(launch, budget, exact=False)
     search.run()
@@ -59,10 +61,15 @@ def test_what_was_tried_only_in_a_group_is_named(monkeypatch):
 
 def test_with_time_to_spare_only_what_pays_is_kept(monkeypatch):
     found, _ = searched(monkeypatch, 3600)
-    assert found.remedies == ("compile", "bfloat16", "model-graphs")
+    assert found.remedies == ("compile", "model-graphs", "bfloat16")
     assert found.speedup.median == pytest.approx(2.6 * 1.7)
     assert "took 35.0 s, which is repaid after 453 steps" in words(found)
 
 
 def test_a_lucky_yardstick_does_not_refuse_a_right_remedy(monkeypatch):
     assert "bfloat16" in searched(monkeypatch, 3600, gradient_error=0.1)[0].remedies
+
+
+def test_a_first_run_that_drew_other_random_numbers_is_not_the_yardstick(monkeypatch):
+    found, _ = searched(monkeypatch, 3600, first_differs=True)
+    assert ("bfloat16" in found.remedies, "only the size" in words(found)) == (True, False)

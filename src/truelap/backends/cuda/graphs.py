@@ -100,7 +100,8 @@ def capture(call: Callable[[], object], device: Any, after: Any = None) -> tuple
     torch.clear_autocast_cache()  # a replay must cast the weights anew
     torch.cuda.empty_cache()  # the graph has a pool of its own, and cannot use cached blocks
     with beside_current_stream(device):
-        graph.capture_begin(pool=after and after.pool(), capture_error_mode="relaxed")
+        with torch.inference_mode(False):  # or the generator may get tensors of that mode
+            graph.capture_begin(pool=after and after.pool(), capture_error_mode="relaxed")
         try:
             result = call()
         finally:

@@ -1,5 +1,6 @@
 """The private names by which remedies get between a program and its modules."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -82,6 +83,13 @@ def forget_compiler_threads() -> None:
     """In a fork, where Inductor would wait for ever for the threads of its parent's pool."""
     if module := sys.modules.get("torch._inductor.async_compile"):
         module.AsyncCompile.pool.cache_clear()
+
+
+def compile_in_this_process() -> None:
+    """For a run that finds all in Inductor's cache. Its workers would start among timed steps."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    if config := sys.modules.get("torch._inductor.config"):
+        config.compile_threads = 1  # type: ignore[attr-defined]
 
 
 def compile_options(mode: str | None) -> dict[str, Any]:

@@ -12,7 +12,8 @@ _kept: list[object] = []  # collecting the remedies' contexts would undo them
 
 
 def variables(remedies: Sequence[str], models: Sequence[str]) -> dict[str, str]:
-    return {boot.PRELUDE: __name__, _PLAN: json.dumps([remedies, models])}
+    """Full watching would take back much of the gain, as faster steps are shorter ones."""
+    return {boot.PRELUDE: __name__, boot.LIGHT: "1", _PLAN: json.dumps([remedies, models])}
 
 
 def begin() -> None:

@@ -15,7 +15,7 @@ RemedySet = frozenset[str]
 
 CLEAR = 1.05  # ratio of speeds; two runs of one version differ by about this much
 _HOPELESS = 0.6  # of the speed so far; what slows a program more is not tried again
-_FOR_COMPILING = 1.1  # times what the first trial that compiles should take, kept back for it
+_FOR_COMPILING = 1.3  # times what the first trial that compiles should take, kept back for it
 
 
 class Laboratory(Protocol):
@@ -49,22 +49,24 @@ class Climb:
         """`remedies` are those that apply, in order."""
         self._remedies, self._laboratory = {each.name: each for each in remedies}, laboratory
         self.stack, self.speed = RemedySet(), 1.0
-        self._idle: list[str] = []  # in the stack, but gained nothing when they came
+        self._joined: set[str] = set()  # all that are in the stack, or were
+        self._idle: list[str] = []  # of those, the ones that gained nothing when they came
         self._set_aside: dict[str, RemedySet] = {}  # right but no faster, with the stack then
         self._failed: set[str] = set()  # wrong, or not worth a second chance
 
     def run(self) -> RemedySet:
         cheap = [name for name, remedy in self._remedies.items() if not remedy.compiles]
         costly = [name for name in self._remedies if name not in cheap]
-        needed = _FOR_COMPILING * self._laboratory.seconds_for(RemedySet(costly[:1])) * bool(costly)
-        self._add_cheap(cheap, needed if needed < self._laboratory.seconds_left() else 0.0)
+        needed = self._laboratory.seconds_for(RemedySet(costly[:1])) if costly else math.inf
+        is_in_reach = needed < self._laboratory.seconds_left()
+        self._add_cheap(cheap, _FOR_COMPILING * needed if is_in_reach else 0.0)
         # Once compiled code runs as a graph, another mode seldom gains, so those come last.
         while costly and not self._is_compiled_and_captured():
             self._add_next(costly)
         self._give_second_chances()
         self._prune()
         for name in cheap:  # any that had to make way
-            if name not in {*self.stack, *self._failed, *self._set_aside, *self._idle}:
+            if name not in {*self._joined, *self._failed, *self._set_aside}:
                 self._add([name], must_gain=True)
         while costly:
             self._add_next(costly)
@@ -101,13 +103,16 @@ class Climb:
             group = [name for name in groups.pop(0) if not self._is_superseded(name)]
             if group and not self._add(group) and len(group) > 1:
                 groups[:0] = group[: len(group) // 2], group[len(group) // 2 :]
-            if kept_back and trials_left() < 1:
+            if kept_back and self.stack and trials_left() < 1:
                 return
 
     def _is_superseded(self, name: str) -> bool:
-        """Beside one remedy that lowers the precision, another has next to nothing left to do."""
-        lowering = {each for each in {*self.stack, name} if self._remedies[each].precision}
-        return lowering > {name}
+        """Beside a lower precision or a graph, another of that kind has little left to gain."""
+        own, others = self._remedies[name], [self._remedies[each] for each in self.stack - {name}]
+        return any(
+            (own.precision and each.precision) or "graph" in own.slots & each.slots
+            for each in others
+        )
 
     def _may_be_tried_with(self, one: str, other: str) -> bool:
         pair = self._remedies[one], self._remedies[other]
@@ -133,7 +138,8 @@ class Climb:
         may_slow = any(self._remedies[name].may_slow for name in group)
         must_gain |= may_slow or not self.stack <= stack
         if speed is not None and speed >= self.speed * (CLEAR if must_gain else 1 / CLEAR):
-            self._idle += group if speed < self.speed * CLEAR or len(group) > 1 else ()
+            self._joined |= stack
+            self._idle += group if speed < self.speed * CLEAR else ()
             self.stack, self.speed = stack, max(speed, self.speed)
             return True
         if len(group) == 1 and not may_slow and (speed or 0) >= _HOPELESS * self.speed:

@@ -11,8 +11,8 @@ from truelap.backends.pytorch import hookpoints, rerouting
 from truelap.backends.pytorch.rerouting import ROUTE
 from truelap.features.optimization import remedies as catalogue
 from truelap.features.optimization.model_finder import ModelFinder, device_of
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Remedy, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.features.optimization.treatment import wrapped
 from truelap.introspect.objects import arrays_in
 from truelap.introspect.patching import Function, Patches

@@ -8,7 +8,7 @@ from typing import Any
 from truelap.backends import pytorch
 from truelap.backends.cuda import graphs
 from truelap.backends.pytorch import gradients, hookpoints, rerouting
-from truelap.features.optimization.remedies.tensor_results import tensors_in, with_tensors
+from truelap.features.optimization.tensor_results import tensors_in, with_tensors
 
 _ONLY_ONCE = (
     "a model that runs as a CUDA graph allows one backward pass for each call, without "

@@ -14,8 +14,8 @@ from truelap.backends.pytorch import gradients, rerouting
 from truelap.core.errors import first_line
 from truelap.core.log import log
 from truelap.features.optimization.graphed_backward import GraphedBackward
-from truelap.features.optimization.remedies.tensor_results import tensors_in, with_tensors
 from truelap.features.optimization.remedy import Target
+from truelap.features.optimization.tensor_results import tensors_in, with_tensors
 from truelap.introspect import objects
 from truelap.introspect.patching import Function
 from truelap.introspect.snapshot import StateSnapshot, host_generators

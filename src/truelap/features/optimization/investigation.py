@@ -37,7 +37,7 @@ _PATIENCE = 10  # times a trial's expected length, after which it is taken to ha
 _LEAST_PATIENCE = 15.0  # seconds; a short run may still have a library to load
 _HOPELESS = 3  # times the original's step; a version that is slower is not timed for long
 _CACHED = 0.2  # the share of compiling that a run pays again once the compiler's cache is filled
-_SMALL, _LARGE = 60, 180  # modules; between them, the guess at compiling grows with their number
+_SMALL, _LARGE = 90, 200  # modules; between them, the guess at compiling grows with their number
 _WORTH_A_DIAGNOSIS, _WORTH_REPEATING = 12, 45  # runs of the original that the budget must hold
 
 
@@ -47,7 +47,7 @@ class Investigation:
         self._deadline = time.monotonic() + _PLANNED * budget
         window = window or min(max(_SHORTEST_WINDOW, budget * _WINDOW), _LONGEST_WINDOW)
         self._order = Order(window=window)
-        self._run_time = 0.0  # seconds that a run of the original takes
+        self._run_time = self._stepping = 0.0  # seconds of a run of the original, and of its steps
         self._references: dict[tuple[bool, float], Measured] = {}
         self._measured: dict[RemedySet, Measured] = {}
         self._is_strict = False  # whether each trial also has to pass without dropout
@@ -118,7 +118,9 @@ class Investigation:
 
     def _launch(self, order: Order, timeout: float) -> Measured:
         run = self._run_trial(order, timeout)
-        self._run_time = run.overhead + (self.original or run).stepping
+        if order.window and not order.remedies:
+            self._stepping = run.stepping
+        self._run_time = run.overhead + self._stepping
         return run
 
     def _diagnose(self) -> None:
@@ -240,11 +242,13 @@ class Investigation:
         is_dull = self.survey.has_dropout and not without_dropout
         is_lower = any(remedies.CATALOGUE[name].precision for name in stack) and not is_dull
         rounding, lowers_to = ROUNDING[precision], precision if is_lower else None
-        original, nudged = (self._reference(without_dropout, size) for size in (0.0, rounding))
+        nudged, original = (self._reference(without_dropout, size) for size in (rounding, 0.0))
         ruling = judge(original, nudged, run.steps, rounding, lowers_to)
-        if ruling.may_be_luck:
-            further = [self._reference(without_dropout, n * rounding) for n in FURTHER_NUDGES]
-            ruling = judge(original, nudged, run.steps, rounding, lowers_to, further)
+        further = []
+        for factor in FURTHER_NUDGES:
+            if ruling.may_be_luck:
+                further.append(self._reference(without_dropout, factor * rounding))
+                ruling = judge(original, nudged, run.steps, rounding, lowers_to, further)
         return ruling
 
     def _reference(self, without_dropout: bool, nudge: float) -> list[StepSketches]:
@@ -252,12 +256,20 @@ class Investigation:
         if (without_dropout, nudge) not in self._references:
             progress("measuring how far rounding moves the original")
             order = replace(self._order, window=0.0, nudge=nudge, without_dropout=without_dropout)
-            order = replace(order, other_masks=self.survey.has_dropout and not without_dropout)
+            has_masks = self.survey.has_dropout and not without_dropout
+            order = replace(order, other_masks=has_masks and bool(nudge))
             try:
                 self._references[without_dropout, nudge] = self._launch(order, self._patience())
             except TrialFailed as failure:
                 raise TrialFailed(f"the original fails when nudged: {failure.reason}") from None
+            self._drop_an_unlike_first_run(self._references[without_dropout, nudge])
         return self._references[without_dropout, nudge].steps
+
+    def _drop_an_unlike_first_run(self, later: Measured) -> None:
+        """Libraries draw random numbers as they are imported, which later runs do sooner."""
+        first = self._references.get((False, 0.0))
+        if first and first is self.original and first.generators != later.generators:
+            del self._references[False, 0.0]
 
     def _passes_sharply(self, stack: RemedySet) -> bool:
         if stack not in self.rulings:

@@ -65,11 +65,11 @@ def _facts(found: Optimization) -> Iterator[tuple[str, str | None]]:
         why = "the search was interrupted" if found.interrupted else "the budget was too small"
         yield "not tried", f"{', '.join(found.unreached)}, as {why}"
     tried = {frozenset(trial.remedies) for trial in found.trials} | {frozenset[str]()}
-    untested = [
-        name for name in found.remedies if not any(name in s and s - {name} in tried for s in tried)
-    ]
+    # A remedy was shown if two trials differ by just that one, or by that one and its rival.
+    changes = {new - old for new in tried for old in tried if len(old - new) <= 1}
+    untested = [name for name in found.remedies if {name} not in changes]
     if untested:
-        yield "not shown", f"what {', '.join(untested)} adds, as it was tried only with others"
+        yield "not shown", f"the gain of {', '.join(untested)}: tried only with others"
     if (again := found.retiming) and found.remedies:
         pairs = plural(len(again.speedup.samples), "pair")
         change = f"{duration(again.before.median)} became {duration(again.after.median)}"

@@ -108,6 +108,9 @@ class TraceWindows:
         if self._times_other >= _LASTING:
             self._due = min(self._due, self._read_at + _PAUSE_AFTER_A_CHANGE * self._cost)
 
+    def use_only_events(self) -> None:
+        self._unavailable = True
+
     def yield_to_profiler(self) -> None:
         """Leave CUPTI to the program's own profiler for the rest of the run."""
         self._probe.abandon_trace()

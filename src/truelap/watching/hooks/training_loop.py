@@ -182,10 +182,13 @@ class _Copying:
         never_compile(_Copying._timed, nor_its_callees=True)
 
     def __get__(self, tensor: Any, owner: type | None = None) -> Any:
-        if tensor is None:
-            return self._method
         bound = self._method.__get__(tensor, owner)
-        if self._compiling() or self._recorder.phase != OTHER or self._compilation():
+        if (
+            tensor is None
+            or self._compiling()
+            or self._recorder.phase != OTHER
+            or self._compilation()
+        ):
             return bound
         return partial(self._timed, tensor, bound)
 

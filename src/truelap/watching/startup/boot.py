@@ -14,6 +14,7 @@ SHARED = "TRUELAP_SHARED_GPUS"  # the number of GPUs, if there are more ranks th
 WATCHER = "TRUELAP_RUN_WATCHER"
 # A module whose `begin` runs in each process before its program, as to apply remedies.
 PRELUDE = "TRUELAP_RUN_PRELUDE"
+LIGHT = "TRUELAP_RUN_LIGHT"  # set to watch without CUPTI, and with few samples of the lines
 SITE = os.path.join(os.path.dirname(__file__), "site")
 
 

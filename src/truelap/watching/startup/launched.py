@@ -16,6 +16,7 @@ from truelap.system import rank_identity
 from truelap.system.rank_identity import Identity
 from truelap.watching import session
 from truelap.watching.journal import DATA, Entry, Fact, JournalledFacts, ProcessFacts
+from truelap.watching.startup import boot
 from truelap.watching.startup.heartbeat import HeartbeatWriter
 from truelap.watching.startup.run_folder import HEARTBEAT, STATUS, JournalFile, stop_program
 
@@ -59,6 +60,7 @@ class _Process:
         self._session = session.Session(
             self._write, self._limit, partial(stop_program, self._folder)
         )
+        self._session.recorder.is_light = bool(os.environ.get(boot.LIGHT))
         if rank_identity.from_environment():
             self._start_heartbeat()
 

@@ -9,23 +9,24 @@ from truelap.features.optimization.remedies import (
     channels_last,
     compiling,
     copy_stream,
+    cuda_graphs,
     cudnn_search,
     debug_off,
     fused_optimizer,
     inference_mode,
     loader_settings,
     static_cache,
-    step_graph,
     tf32,
     thread_count,
 )
 from truelap.features.optimization.remedy import Remedy
 
-# In the order in which they wrap a model, from the inside out.
+# In the order in which they wrap a model, from the inside out. So a model's graph does not hold
+# the float32 form of its results, which can be large and go unused.
 _FILES = (
     *(debug_off, loader_settings, copy_stream, tf32, cudnn_search, attention, thread_count),
-    *(static_cache, compiling, autocast, channels_last, fused_optimizer, inference_mode),
-    step_graph,
+    *(static_cache, compiling, inference_mode, cuda_graphs),
+    *(autocast, channels_last, fused_optimizer),
 )
 CATALOGUE: dict[str, Remedy] = {each.name: each for file in _FILES for each in file.REMEDIES}
 

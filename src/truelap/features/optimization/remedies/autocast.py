@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from truelap.backends.pytorch import gradients, hookpoints, loaded, rerouting
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Remedy, Spelling, Survey, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.introspect.patching import Function, Patches
 
 # GradScaler starts at 2**16 and skips steps until that fits, which would change the first steps.

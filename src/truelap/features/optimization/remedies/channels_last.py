@@ -13,8 +13,8 @@ from weakref import WeakSet
 
 from truelap.backends import pytorch
 from truelap.backends.pytorch import hookpoints, rerouting
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Remedy, Spelling, Survey, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
 

@@ -10,8 +10,8 @@ from types import FunctionType
 from typing import Any
 
 from truelap.backends.pytorch import loaded, rerouting
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import NO_GPU, Remedy, Spelling, Survey, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.introspect.patching import Function
 
 _GRAPHS = "triton.cudagraphs"

@@ -13,7 +13,7 @@ def _searching(on: bool) -> AbstractContextManager[None]:
     return switched(lambda: cudnn.benchmark, partial(setattr, cudnn, "benchmark"), on)
 
 
-def _remedy(name: str, on: bool, cause: str) -> Remedy:
+def _remedy(name: str, on: bool) -> Remedy:
     def obstacles(survey: Survey) -> dict[str, bool]:
         return {
             NO_GPU: survey.device != "cuda",
@@ -28,13 +28,12 @@ def _remedy(name: str, on: bool, cause: str) -> Remedy:
         lambda: partial(_searching, on),
         is_flag=True,
         slots=frozenset({"cudnn"}),
-        after_graphs=on,
-        may_slow=not on,
-        mends=(cause,),
+        may_slow=True,  # the search takes seconds in each run
+        mends=() if on else ("shape-search",),
     )
 
 
 REMEDIES = [
-    _remedy("cudnn-search", True, "device-bound"),
-    _remedy("no-cudnn-search", False, "shape-search"),
+    _remedy("cudnn-search", True),
+    _remedy("no-cudnn-search", False),
 ]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from truelap.backends import pytorch
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Remedy, Spelling, Survey, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.introspect.patching import Function
 
 

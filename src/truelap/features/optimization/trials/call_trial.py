@@ -17,13 +17,13 @@ from truelap.features.optimization import remedies
 from truelap.features.optimization.faster_call import FasterCall, explored, wraps_models
 from truelap.features.optimization.model_finder import device_of
 from truelap.features.optimization.proof.sketches import Quantity
-from truelap.features.optimization.remedies.tensor_results import with_tensors
 from truelap.features.optimization.remedy import Survey, Target
+from truelap.features.optimization.tensor_results import with_tensors
 from truelap.features.optimization.trials import protection
 from truelap.features.optimization.trials.first_step import FirstStep, random_state, records_graph
 from truelap.features.optimization.trials.forced_tokens import TokenForcer
 from truelap.features.optimization.trials.libraries import ImportLog, Libraries, preload
-from truelap.features.optimization.trials.observer import Observer
+from truelap.features.optimization.trials.observer import Observer, seed_generators
 from truelap.features.optimization.trials.orders import Measured, Order
 from truelap.features.optimization.variable_names import place_among, reachable
 from truelap.introspect.objects import arrays_in, named_parts
@@ -65,7 +65,9 @@ def prepare(
 
 def run(prepared: _Prepared, order: Order) -> Measured:
     load, imports = prepared
-    measured = _CallTrial(*load(), order).run()
+    fn, args = load()
+    seed_generators()
+    measured = _CallTrial(fn, args, order).run()
     measured.libraries = imports.libraries() if imports and order.surveys else None
     return measured
 

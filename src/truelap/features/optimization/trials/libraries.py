@@ -14,7 +14,6 @@ from truelap.backends import pytorch
 from truelap.core.log import tolerating
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
-from truelap.introspect.snapshot import host_generators
 from truelap.introspect.source_lines import USER, owner_of
 
 _FROM_THE_START = {"__main__", "__mp_main__", "sitecustomize"}  # in every process, and no library
@@ -76,9 +75,7 @@ def _users_among(names: Iterable[str]) -> frozenset[str]:
 def preload(libraries: Libraries) -> None:
     """Raises RuntimeError if the program would not find this process as it expects."""
     os.environ.update(libraries.variables)
-    for name in ("numpy.random", "torch"):
-        import_module(name)
-    generators = host_generators(with_pytorch=True)
+    generator = (torch := import_module("torch")).get_rng_state()
     packages = {name.partition(".")[0] for name in libraries.own} - sys.modules.keys()
     for name in libraries.modules:
         if name not in sys.modules and name.partition(".")[0] not in packages:
@@ -86,5 +83,5 @@ def preload(libraries: Libraries) -> None:
                 import_module(name)
     if taken := (libraries.own & sys.modules.keys()) - _users_among(libraries.own):
         raise RuntimeError(f"the program has its own {min(taken)}")
-    if pytorch.gpu_started() or generators != host_generators(with_pytorch=True):
-        raise RuntimeError("importing takes memory on the GPU, or draws random numbers")
+    if pytorch.gpu_started() or not generator.equal(torch.get_rng_state()):
+        raise RuntimeError("importing takes memory on the GPU, or draws from PyTorch's generator")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from truelap.backends import arrays, devices, pytorch
+from truelap.backends.pytorch import rerouting
 from truelap.core.log import log, tolerating
 from truelap.features.optimization.graphed_call import NoGraphWarning
 from truelap.features.optimization.proof.sketches import (
@@ -30,6 +31,7 @@ from truelap.features.optimization.trials.orders import Measured, Order
 from truelap.features.optimization.trials.step_timer import FEWEST_STEPS, StepTimer
 from truelap.features.training.api import watch
 from truelap.introspect import objects
+from truelap.introspect.snapshot import host_generators
 from truelap.system import environment, rank_identity
 
 _MOST_REPEATS = 3  # of one name in a step, such as the loss of each accumulated batch
@@ -52,8 +54,8 @@ class Observer:
         warnings.simplefilter("error", NoGraphWarning)  # the reason why the remedy is of no use
         identity = rank_identity.from_environment()
         self.rank = identity.rank if identity else 0
-        for seed in (random.seed, np.random.seed, pytorch.loaded().manual_seed):
-            seed(self.rank)  # for a program that sets none itself
+        if not order.checks:
+            rerouting.compile_in_this_process()
 
     @property
     def is_checking(self) -> bool:
@@ -64,7 +66,7 @@ class Observer:
             self.rank = in_group[0]
         if self.order.other_masks:
             pytorch.loaded().manual_seed(pytorch.loaded().initial_seed() + 1)
-        self._began = time.monotonic()
+        self._began, self.measured.generators = time.monotonic(), host_generators(False)
         self._device, self.timer = device, StepTimer(device, self.order.window, self.order.too_slow)
 
     def add_model(self, name: str, model: Any) -> None:
@@ -182,6 +184,13 @@ class Observer:
             with closing(devices.in_use()) as backend:
                 measured.environment = environment.describe(backend.gpus())
         return measured
+
+
+def seed_generators() -> None:
+    """For a program that sets no seed itself."""
+    identity = rank_identity.from_environment()
+    for seed in (random.seed, np.random.seed, pytorch.loaded().manual_seed):
+        seed(identity.rank if identity else 0)
 
 
 def dropout_rates(model: Any) -> Iterator[tuple[Any, str]]:

@@ -40,6 +40,7 @@ class Measured:
     surveying: float = 0.0  # seconds that the survey's profiler took to load, unlike in other runs
     memory: int | None = None  # the most bytes at a time
     tokens: dict[int, Any] = field(default_factory=dict)
+    generators: object = None  # the states of Python's and NumPy's, as the first step began
     survey: Survey | None = None
     libraries: Libraries | None = None
     causes: dict[str, float] = field(default_factory=dict)

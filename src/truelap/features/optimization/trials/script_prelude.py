@@ -37,6 +37,13 @@ def begin() -> None:
     is_first = os.environ.get(_RESTRICTED) != folder
     protection.protect(folder, restricts=is_first)
     os.environ[_RESTRICTED] = folder
+
+    def seed() -> None:
+        from truelap.features.optimization.trials.observer import seed_generators
+
+        seed_generators()
+
+    when_imported("torch", seed)  # and not later, as libraries draw while they are imported
     if is_first and (known := take(folder, LIBRARIES)):
         libraries.preload(known)
         put(folder, READY, True)

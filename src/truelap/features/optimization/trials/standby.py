@@ -19,7 +19,7 @@ _USUAL_GAIN = 3  # times as soon as the first trial that a later one gets to its
 _PATIENCE = 3  # times the original's whole run, which importing may take
 
 
-class TrialProcess(Protocol):
+class WaitingProcess(Protocol):
     def is_ready(self, timeout: float) -> bool:
         """Wait until it has imported its libraries."""
 
@@ -28,7 +28,7 @@ class TrialProcess(Protocol):
     def close(self) -> None: ...
 
 
-StartTrial = Callable[[Libraries | None], TrialProcess]
+StartTrial = Callable[[Libraries | None], WaitingProcess]
 
 
 class Standby(ExitStack):
@@ -36,7 +36,7 @@ class Standby(ExitStack):
 
     def __init__(self, start: StartTrial) -> None:
         super().__init__()
-        self._start, self._waiting = start, list[TrialProcess]()
+        self._start, self._waiting = start, list[WaitingProcess]()
         self._libraries: Libraries | None = None
         self._patience = self._share = 0.0  # seconds: for importing, and each trial's part of that
 
