@@ -20,6 +20,14 @@ from tests.features.optimization.test_graphed_call import (  # noqa: F401
     test_tokens_from_a_graph,
     test_training,
 )
+from tests.features.optimization.test_graphed_state import (  # noqa: F401
+    test_a_backward_hook_goes_on_firing,
+    test_a_failed_capture_leaves_the_state_as_it_was,
+    test_a_gradient_that_one_step_leaves_is_added_to_in_the_next,
+    test_a_weight_that_is_a_result_gets_its_gradient,
+    test_threads_get_their_own_answers,
+    test_what_the_first_call_leaves_out_is_still_followed,
+)
 from tests.helpers import ROOT, run_truelap
 from truelap.features.optimization import remedies
 from truelap.features.optimization.treatment import treat_process

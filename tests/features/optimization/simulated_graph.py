@@ -1,6 +1,5 @@
 """A CUDA graph for the CPU: it replays the captured operators on the very same tensors."""
 
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -16,7 +15,7 @@ class _Recording(TorchDispatchMode):
         self.calls, self.before = [], []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator is torch.ops.aten._local_scalar_dense.default:
+        if operator in (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default):
             raise RuntimeError("operation not permitted when stream is capturing")
         if "profiler" not in str(operator):
             given = tree_leaves((args, kwargs))
@@ -61,5 +60,4 @@ def install(monkeypatch):
         return SimpleNamespace(replay=replay), result
 
     monkeypatch.setattr(graphs, "capture", capture)
-    monkeypatch.setattr(graphs, "beside_current_stream", lambda device: nullcontext())
     return replays

@@ -17,7 +17,7 @@ import truelap
 from benchmarks import fragile_programs
 from tests.features.optimization import simulated_graph
 from truelap.features.optimization import remedies
-from truelap.features.optimization.graphed_call import NoGraphWarning
+from truelap.features.optimization.graphing.graphed_call import NoGraphWarning
 from truelap.features.optimization.treatment import treat_process
 
 
@@ -67,6 +67,10 @@ BETWEEN_CALLS = {
     "a frozen layer": lambda own: own.model[0].requires_grad_(False),
     "new memory": lambda own: setattr(own.model[0].weight, "data", own.model[0].weight.data * 2),
     "a hook": lambda own: own.model[0].register_forward_hook(lambda m, x, y: y * 2),
+    "a hook on a weight": lambda own: own.model[0].weight.register_hook(lambda grad: -grad),
+    "a hook on the optimizer": lambda own: own.optimizer.register_step_post_hook(
+        lambda *_: own.model[0].weight.data.mul_(0.5)
+    ),
     "another layer": lambda own: own.model.__setitem__(1, nn.Sigmoid()),
     "loaded state": lambda own: own.optimizer.load_state_dict(_scaled(own.optimizer.state_dict())),
 }

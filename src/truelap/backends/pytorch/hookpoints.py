@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -175,6 +176,16 @@ def collectives_by_group() -> dict[Any, int]:
         with suppress(AttributeError, RuntimeError):
             counts[group] = group._get_sequence_number_for_group()
     return counts
+
+
+hooks_of_tensor = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")  # dicts, or None
+HOOKS_OF_OPTIMIZER = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+
+
+def global_hooks() -> list[Any]:
+    """The dicts of the hooks that run for every module."""
+    held = vars(sys.modules["torch.nn.modules.module"])
+    return [it for name, it in held.items() if name.startswith("_global_") and "hooks" in name]
 
 
 def has_optimizer() -> bool:

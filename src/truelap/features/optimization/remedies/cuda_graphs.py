@@ -1,6 +1,6 @@
 """CUDA graphs: of a whole call, optimizer included, or of each model's two passes."""
 
-from truelap.features.optimization.graphed_call import GraphedCall
+from truelap.features.optimization.graphing.graphed_call import GraphedCall
 from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey, Target
 from truelap.introspect.patching import Function
 

@@ -19,6 +19,7 @@ def can_fuse(optimizer: Any) -> bool:
     return (
         type(optimizer) in (optim.Adam, optim.AdamW, optim.SGD)
         and not any(group.get("differentiable") for group in groups)
+        and not any(weight.grad is not None and weight.grad.is_sparse for weight in weights)
         and all(w.is_floating_point() and w.device.type in ("cpu", "cuda") for w in weights)
     )
 

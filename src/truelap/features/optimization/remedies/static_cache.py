@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from truelap.backends import pytorch
-from truelap.features.optimization.graphed_call import GraphedCall
+from truelap.features.optimization.graphing.graphed_call import GraphedCall
 from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey, Target
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches

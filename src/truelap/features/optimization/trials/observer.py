@@ -16,7 +16,7 @@ import numpy as np
 from truelap.backends import arrays, devices, pytorch
 from truelap.backends.pytorch import rerouting
 from truelap.core.log import log, tolerating
-from truelap.features.optimization.graphed_call import NoGraphWarning
+from truelap.features.optimization.graphing.graphed_call import NoGraphWarning
 from truelap.features.optimization.proof.sketches import (
     UPDATE,
     Quantity,

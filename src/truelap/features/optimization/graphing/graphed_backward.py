@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from truelap.backends import pytorch
@@ -25,7 +26,8 @@ class GraphedBackward:
         torch = pytorch.loaded()
         outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
         stand_ins = [stand_in for _, stand_in in weights]
-        leaves = {id(leaf) for output in outputs for leaf in gradients.leaves_behind(output)}
+        behind = (gradients.leaves_behind(output) or [output] for output in outputs)
+        leaves = set(map(id, chain.from_iterable(behind)))
         if not leaves <= set(map(id, stand_ins)):
             raise ValueError("a tensor that needs a gradient is not one of the model's parameters")
         self._seeds = [torch.zeros_like(output) for output in outputs]
@@ -37,6 +39,10 @@ class GraphedBackward:
                 device,
                 after=forward,
             )
+        if any(stand_in.grad is not None for stand_in in stand_ins):
+            raise ValueError("its backward pass runs another backward pass")
+        if any(gradient is not None and gradient.is_sparse for gradient in found):
+            raise ValueError("a gradient is sparse")
         used = [(own, it) for (own, _), it in zip(weights, found, strict=True) if it is not None]
         self._weights, self._gradients = [own for own, _ in used], [it for _, it in used]
         self._outputs = outputs
