@@ -172,7 +172,9 @@ def test_generation_is_checked_on_the_originals_tokens():
     order = Order(("static-cache",), tokens={number: [7] for number in range(16)})
     run = run_script([name], order, 200)
     assert (run.is_complete, run.survey.generates, len(run.steps)) == (True, True, 16)
-    assert [name for _, name in run.steps[7] if "logits" in name] == ["the logits of token 8"]
+    assert [name for _, name in run.steps[7] if "logits" in name] == [
+        "the vector of logits for token 8"
+    ]
 
 
 FRAMEWORKS = {

@@ -4,13 +4,15 @@ import os
 import textwrap
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.helpers import survivors
 from truelap.features.optimization.trials import standby
 from truelap.features.optimization.trials.launching import ScriptProcess
-from truelap.features.optimization.trials.orders import Order
+from truelap.features.optimization.trials.libraries import Libraries
+from truelap.features.optimization.trials.orders import Measured, Order
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +46,8 @@ def two_trials(tmp_path, monkeypatch):
 def test_each_library_sees_the_variables_that_were_set_before_its_import(two_trials):
     assert "TORCH_COMPILE_DISABLE" not in os.environ
     assert two_trials("""
+        assert "MY_FLAGS" not in os.environ
+        os.environ["MY_FLAGS"] = "on"
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
         import torch
         os.environ["TORCH_COMPILE_DISABLE"] = "1"
@@ -58,3 +62,14 @@ def test_a_module_of_the_scripts_own_is_not_replaced_by_a_librarys(two_trials):
         import pickletools, torch
         assert pickletools.IS_OWN
     """)
+
+
+def test_processes_in_which_the_original_has_another_speed_are_not_used(monkeypatch):
+    def start(known):
+        measured = Measured(step=0.01 if known else 0.1, libraries=Libraries((), {}, frozenset()))
+        return SimpleNamespace(is_ready=lambda _: True, run=lambda *_: measured, close=bool)
+
+    monkeypatch.setattr(standby, "_room", lambda: 2)
+    with standby.Standby(start) as launch:
+        steps = [launch(Order(surveys=not number), 1).step for number in range(3)]
+    assert steps == [0.1] * 3

@@ -161,7 +161,7 @@ class Investigation:
     def compiling(self, stack: RemedySet) -> float:
         """The seconds that its remedies compile with an empty cache; a guess until measured."""
         costly = {name for name in stack if remedies.CATALOGUE[name].compiles}
-        if not costly:
+        if not costly or (self.survey.generates and self.survey.device == "cpu"):
             return 0.0
         own = self.original.compiling if self.original else 0.0
         seen = [run.compiling - own for other, run in self._measured.items() if costly <= other]

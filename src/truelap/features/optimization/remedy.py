@@ -88,7 +88,8 @@ class Remedy:
     lines: Callable[[Spelling], list[str]] = lambda spelling: []
     # Makes a process-wide change, which leaving the context undoes. It is called once for each
     # program, and its result for each entry.
-    setting: Callable[[], Callable[[], AbstractContextManager[object]]] | None = None
+    setting: Callable[..., Callable[[], AbstractContextManager[object]]] | None = None
+    picks_models: bool = False  # whether `setting` is also given the classes that it may change
     is_flag: bool = False  # whether a script may set the same thing itself, before its first step
     wrap: Wrap | None = None
     wraps_step: bool = False  # whether `wrap` goes around a whole step, and not its models

@@ -24,7 +24,11 @@ def treat_process(
     Only models of these `classes` are wrapped, or all if it is None. `around` wraps every model.
     """
     patches = Patches()
-    settings = [(each.is_flag, each.setting()) for each in remedies if each.setting]
+    settings = [
+        (each.is_flag, each.setting(classes) if each.picks_models else each.setting())
+        for each in remedies
+        if each.setting
+    ]
     # A script sets its own flags at its top, so these are set once it has begun to work.
     flags: list[Callable[[], Any]] = [setting for is_flag, setting in settings if is_flag]
     for setting in (setting for is_flag, setting in settings if not is_flag):

@@ -109,6 +109,8 @@ def conclusion(found: Optimization) -> str:
         interval = _interval(again.speedup)
         more = " A larger budget would time it further." * found.out_of_budget
         best = f"the best version was {_ratio(again.speedup.median)} as fast ({interval})"
+        if again.speedup.high < 1:
+            return f"{lead}Nothing helped: timed again, {best}, and so slower than the original."
         return f"{lead}Nothing clearly helped: timed again, {best}.{more}"
     if not found.trials and found.interrupted:
         return "Interrupted before any remedy was tried."

@@ -51,7 +51,7 @@ class GraphedCall:
             if self._target.given is not None:  # a GAN's critic, say, gets other calls too
                 self._give_up("an argument needs a gradient, or is not a dense tensor on the GPU")
             return self._call(*given.args, **given.kwargs)
-        kind = given.kind, _modes(self._target.device)
+        kind = given.kind, modes_on(self._target.device)
         valid = (graph for own, graph in self._graphs if own == kind and graph.is_valid())
         if graph := next(valid, None) or self._capture(kind, given):
             return graph(given.tensors)
@@ -114,7 +114,8 @@ class GraphedCall:
         warnings.warn(reason, NoGraphWarning, stacklevel=2)
 
 
-def _modes(device: Any) -> Hashable:
+def modes_on(device: Any) -> Hashable:
+    """What the calling thread has set that changes the tensors, or the kernels, of a call."""
     torch = pytorch.loaded()
     casts = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
     stream = device.type == "cuda" and pytorch.current_stream(device.index)

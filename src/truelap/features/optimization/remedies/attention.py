@@ -22,7 +22,7 @@ def _without(backends: tuple[str, ...]) -> Iterator[None]:
 def _remedy(name: str, device: str, *backends: str) -> Remedy:
     def obstacles(survey: Survey) -> dict[str, bool]:
         return {
-            "there is no attention": not survey.runs("scaled_dot_product"),
+            "scaled_dot_product_attention is not called": not survey.runs("scaled_dot_product"),
             NO_GPU if device == "cuda" else "it is for a CPU": survey.device != device,
         }
 

@@ -5,15 +5,14 @@ On a GPU, the model's call for each token is then compiled by transformers, or c
 
 import inspect
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from truelap.backends import pytorch
-from truelap.features.optimization.graphing.graphed_call import GraphedCall
+from truelap.features.optimization.graphing.graphed_call import GraphedCall, modes_on
 from truelap.features.optimization.remedy import NO_GPU, Remedy, Survey, Target
 from truelap.introspect.imports import when_imported
 from truelap.introspect.patching import Function, Patches
@@ -27,6 +26,7 @@ _OWN_CHOICE = (
     *("past_key_values", "cache", "cache_implementation", "generation_config", "assistant_model"),
     *("prompt_lookup_num_tokens", "return_dict_in_generate"),
 )
+_SUPPORTS_IT = "_can_compile_fullgraph"  # a model's own word on whether its cache can be static
 _SHORTEST_CACHE = 1024  # tokens; each longer cache costs a new compilation or capture
 _KEPT = "_truelap_static_cache"  # the model's attribute, so that both are freed together
 
@@ -48,8 +48,11 @@ class _KeptCache:
 _current = ContextVar[_KeptCache | None]("the cache of the running generate", default=None)
 
 
-def _generating(generate: Function) -> Function:
+def _generating(classes: Collection[str] | None, generate: Function) -> Function:
     def hook(model: Any, *args: Any, **options: Any) -> Any:
+        is_checked = classes is None or type(model).__name__ in classes
+        if not (is_checked and getattr(model, _SUPPORTS_IT, True)):
+            return generate(model, *args, **options)
         chosen = (options.get(n, getattr(model.generation_config, n, None)) for n in _OWN_CHOICE)
         is_free = len(args) < 2 and all(each is None or each is False for each in chosen)
         kept = vars(model)[_KEPT] = vars(model).get(_KEPT) or _KeptCache()
@@ -71,17 +74,16 @@ def _reusing(make: Function) -> Function:
         # An encoder's part of a cache has the length of each prompt.
         if not (kept := _current.get()) or model.config.is_encoder_decoder:
             return make(model, *args, **options)
-        call, mode = (
-            signature.bind(model, *args, **options),
-            pytorch.loaded().is_inference_mode_enabled(),
-        )
-        made_for = model.device, model.dtype, call.arguments["batch_size"], mode
-        if made_for == kept.made_for and call.arguments["max_cache_len"] <= kept.length:
+        call = signature.bind(model, *args, **options)
+        needed = call.arguments["max_cache_len"]
+        made_for = model.device, model.dtype, call.arguments["batch_size"], modes_on(model.device)
+        if made_for == kept.made_for and needed <= kept.length:
             kept.cache.reset()
             return kept.cache
         kept.made_for = kept.cache = kept.graphed = None
-        power_of_two = 1 << (call.arguments["max_cache_len"] - 1).bit_length()
-        call.arguments["max_cache_len"] = kept.length = max(_SHORTEST_CACHE, power_of_two)
+        roomy = max(_SHORTEST_CACHE, 1 << (needed - 1).bit_length())
+        most = getattr(model.config, "max_position_embeddings", None) or roomy
+        call.arguments["max_cache_len"] = kept.length = max(needed, min(roomy, most))
         kept.cache, kept.made_for = make(*call.args, **call.kwargs), made_for
         return kept.cache
 
@@ -99,9 +101,12 @@ def _capturing(compiled_call: Function) -> Function:
 
 
 @contextmanager
-def _static(captures: bool) -> Iterator[None]:
+def _static(captures: bool, classes: Collection[str] | None) -> Iterator[None]:
     with Patches() as patches:
-        hooks = {GENERATE: _generating, _MAKE_CACHE: _reusing}
+        hooks: dict[str, Function] = {
+            GENERATE: partial(_generating, classes),
+            _MAKE_CACHE: _reusing,
+        }
         for path, make in (hooks | {_CALL_FOR_TOKENS: _capturing} if captures else hooks).items():
             module = path.partition(":")[0]
             patches.callback(when_imported(module, partial(patches.wrap, path, make)))
@@ -119,7 +124,8 @@ def _remedy(name: str, captures: bool) -> Remedy:
     return Remedy(
         name,
         partial(_obstacles, captures),
-        setting=lambda: partial(_static, captures),
+        setting=lambda classes=None: partial(_static, captures, classes),
+        picks_models=True,
         slots=frozenset({"cache"}),
         compiles=0.0 if captures else 15.0,
         mends=("shape-search", "launch-bound"),

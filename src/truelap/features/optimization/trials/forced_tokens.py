@@ -57,7 +57,8 @@ class TokenForcer:
     def _choose(self, can_force: bool, sequences: Any, scores: Any) -> Any:
         self._note_choice(sequences)
         if self._observer.is_checking:
-            self._observer.note(Quantity.RESULT, f"the logits of token {self.tokens + 1}", scores)
+            name = f"the vector of logits for token {self.tokens + 1}"
+            self._observer.note(Quantity.RESULT, name, scores)
             forced = self._observer.order.tokens.get(self.tokens, ())
             self._is_choosing = can_force
             if len(forced) == len(scores):

@@ -74,6 +74,7 @@ def _users_among(names: Iterable[str]) -> frozenset[str]:
 
 def preload(libraries: Libraries) -> None:
     """Raises RuntimeError if the program would not find this process as it expects."""
+    before = {name: os.environ.get(name) for name in libraries.variables}
     os.environ.update(libraries.variables)
     generator = (torch := import_module("torch")).get_rng_state()
     packages = {name.partition(".")[0] for name in libraries.own} - sys.modules.keys()
@@ -81,6 +82,9 @@ def preload(libraries: Libraries) -> None:
         if name not in sys.modules and name.partition(".")[0] not in packages:
             with tolerating(f"importing {name} early"):
                 import_module(name)
+    for name, value in before.items():  # the program may read them before it sets them
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     if taken := (libraries.own & sys.modules.keys()) - _users_among(libraries.own):
         raise RuntimeError(f"the program has its own {min(taken)}")
     if pytorch.gpu_started() or not generator.equal(torch.get_rng_state()):
