@@ -83,9 +83,8 @@ class Investigation:
 
     def settle_for_best_so_far(self) -> None:
         """After Ctrl-C."""
-        best = self._fastest()
-        if best and not self.winner and (self.trials[best].speedup or 0) >= CLEAR:
-            self.winner = best
+        if not self.winner and self._has_gained():
+            self.winner = self._fastest()
 
     def _fastest(self) -> RemedySet:
         """Of the versions that have passed so far; empty if none has."""
@@ -184,15 +183,20 @@ class Investigation:
 
     def attempt(self, stack: RemedySet) -> float | None:
         if stack not in self.trials:
-            # The first trial that compiles may be worth most, so it may use a planned pair's time.
+            # The first gain, and the first compiling, are worth the time of a planned pair.
             most = self._deadline - time.monotonic() - self._seconds_to_finish(stack)
-            is_first = not self.trials or (self.compiling(stack) and not self._has_compiled())
+            is_first = not self._has_gained() or (
+                self.compiling(stack) and not self._has_compiled()
+            )
             if self._seconds_to_try(stack) > (most if is_first else self.seconds_left()):
                 self.out_of_budget = True
                 return None
             self._try(stack, most)
         passes = self.trials[stack].ok and (not self._is_strict or self._passes_sharply(stack))
         return self.trials[stack].speedup if passes else None
+
+    def _has_gained(self) -> bool:
+        return any(trial.ok and (trial.speedup or 0) >= CLEAR for trial in self.trials.values())
 
     def _has_compiled(self) -> bool:
         return any(map(self.compiling, (s for s, trial in self.trials.items() if trial.ok)))
