@@ -78,7 +78,7 @@ def step_of(name, model, **options):
     return step
 
 
-def by_hand(name, model, batch, compiles: bool):
+def edited(name, model, batch, compiles: bool):
     """Every usual remedy. On a CPU that leaves out bfloat16 and the graph."""
     model.to(memory_format=torch.channels_last)
     model.forward = torch.compile(model.forward) if compiles else model.forward
@@ -95,16 +95,21 @@ def by_hand(name, model, batch, compiles: bool):
     return lambda keeps_alive=step: graph.replay()
 
 
+def by_hand(name: str) -> float:
+    """The step of the faster version that is edited by hand: with compiling, or without."""
+    fresh, batch = prepared(name)
+    return min(seconds({c: edited(name, fresh(), batch, c) for c in (False, True)}).values())
+
+
 def by_peer(name: str) -> float:
-    """What pytorch-autotune gains. Of its modes of compiling it tries the one with graphs."""
+    """The step under pytorch-autotune. Of its modes of compiling it tries the one with graphs."""
     from pytorch_autotune import autotune
 
     fresh, batch = prepared(name)
-    plain = seconds({"plain": partial(step_of(name, fresh()), *batch)})["plain"]
     given = ({"input_ids": batch[0], "labels": batch[1]},) if name == "gpt2" else batch
     example = given[0] if name == "gpt2" else given
-    tuned = autotune(fresh(), example, cache=False, compile_modes=["reduce-overhead"])
-    return plain / seconds({"peer": partial(tuned.step, *given)})["peer"]
+    tuned = autotune(fresh(), example, budget=300, cache=False, compile_modes=["reduce-overhead"])
+    return seconds({"peer": partial(tuned.step, *given)})["peer"]
 
 
 def prepared(name: str):
@@ -143,12 +148,8 @@ def callables(*names: str) -> None:
         step = step_of(name, own := fresh())  # the lines to paste use these names
         optimizer = step.optimizer  # noqa: F841
         print(found := truelap.optimize(step, *batch, name=name))
-        versions = {
-            "plain": partial(step_of(name, fresh()), *batch),
-            "found": partial(found.fn, *batch),
-        }
-        versions |= {f"hand {c}": by_hand(name, fresh(), batch, c) for c in (False, True)}
-        times = seconds(versions)
+        plain = partial(step_of(name, fresh()), *batch)
+        times = seconds({"plain": plain, "found": partial(found.fn, *batch)})
         # These lines change global flags, so they come last.
         step = step_of(name, own := fresh())
         exec(found.code, later := {"step": step, "own": own, "optimizer": step.optimizer})
@@ -158,10 +159,10 @@ def callables(*names: str) -> None:
         torch.backends.cuda.enable_cudnn_sdp(True)
         torch.backends.cuda.enable_flash_sdp(True)
         torch.set_num_threads(threads)
-        times["hand"] = min(times["hand False"], times["hand True"])
+        # Each in a process of its own, as they set flags and fill the compiler's caches.
+        for rival in ("hand", "peer") if ON_GPU and find_spec("pytorch_autotune") else ("hand",):
+            times[rival] = printed_figure("-m", __spec__.name, rival, name)
         gains = {key: times["plain"] / time for key, time in times.items()}
-        if ON_GPU and find_spec("pytorch_autotune"):  # in a process of its own, as it sets flags
-            gains["peer"] = printed_figure("-m", __spec__.name, "peer", name)
         shown = [
             f"{gains[key]:.2f}x" if key in gains else ""
             for key in ("found", "pasted", "hand", "peer")
@@ -183,6 +184,8 @@ def callables(*names: str) -> None:
 
 
 if __name__ == "__main__":
-    {"scripts": scripts, "callables": callables, "peer": lambda name: print(by_peer(name))}[
-        sys.argv[1]
-    ](*sys.argv[2:])
+    part, *models = sys.argv[1:]
+    if rival := {"hand": by_hand, "peer": by_peer}.get(part):
+        print(rival(*models))
+    else:
+        {"scripts": scripts, "callables": callables}[part](*models)
