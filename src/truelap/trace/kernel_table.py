@@ -3,11 +3,15 @@
 import ctypes
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
+from typing import Any
 
-from truelap.trace.model import Trace
+from truelap.trace.library_kernels import describe
+from truelap.trace.limits import Limit
+from truelap.trace.model import Activity, Trace
+from truelap.trace.occupancy import OccupancyCap, local_bytes, multiprocessors_of, residency
 
 # Libraries launch a few generic kernels; the operation is named among the template arguments.
 _GENERIC = re.compile(r"(\w+_)?(elementwise|reduce|multi_tensor_apply|device)_kernel\w*|Kernel2?")
@@ -29,6 +33,36 @@ class Kernel:
     device: str
     kind: str
     full_name: str = field(repr=False)
+    # Of a kernel's longest launch in a typical call, as `bench` traced it.
+    blocks: int | None = field(default=None, repr=False)
+    threads: int | None = field(default=None, repr=False)
+    """In a block."""
+    registers: int | None = field(default=None, repr=False)
+    """For a thread."""
+    shared_bytes: int | None = field(default=None, repr=False)
+    """For a block."""
+    local_bytes: int | None = field(default=None, repr=False)
+    """For a thread."""
+    occupancy: float | None = field(default=None, repr=False)
+    """The most of its warps that a multiprocessor holds, as a share of the most for any kernel."""
+    occupancy_cap: OccupancyCap | None = field(default=None, repr=False)
+    waves: float | None = field(default=None, repr=False)
+    """Its blocks, over the blocks that the GPU can hold at a time."""
+    # With `explain`, where the limit is known.
+    limit: Limit | None = field(default=None, repr=False)
+    evidence: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    remedy: str | None = field(default=None, repr=False)
+    is_done: bool = field(default=False, repr=False)
+    """Whether it is at a ceiling with useful work, so that tuning it gains little."""
+    gain: float | None = field(default=None, repr=False)
+    """The most times as fast that mending it can make the call's GPU work, if that is known."""
+    operator: str | None = field(default=None, repr=False)
+    """The PyTorch operator whose roofline it was judged by."""
+
+    @property
+    def description(self) -> str | None:
+        """What a library's cryptic name says, such as "float32 matmul, no tensor cores"."""
+        return describe(self.full_name)
 
 
 def launches_in(kernels: Iterable[Kernel]) -> float:
@@ -56,6 +90,40 @@ def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
         name = demangle(symbol)
         rows.append(Kernel(shorten(name), count, time, stream, device, kind, full_name=name))
     return tuple(rows)
+
+
+def typical_call(calls: Sequence[Trace]) -> Trace:
+    ordered = sorted(calls, key=lambda call: sum(a.end - a.start for a in call.activities))
+    return ordered[len(calls) // 2]
+
+
+def with_launches(
+    kernels: Iterable[Kernel], call: Trace, gpus: Mapping[str, Mapping[str, Any]]
+) -> tuple[Kernel, ...]:
+    """Add each kernel's longest launch in `call`. `gpus` is as in a result's environment."""
+    launches = sorted((a for a in call.activities if a.blocks), key=lambda a: a.end - a.start)
+    longest = {(demangle(a.name), a.device, a.stream): a for a in launches}
+    return tuple(
+        _with_launch(kernel, launch, call, gpus.get(kernel.device, {}))
+        if (launch := longest.get((kernel.full_name, kernel.device, kernel.stream)))
+        else kernel
+        for kernel in kernels
+    )
+
+
+def _with_launch(kernel: Kernel, launch: Activity, call: Trace, card: Mapping[str, Any]) -> Kernel:
+    kernel = replace(kernel, blocks=launch.blocks, threads=launch.threads)
+    kernel = replace(kernel, registers=launch.registers, shared_bytes=launch.shared_bytes)
+    if not (gpu := multiprocessors_of(card)):
+        return kernel
+    resident = residency(launch, gpu)
+    return replace(
+        kernel,
+        local_bytes=local_bytes(launch, call.local_for_any_kernel, gpu),
+        occupancy=resident.occupancy,
+        occupancy_cap=resident.cap,
+        waves=launch.blocks / (resident.blocks * gpu.count),
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -54,6 +54,18 @@ class OperatorCall(NamedTuple):
     shapes: Shapes = ()
 
 
+class OperatorWork(NamedTuple):
+    """An operator's call on the host, with the FLOPs and bytes that follow from its shapes."""
+
+    name: str
+    start: float
+    end: float
+    dtype: str  # of its arithmetic
+    flops: int
+    nbytes: int  # read plus written
+    bias_bytes: int = 0  # for a convolution: what adding its bias in a further kernel would move
+
+
 @dataclass(frozen=True)
 class Trace:
     """One traced call, or a few steps of a running program. All times are seconds."""
@@ -64,6 +76,7 @@ class Trace:
     waits: tuple[HostCall, ...] = ()  # the CUDA calls in which the host waited for the GPU
     api_calls: tuple[HostCall, ...] = ()
     unjoined: float = 0.0  # how long other streams ran on after the caller's streams had finished
+    local_for_any_kernel: int = 0  # the `local_reserved_bytes` of a kernel without local memory
 
     @property
     def host(self) -> float:

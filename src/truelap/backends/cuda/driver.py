@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,14 @@ _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _LIBRARY_VERSIONS = ("13", "12", "11.8", "11")  # CUDA 11's CUPTI has the minor version in its name
 _MULTIPROCESSORS, _L2_CACHE_SIZE = 16, 38  # cuda.h: device attributes
 _CAPABILITY = 75, 76  # cuda.h: the attributes for the major and the minor compute capability
+# cuda.h: the attributes for the most that a multiprocessor holds, under `Multiprocessors`'s names
+_EACH_MULTIPROCESSOR = {
+    "threads": 39,
+    "blocks": 106,
+    "registers": 82,
+    "shared_bytes": 81,
+    "reserved_shared_bytes": 111,
+}
 CAPTURING = 1  # cuda.h: CU_STREAM_CAPTURE_STATUS_ACTIVE
 _NOT_READY = 600  # cuda.h: CUDA_ERROR_NOT_READY
 _library: ctypes.CDLL | None = None
@@ -170,6 +178,7 @@ class Properties:
     l2_bytes: int
     multiprocessors: int
     capability: str = "0.0"  # the compute capability, such as "9.0"
+    each_multiprocessor: dict[str, int] = field(default_factory=dict)
 
     def described(self) -> dict[str, Any]:
         """The properties for a saved result, without the UUID, which would identify the card."""
@@ -192,4 +201,8 @@ def properties(index: int) -> Properties:
         capability=".".join(
             str(fetch(c_int, "cuDeviceGetAttribute", n, index)) for n in _CAPABILITY
         ),
+        each_multiprocessor={
+            name: fetch(c_int, "cuDeviceGetAttribute", attribute, index)
+            for name, attribute in _EACH_MULTIPROCESSOR.items()
+        },
     )

@@ -149,6 +149,7 @@ def split_into_calls(
             waits=tuple(sorted(waits[i])),
             api_calls=tuple(api_calls[i]),
             unjoined=_unjoined(calls[i]),
+            local_for_any_kernel=marks[2 * i].local_reserved_bytes,
         )
         for i, span in enumerate(on_host)
     ]

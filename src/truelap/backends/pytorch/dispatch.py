@@ -1,6 +1,7 @@
 """Seeing each operator that PyTorch runs, through its private dispatch mode."""
 
 import sys
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
@@ -32,6 +33,7 @@ class Operation(NamedTuple):
     built_in: bool  # False for a custom operator
     pytorchs_flops: Callable[[], int] | None  # PyTorch's FLOP formula, bound to the arguments
     namespace: str = "aten"
+    began: float = 0.0  # by `time.perf_counter`
 
 
 class _Schema(NamedTuple):
@@ -73,6 +75,7 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
             with mode:  # under inference_mode, composite operators arrive whole
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
+        began = time.perf_counter()
         result = op(*args, **kwargs)
         given = dict(zip(declared, args, strict=False)) | kwargs
         operation = Operation(
@@ -83,6 +86,7 @@ def watching_operators(watch: Callable[[Operation], None]) -> AbstractContextMan
             built_in=namespace in ("aten", "prim", "profiler"),
             pytorchs_flops=formula and partial(formula, *args, **kwargs, out_val=result),
             namespace=namespace,
+            began=began,
         )
         watch(operation)
         return result

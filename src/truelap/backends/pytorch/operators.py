@@ -1,5 +1,6 @@
 """Counting the FLOPs and bytes of the PyTorch operators that a call runs."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from truelap.backends import pytorch
 from truelap.backends.arrays import dtype_of
 from truelap.backends.pytorch import dispatch, modes
 from truelap.backends.pytorch.flops import flops_of
+from truelap.trace.model import OperatorWork
 
 _NO_TRAFFIC = ("empty", "new_empty", "resize", "set_", "record_stream", "is_", "sym_")
 _WRITES_ONLY = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_")
@@ -27,6 +29,7 @@ class Counts:
     # Whether an operator may launch kernels of any name, as custom ones and solvers do.
     launches_anything: bool = False
     footprint: int = 0  # bytes of all the memory that the operators touch
+    operators: list[OperatorWork] = field(default_factory=list)  # PyTorch's own that move bytes
 
 
 def count(call: Callable[[], object], on_gpu: bool) -> tuple[Counts, object]:
@@ -47,13 +50,15 @@ class _Tally:
         self._made: set[int] = set()  # addresses of the storages that the call allocated
 
     def add(self, operation: dispatch.Operation) -> None:
+        ended, dtype = time.perf_counter(), ""
         self._counts.launches_anything |= not operation.built_in or "linalg" in operation.name
         inputs = list(self._tensors(operation.arguments))
         outputs = list(self._tensors(operation.result))
-        if outputs and (flops := flops_of(operation)) is None:
+        if (flops := flops_of(operation) if outputs else 0) is None:
             self._counts.uncounted.add(operation.name)
-        elif outputs and inputs and flops:
-            self._counts.flops[arithmetic_dtype(operation.name, inputs[0])] += flops
+        elif inputs and flops:
+            dtype = arithmetic_dtype(operation.name, inputs[0])
+            self._counts.flops[dtype] += flops
 
         written = list(self._tensors([operation.arguments[name] for name in operation.written]))
         known = set(map(_storage, inputs))
@@ -66,7 +71,12 @@ class _Tally:
             # A scatter writes only the indexed elements, which are no more than the values given.
             reads = {at: size for at, size in reads.items() if at not in writes}
             writes = {at: min(size, max(reads.values(), default=0)) for at, size in writes.items()}
-        self._counts.traffic.append(sum(reads.values()) + sum(writes.values()))
+        self._counts.traffic.append(nbytes := sum(reads.values()) + sum(writes.values()))
+        if operation.built_in:  # a custom operator may touch only a part of its arguments
+            has_bias = "conv" in operation.name and operation.arguments.get("bias") is not None
+            work = dtype, (flops or 0) * bool(dtype), nbytes, 2 * sum(writes.values()) * has_bias
+            name = f"{operation.namespace}::{operation.name}"
+            self._counts.operators.append(OperatorWork(name, operation.began, ended, *work))
         self._touched |= reads | writes
         for tensor in (t for t in inputs if _storage(t) not in self._made):
             for moved, spans in ((self._inputs, reads), (self._updated, writes)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from truelap.core.units import duration, duration_or_dash, number, plural
 from truelap.features.comparison.result import Candidate, Comparison
+from truelap.features.kernels import view as kernel_view
 from truelap.render.blocks import Block, Facts, Row, Table
 from truelap.render.text import shortened
 from truelap.results.verdicts import Speed
@@ -62,12 +63,19 @@ def shifts(first: Candidate, other: Candidate) -> list[KernelShift]:
 
 def blocks(comparison: Comparison) -> Iterator[Block]:
     first, *others = comparison.candidates
-    differing = [(each.name, found) for each in others if (found := shifts(first, each))]
-    for name, found in differing[:_MOST_TABLES]:
-        title = f"Kernels that differ, from {first.name} to {name}"
+    differing = [(each, found) for each in others if (found := shifts(first, each))]
+    for other, found in differing[:_MOST_TABLES]:
+        title = f"Kernels that differ, from {first.name} to {other.name}"
         yield Table(title, _rows(found), ["count", "before", "after", "change"])
+        if (before := _main_kernel(first)) and (after := _main_kernel(other)):
+            yield from kernel_view.differences(before, after)
     if unshown := len(differing[_MOST_TABLES:]):
         yield Facts([("kernels", f"also differ in {plural(unshown, 'more candidate')}")])
+
+
+def _main_kernel(candidate: Candidate) -> Kernel | None:
+    kernels = candidate.timing.kernels
+    return kernels[0] if kernels[0].time > sum(kernel.time for kernel in kernels) / 2 else None
 
 
 def _rows(found: Sequence[KernelShift]) -> list[Row]:

@@ -20,7 +20,7 @@ from truelap.results.verdicts import LIMITED_BY_GPU, Bound
 from truelap.system import environment
 from truelap.system.nvml import POWER_CAP, Health
 from truelap.trace import timeline
-from truelap.trace.kernel_table import Kernel, launches_in
+from truelap.trace.kernel_table import Kernel, launches_in, typical_call, with_launches
 from truelap.trace.tensor_cores import on_busiest_gpu, slow_float32_share
 
 _FEW_SAMPLES = 5  # with fewer, a couple of outliers decide the median
@@ -51,7 +51,9 @@ def conclude(measured: Passes, name: str) -> Timing:
     mostly_idle = bool(device and device.mean < (pipelined or wall).median / 2)
     too_high = _about_traced_time(device, pipelined, work.kernels) if device and pipelined else ()
     instrument = Instrument.EVENTS if work.untraceable else Instrument.CUPTI
-    slow_share = None
+    kernels, slow_share = work.kernels, None
+    if isinstance(traced, TracedCalls) and kernels:
+        kernels = with_launches(kernels, typical_call(traced.calls), gpus)
     if device and bound in LIMITED_BY_GPU:  # or else faster kernels would only wait longer
         per_call = max((pipelined or wall).median, device.mean)
         cards = {label: gpus[label] for label in in_use}
@@ -67,7 +69,7 @@ def conclude(measured: Passes, name: str) -> Timing:
         hardware=environment.hardware(conditions.environment, in_use),
         cache="cold" if workload.cold else "warm",
         devices={label: estimate(times) for label, times in work.busy.items()},
-        kernels=work.kernels,
+        kernels=kernels,
         timeline=timeline.of_call(traced.calls) if isinstance(traced, TracedCalls) else None,
         methods=_host_methods(measured) | {"device": device_method},
         instrument=instrument if device else None,

@@ -1,6 +1,8 @@
 """How many FLOPs and bytes a call needs: counted, or given by the user."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -8,26 +10,19 @@ from typing import Any
 from truelap.backends import pytorch
 from truelap.backends.arrays import REAL_DTYPES, dtype_of
 from truelap.backends.pytorch.operators import Counts, count
-from truelap.core.errors import first_line
-from truelap.core.log import log
+from truelap.core.errors import Unavailable, first_line
+from truelap.core.log import log, tolerating
 from truelap.core.units import percent
 from truelap.features.timing.result import Timing
 from truelap.introspect.objects import arrays_in, bytes_of
 from truelap.measure.workload import Workload
 from truelap.trace.kernel_table import are_uneven, launches_in
+from truelap.trace.library_kernels import is_a_librarys
+from truelap.trace.model import OperatorWork, Trace
 
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
 _FUSED_KERNELS = ("triton_poi", "triton_red", "triton_per", "triton_tem", "triton_for")
-# Parts of the names of the kernels of PyTorch, of its compiler, and of the libraries that it calls.
-_PYTORCHS_KERNELS = re.compile(
-    r"\b(at|at_cuda_detail|c10|cub|thrust|cudnn|cublas\w*|cusparse|cutlass|internal)::"
-    r"|cudnn|cublas|cutlass|nvjet|xmma|magma|nccl|pytorch_flash|fmha_|_fft|fft_|fft2d"
-    r"|\b(ampere|turing|volta|maxwell|hopper|sm\d+)_|gemv\w*<|gemmk1|gemmSN|splitKreduce|\bdot_kernel<"
-    r"|reduce_1Block|convolve|[dw]grad|winograd|nchwToNhwc|nhwcToNchw|nhwcAddPadding|RNN|LSTM|GRU"
-    r"|anonymous namespace|\btriton_(poi|red|per|tem|for|spl|mm|bmm|conv)"
-    r"|trsm|conv2d_"
-)
 _MOSTLY_COUNTED = 0.1  # share of device time that may be left out of a roofline
 _KERNELS_NAMED = 3  # in a note, so that it stays short
 _FASTEST_FIRST = ("bfloat16", "float16", "float32", "complex64", "float64", "complex128")
@@ -39,6 +34,8 @@ class Demand:
     flops: dict[str, float] = field(default_factory=dict)  # by dtype
     traffic: tuple[float, ...] = ()  # bytes for each operator or launch
     footprint: int | None = None  # bytes of all the memory that the call touches, if known
+    operators: tuple[OperatorWork, ...] = ()
+    counted_call: Trace | None = None  # the call that ran those operators, if it was traced
 
 
 def find_demand(
@@ -46,8 +43,10 @@ def find_demand(
 ) -> Demand:
     """Use the user's `flops` and `nbytes`. PyTorch's operators supply the rest, and the dtypes."""
     args = workload.prepare()
-    counts, result, failure = _count(workload, args, timing)
+    traces: list[Trace] | None = [] if timing.kernels and flops is None and nbytes is None else None
+    counts, result, failure = _count(workload, args, timing, traces)
     workload.finish(result, 0.0)
+    operators = tuple(counts.operators) if traces else ()
     share, unseen = _unseen_kernels(counts, timing)
     if share > _MOSTLY_COUNTED:  # rates from the rest would say nothing about the call
         counts, failure = Counts(), f"PyTorch's operators are only part of the work: {unseen}"
@@ -77,17 +76,24 @@ def find_demand(
         notes.append("bytes of each PyTorch operator's inputs and outputs")
     if notes and unseen and None in (flops, nbytes):
         notes.append(f"only part of the work could be counted: {unseen}")
+    demand = replace(demand, operators=operators, counted_call=traces[0] if traces else None)
     return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
 
 
-def _count(workload: Workload, args: tuple[Any, ...], timing: Timing) -> tuple[Counts, object, str]:
-    """Count one call's operators. Also returns its result, and the reason if counts are empty."""
+def _count(
+    workload: Workload, args: tuple[Any, ...], timing: Timing, traces: list[Trace] | None
+) -> tuple[Counts, object, str]:
+    """Count one call's operators. Also returns its result, and the reason if counts are empty.
+
+    If `traces` is a list, the call's trace is added to it.
+    """
     if are_uneven(timing.kernels):
         return Counts(), workload.fn(*args), "the calls do not all launch the same work"
     if not pytorch.loaded():
         return Counts(), workload.fn(*args), "only PyTorch's operators can be counted"
     try:
-        counts, result = count(partial(workload.fn, *args), workload.backend.asynchronous)
+        with _tracing(workload, traces):
+            counts, result = count(partial(workload.fn, *args), workload.backend.asynchronous)
     except Exception as error:  # the user's code works; only counting it fails
         log("counting PyTorch's operators failed", error)
         return Counts(), None, f"counting PyTorch's operators failed ({first_line(error)})"
@@ -97,10 +103,22 @@ def _count(workload: Workload, args: tuple[Any, ...], timing: Timing) -> tuple[C
     return counts, result, "the work does not come from PyTorch's operators"
 
 
+@contextmanager
+def _tracing(workload: Workload, traces: list[Trace] | None) -> Iterator[None]:
+    """A trace that cannot be started or read is only missing; the block's own errors pass."""
+    with ExitStack() as recording:
+        if traces is not None:
+            with tolerating("tracing the counted call", Unavailable):
+                recording.enter_context(workload.backend.record_launches(traces))
+        yield
+        with tolerating("reading the counted call's trace", Unavailable):
+            recording.close()
+
+
 def _unseen_kernels(counts: Counts, timing: Timing) -> tuple[float, str]:
     """The share of device time in kernels that no counted operator launched, and that in words."""
     kernels = [kernel for kernel in timing.kernels if kernel.kind == "kernel"]
-    others = [kernel for kernel in kernels if not _PYTORCHS_KERNELS.search(kernel.full_name)]
+    others = [kernel for kernel in kernels if not is_a_librarys(kernel.full_name)]
     if not (others and counts.traffic) or counts.launches_anything:
         return 0.0, ""
     share = sum(kernel.time for kernel in others) / (sum(k.time for k in timing.kernels) or 1)

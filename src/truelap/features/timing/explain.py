@@ -10,8 +10,10 @@ from typing import Any
 from truelap.core.errors import Unavailable
 from truelap.core.log import progress
 from truelap.core.units import duration
+from truelap.features.kernels.analysis import bound_of
+from truelap.features.timing import kernel_rates
 from truelap.features.timing.caching import out_of_reach
-from truelap.features.timing.demand import find_demand
+from truelap.features.timing.demand import Demand, find_demand
 from truelap.features.timing.graph import measure_graph
 from truelap.features.timing.memory import measure_memory
 from truelap.features.timing.options import Options
@@ -28,7 +30,7 @@ from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system.environment import Ceilings
-from truelap.trace.kernel_table import launches_in
+from truelap.trace.kernel_table import launches_in, typical_call
 
 _PYTORCHS_STREAMS = 32  # in PyTorch's pool for each GPU; further threads must share them
 _COUNTING_A_LAUNCH = 1e-4  # seconds that it takes to count the operator behind a kernel
@@ -49,10 +51,10 @@ def explain(timing: Timing, measured: Passes, options: Options) -> Timing:
             if timing.verdict == Bound.LAUNCH:
                 progress("as a CUDA graph")
                 timing = _with_graph(timing, workload, plan)
-            workload.backend.detach()  # CUPTI would slow the passes that follow
         if options.explain or options.flops is not None or options.nbytes is not None:
             progress("FLOPs and bytes")
             timing = _with_roofline(timing, measured, device, options)
+            workload.backend.detach()  # CUPTI would slow the pass that follows
         if options.sustain is not None:  # last, as it leaves the GPU hot
             progress("sustained load")
             timing = _with_sustain(timing, workload, device, float(options.sustain))
@@ -123,15 +125,18 @@ def _with_roofline(
     if not is_given and counting > _FOR_COUNTING * max(timing.wall.median, options.budget):
         needed = duration(counting / _FOR_COUNTING)
         reason = f"counting so many operators takes long; give flops, or a budget over {needed}"
+        timing = _with_limits(timing, measured, device, Demand(reason), reason)
         return _extended(timing, "roofline", reason)
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
     demand = find_demand(workload, timing, flops, nbytes)
     ceilings: Ceilings | str = "that needs an NVIDIA GPU"
-    if device and (demand.flops or demand.traffic):
+    if device and (demand.flops or demand.traffic or demand.operators):
+        workload.backend.detach()  # CUPTI would slow the kernels that measure the ceilings
         try:
             ceilings = workload.backend.ceilings(device)
         except Unavailable as error:
             ceilings = str(error)
+    timing = _with_limits(timing, measured, device, demand, ceilings)
     card = timing.environment["gpus"].get(device, {})
     seconds = clock.median or clock.mean
     compute = compute_rate(demand, seconds, ceilings)
@@ -142,7 +147,10 @@ def _with_roofline(
     if not (compute or memory or fill):
         return _extended(timing, "roofline", demand.covers)
     found = Roofline(compute, memory, fill)
-    verdict = limit_on_device(found) if timing.verdict == Bound.DEVICE else timing.verdict
+    verdict = timing.verdict
+    if verdict == Bound.DEVICE:
+        of_kernels = None if any(impossible(found)) else bound_of(timing.kernels)
+        verdict = of_kernels or limit_on_device(found)
     warnings = [
         findings.above_ceiling(
             rate=rate.per_second, unit=unit, share=rate.share or 0, ceiling_name=rate.ceiling_name
@@ -155,6 +163,22 @@ def _with_roofline(
     if not findings.cached_result.among(timing.findings):
         warnings += islice(out_of_reach(found, on_cpu=not workload.backend.asynchronous), 1)
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)
+
+
+def _with_limits(
+    timing: Timing, measured: Passes, device: str | None, demand: Demand, ceilings: Ceilings | str
+) -> Timing:
+    if not (isinstance(measured.device_pass, TracedCalls) and timing.kernels):
+        return timing
+    call = kernel_rates.TypicalCall(
+        trace=typical_call(measured.device_pass.calls),
+        demand=demand,
+        ceilings=None if isinstance(ceilings, str) else ceilings,
+        card=timing.environment["gpus"].get(device, {}),
+        cold=measured.workload.cold,
+    )
+    method = "from each kernel's launch and roofline, without hardware counters"
+    return _extended(timing, "limits", method, kernels=kernel_rates.explained(timing.kernels, call))
 
 
 def _with_sustain(timing: Timing, workload: Workload, device: str | None, seconds: float) -> Timing:

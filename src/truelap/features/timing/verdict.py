@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from truelap.core.estimate import Estimate
+from truelap.features.kernels.rules import NEAR_CEILING
 from truelap.features.timing.demand import PERHAPS_TF32, UNKNOWN_DTYPE, Demand
 from truelap.features.timing.result import Rate, Roofline
 from truelap.measure.gpu_work import GpuWork
@@ -15,7 +16,6 @@ _WORTH_OVERLAP = 0.2  # share of the time; overlapping a smaller wait would gain
 _MOST_FOR_A_LAUNCH = 100e-6  # host seconds; frameworks need 5 to 50 µs, so more is other work
 _BETWEEN_KERNELS = 2e-6  # seconds that a GPU may pause between two kernels that are both queued
 _LAUNCHES_IN_A_WAIT = 4  # waiting for a nearly idle GPU costs about as much as this many launches
-_NEAR_CEILING = 0.5  # share of a ceiling; from here on, that resource takes most of the time
 _UNDERFILLED_BELOW = 0.5  # share of the multiprocessors; below it, most of the GPU has no work
 _IMPOSSIBLE_ABOVE = 1.1  # times a ceiling; it is only measured, so the best kernels can beat it
 L2, MAIN_MEMORY = "L2 cache", "GPU memory"
@@ -46,7 +46,7 @@ def limit_on_device(roofline: Roofline) -> Bound:
         return Bound.DEVICE
     rates = {Bound.COMPUTE: roofline.compute, Bound.MEMORY: roofline.memory}
     share, nearest = max(((rate.share or 0) if rate else 0, name) for name, rate in rates.items())
-    if share >= _NEAR_CEILING:
+    if share >= NEAR_CEILING:
         return nearest
     underfilled = roofline.fill is not None and roofline.fill < _UNDERFILLED_BELOW
     return Bound.UNDERFILLED if underfilled else Bound.DEVICE
@@ -99,5 +99,9 @@ def memory_rate(
 def impossible(roofline: Roofline) -> Iterator[tuple[Rate, str]]:
     """The rates that the GPU cannot have reached, with their units."""
     for rate, unit in ((roofline.compute, "FLOP/s"), (roofline.memory, "B/s")):
-        if rate and (rate.share or 0) > _IMPOSSIBLE_ABOVE:
+        if rate and not is_possible(rate):
             yield rate, unit
+
+
+def is_possible(rate: Rate) -> bool:
+    return (rate.share or 0) <= _IMPOSSIBLE_ABOVE

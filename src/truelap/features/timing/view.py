@@ -24,6 +24,7 @@ _SKEWED = 1.25  # a mean this many times the median shows a cost that comes only
 _MOST_KERNELS = 10  # rows; the rest are summed in one
 _MOST_RANKS = 6  # rows: the slowest five and the fastest
 _LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
+_LONGEST_NOTE = 74  # characters of a name that fit on a line beneath its description
 
 
 def report(timing: Timing) -> Report:
@@ -144,7 +145,9 @@ def _kernels(timing: Timing) -> Table:
         gpu = f"{kernel.device}/" if timing.devices.keys() - {kernel.device} else ""
         cells = number(kernel.count), duration(kernel.time), f"{gpu}{kernel.stream}"
         colour = Colour.PINK if kernel.kind == "transfer" else Colour.GREEN
-        rows.append(bar(shortened(kernel.name, _LONGEST_NAME), kernel.time, colour, *cells))
+        name = kernel.description or shortened(kernel.name, _LONGEST_NAME)
+        note = shortened(kernel.name, _LONGEST_NOTE) if kernel.description else ""
+        rows.append(bar(name, kernel.time, colour, *cells, note=note))
     if rest:
         time = sum(kernel.time for kernel in rest)
         cells_of_rest = number(launches_in(rest)), duration(time)

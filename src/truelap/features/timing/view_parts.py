@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from truelap.core.estimate import interval_text
 from truelap.core.units import amount, duration, number, plural, times
+from truelap.features.kernels import view as kernel_view
+from truelap.features.kernels.rules import NEAR_CEILING
 from truelap.features.timing.result import Load, Rate, Timing
 from truelap.render.blocks import Block, Facts, Row, Table
 from truelap.results.verdicts import Bound
@@ -19,6 +21,8 @@ def blocks(timing: Timing) -> Iterator[Block]:
     asked = [(sections[key], timing.methods[key]) for key in sections if key in timing.methods]
     if lines := [line for section, method in asked for line in section(timing, method)]:
         yield Facts(lines)
+    if "limits" in timing.methods:
+        yield from kernel_view.limits(timing.kernels)
     if timing.burst and timing.sustained:
         rows = zip(_LOAD_ROWS, _load(timing.burst), _load(timing.sustained), strict=True)
         cells = [Row(name, [burst or "too short", long]) for name, burst, long in rows if long]
@@ -38,12 +42,14 @@ def evidence(timing: Timing) -> str:
         return "; a CUDA graph gains little"
     if roofline is None:
         return ""
-    if verdict == Bound.COMPUTE and roofline.compute:
-        return f", at {_of_ceiling(roofline.compute, 'FLOP/s')}"
-    if verdict == Bound.MEMORY and roofline.memory:
-        return f", at {_of_ceiling(roofline.memory, 'B/s')}"
-    if verdict == Bound.UNDERFILLED and roofline.fill is not None:
+    rates = {Bound.COMPUTE: (roofline.compute, "FLOP/s"), Bound.MEMORY: (roofline.memory, "B/s")}
+    rate, unit = rates.get(verdict, (None, ""))
+    if rate and (rate.share or 0) >= NEAR_CEILING:
+        return f", at {_of_ceiling(rate, unit)}"
+    if verdict == Bound.UNDERFILLED and roofline.fill is not None and roofline.fill < NEAR_CEILING:
         return f", with grids that can occupy only {_rough_share(roofline.fill)} of it"
+    if limit := kernel_view.main_limit(timing.kernels, verdict):
+        return f"; {limit}"
     return "; what limits it is not known" if verdict == Bound.DEVICE else ""
 
 

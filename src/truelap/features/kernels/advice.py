@@ -1,0 +1,49 @@
+"""What to do about each limit of a kernel."""
+
+from truelap.features.kernels.rules import Diagnosis
+from truelap.trace.library_kernels import is_a_librarys
+from truelap.trace.limits import Limit
+from truelap.trace.occupancy import OccupancyCap
+
+_FEWER_BYTES = "move fewer bytes: fuse it with its neighbours, or use a narrower dtype"
+_FEWER_FLOPS = "do less arithmetic, or use a narrower dtype"
+_LESS_WORK = dict.fromkeys((Limit.DRAM, Limit.L2, Limit.MEMORY), _FEWER_BYTES)
+_LESS_WORK |= dict.fromkeys((Limit.FP32, Limit.TENSOR_CORES, Limit.ARITHMETIC), _FEWER_FLOPS)
+_LESS_WORK[Limit.FP64] = "use float32, if that is precise enough"
+_FOR_A_LIBRARYS_KERNEL = {
+    Limit.LAYOUT: "Convert the model and its input with .to(memory_format=torch.channels_last).",
+    Limit.TOO_SHORT: "Fuse it with its neighbours, as torch.compile does, or use a larger batch.",
+    Limit.FEW_BLOCKS: "Give the operator more to do side by side, such as a larger batch.",
+    Limit.PARTIAL_WAVE: "Try slightly other sizes, so that the last blocks fill the GPU.",
+}
+_FOR_AN_OWN_KERNEL = {
+    Limit.TOO_SHORT: "Fuse it with its neighbours, or give each launch more work.",
+    Limit.FEW_BLOCKS: "Split the work into more blocks: several for each multiprocessor.",
+    Limit.PARTIAL_WAVE: "Launch a multiple of the multiprocessors' number, or many smaller blocks.",
+    Limit.PARTIAL_WARPS: "Make the block's size a multiple of 32.",
+    Limit.LOCAL_MEMORY: "Give each thread fewer values to hold (in Triton, more warps or a smaller "
+    "block), and index a thread's arrays only with constants.",
+}
+_FOR_MORE_WARPS: dict[object, str] = {
+    OccupancyCap.REGISTERS: "Use fewer registers, with smaller tiles or __launch_bounds__.",
+    OccupancyCap.SHARED_MEMORY: "Use less shared memory for a block, or give a block more threads.",
+}
+_FOR_TENSOR_CORES: dict[object, str] = {
+    "off": 'Allow TF32 with torch.set_float32_matmul_precision("high") or, for convolutions, '
+    "torch.backends.cudnn.allow_tf32 = True; or use bfloat16.",
+    "allowed": "TF32 is allowed, but the library does not use it for these shapes. Try sizes that "
+    "are multiples of 8, channels-last, or torch.backends.cudnn.benchmark = True.",
+}
+
+
+def remedy(diagnosis: Diagnosis, kernel_name: str) -> str:
+    limit, evidence = diagnosis.limit, diagnosis.evidence
+    if diagnosis.is_done:
+        return f"This kernel is done. To gain more, {_LESS_WORK[limit]}."
+    if limit in _LESS_WORK:
+        return f"To gain more than tuning can, {_LESS_WORK[limit]}."
+    if limit == Limit.NO_TENSOR_CORES:
+        return _FOR_TENSOR_CORES[evidence["tf32"]]
+    if limit == Limit.LOW_OCCUPANCY:
+        return _FOR_MORE_WARPS.get(evidence["cap"], "Give a block more threads.")
+    return (_FOR_A_LIBRARYS_KERNEL if is_a_librarys(kernel_name) else _FOR_AN_OWN_KERNEL)[limit]

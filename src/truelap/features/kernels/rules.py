@@ -1,0 +1,131 @@
+"""What holds one launch back. A rule names a limit only where the figures leave little doubt."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from truelap.trace.library_kernels import converts_layout, is_a_librarys
+from truelap.trace.limits import Limit
+from truelap.trace.occupancy import SCHEDULERS, WARP, Multiprocessors, Residency
+from truelap.trace.tensor_cores import lacks_tensor_cores
+
+NEAR_CEILING = 0.5  # share of a ceiling; from here on, that resource takes most of the time
+_AT_CEILING = 0.8  # share of a ceiling; few kernels can be tuned to more
+_WORTH_TENSOR_CORES = 0.3  # share of the float32 ceiling; below it, arithmetic is not the limit
+_SHORTEST = 4e-6  # seconds; starting and draining a kernel takes over a third of that
+_MOSTLY_IDLE = 0.6  # share of the multiprocessors, or of a warp's threads, that have work
+_MUCH_LOCAL_MEMORY = 256  # bytes a thread; a call of sin or printf alone can take over a hundred
+_MOST_REGISTERS = 255  # for a thread; a kernel that needs more spills them
+_LOW_OCCUPANCY = 0.25  # below it, a kernel that is far from both ceilings cannot hide latency
+_UNSURE = (Limit.MEMORY, Limit.ARITHMETIC)  # a higher ceiling may apply
+
+
+class Attained(NamedTuple):
+    """FLOPs or bytes a second, against the ceiling that `limit` names."""
+
+    limit: Limit
+    per_second: float
+    ceiling: float
+    ceiling_name: str
+
+    @property
+    def share(self) -> float:
+        return self.per_second / self.ceiling
+
+
+@dataclass(frozen=True)
+class OperatorRates:
+    """The roofline of the operator that a kernel does the work of."""
+
+    operator: str | None = None
+    compute: Attained | None = None
+    memory: Attained | None = None
+    tf32_ceiling: float | None = None  # FLOP/s; None if the GPU has no TF32
+    allows_tf32: bool = False
+
+
+@dataclass(frozen=True)
+class LaunchFigures:
+    name: str  # the kernel's full name
+    seconds: float
+    blocks: int
+    threads: int  # in a block
+    registers: int  # for a thread
+    local_bytes: int  # for a thread
+    resident: Residency
+    rates: OperatorRates
+
+
+Evidence = dict[str, float | str]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    limit: Limit
+    evidence: Evidence
+    least_share: float | None  # of its time that the roofline leaves; None if that is not known
+    is_done: bool = False  # whether it is at a ceiling, with useful work
+
+
+def diagnose(launch: LaunchFigures, gpu: Multiprocessors) -> Diagnosis | None:
+    """For a launch that has the GPU to itself. None if these figures do not show its limit."""
+    if converts_layout(launch.name):
+        return Diagnosis(Limit.LAYOUT, {}, 0.0)
+    if launch.seconds < _SHORTEST:
+        return Diagnosis(Limit.TOO_SHORT, {"seconds": launch.seconds}, None)
+    ceiling = _nearest_ceiling(launch)
+    if ceiling and _highest_share(launch.rates) >= _AT_CEILING:
+        return ceiling
+    # A library has chosen its kernels' resources with care, and its user cannot change them.
+    fault = _small_grid(launch, gpu) or (None if is_a_librarys(launch.name) else _resources(launch))
+    return Diagnosis(*fault, _highest_share(launch.rates) or None) if fault else ceiling
+
+
+def _highest_share(rates: OperatorRates) -> float:
+    return max((rate.share for rate in (rates.compute, rates.memory) if rate), default=0.0)
+
+
+def _nearest_ceiling(launch: LaunchFigures) -> Diagnosis | None:
+    rates = launch.rates
+    nearest = max(filter(None, (rates.compute, rates.memory)), key=lambda r: r.share, default=None)
+    if nearest is None:
+        return None
+    evidence: Evidence = {"per_second": nearest.per_second, "share": nearest.share}
+    evidence["ceiling_name"] = nearest.ceiling_name
+    is_float32 = nearest.limit == Limit.FP32 and nearest.share >= _WORTH_TENSOR_CORES
+    if is_float32 and rates.tf32_ceiling and lacks_tensor_cores(launch.name):
+        shares = nearest.per_second / rates.tf32_ceiling, rates.memory.share if rates.memory else 0
+        evidence["tf32"] = "allowed" if rates.allows_tf32 else "off"
+        return Diagnosis(Limit.NO_TENSOR_CORES, evidence, max(shares))
+    if nearest.share < NEAR_CEILING:
+        return None
+    if nearest.limit in _UNSURE:
+        return Diagnosis(nearest.limit, evidence, None)
+    return Diagnosis(nearest.limit, evidence, nearest.share, nearest.share >= _AT_CEILING)
+
+
+def _small_grid(launch: LaunchFigures, gpu: Multiprocessors) -> tuple[Limit, Evidence] | None:
+    """Blocks are dealt out evenly, so the multiprocessors with the most of them set the time."""
+    each = launch.blocks / gpu.count
+    if (busy := each / math.ceil(each)) > _MOSTLY_IDLE:
+        return None
+    evidence: Evidence = {"blocks": launch.blocks, "multiprocessors": gpu.count, "share": busy}
+    if each < 1:
+        return Limit.FEW_BLOCKS, evidence
+    # Two blocks that run side by side may take no longer than one.
+    return (Limit.PARTIAL_WAVE, evidence) if launch.resident.blocks == 1 else None
+
+
+def _resources(launch: LaunchFigures) -> tuple[Limit, Evidence] | None:
+    spills = launch.local_bytes and launch.registers >= _MOST_REGISTERS
+    if spills or launch.local_bytes >= _MUCH_LOCAL_MEMORY:
+        evidence: Evidence = {"local_bytes": launch.local_bytes, "registers": launch.registers}
+        return Limit.LOCAL_MEMORY, evidence | {"cause": "spills" if spills else "arrays or spills"}
+    if (used := launch.threads / (WARP * math.ceil(launch.threads / WARP))) <= _MOSTLY_IDLE:
+        return Limit.PARTIAL_WARPS, {"threads": launch.threads, "share": used}
+    resident, rates = launch.resident, launch.rates
+    # Few warps are no fault in themselves: the best matmuls run at 15%.
+    is_slow = rates.compute and rates.memory and _highest_share(rates) < NEAR_CEILING / 2
+    if resident.warps < SCHEDULERS or (is_slow and resident.occupancy < _LOW_OCCUPANCY):
+        return Limit.LOW_OCCUPANCY, {"warps": resident.warps, "cap": resident.cap}
+    return None

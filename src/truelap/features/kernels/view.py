@@ -1,0 +1,136 @@
+"""How kernels' launches and limits are shown, in the reports of `bench` and `compare`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from truelap.core.units import amount, duration, number, percent, plural, times
+from truelap.render.blocks import Block, Facts, Row, Table
+from truelap.render.text import shortened
+from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
+from truelap.trace.kernel_table import Kernel
+from truelap.trace.limits import Limit
+
+_MATTERS = 0.1  # share of the kernels' time; mending a smaller kernel gains little
+_MOST_SHOWN = 3  # kernels, so that the report stays short; the result has all
+_LONGEST_NAME = 50  # characters of a kernel's name in a title or a sentence
+_WORTH_SAYING = 1.05  # times as fast
+_WORDS = {
+    Limit.DRAM: "DRAM bandwidth",
+    Limit.L2: "L2 bandwidth",
+    Limit.MEMORY: "DRAM or L2 bandwidth",
+    Limit.FP32: "the FP32 pipe",
+    Limit.FP64: "float64 arithmetic",
+    Limit.TENSOR_CORES: "the tensor cores",
+    Limit.ARITHMETIC: "arithmetic",
+    Limit.NO_TENSOR_CORES: "float32 arithmetic without tensor cores",
+    Limit.LAYOUT: "a change of layout that only cuDNN needs",
+    Limit.TOO_SHORT: "the fixed cost of a kernel",
+    Limit.FEW_BLOCKS: "too few blocks",
+    Limit.PARTIAL_WAVE: "a partial last wave of blocks",
+    Limit.PARTIAL_WARPS: "warps that are partly empty",
+    Limit.LOW_OCCUPANCY: "low occupancy",
+    Limit.LOCAL_MEMORY: "local memory",
+}
+_OF_THE_GRID = "{blocks} blocks keep {share} of {multiprocessors} multiprocessors busy"
+_EVIDENCE = {
+    Limit.LAYOUT: "",
+    Limit.TOO_SHORT: "a launch runs for only {seconds}",
+    Limit.FEW_BLOCKS: _OF_THE_GRID,
+    Limit.PARTIAL_WAVE: _OF_THE_GRID,
+    Limit.PARTIAL_WARPS: "a block of {threads} threads uses {share} of its warps",
+    Limit.LOW_OCCUPANCY: "a multiprocessor holds only {warps} of its warps, capped by {cap}",
+    Limit.LOCAL_MEMORY: "each thread has {local_bytes} there ({cause}), and {registers} registers",
+}
+_OF_A_RATE = "{per_second}, {share} of its ceiling ({ceiling_name})"
+_NOT_KNOWN = (
+    "not known from its launch and its roofline; hardware counters, as Nsight Compute reads "
+    "them, can tell"
+)
+_FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "blocks": ("blocks", number),
+    "threads": ("threads in a block", number),
+    "registers": ("registers for a thread", number),
+    "shared_bytes": ("shared memory for a block", lambda size: amount(size, "B")),
+    "local_bytes": ("local memory for a thread", lambda size: amount(size, "B")),
+    "occupancy": ("highest occupancy", percent),
+    "waves": ("waves of blocks", number),
+}
+
+
+def limits(kernels: Sequence[Kernel]) -> Iterator[Block]:
+    """The kernels that matter, each with its launch, its limit and what to do."""
+    total = sum(kernel.time for kernel in kernels)
+    shown = [each for each in kernels if each.blocks and each.time >= _MATTERS * total > 0]
+    for kernel in shown[:_MOST_SHOWN]:
+        has_gain = not kernel.is_done and (kernel.gain or 0) >= _WORTH_SAYING
+        gain = f" The call's GPU work could become at most {times(kernel.gain or 0)} as fast."
+        lines = [
+            ("launch", _launch(kernel)),
+            ("limit", _limit(kernel)),
+            ("remedy", kernel.remedy and kernel.remedy + gain * has_gain),
+        ]
+        operator = f", in {kernel.operator}" if kernel.operator else ""
+        yield Facts(
+            lines, f"{_title(kernel)}{operator}: {percent(kernel.time / total)} of the time"
+        )
+
+
+def main_limit(kernels: Sequence[Kernel], verdict: Bound) -> str | None:
+    """For the verdict's sentence: the limit with most time. None if most time has none."""
+    total, by_limit = sum(kernel.time for kernel in kernels), defaultdict[Limit, float](float)
+    for kernel in kernels:
+        if kernel.limit and verdict in (Bound.DEVICE, BOUND_BY_LIMIT.get(kernel.limit)):
+            by_limit[kernel.limit] += kernel.time
+    if sum(by_limit.values()) <= total / 2:
+        return None
+    limit = max(by_limit, key=by_limit.__getitem__)
+    return f"{percent(by_limit[limit] / total)} of it is limited by {_WORDS.get(limit, limit)}"
+
+
+def differences(before: Kernel, after: Kernel) -> Iterator[Block]:
+    """The figures in which two kernels' launches differ."""
+    rows = []
+    for figure, (label, text) in _FIGURES.items():
+        pair = getattr(before, figure), getattr(after, figure)
+        if None not in pair and text(pair[0]) != text(pair[1]):
+            rows.append(Row(label, list(map(text, pair))))
+    if before.limit != after.limit:
+        rows.append(Row("limit", [kernel.limit or "not known" for kernel in (before, after)]))
+    if rows:
+        yield Table("The longest kernel's launch", rows, ["before", "after"])
+
+
+def _title(kernel: Kernel) -> str:
+    return kernel.description or shortened(kernel.name, _LONGEST_NAME)
+
+
+def _launch(kernel: Kernel) -> str:
+    parts = [f"{plural(kernel.blocks or 0, 'block')} of {plural(kernel.threads or 0, 'thread')}"]
+    parts += [plural(kernel.registers, "register")] if kernel.registers else []
+    for size, where in ((kernel.shared_bytes, "shared"), (kernel.local_bytes, "local")):
+        parts += [f"{amount(size, 'B')} {where}"] if size else []
+    if kernel.occupancy is not None:
+        cap = f", capped by {kernel.occupancy_cap}" if kernel.occupancy < 1 else ""
+        parts += [f"occupancy at most {percent(kernel.occupancy)}{cap}"]
+    return ", ".join(parts)
+
+
+def _limit(kernel: Kernel) -> str:
+    if kernel.limit is None:
+        return _NOT_KNOWN
+    unit = "B/s" if BOUND_BY_LIMIT.get(kernel.limit) == Bound.MEMORY else "FLOP/s"
+    texts: dict[str, Callable[[float], str]] = {
+        "share": "{:.0%}".format,
+        "seconds": duration,
+        "per_second": lambda rate: amount(rate, unit),
+        "local_bytes": lambda size: amount(size, "B"),
+    }
+    shown = defaultdict[str, str](lambda: "?")  # a later release's file may have other figures
+    for key, value in kernel.evidence.items():
+        is_figure = type(value) in (int, float) and 0 <= value < 1e30
+        shown[key] = texts.get(key, number)(value) if is_figure else str(value)
+    evidence = _EVIDENCE.get(kernel.limit, _OF_A_RATE if kernel.limit in _WORDS else "")
+    return ": ".join(
+        filter(None, (_WORDS.get(kernel.limit, kernel.limit), evidence.format_map(shown)))
+    )
