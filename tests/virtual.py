@@ -12,6 +12,13 @@ from truelap.trace.model import Activity, HostCall, Trace
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
 L2_BYTES = 40_000_000
 CALLER = ("cuda:0", 0)
+EACH_MULTIPROCESSOR = {  # as on an H100
+    "threads": 2048,
+    "blocks": 32,
+    "registers": 65536,
+    "shared_bytes": 233472,
+    "reserved_shared_bytes": 1024,
+}
 
 
 class VirtualHost(Backend):
@@ -49,15 +56,15 @@ class VirtualGpu(VirtualHost):
         self.held = None
         self.state, self.counts, self.mhz = {}, {"compiling": 0, "allocating": 0}, 1000
 
-    def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel", blocks=100):
+    def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel", **shape):
         self.work(LAUNCH * (1.5 if self.attached else 1))
         if self.held is not None and (device, stream) == CALLER:
             self.held.append(seconds)
             return
         start = max(self.clock[0], self.free_at[device, stream])
         self.free_at[device, stream] = start + seconds
-        span = start, start + seconds
-        self.log.append(Activity(kind, name, device, stream, *span, blocks=blocks, threads=256))
+        span, shape = (start, start + seconds), {"blocks": 100, "threads": 256} | shape
+        self.log.append(Activity(kind, name, device, stream, *span, **shape))
 
     def join(self, stream):
         self.free_at[CALLER] = max(self.free_at[CALLER], self.free_at["cuda:0", stream])
@@ -79,6 +86,7 @@ class VirtualGpu(VirtualHost):
 
     def gpus(self):
         card = {"l2_bytes": L2_BYTES, "multiprocessors": 100, "capability": self.capability}
+        card["each_multiprocessor"] = EACH_MULTIPROCESSOR
         return {"cuda:0": {"name": "Virtual A", **card}, "cuda:1": {"name": "Virtual B", **card}}
 
     def ceilings(self, device, afresh=False):
