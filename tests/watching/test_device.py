@@ -12,6 +12,8 @@ from tests.helpers import codes, words
 from tests.trace.test_tensor_cores import FLOAT32, TF32
 from tests.watching.planted import Model, Optimizer, loader
 from truelap.backends.cuda.cupti_session import SESSION
+from truelap.features.training import slow_lines
+from truelap.features.training.result import Line
 from truelap.results.export import to_csv
 from truelap.watching.gpu import follower, windows
 from truelap.watching.step_clock import StepClock
@@ -120,6 +122,34 @@ def test_light_watching_never_attaches_cupti_and_does_not_warn_of_it(clock, prob
     run = watched(clock, 20e-3, 9e-3, after=clock.synchronize)
     assert on_gpu(run) == pytest.approx({"forward": 20, "backward": 9, "optimizer": 1}, abs=0.02)
     assert (run.verdict, codes(run), probe.traces) == ("device-bound", set(), 0)
+
+
+def test_events_that_slow_the_host_do_not_make_a_queue(clock, probe, monkeypatch):
+    monkeypatch.setattr(StepClock, "is_light", True)
+    steps = iter(range(99))
+
+    def forward():
+        clock.work(4e-3 if 3 <= next(steps) < 6 else 2e-3)  # those steps have events
+        clock.launch(1e-5)
+
+    model = Model(forward, partial(clock.work, 2e-3))
+    optimizer = Optimizer(model, partial(clock.work, 1e-3))
+    with truelap.watch() as w:
+        for x in loader(60, bool):
+            model(x).backward()
+            optimizer.step()
+    assert (w.result.verdict, on_gpu(w.result)["forward"]) == ("unknown", pytest.approx(2, 0.03))
+
+
+@pytest.mark.parametrize(("in_other_on_gpu", "is_named"), [(1e-3, False), (19e-3, True)])
+def test_without_a_trace_a_line_that_may_only_wait_is_not_blamed(
+    clock, probe, in_other_on_gpu, is_named
+):
+    clock.traceable = False
+    run = watched(clock, 20e-3, after=clock.synchronize)
+    device = replace(run.device, phases=run.device.phases | {"other": in_other_on_gpu})
+    run = replace(run, device=device, lines=(Line("loss.item()", None, "other", 20e-3, False),))
+    assert bool(list(slow_lines.about_lines(run, run.step.mean))) == is_named
 
 
 def test_a_run_too_short_to_trace_says_so(clock, probe):

@@ -163,7 +163,7 @@ def _with_steps(
         traced = []  # the program has a GPU, but its steps do not use it
         facts = replace(facts, gpus=None)
     weighted = gpu_step.weighted(traced, mean_of(rows, journal.UPDATES), run.segments)
-    device, kernels = gpu_step.device_of(weighted), gpu_step.kernels_of(weighted)
+    device, kernels = gpu_step.device_of(weighted, host), gpu_step.kernels_of(weighted)
     device = device and gpu_step.capped(device, host, step.mean)
     lines = slow_lines.of_steady_step(rows, step.mean, traced, has_loader)
     lines = tuple(replace(n, time=min(n.time, host[n.phase])) if n.waits else n for n in lines)

@@ -42,8 +42,8 @@ def kernels_of(weighted: Weighted) -> list[Kernel]:
     return sorted((kernel for kernel in kernels if kernel.count), key=lambda kernel: -kernel.time)
 
 
-def device_of(weighted: Weighted) -> Device | None:
-    """The mean traced step."""
+def device_of(weighted: Weighted, host: dict[str, float]) -> Device | None:
+    """The mean traced step. `host` has the phases of the steps that were not traced."""
     if not weighted:
         return None
 
@@ -52,6 +52,10 @@ def device_of(weighted: Weighted) -> Device | None:
 
     phases = {phase: mean(lambda e, i=i: e.device[i]) for i, phase in enumerate(PHASES)}
     if weighted[0][0][0].busy is None:
+        # Where the GPU waits for the host, events also time what recording them has added.
+        for i, (phase, span) in enumerate(phases.items()):
+            added = max(0.0, mean(lambda entry, i=i: entry.sums[i]) - host[phase])
+            phases[phase] = max(span - added, min(span, host[phase]))
         return Device(phases, None)
     return Device(
         phases,

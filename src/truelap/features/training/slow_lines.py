@@ -110,18 +110,21 @@ def _lines(times: Iterable[tuple[int, Place, float]], waits: bool = False) -> li
     lines = []
     for (phase, _, _), places in groups.items():
         top, total = max(places, key=places.__getitem__), sum(places.values())
-        inside = describe(*top.inner) if top.inner and places[top] >= _INNER_SHARE * total else None
+        inner = top.inner if top.inner != top.line else None  # as a comprehension's is
+        inside = describe(*inner) if inner and places[top] >= _INNER_SHARE * total else None
         text, where = describe(*top.line), location(*top.line)
         lines.append(Line(text, inside, PHASES[phase], total, waits, where))
     return sorted(lines, key=lambda line: -line.time)
 
 
 def about_lines(run: Run, step: float) -> Iterator[Finding]:
-    idle = run.idle
+    idle, may_be_waits = run.idle, 0.0
+    if run.device and run.device.busy is None:  # events show no waits, only that the GPU is behind
+        may_be_waits = run.phases["other"] - run.device.phases["other"]
     large = [
         line
         for line in run.lines
-        if line.time >= max(_WORTH_A_FINDING * step, _SHORTEST_LINE)
+        if line.time >= max(_WORTH_A_FINDING * step, _SHORTEST_LINE, 2 * may_be_waits)
         and (line.waits or (line.phase == "other" and run.phases["other"] >= _LARGE_OTHER * step))
         and (line.waits or not (run.generation and ".generate(" in line.place))
         # If the GPU is hardly idle, no line costs time, but a wait in "other" looks as if it did.
