@@ -14,6 +14,7 @@ from tests.features.optimization.test_graphed_call import (  # noqa: F401
     test_a_models_two_passes_in_a_script,
     test_a_scheduler_inside_keeps_the_step_from_being_captured,
     test_a_scheduler_outside_and_other_shapes,
+    test_a_steps_model_is_captured_only_once,
     test_a_weight_that_is_no_parameter_keeps_its_gradient,
     test_fragile_programs,
     test_inference_keeps_earlier_results_and_changes_arguments_in_place,

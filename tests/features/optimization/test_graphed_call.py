@@ -210,6 +210,14 @@ def test_a_models_two_passes_in_a_script(loop, in_place, graphs):
     assert len(graphs.replays) >= 16
 
 
+def test_a_steps_model_is_captured_only_once(graphs):
+    model, x = nn.Linear(8, 8).to(graphs.device), torch.randn(4, 8).to(graphs.device)
+    faster = truelap.apply(["model-graphs"], lambda: model(x).sum().backward())
+    for _ in range(13):
+        faster()
+    assert len(graphs.replays) == 2 * 10  # both passes, after three ordinary calls
+
+
 @pytest.mark.parametrize("name", ["cuda-graph", "model-graphs"])
 @pytest.mark.parametrize("misuse", ["twice", "create_graph"])
 def test_a_backward_pass_that_a_graph_cannot_give_is_an_error(name, misuse, graphs):

@@ -37,14 +37,15 @@ def _lines(remedies: Sequence[Remedy], survey: Survey, callable_name: str | None
         rest += [] if own else [remedy.name]
     if not rest:
         return "\n".join(["import torch", *lines]) + "\n" if lines else ""
-    names = json.dumps(rest)
     if callable_name:
-        last = [*_broken(f"{callable_name} = truelap.apply({names}, {callable_name})")]
-        return "\n".join(["import torch, truelap", *lines, *last]) + "\n"
+        # With all of them, as its first call would compile the models before they are converted.
+        names = json.dumps([remedy.name for remedy in remedies])
+        last = _broken(f"{callable_name} = truelap.apply({names}, {callable_name})")
+        return "\n".join(["import truelap", *last]) + "\n"
     first = [
         "# At the top of the script:",
         "import torch, truelap",
-        *_broken(f"truelap.apply({names})"),
+        *_broken(f"truelap.apply({json.dumps(rest)})"),
     ]
     later = ["# Once the model and the optimizer are made:", *lines] if lines else []
     return "\n".join([*first, *later]) + "\n"

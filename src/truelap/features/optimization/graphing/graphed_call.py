@@ -30,6 +30,9 @@ class NoGraphWarning(RuntimeWarning):
 
 
 class GraphedCall:
+    # A model may hold its own graphed call, whose counts a snapshot would find in a __dict__.
+    __slots__ = ("_call", "_calls", "_graphs", "_in_use", "_ready", "_stale", "_target", "_tries")
+
     def __init__(self, call: Function, target: Target) -> None:
         self._call, self._target, self._in_use = call, target, threading.Lock()
         self._graphs = deque[tuple[Hashable, CapturedCall]](maxlen=_MOST_GRAPHS)
