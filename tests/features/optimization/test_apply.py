@@ -127,6 +127,26 @@ def test_each_way_has_just_that_effect_and_trains_alike(remedies, way, monkeypat
     assert "pasted" in way or flags() == before
 
 
+def test_a_compiled_model_is_compiled_again_for_its_new_layout():
+    class Convolving(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Conv2d(3, 4, 3)
+
+        def forward(self, images):
+            return self.layer(images)
+
+    def backend(graph, inputs):
+        strides.extend(each.stride(1) for each in inputs if each.shape == (4, 3, 3, 3))
+        return graph
+
+    model, strides = Convolving(), []
+    model.forward = torch.compile(model.forward, backend=backend)
+    for call in (model, model, *[truelap.apply(["channels-last"], model)] * 3):
+        call(torch.randn(2, 3, 8, 8))
+    assert strides == [9, 1]
+
+
 def test_the_callable_leaves_nothing_behind_even_if_it_raises():
     own, before = program(), flags()
     saved = copy.deepcopy(own["optimizer"].state_dict()["param_groups"])

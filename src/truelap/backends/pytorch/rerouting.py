@@ -49,6 +49,13 @@ def stand_ins_for_weights(models: Iterable[Any]) -> Iterator[list[tuple[Any, Any
         yield list(pairs.values())
 
 
+def have_weights_checked_again(layer: Any) -> None:
+    """Compiled code checks a layer's weights only if their dict changes, which `.data =` omits."""
+    held = dict(layer._parameters)
+    layer._parameters.clear()
+    layer._parameters.update(held)
+
+
 def copies_of(tensors: Sequence[Any]) -> Sequence[Any]:
     """Copies of floating-point tensors, in far fewer launches than one for each."""
     copies: Sequence[Any] = loaded()._foreach_mul(tensors, 1)

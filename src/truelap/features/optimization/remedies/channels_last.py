@@ -31,8 +31,10 @@ def _converted(call: Function, target: Target) -> Function:
 def _convert(*models: Any) -> None:
     torch = pytorch.loaded()
     kinds = (torch.nn.Conv2d, torch.nn.ConvTranspose2d)
-    layers = (part for model in models for part in model.modules())
-    weights = (w for layer in layers if isinstance(layer, kinds) for w in layer.parameters())
+    layers = [part for model in models for part in model.modules() if isinstance(part, kinds)]
+    for layer in layers:
+        rerouting.have_weights_checked_again(layer)
+    weights = (weight for layer in layers for weight in layer.parameters())
     with torch.inference_mode(False):  # as when Lightning validates before it trains
         for weight in weights:
             if not torch.nn.parameter.is_lazy(weight) and weight.dim() == _IMAGE:
