@@ -4,26 +4,22 @@ from collections import Counter
 
 import truelap
 from benchmarks.common import print_table, print_target
+from truelap.trace.limits import CEILINGS
 
 # Vaguer than the known limit, but not wrong.
 _VAGUE = {"arithmetic": ("fp32-pipe", "tensor-cores"), "memory-bandwidth": ("dram-", "l2-")}
-_CEILINGS = ("bandwidth", "-pipe", "tensor-cores", "arithmetic")
 
 
 def outcome(known: str | None, kernels: tuple[truelap.Kernel, ...]) -> str:
     if known is None:
         total = sum(kernel.time for kernel in kernels)
         limits = [each.limit for each in kernels if each.limit and each.time > total / 10]
-        return "healthy" if all(limit.endswith(_CEILINGS) for limit in limits) else "blamed"
+        return "healthy" if set(limits) <= set(CEILINGS) else "blamed"
     if (named := kernels[0].limit) is None:
         return "not known"
-    return (
-        "right"
-        if named == known
-        else "vague"
-        if known.startswith(_VAGUE.get(named, ()))
-        else "wrong"
-    )
+    if named == known:
+        return "right"
+    return "vague" if known.startswith(_VAGUE.get(named, ())) else "wrong"
 
 
 def main() -> None:

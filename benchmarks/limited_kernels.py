@@ -29,7 +29,7 @@ def in_cuda_c() -> Iterator[Limited]:
 
     def launch(name, blocks, threads, count, arrays=(source, target), shared=0):
         kernel = module.get_function(name)
-        kernel.max_dynamic_shared_size_bytes = shared
+        kernel.max_dynamic_shared_size_bytes = max(shared, kernel.max_dynamic_shared_size_bytes)
         return partial(
             kernel, (blocks,), (threads,), (*arrays, cupy.int32(count)), shared_mem=shared
         )

@@ -24,6 +24,7 @@ RULES = {
     "src/truelap/features/correctness/*": ["checking", "comparing", "frameworks", "profiling"],
     "src/truelap/features/profiling/*": ["profiling"],
     "src/truelap/features/optimization/*": ["optimizing"],
+    "src/truelap/features/kernels/*": ["explain"],
     "src/truelap/features/cold/*": ["explain"],
     "src/truelap/features/timers/*": ["explain"],
     "src/truelap/features/doctor/*": ["explain", "neighbours", "ranks"],

@@ -1,7 +1,7 @@
 """The verdicts that several features share. Each is equal to its text, such as "launch-bound"."""
 
 from truelap.core.units import Word
-from truelap.trace.limits import Limit
+from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, Limit
 
 
 class Bound(Word):
@@ -26,9 +26,8 @@ class Bound(Word):
 LIMITED_BY_GPU = (Bound.DEVICE, Bound.TRANSFER, Bound.COMPUTE, Bound.MEMORY, Bound.UNDERFILLED)
 # The verdict of a call whose kernels mostly have this limit. With the others it is "device-bound".
 BOUND_BY_LIMIT: dict[Limit | None, Bound] = {
-    **dict.fromkeys((Limit.DRAM, Limit.L2, Limit.MEMORY, Limit.LAYOUT), Bound.MEMORY),
-    **dict.fromkeys((Limit.FP32, Limit.FP64, Limit.TENSOR_CORES), Bound.COMPUTE),
-    **dict.fromkeys((Limit.ARITHMETIC, Limit.NO_TENSOR_CORES), Bound.COMPUTE),
+    **dict.fromkeys((*MEMORY_CEILINGS, Limit.LAYOUT), Bound.MEMORY),
+    **dict.fromkeys((*COMPUTE_CEILINGS, Limit.NO_TENSOR_CORES), Bound.COMPUTE),
     **dict.fromkeys((Limit.FEW_BLOCKS, Limit.PARTIAL_WAVE), Bound.UNDERFILLED),
 }
 

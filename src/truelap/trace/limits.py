@@ -21,3 +21,8 @@ class Limit(Word):
     PARTIAL_WARPS = "partial-warps"
     LOW_OCCUPANCY = "low-occupancy"
     LOCAL_MEMORY = "local-memory"
+
+
+MEMORY_CEILINGS = Limit.DRAM, Limit.L2, Limit.MEMORY
+COMPUTE_CEILINGS = Limit.FP32, Limit.FP64, Limit.TENSOR_CORES, Limit.ARITHMETIC
+CEILINGS = *MEMORY_CEILINGS, *COMPUTE_CEILINGS

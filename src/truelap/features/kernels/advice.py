@@ -2,13 +2,13 @@
 
 from truelap.features.kernels.rules import Diagnosis
 from truelap.trace.library_kernels import is_a_librarys
-from truelap.trace.limits import Limit
+from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, Limit
 from truelap.trace.occupancy import OccupancyCap
 
 _FEWER_BYTES = "move fewer bytes: fuse it with its neighbours, or use a narrower dtype"
 _FEWER_FLOPS = "do less arithmetic, or use a narrower dtype"
-_LESS_WORK = dict.fromkeys((Limit.DRAM, Limit.L2, Limit.MEMORY), _FEWER_BYTES)
-_LESS_WORK |= dict.fromkeys((Limit.FP32, Limit.TENSOR_CORES, Limit.ARITHMETIC), _FEWER_FLOPS)
+_LESS_WORK = dict.fromkeys(MEMORY_CEILINGS, _FEWER_BYTES)
+_LESS_WORK |= dict.fromkeys(COMPUTE_CEILINGS, _FEWER_FLOPS)
 _LESS_WORK[Limit.FP64] = "use float32, if that is precise enough"
 _FOR_A_LIBRARYS_KERNEL = {
     Limit.LAYOUT: "Convert the model and its input with .to(memory_format=torch.channels_last).",
@@ -41,7 +41,7 @@ def remedy(diagnosis: Diagnosis, kernel_name: str) -> str:
     if diagnosis.is_done:
         return f"This kernel is done. To gain more, {_LESS_WORK[limit]}."
     if limit in _LESS_WORK:
-        return f"To gain more than tuning can, {_LESS_WORK[limit]}."
+        return f"To gain more, {_LESS_WORK[limit]}."
     if limit == Limit.NO_TENSOR_CORES:
         return _FOR_TENSOR_CORES[evidence["tf32"]]
     if limit == Limit.LOW_OCCUPANCY:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from operator import attrgetter
 
 from truelap.features.kernels.advice import remedy
-from truelap.features.kernels.rules import Diagnosis, LaunchFigures, OperatorRates, diagnose
+from truelap.features.kernels.rules import (
+    Diagnosis,
+    LaunchFigures,
+    OperatorRates,
+    diagnose,
+    rate_evidence,
+)
 from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
 from truelap.trace.kernel_table import Kernel, demangle
 from truelap.trace.model import Activity, Trace
@@ -62,8 +68,11 @@ def _summed_up(kernel: Kernel, launches: Sequence[_Judged], busy: float) -> Kern
         if found:
             by_limit[found.limit].append((launch, found))
     leading = max(by_limit.values(), key=_seconds, default=[])
-    if _seconds(leading) <= _seconds(launches) / 2:
+    if not launches:
         return kernel
+    if _seconds(leading) <= _seconds(launches) / 2:
+        rates = max(launches, key=lambda pair: pair[0].seconds)[0].rates
+        return replace(kernel, operator=rates.operator, evidence=rate_evidence(rates))
     longest, diagnosis = max(leading, key=lambda pair: pair[0].seconds)
     saved = sum(each.seconds * max(0.0, 1 - (found.least_share or 0)) for each, found in leading)
     is_bounded = busy - saved > _LEAST_LEFT * busy

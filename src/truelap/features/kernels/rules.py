@@ -11,7 +11,7 @@ from truelap.trace.tensor_cores import lacks_tensor_cores
 
 NEAR_CEILING = 0.5  # share of a ceiling; from here on, that resource takes most of the time
 _AT_CEILING = 0.8  # share of a ceiling; few kernels can be tuned to more
-_WORTH_TENSOR_CORES = 0.3  # share of the float32 ceiling; below it, arithmetic is not the limit
+_WORTH_TENSOR_CORES = 0.25  # share of the float32 ceiling; below it, arithmetic is not the limit
 _SHORTEST = 4e-6  # seconds; starting and draining a kernel takes over a third of that
 _MOSTLY_IDLE = 0.6  # share of the multiprocessors, or of a warp's threads, that have work
 _MUCH_LOCAL_MEMORY = 256  # bytes a thread; a call of sin or printf alone can take over a hundred
@@ -81,17 +81,27 @@ def diagnose(launch: LaunchFigures, gpu: Multiprocessors) -> Diagnosis | None:
     return Diagnosis(*fault, _highest_share(launch.rates) or None) if fault else ceiling
 
 
+def rate_evidence(rates: OperatorRates) -> Evidence:
+    """The rate that is nearest to its ceiling, if there is any."""
+    if not (nearest := _nearest(rates)):
+        return {}
+    unit = "B/s" if nearest is rates.memory else "FLOP/s"
+    rate: Evidence = {"per_second": nearest.per_second, "unit": unit}
+    return rate | {"share": nearest.share, "ceiling_name": nearest.ceiling_name}
+
+
+def _nearest(rates: OperatorRates) -> Attained | None:
+    return max(filter(None, (rates.compute, rates.memory)), key=lambda r: r.share, default=None)
+
+
 def _highest_share(rates: OperatorRates) -> float:
     return max((rate.share for rate in (rates.compute, rates.memory) if rate), default=0.0)
 
 
 def _nearest_ceiling(launch: LaunchFigures) -> Diagnosis | None:
-    rates = launch.rates
-    nearest = max(filter(None, (rates.compute, rates.memory)), key=lambda r: r.share, default=None)
-    if nearest is None:
+    rates, evidence = launch.rates, rate_evidence(launch.rates)
+    if not (nearest := _nearest(rates)):
         return None
-    evidence: Evidence = {"per_second": nearest.per_second, "share": nearest.share}
-    evidence["ceiling_name"] = nearest.ceiling_name
     is_float32 = nearest.limit == Limit.FP32 and nearest.share >= _WORTH_TENSOR_CORES
     if is_float32 and rates.tf32_ceiling and lacks_tensor_cores(launch.name):
         shares = nearest.per_second / rates.tf32_ceiling, rates.memory.share if rates.memory else 0

@@ -9,7 +9,7 @@ from truelap.render.blocks import Block, Facts, Row, Table
 from truelap.render.text import shortened
 from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
 from truelap.trace.kernel_table import Kernel
-from truelap.trace.limits import Limit
+from truelap.trace.limits import CEILINGS, Limit
 
 _MATTERS = 0.1  # share of the kernels' time; mending a smaller kernel gains little
 _MOST_SHOWN = 3  # kernels, so that the report stays short; the result has all
@@ -33,7 +33,7 @@ _WORDS = {
     Limit.LOCAL_MEMORY: "local memory",
 }
 _OF_THE_GRID = "{blocks} blocks keep {share} of {multiprocessors} multiprocessors busy"
-_EVIDENCE = {
+_EVIDENCE: dict[Limit | None, str] = {
     Limit.LAYOUT: "",
     Limit.TOO_SHORT: "a launch runs for only {seconds}",
     Limit.FEW_BLOCKS: _OF_THE_GRID,
@@ -43,9 +43,9 @@ _EVIDENCE = {
     Limit.LOCAL_MEMORY: "each thread has {local_bytes} there ({cause}), and {registers} registers",
 }
 _OF_A_RATE = "{per_second}, {share} of its ceiling ({ceiling_name})"
-_NOT_KNOWN = (
-    "not known from its launch and its roofline; hardware counters, as Nsight Compute reads "
-    "them, can tell"
+_NOT_KNOWN = "not known"
+_FOR_COUNTERS = (
+    "A limit that is not known may show in hardware counters, which Nsight Compute reads."
 )
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "blocks": ("blocks", number),
@@ -62,18 +62,27 @@ def limits(kernels: Sequence[Kernel]) -> Iterator[Block]:
     """The kernels that matter, each with its launch, its limit and what to do."""
     total = sum(kernel.time for kernel in kernels)
     shown = [each for each in kernels if each.blocks and each.time >= _MATTERS * total > 0]
-    for kernel in shown[:_MOST_SHOWN]:
-        has_gain = not kernel.is_done and (kernel.gain or 0) >= _WORTH_SAYING
-        gain = f" The call's GPU work could become at most {times(kernel.gain or 0)} as fast."
+    for kernel in (shown := shown[:_MOST_SHOWN]):
         lines = [
             ("launch", _launch(kernel)),
             ("limit", _limit(kernel)),
-            ("remedy", kernel.remedy and kernel.remedy + gain * has_gain),
+            ("remedy", _remedy(kernel)),
         ]
         operator = f", in {kernel.operator}" if kernel.operator else ""
         yield Facts(
             lines, f"{_title(kernel)}{operator}: {percent(kernel.time / total)} of the time"
         )
+    if any(kernel.limit is None for kernel in shown):
+        yield Facts([("counters", _FOR_COUNTERS)])
+
+
+def _remedy(kernel: Kernel) -> str | None:
+    if kernel.is_done or not (kernel.remedy and kernel.gain and kernel.gain >= _WORTH_SAYING):
+        return kernel.remedy
+    gain = f"can make the call's GPU work at most {times(kernel.gain)} as fast."
+    if kernel.limit in CEILINGS:
+        return f"Tuning it {gain} {kernel.remedy}"
+    return f"{kernel.remedy} That {gain}"
 
 
 def main_limit(kernels: Sequence[Kernel], verdict: Bound) -> str | None:
@@ -96,7 +105,7 @@ def differences(before: Kernel, after: Kernel) -> Iterator[Block]:
         if None not in pair and text(pair[0]) != text(pair[1]):
             rows.append(Row(label, list(map(text, pair))))
     if before.limit != after.limit:
-        rows.append(Row("limit", [kernel.limit or "not known" for kernel in (before, after)]))
+        rows.append(Row("limit", [kernel.limit or _NOT_KNOWN for kernel in (before, after)]))
     if rows:
         yield Table("The longest kernel's launch", rows, ["before", "after"])
 
@@ -117,9 +126,7 @@ def _launch(kernel: Kernel) -> str:
 
 
 def _limit(kernel: Kernel) -> str:
-    if kernel.limit is None:
-        return _NOT_KNOWN
-    unit = "B/s" if BOUND_BY_LIMIT.get(kernel.limit) == Bound.MEMORY else "FLOP/s"
+    unit = str(kernel.evidence.get("unit", ""))
     texts: dict[str, Callable[[float], str]] = {
         "share": "{:.0%}".format,
         "seconds": duration,
@@ -130,7 +137,7 @@ def _limit(kernel: Kernel) -> str:
     for key, value in kernel.evidence.items():
         is_figure = type(value) in (int, float) and 0 <= value < 1e30
         shown[key] = texts.get(key, number)(value) if is_figure else str(value)
-    evidence = _EVIDENCE.get(kernel.limit, _OF_A_RATE if kernel.limit in _WORDS else "")
-    return ": ".join(
-        filter(None, (_WORDS.get(kernel.limit, kernel.limit), evidence.format_map(shown)))
-    )
+    of_a_rate = _OF_A_RATE if "per_second" in shown else ""
+    evidence = _EVIDENCE.get(kernel.limit, of_a_rate).format_map(shown)
+    words = _WORDS.get(kernel.limit, kernel.limit) if kernel.limit else _NOT_KNOWN
+    return f"{words}: {evidence}" if evidence else words

@@ -18,6 +18,7 @@ _BETWEEN_KERNELS = 2e-6  # seconds that a GPU may pause between two kernels that
 _LAUNCHES_IN_A_WAIT = 4  # waiting for a nearly idle GPU costs about as much as this many launches
 _UNDERFILLED_BELOW = 0.5  # share of the multiprocessors; below it, most of the GPU has no work
 _IMPOSSIBLE_ABOVE = 1.1  # times a ceiling; it is only measured, so the best kernels can beat it
+_IMPOSSIBLE_IN_L2 = 1.25  # its rate varies with the data's size: 8 MB were read at 1.11 times it
 L2, MAIN_MEMORY = "L2 cache", "GPU memory"
 
 
@@ -104,4 +105,5 @@ def impossible(roofline: Roofline) -> Iterator[tuple[Rate, str]]:
 
 
 def is_possible(rate: Rate) -> bool:
-    return (rate.share or 0) <= _IMPOSSIBLE_ABOVE
+    most = _IMPOSSIBLE_IN_L2 if rate.ceiling_name == L2 else _IMPOSSIBLE_ABOVE
+    return (rate.share or 0) <= most
