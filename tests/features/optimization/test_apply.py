@@ -127,6 +127,11 @@ def test_each_way_has_just_that_effect_and_trains_alike(remedies, way, monkeypat
     assert "pasted" in way or flags() == before
 
 
+def test_a_callables_lines_leave_all_remedies_to_apply_if_one_needs_it():
+    code = code_for(named(["compile", "channels-last"]), Survey(False, **SURVEY), "step")
+    assert code == 'import truelap\nstep = truelap.apply(["compile", "channels-last"], step)\n'
+
+
 def test_a_compiled_model_is_compiled_again_for_its_new_layout():
     class Convolving(nn.Module):
         def __init__(self):

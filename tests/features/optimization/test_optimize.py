@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -18,13 +19,13 @@ from torch.utils.data import DataLoader
 
 import truelap
 from benchmarks import fragile_programs, proofs
-from tests.helpers import codes, words
+from tests.helpers import codes, run_python, words
 from truelap.backends import pytorch
 from truelap.backends.pytorch import modes
 from truelap.features.optimization import investigation, remedies
 from truelap.features.optimization.pasting import code_for
 from truelap.features.optimization.remedy import Remedy, Survey
-from truelap.features.optimization.trials import launching
+from truelap.features.optimization.trials import launching, protection
 from truelap.introspect import portable
 
 pytestmark = pytest.mark.slow
@@ -334,3 +335,23 @@ def test_bad_input(offer):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_windows_is_refused_before_its_missing_modules_are_imported():
+    code = """
+import sys, truelap.features.optimization.api as api
+api.sys = type("Windows", (), {"platform": "win32"})
+try:
+    api.optimize(print)
+except ValueError as error:
+    print(error, "truelap.system.overlay" in sys.modules)
+"""
+    assert run_python(code).strip().endswith("as under WSL False")
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_trials_share_bytecode_only_if_the_install_has_none(is_compiled, tmp_path, monkeypatch):
+    cached = __file__ if is_compiled else str(tmp_path / "missing.pyc")
+    monkeypatch.setattr(protection, "find_spec", lambda name: SimpleNamespace(cached=cached))
+    monkeypatch.setattr(protection, "_CACHES", [])
+    assert ("PYTHONPYCACHEPREFIX" in protection.variables(tmp_path)) != is_compiled

@@ -34,7 +34,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         words, name = flags.program_in(arguments)
         remedies, settings = _plan(arguments.apply, screen)
     wanted: list[Destination] = arguments.destinations
-    refresh = partial(_refresh, wanted) if wanted else None
+    refresh = partial(_refresh, wanted, remedies) if wanted else None
     named = bool(arguments.name)
     limit = arguments.steps
     runs, status = script.run(words, name, named, limit, _preload_reports, refresh, settings)
@@ -74,8 +74,9 @@ def _merged(runs: Sequence[Run]) -> tuple[list[Result], list[Job]]:
     return results, [result for result in results if isinstance(result, Job)]
 
 
-def _refresh(wanted: list[Destination], runs: Sequence[Run]) -> None:
+def _refresh(wanted: list[Destination], remedies: tuple[str, ...], runs: Sequence[Run]) -> None:
     """Write the files with the results so far, so that they outlive a kill of truelap itself."""
+    runs = [replace(each, remedies=remedies) for each in runs]
     results, jobs = _merged(runs)
     by_rank = jobs and jobs[0].missing
     files = _files_by_rank(runs, wanted) if by_rank else [(each, results) for each in wanted]

@@ -16,7 +16,6 @@ from truelap.features.optimization import remedies as catalogue
 from truelap.features.optimization.faster_call import FasterCall
 from truelap.features.optimization.investigation import Investigation
 from truelap.features.optimization.result import Optimization
-from truelap.features.optimization.trials import launching
 from truelap.features.optimization.trials.orders import TrialFailed
 from truelap.features.optimization.trials.standby import Standby, StartTrial
 from truelap.features.optimization.variable_names import reachable, spelled
@@ -50,6 +49,8 @@ def optimize(
     if not pytorch.loaded():
         raise ValueError("optimize has remedies for PyTorch code only, and PyTorch is not imported")
     _require_no_running_loader(fn, args)
+    from truelap.features.optimization.trials import launching  # Windows cannot import it
+
     caller, name = sys._getframe(1), checks.name_of(fn) if name is None else name
     variables = {
         **caller.f_locals,
@@ -81,6 +82,8 @@ def optimize(
 
 def optimize_script(words: Sequence[str], name: str, budget: float, exact: bool) -> Optimization:
     """Raises TrialFailed if the script fails as it is written, or has too few steps."""
+    from truelap.features.optimization.trials import launching
+
     search, interrupted = _searched(partial(launching.ScriptProcess, words), budget, exact)
     if search.original and search.original.step is None:
         if not search.original.count:

@@ -16,11 +16,11 @@ from truelap.features.optimization.proof.judging import FURTHER_NUDGES, ROUNDING
 from truelap.features.optimization.proof.sketches import StepSketches
 from truelap.features.optimization.remedy import Remedy, Survey
 from truelap.features.optimization.result import Advice, RemedyTrial, Retiming
-from truelap.features.optimization.trials.launching import RunTrial
 from truelap.features.optimization.trials.orders import (
     CallRaised,
     Measured,
     Order,
+    RunTrial,
     TrialFailed,
     TrialRanOut,
 )

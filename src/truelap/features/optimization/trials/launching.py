@@ -32,8 +32,6 @@ from truelap.system import foreground, process_tree
 from truelap.system.children import Child, ChildError, ChildTimeout
 from truelap.watching.startup import boot
 
-RunTrial = Callable[[Order, float], Measured]  # takes the most seconds to wait
-
 _TO_DIE = 2.0  # seconds for a killed process to end
 _LAST_BYTES, _LAST_LINES = 20_000, 25  # of a failed program's output that are shown
 _LONGEST_REASON = 200  # characters

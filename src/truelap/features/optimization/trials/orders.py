@@ -1,6 +1,7 @@
 """What a trial's process is told to do, and what it reports."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,3 +63,6 @@ class TrialRanOut(TrialFailed):
 
 class CallRaised(TrialFailed):
     """A callable raised or crashed, which it may not do on the values that it was given."""
+
+
+RunTrial = Callable[[Order, float], Measured]  # takes the most seconds to wait
