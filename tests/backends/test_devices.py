@@ -1,3 +1,4 @@
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -62,7 +63,12 @@ def test_other_accelerators_are_waited_for_and_have_no_device_time(holder, monke
         monkeypatch.setattr(getattr(torch, holder), name, function, raising=False)
     monkeypatch.setattr(torch.xpu, "is_initialized", lambda: True)
 
-    timing = truelap.bench(lambda: events.append("call"), budget=0.02, device="xpu")
+    def call():
+        if "call" not in events:
+            time.sleep(0.01)  # a slow first call brings further calls, to look for a cache
+        events.append("call")
+
+    timing = truelap.bench(call, budget=0.02, device="xpu")
     assert (set(events), events[-1]) == ({"call", 1}, 1)
     assert (timing.device, timing.verdict, timing.hardware) == (None, "unknown", "xpu:1")
     assert "tracing-unavailable" in codes(timing)

@@ -44,6 +44,7 @@ class CacheWatch:
         if not (was_slow or (was_hit and time < _BARE_LOOK_UP)):
             return None
         result, again = (fn(*workload.prepare()) for _ in range(2))
+        workload.finish((result, again), 0.0)
         if result is not again or result is None or any(result is p for p in self._reached):
             return None
         if was_hit:
