@@ -48,7 +48,7 @@ class Kernel:
     occupancy_cap: OccupancyCap | None = field(default=None, repr=False)
     waves: float | None = field(default=None, repr=False)
     """Its blocks, over the blocks that the GPU can hold at a time."""
-    # With `explain`, where the limit is known.
+    # With `explain`, `flops` or `nbytes`.
     limit: Limit | None = field(default=None, repr=False)
     evidence: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     remedy: str | None = field(default=None, repr=False)

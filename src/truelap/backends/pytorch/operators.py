@@ -74,9 +74,16 @@ class _Tally:
         self._counts.traffic.append(nbytes := sum(reads.values()) + sum(writes.values()))
         if operation.built_in:  # a custom operator may touch only a part of its arguments
             has_bias = "conv" in operation.name and operation.arguments.get("bias") is not None
-            work = dtype, (flops or 0) * bool(dtype), nbytes, 2 * sum(writes.values()) * has_bias
-            name = f"{operation.namespace}::{operation.name}"
-            self._counts.operators.append(OperatorWork(name, operation.began, ended, *work))
+            work = OperatorWork(
+                name=f"{operation.namespace}::{operation.name}",
+                start=operation.began,
+                end=ended,
+                dtype=dtype,
+                flops=flops if flops and dtype else 0,
+                nbytes=nbytes,
+                bias_bytes=2 * sum(writes.values()) if has_bias else 0,
+            )
+            self._counts.operators.append(work)
         self._touched |= reads | writes
         for tensor in (t for t in inputs if _storage(t) not in self._made):
             for moved, spans in ((self._inputs, reads), (self._updated, writes)):

@@ -63,13 +63,13 @@ def _with_company(call: Trace) -> Iterator[tuple[Activity, bool]]:
 
 def _summed_up(kernel: Kernel, launches: Sequence[_Judged], busy: float) -> Kernel:
     """A kernel has the limit that holds for most of its time, as its longest launch shows it."""
+    if not launches:
+        return kernel
     by_limit = defaultdict[str, list[tuple[LaunchFigures, Diagnosis]]](list)
     for launch, found in launches:
         if found:
             by_limit[found.limit].append((launch, found))
     leading = max(by_limit.values(), key=_seconds, default=[])
-    if not launches:
-        return kernel
     if _seconds(leading) <= _seconds(launches) / 2:
         rates = max(launches, key=lambda pair: pair[0].seconds)[0].rates
         return replace(kernel, operator=rates.operator, evidence=rate_evidence(rates))

@@ -36,9 +36,10 @@ def _launched_by(
     moments = {api.launch: (api.start + api.end) / 2 for api in call.api_calls}
     found = defaultdict[OperatorWork, list[Activity]](list)
     for launch in _in_order(call):
-        moment = moments.get(launch.launch)
-        place = 0 if moment is None else bisect_right(ordered, moment, key=attrgetter("start"))
-        if place and moment is not None and moment <= ordered[place - 1].end:
+        if (moment := moments.get(launch.launch)) is None:
+            continue
+        place = bisect_right(ordered, moment, key=attrgetter("start"))
+        if place and moment <= ordered[place - 1].end:
             found[ordered[place - 1]].append(launch)
     return found.items()
 

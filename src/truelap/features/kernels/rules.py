@@ -95,7 +95,7 @@ def _nearest(rates: OperatorRates) -> Attained | None:
 
 
 def _highest_share(rates: OperatorRates) -> float:
-    return max((rate.share for rate in (rates.compute, rates.memory) if rate), default=0.0)
+    return nearest.share if (nearest := _nearest(rates)) else 0.0
 
 
 def _nearest_ceiling(launch: LaunchFigures) -> Diagnosis | None:

@@ -13,7 +13,7 @@ from truelap.trace.limits import CEILINGS, Limit
 
 _MATTERS = 0.1  # share of the kernels' time; mending a smaller kernel gains little
 _MOST_SHOWN = 3  # kernels, so that the report stays short; the result has all
-_LONGEST_NAME = 50  # characters of a kernel's name in a title or a sentence
+_LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
 _WORTH_SAYING = 1.05  # times as fast
 _WORDS = {
     Limit.DRAM: "DRAM bandwidth",
@@ -62,16 +62,15 @@ def limits(kernels: Sequence[Kernel]) -> Iterator[Block]:
     """The kernels that matter, each with its launch, its limit and what to do."""
     total = sum(kernel.time for kernel in kernels)
     shown = [each for each in kernels if each.blocks and each.time >= _MATTERS * total > 0]
-    for kernel in (shown := shown[:_MOST_SHOWN]):
+    shown = shown[:_MOST_SHOWN]
+    for kernel in shown:
         lines = [
             ("launch", _launch(kernel)),
             ("limit", _limit(kernel)),
             ("remedy", _remedy(kernel)),
         ]
         operator = f", in {kernel.operator}" if kernel.operator else ""
-        yield Facts(
-            lines, f"{_title(kernel)}{operator}: {percent(kernel.time / total)} of the time"
-        )
+        yield Facts(lines, f"{label(kernel)}{operator}: {percent(kernel.time / total)} of the time")
     if any(kernel.limit is None for kernel in shown):
         yield Facts([("counters", _FOR_COUNTERS)])
 
@@ -100,17 +99,17 @@ def main_limit(kernels: Sequence[Kernel], verdict: Bound) -> str | None:
 def differences(before: Kernel, after: Kernel) -> Iterator[Block]:
     """The figures in which two kernels' launches differ."""
     rows = []
-    for figure, (label, text) in _FIGURES.items():
+    for figure, (heading, text) in _FIGURES.items():
         pair = getattr(before, figure), getattr(after, figure)
         if None not in pair and text(pair[0]) != text(pair[1]):
-            rows.append(Row(label, list(map(text, pair))))
+            rows.append(Row(heading, list(map(text, pair))))
     if before.limit != after.limit:
         rows.append(Row("limit", [kernel.limit or _NOT_KNOWN for kernel in (before, after)]))
     if rows:
         yield Table("The longest kernel's launch", rows, ["before", "after"])
 
 
-def _title(kernel: Kernel) -> str:
+def label(kernel: Kernel) -> str:
     return kernel.description or shortened(kernel.name, _LONGEST_NAME)
 
 

@@ -10,6 +10,8 @@ from truelap.results.verdicts import Bound
 from truelap.trace.kernel_table import Kernel
 from truelap.trace.timeline import Timeline
 
+UNDERFILLED_BELOW = 0.5  # share of the multiprocessors; below it, most of the GPU has no work
+
 
 @dataclass(frozen=True)
 class Rate:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from truelap.core.estimate import Estimate
 from truelap.features.kernels.rules import NEAR_CEILING
 from truelap.features.timing.demand import PERHAPS_TF32, UNKNOWN_DTYPE, Demand
-from truelap.features.timing.result import Rate, Roofline
+from truelap.features.timing.result import UNDERFILLED_BELOW, Rate, Roofline
 from truelap.measure.gpu_work import GpuWork
 from truelap.results.verdicts import Bound
 from truelap.system.environment import FLOAT16_SUMS, Ceilings
@@ -16,7 +16,6 @@ _WORTH_OVERLAP = 0.2  # share of the time; overlapping a smaller wait would gain
 _MOST_FOR_A_LAUNCH = 100e-6  # host seconds; frameworks need 5 to 50 µs, so more is other work
 _BETWEEN_KERNELS = 2e-6  # seconds that a GPU may pause between two kernels that are both queued
 _LAUNCHES_IN_A_WAIT = 4  # waiting for a nearly idle GPU costs about as much as this many launches
-_UNDERFILLED_BELOW = 0.5  # share of the multiprocessors; below it, most of the GPU has no work
 _IMPOSSIBLE_ABOVE = 1.1  # times a ceiling; it is only measured, so the best kernels can beat it
 _IMPOSSIBLE_IN_L2 = 1.25  # its rate varies with the data's size: 8 MB were read at 1.11 times it
 L2, MAIN_MEMORY = "L2 cache", "GPU memory"
@@ -49,7 +48,7 @@ def limit_on_device(roofline: Roofline) -> Bound:
     share, nearest = max(((rate.share or 0) if rate else 0, name) for name, rate in rates.items())
     if share >= NEAR_CEILING:
         return nearest
-    underfilled = roofline.fill is not None and roofline.fill < _UNDERFILLED_BELOW
+    underfilled = roofline.fill is not None and roofline.fill < UNDERFILLED_BELOW
     return Bound.UNDERFILLED if underfilled else Bound.DEVICE
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from truelap.core.estimate import CLOCKS, Estimate, interval_text
 from truelap.core.stats.series import INTERVAL_BATCHES
 from truelap.core.units import duration, number, plural
+from truelap.features.kernels import view as kernel_view
 from truelap.features.timing import charts, view_parts
 from truelap.features.timing.result import Timing
 from truelap.render import timeline_chart
@@ -23,7 +24,6 @@ from truelap.trace.timeline import HOST, Timeline, Track
 _SKEWED = 1.25  # a mean this many times the median shows a cost that comes only now and then
 _MOST_KERNELS = 10  # rows; the rest are summed in one
 _MOST_RANKS = 6  # rows: the slowest five and the fastest
-_LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
 _LONGEST_NOTE = 74  # characters of a name that fit on a line beneath its description
 
 
@@ -145,9 +145,8 @@ def _kernels(timing: Timing) -> Table:
         gpu = f"{kernel.device}/" if timing.devices.keys() - {kernel.device} else ""
         cells = number(kernel.count), duration(kernel.time), f"{gpu}{kernel.stream}"
         colour = Colour.PINK if kernel.kind == "transfer" else Colour.GREEN
-        name = kernel.description or shortened(kernel.name, _LONGEST_NAME)
         note = shortened(kernel.name, _LONGEST_NOTE) if kernel.description else ""
-        rows.append(bar(name, kernel.time, colour, *cells, note=note))
+        rows.append(bar(kernel_view.label(kernel), kernel.time, colour, *cells, note=note))
     if rest:
         time = sum(kernel.time for kernel in rest)
         cells_of_rest = number(launches_in(rest)), duration(time)

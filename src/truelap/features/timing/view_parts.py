@@ -6,7 +6,7 @@ from truelap.core.estimate import interval_text
 from truelap.core.units import amount, duration, number, plural, times
 from truelap.features.kernels import view as kernel_view
 from truelap.features.kernels.rules import NEAR_CEILING
-from truelap.features.timing.result import Load, Rate, Timing
+from truelap.features.timing.result import UNDERFILLED_BELOW, Load, Rate, Timing
 from truelap.render.blocks import Block, Facts, Row, Table
 from truelap.results.verdicts import Bound
 
@@ -46,8 +46,9 @@ def evidence(timing: Timing) -> str:
     rate, unit = rates.get(verdict, (None, ""))
     if rate and (rate.share or 0) >= NEAR_CEILING:
         return f", at {_of_ceiling(rate, unit)}"
-    if verdict == Bound.UNDERFILLED and roofline.fill is not None and roofline.fill < NEAR_CEILING:
-        return f", with grids that can occupy only {_rough_share(roofline.fill)} of it"
+    fill = roofline.fill
+    if verdict == Bound.UNDERFILLED and fill is not None and fill < UNDERFILLED_BELOW:
+        return f", with grids that can occupy only {_rough_share(fill)} of it"
     if limit := kernel_view.main_limit(timing.kernels, verdict):
         return f"; {limit}"
     return "; what limits it is not known" if verdict == Bound.DEVICE else ""
