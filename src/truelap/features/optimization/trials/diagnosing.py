@@ -36,5 +36,5 @@ def _place(run: Run, cause: str) -> str | None:
         return next(iter(run.stages), None) if run.stages_explain_wait else None
     own = [line for line in run.lines if line.waits] if cause == Bound.SYNC else []
     own += [ln for ln in run.lines if ln.phase == "other" and not ln.waits and cause == Bound.HOST]
-    own = [line for line in own if not line.place.startswith("<")]  # the trial's own loop
+    own = [line for line in own if not line.place.startswith("<string>:")]  # the trial's own
     return max(own, key=lambda line: line.time).place if own else None
