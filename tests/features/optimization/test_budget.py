@@ -1,5 +1,6 @@
 """A whole search on a virtual clock, for a made-up script on a GPU."""
 
+from itertools import cycle
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +15,11 @@ from truelap.features.optimization.trials.orders import Measured, TrialRanOut
 START, COMPILING = 10, 35  # seconds
 
 
-def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0, first_differs=False):
+def searched(
+    monkeypatch, budget, has_dropout=False, gradient_error=0.0, first_differs=False, noise=0.0
+):
     clock, compiled = SimpleNamespace(now=0.0), set()
+    paces = cycle((1 - noise, 1 + noise))  # of the original, in the last timing
     monkeypatch.setattr(investigation, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def launch(order, timeout):
@@ -33,6 +37,7 @@ def searched(monkeypatch, budget, has_dropout=False, gradient_error=0.0, first_d
         flips = "bfloat16" in order.remedies or abs(order.nudge) > 2**-7
         steps = run(100, {"g1": gradient_error * flips})
         step = 0.1 / transformer(set(order.remedies))
+        step *= 1 if order.checks or order.remedies else next(paces)
         is_odd = first_differs and order.surveys
         steps = run(100, {"g1": 5}) if is_odd else steps
         times = {"compiling": compiling, "stepping": seconds - START, "overhead": START}
@@ -64,6 +69,11 @@ def test_with_time_to_spare_only_what_pays_is_kept(monkeypatch):
     assert found.remedies == ("compile", "model-graphs", "bfloat16")
     assert found.speedup.median == pytest.approx(2.6 * 1.7)
     assert "took 35.0 s, which is repaid after 453 steps" in words(found)
+
+
+@pytest.mark.parametrize(("noise", "pairs"), [(0, 3), (0.04, 5), (0.3, 12)])
+def test_noise_buys_more_pairs_for_the_last_timing(noise, pairs, monkeypatch):
+    assert len(searched(monkeypatch, 3600, noise=noise)[0].speedup.samples) == pairs
 
 
 def test_a_lucky_yardstick_does_not_refuse_a_right_remedy(monkeypatch):
