@@ -16,6 +16,10 @@ _POLL = 0.25  # seconds between looks at the running program; rare enough not to
 _DELIVERY_TIME = 0.1  # seconds within which a signal to a process group reaches every member
 
 
+class _Terminated(BaseException):
+    """SIGTERM has arrived."""
+
+
 @contextmanager
 def running(
     command: Sequence[str], variables: Mapping[str, str]
@@ -82,6 +86,21 @@ def termination_as_interrupt() -> AbstractContextManager[None]:
     return _handled(("SIGTERM", "SIGHUP"), signal.default_int_handler)
 
 
+@contextmanager
+def unwinding_before_termination() -> Iterator[None]:
+    """Let the block clean up before SIGTERM ends the process. A program's own handler stays."""
+
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated
+
+    is_default = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    try:
+        with _handled(["SIGTERM"] if is_default else [], terminate):
+            yield
+    except _Terminated:
+        die_of(signal.SIGTERM)
+
+
 def interrupts_ignored() -> AbstractContextManager[None]:
     return _handled(("SIGINT", "SIGTERM", "SIGHUP"), signal.SIG_IGN)
 
@@ -98,7 +117,7 @@ def _handled(names: Sequence[str], handler: Any) -> Iterator[None]:
 
 
 def die_of(number: int) -> NoReturn:
-    """End this process by the signal that ended its child, for a shell or a scheduler to see."""
+    """End this process by a signal that it or its child got, for a shell or a scheduler to see."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 

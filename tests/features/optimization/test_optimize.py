@@ -4,6 +4,8 @@ import copy
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -114,7 +116,7 @@ def test_a_training_step(offer, tmp_path):
         {"channels-last", "cudnn-search"},
     )
     assert 1 < o.speedup.low <= o.speedup.median <= o.speedup.high
-    assert len(o.speedup.samples) >= 5
+    assert 3 <= len(o.speedup.samples) <= 12  # how many depends on the machine's noise
     for said in (
         "gradients, updates of the weights",
         "on new values",
@@ -208,6 +210,19 @@ def test_ctrl_c_gives_the_best_so_far(offer):
     )
     o = truelap.optimize(Slow(), torch.randn(8, 32))
     assert (o.interrupted, o.remedies, "from one run" in words(o)) == (True, ("right",), True)
+
+
+def test_termination_leaves_no_folder_and_still_ends_the_process(tmp_path):
+    script = tmp_path / "search.py"
+    script.write_text(
+        "import os, signal, time, torch, truelap\n"
+        "parent = os.getpid()\n"
+        "truelap.optimize(lambda: (os.kill(parent, signal.SIGTERM), time.sleep(60)))\n"
+    )
+    (temporary := tmp_path / "temporary").mkdir()
+    variables = {**os.environ, "TMPDIR": str(temporary)}
+    ended = subprocess.run([sys.executable, script], env=variables, timeout=50)
+    assert (ended.returncode, list(temporary.glob("truelap-*"))) == (-signal.SIGTERM, [])
 
 
 def test_a_budget_too_small_for_the_original(offer):

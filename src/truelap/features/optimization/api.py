@@ -23,6 +23,7 @@ from truelap.introspect import portable
 from truelap.introspect.objects import named_parts
 from truelap.introspect.patching import Function
 from truelap.measure.workload import random_state_kept
+from truelap.system import foreground
 
 
 def optimize(
@@ -57,7 +58,12 @@ def optimize(
         **caller.f_globals,
         **caller.f_locals,
     }  # locals first, and they win
-    with launching.private_folder() as folder, random_state_kept(), telling_of_long_work(name):
+    with (
+        foreground.unwinding_before_termination(),
+        launching.private_folder() as folder,
+        random_state_kept(),
+        telling_of_long_work(name),
+    ):
         try:
             is_packed = portable.packed_unless_forkable(
                 (fn, args), (fn, args), folder / "call", None
