@@ -12,6 +12,7 @@ from truelap.core.errors import Unavailable
 from truelap.system import environment
 from truelap.system.environment import Ceilings
 from truelap.system.nvml import Health
+from truelap.trace.counters import Counters, NthLaunch
 from truelap.trace.model import Trace
 
 
@@ -51,6 +52,16 @@ class Backend:
     def record_launches(self, traces: list[Trace]) -> AbstractContextManager[None]:
         """Add to `traces` the block's GPU work and CUDA calls, timed by `time.perf_counter`."""
         raise Unavailable("only NVIDIA GPUs can be traced", "Go by the host's times.")
+
+    def replaying(
+        self,
+        device: str,
+        chosen: Sequence[NthLaunch],
+        seconds: float,
+        found: dict[NthLaunch, Counters],
+    ) -> AbstractContextManager[None]:
+        """Add to `found` the hardware counters of chosen launches, as far as `seconds` allow."""
+        raise Unavailable("only those of NVIDIA GPUs can be read", "")
 
     def gate(self) -> AbstractContextManager[StreamGate]:
         raise Unavailable("only NVIDIA GPUs have a device clock")

@@ -1,7 +1,7 @@
 """The verdicts that several features share. Each is equal to its text, such as "launch-bound"."""
 
 from truelap.core.units import Word
-from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, Limit
+from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, WASTED_WORK, Limit
 
 
 class Bound(Word):
@@ -24,11 +24,12 @@ class Bound(Word):
 
 
 LIMITED_BY_GPU = (Bound.DEVICE, Bound.TRANSFER, Bound.COMPUTE, Bound.MEMORY, Bound.UNDERFILLED)
-# The verdict of a call whose kernels mostly have this limit. With the others it is "device-bound".
+# The verdict of a call whose kernels mostly have this limit. With the others its roofline decides.
 BOUND_BY_LIMIT: dict[Limit | None, Bound] = {
     **dict.fromkeys((*MEMORY_CEILINGS, Limit.LAYOUT), Bound.MEMORY),
     **dict.fromkeys((*COMPUTE_CEILINGS, Limit.NO_TENSOR_CORES), Bound.COMPUTE),
     **dict.fromkeys((Limit.FEW_BLOCKS, Limit.PARTIAL_WAVE), Bound.UNDERFILLED),
+    **dict.fromkeys(WASTED_WORK, Bound.DEVICE),
 }
 
 

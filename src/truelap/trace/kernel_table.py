@@ -51,6 +51,8 @@ class Kernel:
     # With `explain`, `flops` or `nbytes`.
     limit: Limit | None = field(default=None, repr=False)
     evidence: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    utilization: dict[str, float] = field(default_factory=dict, repr=False, hash=False)
+    """With hardware counters: each unit's share of its peak, under its word for `limit`."""
     remedy: str | None = field(default=None, repr=False)
     is_done: bool = field(default=False, repr=False)
     """Whether it is at a ceiling with useful work, so that tuning it gains little."""
@@ -93,7 +95,7 @@ def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
 
 
 def typical_call(calls: Sequence[Trace]) -> Trace:
-    ordered = sorted(calls, key=lambda call: sum(a.end - a.start for a in call.activities))
+    ordered = sorted(calls, key=lambda call: sum(a.seconds for a in call.activities))
     return ordered[len(calls) // 2]
 
 
@@ -101,7 +103,7 @@ def with_launches(
     kernels: Iterable[Kernel], call: Trace, gpus: Mapping[str, Mapping[str, Any]]
 ) -> tuple[Kernel, ...]:
     """Add each kernel's longest launch in `call`. `gpus` is as in a result's environment."""
-    launches = sorted((a for a in call.activities if a.blocks), key=lambda a: a.end - a.start)
+    launches = sorted((a for a in call.activities if a.blocks), key=lambda a: a.seconds)
     longest = {(demangle(a.name), a.device, a.stream): a for a in launches}
     return tuple(
         _with_launch(kernel, launch, call, gpus.get(kernel.device, {}))

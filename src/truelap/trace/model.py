@@ -28,6 +28,10 @@ class Activity(NamedTuple):
     launched: float = 0.0  # in a watched program, the last known host time before the launch
 
     @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
     def is_collective(self) -> bool:
         return "nccl" in self.name[:16]
 

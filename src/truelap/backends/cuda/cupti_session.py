@@ -7,7 +7,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_void_p
 from functools import cache
 from typing import NamedTuple
@@ -22,10 +23,13 @@ from truelap.core.log import log
 _WORK_KINDS = (records.KERNEL, records.MEMCPY, records.MEMSET, records.PEER_COPY)
 _NOT_COMPATIBLE, _HAS_SUBSCRIBER = 14, 39  # cupti.h: results
 _FLUSH_FORCED = 1  # cupti.h: complete even the buffers that hold unfinished work
+_DRIVER_CALLS = 1  # cupti_callbacks.h: CUPTI_CB_DOMAIN_DRIVER_API
 _CUDA_12_6 = 24  # CUPTI's API version in that release
 _BYTES_LOST_BY_DETACHING = 600_000  # of GPU memory each time, until the process ends
 _SHARE_OF_MEMORY_TO_LOSE = 0.01  # of the GPU's memory; once that is lost, CUPTI stays attached
 _SHORTEST_CALIBRATION = 2e-3  # seconds; long enough to measure a tick to a fraction of a percent
+
+_CallingBack = Callable[[], AbstractContextManager[None]]
 
 
 class Recording(NamedTuple):
@@ -47,9 +51,7 @@ class CuptiSession:
 
     def start(self, user: object, host_kinds: Sequence[int]) -> None:
         """Record GPU work and these kinds of host record, until `user` calls `release`."""
-        if not self._in_use.acquire(blocking=False):
-            raise Unavailable("another measurement is using CUPTI", "Run one at a time.")
-        self._user = user
+        self._take_turn(user)
         try:
             self._enable(host_kinds)
         except BaseException:
@@ -81,6 +83,34 @@ class CuptiSession:
             raise Unavailable(f"CUPTI dropped {dropped} records", "Time a smaller piece of code.")
         return Recording(parsed, start, end, seconds_at)
 
+    @contextmanager
+    def subscribed(self, callback: object, argument: object) -> Iterator[_CallingBack]:
+        """Take a turn that records nothing, and yield a context manager.
+
+        Within that, CUPTI calls the native `callback` before and after each call of the driver.
+        """
+        subscriber = c_void_p()
+
+        @contextmanager
+        def calling_back() -> Iterator[None]:
+            switch = cupti.library().cuptiEnableDomain
+            try:
+                _quietly(switch, 1, subscriber, _DRIVER_CALLS)
+                yield
+            finally:
+                quiet.run(NativeCall(switch, (0, subscriber, _DRIVER_CALLS)))
+
+        self._take_turn(subscriber)
+        try:
+            self._attach()
+            _quietly(cupti.library().cuptiSubscribe, byref(subscriber), callback, argument)
+            try:
+                yield calling_back
+            finally:
+                quiet.run(NativeCall(cupti.library().cuptiUnsubscribe, (subscriber,)))
+        finally:
+            self.release(subscriber)
+
     def release(self, user: object, contexts: Iterable[Context] = ()) -> None:
         """End `user`'s turn, if it has one. CUPTI stays attached."""
         if self._user is user:
@@ -101,7 +131,12 @@ class CuptiSession:
             log(f"CUPTI stays attached: {reason}" if reason else "CUPTI detached")
             return reason
 
-    def _enable(self, host_kinds: Sequence[int]) -> None:
+    def _take_turn(self, user: object) -> None:
+        if not self._in_use.acquire(blocking=False):
+            raise Unavailable("another measurement is using CUPTI", "Run one at a time.")
+        self._user = user
+
+    def _attach(self) -> None:
         if os.environ.get("TRUELAP_NO_CUPTI", "0") not in ("", "0"):
             raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
         if cupti.under_nsight_compute() or "NSYS_PROFILING_SESSION_ID" in os.environ:
@@ -109,18 +144,18 @@ class CuptiSession:
         if not getattr(sys, "_is_gil_enabled", lambda: True)():  # `quiet` holds threads with it
             reason = "without the GIL, attaching CUPTI can hang or crash the program"
             raise Unavailable(reason, "Use the usual build of Python, or set PYTHON_GIL=1.")
-        library, lender = cupti.library(), cupti.buffer_lender()
+        check = _check_for_other_profiler()
         self._disable(())  # in case Ctrl-C interrupted the last recording
         cupti.discard_buffers()
         quiet.library()  # if this helper is missing, fail before CUPTI is touched
         attaching, self.attached = not self.attached, True
         # The first call attaches CUPTI. That takes CUPTI's lock and then the context's, and a
         # launch on another thread takes them the other way round.
-        status = quiet.run(*_check_for_other_profiler(), wait=attaching)
-        if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):
-            remedy = "Time the code outside the profiler."
-            raise Unavailable("another profiler is using CUPTI", remedy)
-        cupti.check(status)
+        _require_free(quiet.run(*check, wait=attaching))
+
+    def _enable(self, host_kinds: Sequence[int]) -> None:
+        self._attach()
+        library, lender = cupti.library(), cupti.buffer_lender()
         self._enabled = True
         callbacks = lender.truelap_buffer_requested, lender.truelap_buffer_completed
         cupti.check(library.cuptiActivityRegisterCallbacks(*callbacks))
@@ -165,6 +200,16 @@ class CuptiSession:
 
 
 SESSION = CuptiSession()
+
+
+def _quietly(function: object, *arguments: object) -> None:
+    _require_free(quiet.run(NativeCall(function, arguments, checked=True)))
+
+
+def _require_free(status: int) -> None:
+    if status in (_NOT_COMPATIBLE, _HAS_SUBSCRIBER):
+        raise Unavailable("another profiler is using CUPTI", "Time the code outside the profiler.")
+    cupti.check(status)
 
 
 def _check_for_other_profiler() -> tuple[NativeCall, NativeCall]:

@@ -158,6 +158,12 @@ def read(address: int, length: int) -> bytes:
     return copy.raw
 
 
+def free_and_total_memory(context: Context) -> tuple[int, int]:
+    total = c_size_t()
+    with context:
+        return fetch(c_size_t, "cuMemGetInfo_v2", byref(total)), total.value
+
+
 def capture_status(stream: int) -> int:
     """A stream's graph capture: 0 for none, CAPTURING, or 2 if it has been invalidated."""
     status = c_int()

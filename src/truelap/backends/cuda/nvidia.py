@@ -8,12 +8,13 @@ from typing import Any
 
 from truelap.backends import cupy, jax, pytorch
 from truelap.backends.backend import Backend
-from truelap.backends.cuda import driver, events, kernels, peak_rates, tracer
+from truelap.backends.cuda import driver, events, kernels, peak_rates, range_profiler, tracer
 from truelap.backends.cuda.cupti_session import SESSION
 from truelap.backends.cuda.driver import Context, CudaError
 from truelap.backends.cuda.events import Stopwatch, StreamGate
 from truelap.system import nvml
 from truelap.system.environment import Ceilings
+from truelap.trace.counters import Counters, NthLaunch
 from truelap.trace.model import Trace
 
 _FLUSH_THREADS = 256  # in a block of the flush kernel; a usual size, which every GPU allows
@@ -89,6 +90,15 @@ class CudaBackend(Backend):
 
     def record_launches(self, traces: list[Trace]) -> AbstractContextManager[None]:
         return tracer.record_launches(self._contexts, traces)
+
+    def replaying(
+        self,
+        device: str,
+        chosen: Sequence[NthLaunch],
+        seconds: float,
+        found: dict[NthLaunch, Counters],
+    ) -> AbstractContextManager[None]:
+        return range_profiler.replaying(self._context(device), chosen, seconds, found)
 
     def gate(self) -> AbstractContextManager[StreamGate]:
         return events.gate({context: streams[0] for context, streams in self._streams.items()})

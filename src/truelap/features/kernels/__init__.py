@@ -1,1 +1,1 @@
-"""What limits each kernel of a call: rules over its launch, and over its operator's roofline."""
+"""What limits each kernel of a call: rules over its launch, its roofline and its counters."""

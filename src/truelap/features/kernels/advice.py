@@ -10,7 +10,20 @@ _FEWER_FLOPS = "do less arithmetic, or use a narrower dtype"
 _LESS_WORK = dict.fromkeys(MEMORY_CEILINGS, _FEWER_BYTES)
 _LESS_WORK |= dict.fromkeys(COMPUTE_CEILINGS, _FEWER_FLOPS)
 _LESS_WORK[Limit.FP64] = "use float32, if that is precise enough"
+_LESS_WORK |= dict.fromkeys(
+    (Limit.L1, Limit.SHARED_MEMORY),
+    "keep values in registers to use them again, or load wider ones",
+)
+_LESS_WORK |= dict.fromkeys(
+    (Limit.INTEGER, Limit.ISSUE),
+    "run fewer instructions: give a thread several values, and simplify its indexing",
+)
+_LESS_WORK[Limit.SPECIAL_FUNCTIONS] = "use fewer exponentials, divisions and conversions"
 _FOR_A_LIBRARYS_KERNEL = {
+    Limit.UNCOALESCED: "Give the operator tensors with the same layout, and have it work along "
+    "their last dimension.",
+    Limit.ATOMICS: "Give it fewer repeated indices, or sort them and sum each segment.",
+    Limit.LATENCY: "Give the operator more to do side by side, or fuse it with torch.compile.",
     Limit.LAYOUT: "Convert the model and its input with .to(memory_format=torch.channels_last).",
     Limit.TOO_SHORT: "Fuse it with its neighbours, as torch.compile does, or use a larger batch.",
     Limit.FEW_BLOCKS: "Give the operator more to do side by side, such as a larger batch.",
@@ -23,6 +36,14 @@ _FOR_AN_OWN_KERNEL = {
     Limit.PARTIAL_WARPS: "Make the block's size a multiple of 32.",
     Limit.LOCAL_MEMORY: "Give each thread fewer values to hold (in Triton, more warps or a smaller "
     "block), and index a thread's arrays only with constants.",
+    Limit.UNCOALESCED: "Have neighbouring threads read and write neighbouring addresses. To "
+    "transpose, go through a tile of shared memory.",
+    Limit.BANK_CONFLICTS: "Pad each row of the shared array by one element, or swizzle its index.",
+    Limit.ATOMICS: "Sum within each warp and block first, and use one atomic for a block.",
+    Limit.DIVERGENCE: "Have a warp's threads take the same branches, or give the work to all 32.",
+    Limit.ACCIDENTAL_FLOAT64: "Write float32 constants and functions: 0.5f and expf, not 0.5.",
+    Limit.LATENCY: "Keep more loads in flight: several independent values for each thread, wider "
+    "loads, or more warps.",
 }
 _FOR_MORE_WARPS: dict[object, str] = {
     OccupancyCap.REGISTERS: "Use fewer registers, with smaller tiles or __launch_bounds__.",

@@ -4,16 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
+from typing import NamedTuple
 
+from truelap.features.kernels import counter_rules, rules
 from truelap.features.kernels.advice import remedy
-from truelap.features.kernels.rules import (
-    Diagnosis,
-    LaunchFigures,
-    OperatorRates,
-    diagnose,
-    rate_evidence,
-)
+from truelap.features.kernels.rules import Diagnosis, LaunchFigures, OperatorRates, rate_evidence
 from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
+from truelap.trace.counters import Counters
 from truelap.trace.kernel_table import Kernel, demangle
 from truelap.trace.model import Activity, Trace
 from truelap.trace.occupancy import Multiprocessors, local_bytes, residency
@@ -21,22 +18,26 @@ from truelap.trace.occupancy import Multiprocessors, local_bytes, residency
 _MOST_OVERLAP = 0.25  # share of a kernel's time beside others, whose work its figures leave out
 _LEAST_LEFT = 1e-3  # share of the call; if less may be left of it, no bound on the gain is known
 
-_Judged = tuple[LaunchFigures, Diagnosis | None]
+
+class JudgedLaunch(NamedTuple):
+    figures: LaunchFigures
+    counters: Counters | None
+    diagnosis: Diagnosis | None
 
 
-def with_limits(
-    kernels: Sequence[Kernel],
+def judged_launches(
     call: Trace,
     rates: Mapping[Activity, OperatorRates],
+    counters: Mapping[Activity, Counters],
     gpu: Multiprocessors,
-) -> tuple[Kernel, ...]:
-    """`call` is a typical one of those that `kernels` sums up, all on one GPU."""
-    judged = defaultdict[tuple[str, int], list[_Judged]](list)
+) -> dict[Activity, JudgedLaunch]:
+    """All of the call's work is on one GPU."""
+    judged = {}
     for launch, is_alone in _with_company(call):
         if launch.kind == "kernel" and launch.blocks and not launch.is_collective:
             figures = LaunchFigures(
                 name=demangle(launch.name),
-                seconds=launch.end - launch.start,
+                seconds=launch.seconds,
                 blocks=launch.blocks,
                 threads=launch.threads,
                 registers=launch.registers,
@@ -44,10 +45,22 @@ def with_limits(
                 resident=residency(launch, gpu),
                 rates=rates.get(launch, OperatorRates()),
             )
-            diagnosis = diagnose(figures, gpu) if is_alone else None
-            judged[figures.name, launch.stream].append((figures, diagnosis))
-    busy = call.busy(kernels[0].device)
-    return tuple(_summed_up(each, judged[each.full_name, each.stream], busy) for each in kernels)
+            own = counters.get(launch)
+            found = (
+                counter_rules.diagnose(figures, own, gpu) if own else rules.diagnose(figures, gpu)
+            )
+            judged[launch] = JudgedLaunch(figures, own, found if is_alone else None)
+    return judged
+
+
+def with_limits(
+    kernels: Sequence[Kernel], judged: Mapping[Activity, JudgedLaunch], busy: float
+) -> tuple[Kernel, ...]:
+    """`judged` has the kernels' launches in a typical call, whose GPU work took `busy` seconds."""
+    by_kernel = defaultdict[tuple[str, int], list[JudgedLaunch]](list)
+    for launch, found in judged.items():
+        by_kernel[found.figures.name, launch.stream].append(found)
+    return tuple(_summed_up(each, by_kernel[each.full_name, each.stream], busy) for each in kernels)
 
 
 def _with_company(call: Trace) -> Iterator[tuple[Activity, bool]]:
@@ -57,38 +70,47 @@ def _with_company(call: Trace) -> Iterator[tuple[Activity, bool]]:
     for launch, following in zip(ordered, [*ordered[1:], None], strict=False):
         alone_until = min(launch.end, following.start) if following else launch.end
         alone = alone_until - max(launch.start, busy_until)
-        yield launch, alone >= (1 - _MOST_OVERLAP) * (launch.end - launch.start)
+        yield launch, alone >= (1 - _MOST_OVERLAP) * launch.seconds
         busy_until = max(busy_until, launch.end)
 
 
-def _summed_up(kernel: Kernel, launches: Sequence[_Judged], busy: float) -> Kernel:
+def _summed_up(kernel: Kernel, launches: Sequence[JudgedLaunch], busy: float) -> Kernel:
     """A kernel has the limit that holds for most of its time, as its longest launch shows it."""
     if not launches:
         return kernel
-    by_limit = defaultdict[str, list[tuple[LaunchFigures, Diagnosis]]](list)
-    for launch, found in launches:
-        if found:
-            by_limit[found.limit].append((launch, found))
+    by_limit = defaultdict[str, list[JudgedLaunch]](list)
+    for launch in launches:
+        if launch.diagnosis:
+            by_limit[launch.diagnosis.limit].append(launch)
     leading = max(by_limit.values(), key=_seconds, default=[])
-    if _seconds(leading) <= _seconds(launches) / 2:
-        rates = max(launches, key=lambda pair: pair[0].seconds)[0].rates
-        return replace(kernel, operator=rates.operator, evidence=rate_evidence(rates))
-    longest, diagnosis = max(leading, key=lambda pair: pair[0].seconds)
-    saved = sum(each.seconds * max(0.0, 1 - (found.least_share or 0)) for each, found in leading)
+    is_clear = _seconds(leading) > _seconds(launches) / 2
+    longest = max(leading if is_clear else launches, key=lambda each: each.figures.seconds)
+    figures, counters, diagnosis = longest
+    utilization = (
+        {str(unit): share for unit, share in counters.utilization.items()} if counters else {}
+    )
+    kernel = replace(kernel, operator=figures.rates.operator, utilization=utilization)
+    if not (is_clear and diagnosis):
+        return replace(kernel, evidence=rate_evidence(figures.rates))
+    saved = sum(map(_most_saved, leading))
     is_bounded = busy - saved > _LEAST_LEFT * busy
     return replace(
         kernel,
-        operator=longest.rates.operator,
         limit=diagnosis.limit,
         evidence=diagnosis.evidence,
-        remedy=remedy(diagnosis, longest.name),
+        remedy=remedy(diagnosis, figures.name),
         is_done=diagnosis.is_done,
         gain=busy / (busy - saved) if is_bounded else None,
     )
 
 
-def _seconds(launches: Sequence[_Judged]) -> float:
-    return sum(launch.seconds for launch, _ in launches)
+def _most_saved(launch: JudgedLaunch) -> float:
+    least_share = launch.diagnosis and launch.diagnosis.least_share
+    return launch.figures.seconds * max(0.0, 1 - (least_share or 0))
+
+
+def _seconds(launches: Sequence[JudgedLaunch]) -> float:
+    return sum(launch.figures.seconds for launch in launches)
 
 
 def bound_of(kernels: Sequence[Kernel]) -> Bound | None:

@@ -10,10 +10,10 @@ from truelap.trace.occupancy import SCHEDULERS, WARP, Multiprocessors, Residency
 from truelap.trace.tensor_cores import lacks_tensor_cores
 
 NEAR_CEILING = 0.5  # share of a ceiling; from here on, that resource takes most of the time
-_AT_CEILING = 0.8  # share of a ceiling; few kernels can be tuned to more
+AT_CEILING = 0.8  # share of a ceiling; few kernels can be tuned to more
 _WORTH_TENSOR_CORES = 0.25  # share of the float32 ceiling; below it, arithmetic is not the limit
-_SHORTEST = 4e-6  # seconds; starting and draining a kernel takes over a third of that
-_MOSTLY_IDLE = 0.6  # share of the multiprocessors, or of a warp's threads, that have work
+SHORTEST = 4e-6  # seconds; starting and draining a kernel takes over a third of that
+MOSTLY_IDLE = 0.6  # share of the multiprocessors, or of a warp's threads, that have work
 _MUCH_LOCAL_MEMORY = 256  # bytes a thread; a call of sin or printf alone can take over a hundred
 _MOST_REGISTERS = 255  # for a thread; a kernel that needs more spills them
 _LOW_OCCUPANCY = 0.25  # below it, a kernel that is far from both ceilings cannot hide latency
@@ -57,6 +57,7 @@ class LaunchFigures:
 
 
 Evidence = dict[str, float | str]
+_Fault = tuple[Limit, Evidence]
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,23 @@ class Diagnosis:
 
 def diagnose(launch: LaunchFigures, gpu: Multiprocessors) -> Diagnosis | None:
     """For a launch that has the GPU to itself. None if these figures do not show its limit."""
-    if converts_layout(launch.name):
-        return Diagnosis(Limit.LAYOUT, {}, 0.0)
-    if launch.seconds < _SHORTEST:
-        return Diagnosis(Limit.TOO_SHORT, {"seconds": launch.seconds}, None)
-    ceiling = _nearest_ceiling(launch)
-    if ceiling and _highest_share(launch.rates) >= _AT_CEILING:
+    if found := evident(launch):
+        return found
+    ceiling = tensor_cores_unused(launch) or _nearest_ceiling(launch.rates)
+    if ceiling and _highest_share(launch.rates) >= AT_CEILING:
         return ceiling
     # A library has chosen its kernels' resources with care, and its user cannot change them.
-    fault = _small_grid(launch, gpu) or (None if is_a_librarys(launch.name) else _resources(launch))
+    fault = small_grid(launch, gpu) or (None if is_a_librarys(launch.name) else _resources(launch))
     return Diagnosis(*fault, _highest_share(launch.rates) or None) if fault else ceiling
+
+
+def evident(launch: LaunchFigures) -> Diagnosis | None:
+    """A limit that no other figure can overrule."""
+    if converts_layout(launch.name):
+        return Diagnosis(Limit.LAYOUT, {}, 0.0)
+    if launch.seconds < SHORTEST:
+        return Diagnosis(Limit.TOO_SHORT, {"seconds": launch.seconds}, None)
+    return None
 
 
 def rate_evidence(rates: OperatorRates) -> Evidence:
@@ -98,26 +106,30 @@ def _highest_share(rates: OperatorRates) -> float:
     return nearest.share if (nearest := _nearest(rates)) else 0.0
 
 
-def _nearest_ceiling(launch: LaunchFigures) -> Diagnosis | None:
-    rates, evidence = launch.rates, rate_evidence(launch.rates)
-    if not (nearest := _nearest(rates)):
+def tensor_cores_unused(launch: LaunchFigures) -> Diagnosis | None:
+    rates, nearest = launch.rates, _nearest(launch.rates)
+    if not (nearest and nearest.limit == Limit.FP32 and nearest.share >= _WORTH_TENSOR_CORES):
         return None
-    is_float32 = nearest.limit == Limit.FP32 and nearest.share >= _WORTH_TENSOR_CORES
-    if is_float32 and rates.tf32_ceiling and lacks_tensor_cores(launch.name):
-        shares = nearest.per_second / rates.tf32_ceiling, rates.memory.share if rates.memory else 0
-        evidence["tf32"] = "allowed" if rates.allows_tf32 else "off"
-        return Diagnosis(Limit.NO_TENSOR_CORES, evidence, max(shares))
-    if nearest.share < NEAR_CEILING:
+    if not (rates.tf32_ceiling and lacks_tensor_cores(launch.name)):
+        return None
+    shares = nearest.per_second / rates.tf32_ceiling, rates.memory.share if rates.memory else 0
+    evidence = rate_evidence(rates) | {"tf32": "allowed" if rates.allows_tf32 else "off"}
+    return Diagnosis(Limit.NO_TENSOR_CORES, evidence, max(shares))
+
+
+def _nearest_ceiling(rates: OperatorRates) -> Diagnosis | None:
+    nearest, evidence = _nearest(rates), rate_evidence(rates)
+    if not nearest or nearest.share < NEAR_CEILING:
         return None
     if nearest.limit in _UNSURE:
         return Diagnosis(nearest.limit, evidence, None)
-    return Diagnosis(nearest.limit, evidence, nearest.share, nearest.share >= _AT_CEILING)
+    return Diagnosis(nearest.limit, evidence, nearest.share, nearest.share >= AT_CEILING)
 
 
-def _small_grid(launch: LaunchFigures, gpu: Multiprocessors) -> tuple[Limit, Evidence] | None:
+def small_grid(launch: LaunchFigures, gpu: Multiprocessors) -> _Fault | None:
     """Blocks are dealt out evenly, so the multiprocessors with the most of them set the time."""
     each = launch.blocks / gpu.count
-    if (busy := each / math.ceil(each)) > _MOSTLY_IDLE:
+    if (busy := each / math.ceil(each)) > MOSTLY_IDLE:
         return None
     evidence: Evidence = {"blocks": launch.blocks, "multiprocessors": gpu.count, "share": busy}
     if each < 1:
@@ -126,16 +138,27 @@ def _small_grid(launch: LaunchFigures, gpu: Multiprocessors) -> tuple[Limit, Evi
     return (Limit.PARTIAL_WAVE, evidence) if launch.resident.blocks == 1 else None
 
 
-def _resources(launch: LaunchFigures) -> tuple[Limit, Evidence] | None:
+def _resources(launch: LaunchFigures) -> _Fault | None:
     spills = launch.local_bytes and launch.registers >= _MOST_REGISTERS
     if spills or launch.local_bytes >= _MUCH_LOCAL_MEMORY:
         evidence: Evidence = {"local_bytes": launch.local_bytes, "registers": launch.registers}
         return Limit.LOCAL_MEMORY, evidence | {"cause": "spills" if spills else "arrays or spills"}
-    if (used := launch.threads / (WARP * math.ceil(launch.threads / WARP))) <= _MOSTLY_IDLE:
-        return Limit.PARTIAL_WARPS, {"threads": launch.threads, "share": used}
-    resident, rates = launch.resident, launch.rates
-    # Few warps are no fault in themselves: the best matmuls run at 15%.
-    is_slow = rates.compute and rates.memory and _highest_share(rates) < NEAR_CEILING / 2
+    rates = launch.rates
+    has_both = bool(rates.compute and rates.memory)
+    return few_threads(launch, is_slow=has_both and _highest_share(rates) < NEAR_CEILING / 2)
+
+
+def partial_warps(launch: LaunchFigures) -> _Fault | None:
+    used = launch.threads / (WARP * math.ceil(launch.threads / WARP))
+    evidence: Evidence = {"threads": launch.threads, "share": used}
+    return (Limit.PARTIAL_WARPS, evidence) if used <= MOSTLY_IDLE else None
+
+
+def few_threads(launch: LaunchFigures, is_slow: bool) -> _Fault | None:
+    """Few warps are a fault only if the launch `is_slow`: the best matmuls run at 15%."""
+    if fault := partial_warps(launch):
+        return fault
+    resident = launch.resident
     if resident.warps < SCHEDULERS or (is_slow and resident.occupancy < _LOW_OCCUPANCY):
         return Limit.LOW_OCCUPANCY, {"warps": resident.warps, "cap": resident.cap}
     return None

@@ -1,6 +1,6 @@
 """How kernels' launches and limits are shown, in the reports of `bench` and `compare`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,10 +15,17 @@ _MATTERS = 0.1  # share of the kernels' time; mending a smaller kernel gains lit
 _MOST_SHOWN = 3  # kernels, so that the report stays short; the result has all
 _LONGEST_NAME = 50  # characters of a kernel's name that fit beside its figures
 _WORTH_SAYING = 1.05  # times as fast
+_BUSIEST = 3  # units whose utilization is shown
+_OTHER_UTILIZATION = 0.05  # share of a peak; two replays of one kernel differ by less
 _WORDS = {
     Limit.DRAM: "DRAM bandwidth",
     Limit.L2: "L2 bandwidth",
     Limit.MEMORY: "DRAM or L2 bandwidth",
+    Limit.L1: "L1 bandwidth",
+    Limit.SHARED_MEMORY: "shared memory's bandwidth",
+    Limit.INTEGER: "the integer pipe",
+    Limit.SPECIAL_FUNCTIONS: "the pipe for special functions",
+    Limit.ISSUE: "the issue of instructions",
     Limit.FP32: "the FP32 pipe",
     Limit.FP64: "float64 arithmetic",
     Limit.TENSOR_CORES: "the tensor cores",
@@ -31,6 +38,24 @@ _WORDS = {
     Limit.PARTIAL_WARPS: "warps that are partly empty",
     Limit.LOW_OCCUPANCY: "low occupancy",
     Limit.LOCAL_MEMORY: "local memory",
+    Limit.UNCOALESCED: "uncoalesced access",
+    Limit.BANK_CONFLICTS: "bank conflicts",
+    Limit.ATOMICS: "atomics",
+    Limit.DIVERGENCE: "divergence",
+    Limit.ACCIDENTAL_FLOAT64: "float64 arithmetic on narrower data",
+    Limit.LATENCY: "latency",
+}
+_UNITS: dict[str, str] = {
+    Limit.DRAM: "DRAM",
+    Limit.L2: "L2",
+    Limit.L1: "L1",
+    Limit.SHARED_MEMORY: "shared memory",
+    Limit.TENSOR_CORES: "tensor cores",
+    Limit.FP32: "FP32 pipe",
+    Limit.FP64: "FP64 pipe",
+    Limit.INTEGER: "integer pipe",
+    Limit.SPECIAL_FUNCTIONS: "special functions",
+    Limit.ISSUE: "issue",
 }
 _OF_THE_GRID = "{blocks} blocks keep {share} of {multiprocessors} multiprocessors busy"
 _EVIDENCE: dict[Limit | None, str] = {
@@ -41,12 +66,19 @@ _EVIDENCE: dict[Limit | None, str] = {
     Limit.PARTIAL_WARPS: "a block of {threads} threads uses {share} of its warps",
     Limit.LOW_OCCUPANCY: "a multiprocessor holds only {warps} of its warps, capped by {cap}",
     Limit.LOCAL_MEMORY: "each thread has {local_bytes} there ({cause}), and {registers} registers",
+    Limit.UNCOALESCED: "a warp's access moves {sectors} sectors of 32 B, and uses {share} of them",
+    Limit.BANK_CONFLICTS: "they take {share} of shared memory's cycles",
+    Limit.ATOMICS: "they are {share} of the accesses to L2",
+    Limit.DIVERGENCE: "on average {lanes} of a warp's 32 threads are active",
+    Limit.ACCIDENTAL_FLOAT64: "each float64 instruction comes with {conversions} conversions",
+    Limit.LATENCY: "no unit passes {of_peak} of its peak, at an occupancy of {occupancy}",
 }
-_OF_A_RATE = "{per_second}, {share} of its ceiling ({ceiling_name})"
+# For other evidence, by a figure that it has.
+_EVIDENCE_WITH = {
+    "local_share": "it takes {local_share} of the traffic in L1",
+    "per_second": "{per_second}, {share} of its ceiling ({ceiling_name})",
+}
 _NOT_KNOWN = "not known"
-_FOR_COUNTERS = (
-    "A limit that is not known may show in hardware counters, which Nsight Compute reads."
-)
 _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "blocks": ("blocks", number),
     "threads": ("threads in a block", number),
@@ -58,21 +90,34 @@ _FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def limits(kernels: Sequence[Kernel]) -> Iterator[Block]:
-    """The kernels that matter, each with its launch, its limit and what to do."""
+def limits(kernels: Sequence[Kernel], counters: str | None) -> Iterator[Block]:
+    """The kernels that matter. `counters` says whether hardware counters were read."""
     total = sum(kernel.time for kernel in kernels)
-    shown = [each for each in kernels if each.blocks and each.time >= _MATTERS * total > 0]
-    shown = shown[:_MOST_SHOWN]
+    shown = that_matter(kernels)[:_MOST_SHOWN]
     for kernel in shown:
-        lines = [
-            ("launch", _launch(kernel)),
-            ("limit", _limit(kernel)),
-            ("remedy", _remedy(kernel)),
-        ]
         operator = f", in {kernel.operator}" if kernel.operator else ""
-        yield Facts(lines, f"{label(kernel)}{operator}: {percent(kernel.time / total)} of the time")
-    if any(kernel.limit is None for kernel in shown):
-        yield Facts([("counters", _FOR_COUNTERS)])
+        yield facts(
+            kernel, f"{label(kernel)}{operator}: {percent(kernel.time / total)} of the time"
+        )
+    yield from about_counters(shown, counters)
+
+
+def that_matter(kernels: Sequence[Kernel]) -> list[Kernel]:
+    total = sum(kernel.time for kernel in kernels)
+    return [each for each in kernels if each.blocks and each.time >= _MATTERS * total > 0]
+
+
+def facts(kernel: Kernel, title: str) -> Facts:
+    busiest = Counter(kernel.utilization).most_common(_BUSIEST)
+    shares = ", ".join(f"{_UNITS.get(unit, unit)} {share:.0%}" for unit, share in busiest)
+    lines = {"launch": _launch(kernel), "of peak": shares or None, "limit": _limit(kernel)}
+    return Facts([*lines.items(), ("remedy", _remedy(kernel))], title)
+
+
+def about_counters(shown: Sequence[Kernel], note: str | None) -> Iterator[Block]:
+    """Counters are worth a line only if they could add to what is shown."""
+    if note and any(kernel.limit is None for kernel in shown):
+        yield Facts([("counters", f"Hardware counters can show more limits, and were {note}")])
 
 
 def _remedy(kernel: Kernel) -> str | None:
@@ -103,6 +148,10 @@ def differences(before: Kernel, after: Kernel) -> Iterator[Block]:
         pair = getattr(before, figure), getattr(after, figure)
         if None not in pair and text(pair[0]) != text(pair[1]):
             rows.append(Row(heading, list(map(text, pair))))
+    for unit in (unit for unit in before.utilization if unit in after.utilization):
+        shares = before.utilization[unit], after.utilization[unit]
+        if max(shares) - min(shares) >= _OTHER_UTILIZATION:
+            rows.append(Row(f"{_UNITS.get(unit, unit)}, of its peak", [f"{s:.0%}" for s in shares]))
     if before.limit != after.limit:
         rows.append(Row("limit", [kernel.limit or _NOT_KNOWN for kernel in (before, after)]))
     if rows:
@@ -127,7 +176,8 @@ def _launch(kernel: Kernel) -> str:
 def _limit(kernel: Kernel) -> str:
     unit = str(kernel.evidence.get("unit", ""))
     texts: dict[str, Callable[[float], str]] = {
-        "share": "{:.0%}".format,
+        **dict.fromkeys(("share", "local_share", "of_peak", "occupancy"), "{:.0%}".format),
+        **dict.fromkeys(("sectors", "lanes", "conversions"), "{:.1f}".format),
         "seconds": duration,
         "per_second": lambda rate: amount(rate, unit),
         "local_bytes": lambda size: amount(size, "B"),
@@ -136,7 +186,8 @@ def _limit(kernel: Kernel) -> str:
     for key, value in kernel.evidence.items():
         is_figure = type(value) in (int, float) and 0 <= value < 1e30
         shown[key] = texts.get(key, number)(value) if is_figure else str(value)
-    of_a_rate = _OF_A_RATE if "per_second" in shown else ""
-    evidence = _EVIDENCE.get(kernel.limit, of_a_rate).format_map(shown)
+    usual = _EVIDENCE.get(kernel.limit, "{of_peak} of its peak" if "of_peak" in shown else "")
+    template = next((_EVIDENCE_WITH[key] for key in _EVIDENCE_WITH if key in shown), usual)
+    evidence = template.format_map(shown)
     words = _WORDS.get(kernel.limit, kernel.limit) if kernel.limit else _NOT_KNOWN
     return f"{words}: {evidence}" if evidence else words

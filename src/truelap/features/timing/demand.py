@@ -1,7 +1,8 @@
-"""How many FLOPs and bytes a call needs: counted, or given by the user."""
+"""How many FLOPs and bytes a call needs: counted, given by the user, or measured."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +17,10 @@ from truelap.core.units import percent
 from truelap.features.timing.result import Timing
 from truelap.introspect.objects import arrays_in, bytes_of
 from truelap.measure.workload import Workload
+from truelap.trace.counters import Counters
 from truelap.trace.kernel_table import are_uneven, launches_in
 from truelap.trace.library_kernels import is_a_librarys
-from truelap.trace.model import OperatorWork, Trace
+from truelap.trace.model import Activity, OperatorWork, Trace
 
 UNKNOWN_DTYPE, PERHAPS_TF32 = "unknown dtype", "float32 or tf32"
 _WITHOUT_TENSOR_CORES = re.compile("sgemm|ffma|simt")
@@ -78,6 +80,23 @@ def find_demand(
         notes.append(f"only part of the work could be counted: {unseen}")
     demand = replace(demand, operators=operators, counted_call=traces[0] if traces else None)
     return replace(demand, covers="; ".join(notes) or f"{failure}; give flops or nbytes")
+
+
+def with_measured(demand: Demand, call: Trace, counters: Mapping[Activity, Counters]) -> Demand:
+    """Fill in what was neither given nor counted, if hardware counters cover nearly all work."""
+    covered = sum(launch.seconds for launch in counters)
+    if covered <= (1 - _MOSTLY_COUNTED) * sum(launch.seconds for launch in call.activities):
+        return demand
+    notes, flops = [demand.covers] if demand.flops or demand.traffic else [], Counter[str]()
+    for own in counters.values():
+        flops.update(own.flops)
+    if flops and not demand.flops:
+        demand = replace(demand, flops=dict(flops))
+        notes.append("FLOPs by hardware counters")
+    if not demand.traffic:
+        demand = replace(demand, traffic=tuple(own.dram_bytes for own in counters.values()))
+        notes.append("bytes to and from DRAM by hardware counters")
+    return replace(demand, covers="; ".join(notes))
 
 
 def _count(

@@ -3,17 +3,20 @@
 They come after the four clocks, which are therefore the same with and without them.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from truelap.core.errors import Unavailable
+from truelap.core.estimate import Estimate
 from truelap.core.log import progress
 from truelap.core.units import duration
+from truelap.features.kernels import replays
 from truelap.features.kernels.analysis import bound_of
 from truelap.features.timing import kernel_rates
 from truelap.features.timing.caching import out_of_reach
-from truelap.features.timing.demand import Demand, find_demand
+from truelap.features.timing.demand import Demand, find_demand, with_measured
 from truelap.features.timing.graph import measure_graph
 from truelap.features.timing.memory import measure_memory
 from truelap.features.timing.options import Options
@@ -30,7 +33,9 @@ from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system.environment import Ceilings
+from truelap.trace.counters import Counters
 from truelap.trace.kernel_table import launches_in, typical_call
+from truelap.trace.model import Activity, Trace
 
 _PYTORCHS_STREAMS = 32  # in PyTorch's pool for each GPU; further threads must share them
 _COUNTING_A_LAUNCH = 1e-4  # seconds that it takes to count the operator behind a kernel
@@ -120,24 +125,50 @@ def _with_roofline(
         return _extended(timing, "roofline", reason)
     if timing.verdict == Bound.TRANSFER:
         return _extended(timing, "roofline", "the time goes to copies to or from the host")
+    call = _typical(timing, measured)
+    counters: dict[Activity, Counters] = {}
+    if call and options.explain:
+        replayed = _replayed(workload, call, float(options.budget))
+        timing, counters = _extended(timing, "counters", replayed.note), replayed.counters
+    card = timing.environment["gpus"].get(device, {})
+
+    def with_limits(demand: Demand, ceilings: Ceilings | str) -> Timing:
+        if not call:
+            return timing
+        known = None if isinstance(ceilings, str) else ceilings
+        typical = kernel_rates.TypicalCall(call, demand, known, card, workload.cold, counters)
+        method = "from each kernel's launch and roofline, and hardware counters if they were read"
+        kernels = kernel_rates.explained(timing.kernels, typical)
+        return _extended(timing, "limits", method, kernels=kernels)
+
     counting = _COUNTING_A_LAUNCH * launches_in(timing.kernels)
     is_given = options.flops is not None or options.nbytes is not None
     if not is_given and counting > _FOR_COUNTING * max(timing.wall.median, options.budget):
         needed = duration(counting / _FOR_COUNTING)
         reason = f"counting so many operators takes long; give flops, or a budget over {needed}"
-        timing = _with_limits(timing, measured, device, Demand(reason), reason)
-        return _extended(timing, "roofline", reason)
+        return _extended(with_limits(Demand(reason), reason), "roofline", reason)
     flops, nbytes = (None if n is None else float(n) for n in (options.flops, options.nbytes))
     demand = find_demand(workload, timing, flops, nbytes)
+    demand = with_measured(demand, call, counters) if call else demand
     ceilings: Ceilings | str = "that needs an NVIDIA GPU"
-    if device and (demand.flops or demand.traffic or demand.operators):
+    if device and (demand.flops or demand.traffic or demand.operators or counters):
         workload.backend.detach()  # CUPTI would slow the kernels that measure the ceilings
         try:
             ceilings = workload.backend.ceilings(device)
         except Unavailable as error:
             ceilings = str(error)
-    timing = _with_limits(timing, measured, device, demand, ceilings)
-    card = timing.environment["gpus"].get(device, {})
+    return _with_rates(with_limits(demand, ceilings), measured, card, demand, ceilings, clock)
+
+
+def _with_rates(
+    timing: Timing,
+    measured: Passes,
+    card: Mapping[str, Any],
+    demand: Demand,
+    ceilings: Ceilings | str,
+    clock: Estimate,
+) -> Timing:
+    workload = measured.workload
     seconds = clock.median or clock.mean
     compute = compute_rate(demand, seconds, ceilings)
     memory = memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), workload.cold)
@@ -165,20 +196,21 @@ def _with_roofline(
     return _extended(timing, "roofline", demand.covers, *warnings, roofline=found, verdict=verdict)
 
 
-def _with_limits(
-    timing: Timing, measured: Passes, device: str | None, demand: Demand, ceilings: Ceilings | str
-) -> Timing:
-    if not (isinstance(measured.device_pass, TracedCalls) and timing.kernels):
-        return timing
-    call = kernel_rates.TypicalCall(
-        trace=typical_call(measured.device_pass.calls),
-        demand=demand,
-        ceilings=None if isinstance(ceilings, str) else ceilings,
-        card=timing.environment["gpus"].get(device, {}),
-        cold=measured.workload.cold,
+def _typical(timing: Timing, measured: Passes) -> Trace | None:
+    traced = measured.device_pass
+    return (
+        typical_call(traced.calls) if isinstance(traced, TracedCalls) and timing.kernels else None
     )
-    method = "from each kernel's launch and roofline, without hardware counters"
-    return _extended(timing, "limits", method, kernels=kernel_rates.explained(timing.kernels, call))
+
+
+def _replayed(workload: Workload, call: Trace, budget: float) -> replays.Replays:
+    if refused := replays.obstacle(call, budget):
+        return refused
+    progress("hardware counters")
+    args = workload.prepare()
+    with replays.reading_counters(workload.backend, call, budget) as replayed:
+        workload.finish(workload.fn(*args), 0.0)
+    return replayed
 
 
 def _with_sustain(timing: Timing, workload: Workload, device: str | None, seconds: float) -> Timing:

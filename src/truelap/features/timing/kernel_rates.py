@@ -1,17 +1,18 @@
-"""A roofline for each of a call's kernels: that of its PyTorch operator, or else the call's own."""
+"""A roofline for each kernel: that of its PyTorch operator, the call's, or its counters'."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from truelap.features.kernels.analysis import with_limits
+from truelap.features.kernels.analysis import JudgedLaunch, judged_launches, with_limits
 from truelap.features.kernels.operator_kernels import with_their_kernels
 from truelap.features.kernels.rules import Attained, OperatorRates
 from truelap.features.timing.demand import PERHAPS_TF32, Demand
 from truelap.features.timing.result import Rate
 from truelap.features.timing.verdict import L2, compute_rate, is_possible, memory_rate
 from truelap.system.environment import Ceilings
-from truelap.trace.kernel_table import Kernel, demangle
+from truelap.trace.counters import Counters
+from truelap.trace.kernel_table import Kernel, demangle, kernel_table
 from truelap.trace.limits import Limit
 from truelap.trace.model import Activity, OperatorWork, Trace
 from truelap.trace.occupancy import multiprocessors_of
@@ -31,29 +32,36 @@ class TypicalCall:
     ceilings: Ceilings | None
     card: Mapping[str, Any]  # the GPU, as in a result's environment
     cold: bool  # whether L2 was flushed before the call
+    counters: Mapping[Activity, Counters] = field(default_factory=dict)
 
 
 def explained(kernels: Sequence[Kernel], call: TypicalCall) -> tuple[Kernel, ...]:
-    gpu = multiprocessors_of(call.card)
+    return with_limits(kernels, judged(call), call.trace.busy(kernels[0].device))
+
+
+def judged(call: TypicalCall) -> dict[Activity, JudgedLaunch]:
+    gpu, kernels = multiprocessors_of(call.card), kernel_table([call.trace])
     if not (gpu and kernels):
-        return tuple(kernels)
-    rates = dict[Activity, OperatorRates]()
+        return {}
+    rates = {
+        launch: _rates(None, Demand("", dict(own.flops), (own.dram_bytes,)), launch.seconds, call)
+        for launch, own in call.counters.items()
+    }
     if kernels[0].time >= _WHOLE_CALL * sum(kernel.time for kernel in kernels):
         whole = _rates(None, call.demand, call.trace.busy(kernels[0].device), call)
-        rates = {
-            a: whole for a in call.trace.activities if demangle(a.name) == kernels[0].full_name
-        }
+        launches = (a for a in call.trace.activities if demangle(a.name) == kernels[0].full_name)
+        rates = dict.fromkeys(launches, whole) | rates
     if counted := call.demand.counted_call:
-        for operator, launches in with_their_kernels(call.demand.operators, counted, call.trace):
-            rates |= _of_operator(operator, launches, call)
-    return with_limits(kernels, call.trace, rates, gpu)
+        for operator, own in with_their_kernels(call.demand.operators, counted, call.trace):
+            rates |= _of_operator(operator, own, call)
+    return judged_launches(call.trace, rates, call.counters, gpu)
 
 
 def _of_operator(
     operator: OperatorWork, launches: Sequence[Activity], call: TypicalCall
 ) -> dict[Activity, OperatorRates]:
-    seconds = sum(launch.end - launch.start for launch in launches)
-    main = [launch for launch in launches if launch.end - launch.start > _MAIN_KERNEL * seconds]
+    seconds = sum(launch.seconds for launch in launches)
+    main = [launch for launch in launches if launch.seconds > _MAIN_KERNEL * seconds]
     is_plain = main and all(lacks_tensor_cores(demangle(launch.name)) for launch in main)
     flops = {"float32" if is_plain else operator.dtype: float(operator.flops)}
     demand = Demand("", flops, (operator.nbytes,), call.demand.footprint)

@@ -22,7 +22,7 @@ def blocks(timing: Timing) -> Iterator[Block]:
     if lines := [line for section, method in asked for line in section(timing, method)]:
         yield Facts(lines)
     if "limits" in timing.methods:
-        yield from kernel_view.limits(timing.kernels)
+        yield from kernel_view.limits(timing.kernels, timing.methods.get("counters"))
     if timing.burst and timing.sustained:
         rows = zip(_LOAD_ROWS, _load(timing.burst), _load(timing.sustained), strict=True)
         cells = [Row(name, [burst or "too short", long]) for name, burst, long in rows if long]
