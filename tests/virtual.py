@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from threading import get_ident
 
 from truelap.backends.backend import Backend
+from truelap.backends.cuda.metrics import PERCENT_OF_PEAK
 from truelap.core.errors import Unavailable
 from truelap.system.environment import Ceilings
+from truelap.trace.counters import Counters
 from truelap.trace.model import Activity, HostCall, Trace
 
 LAUNCH, WAKE_UP, EVENTS = 5e-6, 2e-6, 2e-6
@@ -19,6 +21,12 @@ EACH_MULTIPROCESSOR = {  # as on an H100
     "shared_bytes": 233472,
     "reserved_shared_bytes": 1024,
 }
+
+
+def counters(seconds, busy, blocks=4224, occupancy=0.9, active_lanes=32, **counts):
+    """Hardware counters of a launch. `busy` has the units that are not idle."""
+    utilization = {unit: busy.get(unit, 0.0) for unit in PERCENT_OF_PEAK}
+    return Counters(seconds, blocks, utilization, occupancy, active_lanes, **counts)
 
 
 class VirtualHost(Backend):
@@ -54,6 +62,7 @@ class VirtualGpu(VirtualHost):
         self.traceable, self.tracing, self.attached = True, False, False
         self.api_calls = []
         self.held = None
+        self.hardware_counters, self.replayed, self.refusal = {}, [], {}
         self.state, self.counts, self.mhz = {}, {"compiling": 0, "allocating": 0}, 1000
 
     def launch(self, seconds, name="k", stream=0, device="cuda:0", kind="kernel", **shape):
@@ -129,6 +138,23 @@ class VirtualGpu(VirtualHost):
             yield _Tracer(self)
         finally:
             self.tracing = False
+
+    @contextmanager
+    def replaying(self, device, chosen, seconds, found):
+        self.attached, first = True, len(self.log)
+        if "before" in self.refusal:
+            raise self.refusal["before"]
+        yield
+        if "after" in self.refusal:
+            raise self.refusal["after"]
+        names = [activity.name for activity in self.log[first:]]
+        for launch in chosen:
+            if (
+                launch.symbol in self.hardware_counters
+                and names.count(launch.symbol) > launch.earlier
+            ):
+                self.replayed.append(launch.symbol)
+                found[launch] = self.hardware_counters[launch.symbol]
 
     @contextmanager
     def gate(self):

@@ -91,12 +91,12 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
     program, candidates = build()
     if arguments.axes:
         return _sweep(arguments, build, options, rules)
-    explain = not (several or arguments.methods) if arguments.explain is None else arguments.explain
+    is_plain = not (several or arguments.methods or arguments.profile)
     options = replace(
         options,
         sustain=arguments.sustain,
         threads=arguments.threads,
-        explain=explain,
+        explain=is_plain if arguments.explain is None else arguments.explain,
         flops=arguments.flops and values.amount_at(arguments.flops, {}),
         nbytes=arguments.nbytes and values.amount_at(arguments.nbytes, {}),
         items=arguments.items and values.amount_at(arguments.items, {}),
@@ -109,7 +109,7 @@ def prepare(arguments: Namespace, namespace: dict[str, Any] | None = None) -> Me
         if several:
             return compare.run(candidates, (), first.setup, options, rules, inputs)
         if arguments.profile:
-            return profile.run(first, name, options.device)
+            return profile.run(first, replace(options, name=name))
         if arguments.methods:
             return methods.run(first, options, inputs)
         return bench.run(first, options, inputs)
@@ -165,7 +165,7 @@ def _require_compatible(arguments: Namespace, several: bool) -> None:
         given[f"--{option.replace('_', '-')}"] = getattr(arguments, option) is not None
     if arguments.methods and (clash := next(filter(given.get, given), None)):
         raise ValueError(f"--methods times plain loops, so it cannot be combined with {clash}")
-    others = given | {"--methods": arguments.methods, "--before-each": False}
+    others = given | {"--methods": arguments.methods, "--before-each": False, "--explain": False}
     others |= {f"--{name}": getattr(arguments, name) is not None for name in ("budget", "warmup")}
     if arguments.profile and (clash := next(filter(others.get, others), None)):
         raise ValueError(f"--profile cannot be combined with {clash}")

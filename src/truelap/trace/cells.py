@@ -61,6 +61,7 @@ class Spent:
     calls: float = 0
     kernels: Amounts = field(default_factory=amounts)  # seconds, by full name
     launches: Amounts = field(default_factory=amounts)
+    work: list[Activity] = field(default_factory=list)  # for a single step only
 
 
 class EventCosts(NamedTuple):
@@ -181,6 +182,7 @@ def tallied(
         tally.device += seconds
         tally.kernels[name] += seconds
         tally.launches[name] += 1
+        tally.work.append(activity)
     return tallies
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from truelap.trace.limits import Limit
 
 SECTOR = 32  # bytes; the caches move nothing smaller
-REPLAYS = 12  # of a launch, at most, since the hardware holds only some counters at a time
+REPLAYS = 13  # of a launch, at most, since the hardware holds only some counters at a time
 
 
 class NthLaunch(NamedTuple):

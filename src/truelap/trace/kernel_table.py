@@ -33,7 +33,7 @@ class Kernel:
     device: str
     kind: str
     full_name: str = field(repr=False)
-    # Of a kernel's longest launch in a typical call, as `bench` traced it.
+    # Of a kernel's longest launch in a typical call, as it was traced.
     blocks: int | None = field(default=None, repr=False)
     threads: int | None = field(default=None, repr=False)
     """In a block."""
@@ -76,7 +76,7 @@ def are_uneven(kernels: Iterable[Kernel]) -> bool:
     return any(kernel.count % 1 for kernel in kernels)
 
 
-def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
+def kernel_table(calls: Sequence[Trace], calls_in_each: int = 1) -> tuple[Kernel, ...]:
     counts: Counter[tuple[str, str, str, int]] = Counter()
     seconds: defaultdict[tuple[str, str, str, int], float] = defaultdict(float)
     for call in calls:
@@ -84,11 +84,11 @@ def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
             key = kind, name, device, stream
             counts[key] += 1
             seconds[key] += end - start
-    rows = []
+    rows, number = [], len(calls) * calls_in_each
     for key in sorted(seconds, key=seconds.__getitem__, reverse=True):
         kind, symbol, device, stream = key
-        whole, rest = divmod(counts[key], len(calls))
-        count, time = counts[key] / len(calls) if rest else whole, seconds[key] / len(calls)
+        whole, rest = divmod(counts[key], number)
+        count, time = counts[key] / number if rest else whole, seconds[key] / number
         name = demangle(symbol)
         rows.append(Kernel(shorten(name), count, time, stream, device, kind, full_name=name))
     return tuple(rows)

@@ -34,13 +34,13 @@ class Counts:
 
 def count(call: Callable[[], object], on_gpu: bool) -> tuple[Counts, object]:
     """Run `call` once, uncompiled, and count what it does on the GPU or else on the CPU."""
-    tally = _Tally(on_gpu)
+    tally = WorkTally(on_gpu)
     with dispatch.uncompiled(), dispatch.watching_operators(tally.add):
         result = call()
     return tally.finish(result), result
 
 
-class _Tally:
+class WorkTally:
     def __init__(self, on_gpu: bool) -> None:
         self._on_gpu = on_gpu
         self._counts = Counts()

@@ -10,6 +10,8 @@ from truelap.results.base import Result
 
 def _add_flags(parser: ArgumentParser) -> None:
     flags.add_count(parser, "--skip", "let at least N steps pass first")
+    purpose = "also say what limits each operator's kernels"
+    parser.add_argument("--explain", action="store_true", help=purpose)
     flags.exports(parser, "perfetto")
     flags.add_program(parser)
     parser.set_defaults(steps=None)
@@ -20,7 +22,7 @@ def _handle(arguments: Namespace, screen: Screen) -> Outcome:
         words, name = flags.program_in(arguments)
         if (skip := arguments.skip or 0) < 0:
             raise ValueError(f"--skip must be 0 or more, not {skip}")
-    profiles, status, why_not = parent.profile(words, name, skip)
+    profiles, status, why_not = parent.profile(words, name, skip, arguments.explain)
     if not profiles:
         raise Failure(why_not, status if status > 0 else FAILED)
     # A rank that ran out of memory says most; otherwise ranks are much alike.

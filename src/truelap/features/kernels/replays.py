@@ -10,8 +10,10 @@ from operator import attrgetter
 from truelap.backends import pytorch
 from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
+from truelap.core.log import progress
 from truelap.core.units import duration, percent
 from truelap.features.kernels.rules import SHORTEST
+from truelap.measure.workload import Workload
 from truelap.trace.counters import REPLAYS, Counters, NthLaunch
 from truelap.trace.model import Activity, Trace
 
@@ -29,6 +31,17 @@ class Replays:
 
     counters: dict[Activity, Counters] = field(default_factory=dict)
     note: str = ""  # what was read, or why nothing was and what would help
+
+
+def replayed_call(workload: Workload, call: Trace, budget: float) -> Replays:
+    """Call the workload once more, unless that is known to be of no use."""
+    if refused := obstacle(call, budget):
+        return refused
+    progress("hardware counters")
+    args = workload.prepare()
+    with reading_counters(workload.backend, call, budget) as replays:
+        workload.finish(workload.fn(*args), 0.0)
+    return replays
 
 
 def obstacle(call: Trace, budget: float) -> Replays | None:

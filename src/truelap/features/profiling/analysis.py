@@ -12,7 +12,7 @@ from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import tolerating
-from truelap.features.profiling import evenness, ledger
+from truelap.features.profiling import evenness, ledger, operator_limits
 from truelap.features.profiling.compiled import as_compiled
 from truelap.features.profiling.ledger import Origins
 from truelap.features.profiling.model_names import ModelNames
@@ -41,6 +41,7 @@ def conclude(
     names: ModelNames,
     backend: Backend,
     data_wait: float | None = None,
+    to_explain: operator_limits.LastSteps | None = None,
 ) -> Profile:
     """In place of the counting pass, `passes` may have the reason why there was none.
 
@@ -80,6 +81,12 @@ def conclude(
     if not (watch and watch.split):
         methods["memory"] = "PyTorch's allocator could not be watched" if watch else str(counted)
     shapes = replace(books, saved=None).rows(lambda cell: _with_shapes(cell, dtypes))
+    limits = {}
+    if to_explain and (why_not := to_explain.why_no_limits):
+        methods["limits"] = why_not
+    elif to_explain:
+        limits = operator_limits.by_operator(to_explain, by_step, counted, backend)
+        methods["counters"] = to_explain.replayed.note
     profile = Profile(
         name=name,
         clock="device" if on_device else "host",
@@ -96,6 +103,7 @@ def conclude(
         shapes=dict(islice(shapes.items(), _MOST_SHAPES)),
         lines=_lines(books, origins.files | (count_origins.files if count_origins else {})),
         kernels=books.kernels(),
+        limits=limits,
         memory=watch.split if watch else {},
         methods=methods,
         timeline=timeline.of_profiled_step(

@@ -6,12 +6,13 @@ from typing import Any
 
 from truelap.backends import devices, pytorch
 from truelap.backends.pytorch.landmarks import is_out_of_memory
-from truelap.core.checks import name_of, require_name, require_plain_callable
+from truelap.core.checks import name_of, require_plain_callable
 from truelap.core.errors import first_line
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, progress
 from truelap.features.correctness.program_state import ProgramState
-from truelap.features.profiling import failure
+from truelap.features.kernels.replays import replayed_call
+from truelap.features.profiling import failure, operator_limits
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.peak import MemoryWatch
@@ -23,6 +24,7 @@ from truelap.features.profiling.recording import (
     without_full_collections,
 )
 from truelap.features.profiling.result import Profile
+from truelap.features.timing.options import Options
 from truelap.measure.workload import (
     Setup,
     Workload,
@@ -43,7 +45,12 @@ _PROFILED, _MOST_PROFILED = 1.0, 9  # seconds and calls to profile on a CPU, who
 
 
 def profile(
-    fn: Callable[..., object], /, *args: Any, setup: Setup | None = None, name: str | None = None
+    fn: Callable[..., object],
+    /,
+    *args: Any,
+    setup: Setup | None = None,
+    name: str | None = None,
+    explain: bool = False,
 ) -> Profile:
     """Give the time and memory of `fn(*args)` to its modules, operators and lines.
 
@@ -53,12 +60,14 @@ def profile(
     Args:
         setup: Runs before every call, outside the profile, as in `bench`.
         name: For reports; by default the callable's own.
+        explain: Also say what limits each operator's kernels.
     """
-    require_name(name)
-    return run(Workload(fn, args, setup), name_of(fn) if name is None else name)
+    return run(Workload(fn, args, setup), Options(name=name, explain=explain))
 
 
-def run(workload: Workload, name: str, device: object = None) -> Profile:
+def run(workload: Workload, options: Options) -> Profile:
+    """Of the options, only `name`, `device` and `explain` count."""
+    name = name_of(workload.fn) if options.name is None else options.name
     require_plain_callable(workload.fn, "fn")
     if workload.setup is not None:
         require_plain_callable(workload.setup, "setup")
@@ -66,7 +75,7 @@ def run(workload: Workload, name: str, device: object = None) -> Profile:
         raise ValueError(
             "profile needs code that uses PyTorch; bench shows the kernels of any code"
         )
-    workload = replace(workload, device=devices.resolve(device))
+    workload = replace(workload, device=devices.resolve(options.device))
     names = ModelNames((workload.fn, workload.args))
     with random_state_kept(), devices.made_current(workload.device), without_full_collections():
         before = failure.bytes_in_use() or 0
@@ -78,7 +87,7 @@ def run(workload: Workload, name: str, device: object = None) -> Profile:
             return copies + state.replaced_gradient_bytes()
 
         try:
-            return _profiled(workload, name, names, own_bytes)
+            return _profiled(workload, name, names, own_bytes, options.explain)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -88,7 +97,7 @@ def run(workload: Workload, name: str, device: object = None) -> Profile:
 
 
 def _profiled(
-    workload: Workload, name: str, names: ModelNames, own_bytes: Callable[[], int]
+    workload: Workload, name: str, names: ModelNames, own_bytes: Callable[[], int], explain: bool
 ) -> Profile:
     progress("first call")
     workload = on_idle_devices(first_call(on_idle_devices(workload))[0])
@@ -101,11 +110,17 @@ def _profiled(
         if not any(trace.activities for trace in timed.traces) and not timed.missing.get("device"):
             timed.memory = None  # the call leaves the GPU alone
         progress("FLOPs and saved tensors")
-        counted = _counted(
-            workload, timed, names, None if timed.memory else MemoryWatch(names, None)
-        )
-        return conclude(name, step, (timed, counted), names, workload.backend)
+        last = operator_limits.last_steps(timed, 1) if explain else None
+        has_limits = bool(last and not last.why_no_limits)
+        counted = _counted(workload, timed, names, has_limits)
+        if last and has_limits:
+            last = replace(
+                last, replayed=replayed_call(workload, last.work, operator_limits.BUDGET)
+            )
+        return conclude(name, step, (timed, counted), names, workload.backend, to_explain=last)
     finally:
+        if explain:
+            workload.backend.detach()
         workload.backend.close()
 
 
@@ -142,11 +157,13 @@ def _timed(
 
 
 def _counted(
-    workload: Workload, timed: TimedSteps, names: ModelNames, memory: MemoryWatch | None
+    workload: Workload, timed: TimedSteps, names: ModelNames, for_limits: bool
 ) -> CountedSteps | str:
-    args = workload.prepare()
+    args, memory = workload.prepare(), None if timed.memory else MemoryWatch(names, None)
     try:
-        with counting_steps(timed, names, memory) as counted:
+        with counting_steps(
+            timed, names, memory, workload.backend if for_limits else None
+        ) as counted:
             result = workload.fn(*args)
     except Exception as error:  # the code works; only counting it fails
         log("counting PyTorch's operators failed", error)

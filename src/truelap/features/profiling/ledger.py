@@ -72,8 +72,6 @@ def steps_of(
     """Each profiled step's slices of host time, its GPU work, and what both add up to."""
     turns, origin_of = timed.tracer.turns, cache(origins.of)
     api_calls = [call for trace in timed.traces for call in trace.api_calls]
-    work = [activity for trace in timed.traces for activity in trace.activities]
-    launches = {call.launch for call in api_calls}
     for start, end in timed.spans:
         own = turns[slice(*(bisect_left(turns, at, key=lambda t: t.time) for at in (start, end)))]
         stretches = [
@@ -88,13 +86,7 @@ def steps_of(
         slices = cells.sliced(stretches, operators, is_composite, _COSTS)
         slices = with_modules(slices, uncompiled)
         calls = [call for call in api_calls if start <= call.start < end]
-        ids = {call.launch for call in calls}
-        # Without a record of its launch, work can only be placed by when it ran.
-        launched = [
-            a
-            for a in work
-            if a.launch in ids or (a.launch not in launches and start <= a.start < end)
-        ]
+        launched = timed.launched_in(start, end)
         yield slices, launched, cells.tallied(slices, launched, calls, _COSTS)
 
 

@@ -18,10 +18,11 @@ from truelap.backends.pytorch.landmarks import is_out_of_memory
 from truelap.core.errors import Unavailable, first_line
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, tolerating
-from truelap.features.profiling import failure
+from truelap.features.kernels import replays
+from truelap.features.profiling import failure, operator_limits
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
-from truelap.features.profiling.parent import EXCUSE, PROFILE
+from truelap.features.profiling.parent import EXCUSE, EXPLAIN, PROFILE
 from truelap.features.profiling.peak import MemoryWatch
 from truelap.features.profiling.recording import (
     CountedSteps,
@@ -142,19 +143,22 @@ class LiveProfile(session.Session):
         gpu, names = failure.current_gpu(), self._names
         memory = None if gpu is None else MemoryWatch(names, gpu)
         with timing_steps(backend, names, memory, live=True) as timed:
-            done = 0
+            done = steps = 0
             for tries_left in reversed(range(_MOST_TRIES)):
                 cycle = yield from self._cycle(timed.begin_step, timed.end_step)
                 if not cycle.is_plain and (tries_left or done):
                     del timed.spans[-cycle.steps :]
-                elif (done := done + 1) == _PROFILED or not (
-                    timed.has_room or pytorch.rank_and_size()
-                ):
+                    continue
+                done, steps = done + 1, cycle.steps
+                if done == _PROFILED or not (timed.has_room or pytorch.rank_and_size()):
                     break
+        explains = (self._folder / EXPLAIN).exists()
+        last = operator_limits.last_steps(timed, steps) if explains else None
+        to_explain = backend if last and not last.why_no_limits else None
 
         def save(counted: CountedSteps | str) -> None:
             step, data_wait, unsteady = undisturbed
-            made = conclude(self._name(), step, (timed, counted), names, backend, data_wait)
+            made = conclude(self._name(), step, (timed, counted), names, backend, data_wait, last)
             self._save(
                 replace(made, methods=made.methods | ({"steps": unsteady} if unsteady else {}))
             )
@@ -163,13 +167,19 @@ class LiveProfile(session.Session):
         try:
             for _ in range(_MOST_TRIES):
                 on_cpu = None if memory else MemoryWatch(names, None)
-                with counting_steps(timed, names, on_cpu, live=True) as counted:
+                with counting_steps(timed, names, on_cpu, to_explain, live=True) as counted:
                     cycle = yield from self._cycle()
                 if cycle.is_plain:
                     break
-            save(replace(counted, steps=cycle.steps))
+            outcome: CountedSteps | str = replace(counted, steps=cycle.steps)
         except Unavailable as error:
-            save(str(error))
+            outcome = str(error)
+        save(outcome)
+        if last and to_explain and not replays.obstacle(last.work, operator_limits.BUDGET):
+            with replays.reading_counters(backend, last.work, operator_limits.BUDGET) as replayed:
+                yield from self._cycle()
+            last = replace(last, replayed=replayed)
+            save(outcome)
 
     def _undisturbed(self, backend: Backend) -> Generator[None, None, _Undisturbed]:
         """Time some steps once they are steady, or say what they still did if they never were."""

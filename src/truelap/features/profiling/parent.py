@@ -17,13 +17,18 @@ from truelap.watching.startup.run_folder import STOPPED
 
 # The files that a process leaves: its profile, or else an error or the number of its steps.
 PROFILE, EXCUSE = ".profile", ".excuse"
+EXPLAIN = "explain"  # a file that asks the processes for the limits of kernels
 _STEPS_NEEDED = 8  # if steps are steady from the second on
 
 
-def profile(words: Sequence[str], name: str, skip: int) -> tuple[list[Profile], int, str]:
+def profile(
+    words: Sequence[str], name: str, skip: int, explain: bool
+) -> tuple[list[Profile], int, str]:
     """Run Python with `words`. Returns the profiles, the exit status, and why there may be none."""
     with tempfile.TemporaryDirectory(prefix="truelap-", ignore_cleanup_errors=True) as made:
         folder, limit = Path(made), StepLimit(Path(made))
+        if explain:
+            (folder / EXPLAIN).touch()
         settings = variables(folder, skip) | {boot.WATCHER: f"{__package__}.live"}
         with foreground.running([sys.executable, *words], settings) as program:
             status = foreground.wait(program, limit.enforce)

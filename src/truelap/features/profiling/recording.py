@@ -17,12 +17,13 @@ from truelap.backends.pytorch import dispatch
 from truelap.backends.pytorch.flops import flops_of
 from truelap.backends.pytorch.landmarks import is_weight
 from truelap.backends.pytorch.operator_ranges import recording_operators
-from truelap.backends.pytorch.operators import arithmetic_dtype
+from truelap.backends.pytorch.operators import WorkTally, arithmetic_dtype
 from truelap.core.errors import Unavailable
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.peak import MemoryWatch, storage_of
 from truelap.features.profiling.scopes import Scope, ScopeTracer
-from truelap.trace.model import OperatorCall, Shapes, Trace
+from truelap.features.timing.demand import tracing_if_possible
+from truelap.trace.model import Activity, OperatorCall, Shapes, Trace
 
 _MOST_RECORDS = 100_000  # of operators and changes of scope; then no further step is profiled
 _NEVER = 1 << 30  # collections of young objects before a full one
@@ -58,6 +59,12 @@ class TimedSteps:
         self.tracer.pause()
         self.spans.append((self._began, time.perf_counter()))
         self.recording.close()
+
+    def launched_in(self, start: float, end: float) -> list[Activity]:
+        began = {call.launch: call.start for trace in self.traces for call in trace.api_calls}
+        work = (activity for trace in self.traces for activity in trace.activities)
+        # Without a record of its launch, work can only be placed by when it ran.
+        return [each for each in work if start <= began.get(each.launch, each.start) < end]
 
 
 @contextmanager
@@ -113,17 +120,29 @@ class CountedSteps:
     saved: Counter[Scope] = field(default_factory=Counter)  # bytes kept for backward
     memory: MemoryWatch | None = None
     steps: int = 1
+    # For the kernels' limits: each operator's FLOPs and bytes, and what the steps launched.
+    work: WorkTally | None = None
+    traces: list[Trace] = field(default_factory=list)
 
 
 @contextmanager
 def counting_steps(
-    timed: TimedSteps, names: ModelNames, memory: MemoryWatch | None, live: bool = False
+    timed: TimedSteps,
+    names: ModelNames,
+    memory: MemoryWatch | None,
+    to_explain: Backend | None,
+    live: bool = False,
 ) -> Iterator[CountedSteps]:
-    """Count FLOPs and saved tensors. Compiled code runs uncompiled, so that its modules show."""
+    """Count FLOPs and saved tensors. Compiled code runs uncompiled, so that its modules show.
+
+    With a backend `to_explain`, also record what the limits of its kernels follow from.
+    """
     counted = CountedSteps(tracer := ScopeTracer(names), memory=memory)
     kept: set[int] = set()  # the addresses of the storages that are saved
 
     def count(operation: dispatch.Operation) -> None:
+        if counted.work:
+            counted.work.add(operation)
         tensors = list(filter(pytorch.is_tensor, operation.arguments.values()))
         name = f"{operation.namespace}::{operation.name}"
         shapes = tuple(tuple(t.shape) for t in tensors if not t.is_nested and t.ndim)
@@ -147,6 +166,10 @@ def counting_steps(
         return tensor.detach()
 
     with ExitStack() as stack:
+        if to_explain:
+            counted.work = WorkTally(on_gpu=True)
+            stack.callback(to_explain.detach)
+            stack.enter_context(tracing_if_possible(to_explain, counted.traces))
         stack.enter_context(dispatch.uncompiled())
         if memory:
             stack.enter_context(memory.following(tracer))

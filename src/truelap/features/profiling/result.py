@@ -7,6 +7,7 @@ from truelap.core.estimate import Estimate
 from truelap.results import findings
 from truelap.results.base import Result
 from truelap.results.verdicts import Bound
+from truelap.trace.kernel_table import Kernel
 from truelap.trace.timeline import Timeline
 
 
@@ -62,10 +63,12 @@ class Profile(Result):
     """The longest operators again, by their type and the shapes of their inputs."""
     lines: dict[str, Cost] = field(default_factory=dict)
     kernels: dict[str, Cost] = field(default_factory=dict)
+    limits: dict[str, tuple[Kernel, ...]] = field(default_factory=dict)
+    """With `explain`: each operator's longest kernels, with what limits them."""
     memory: dict[str, int | None] = field(default_factory=dict)
     """Bytes at the peak: "weights", "gradients", "optimizer", "activations", "other", "peak"."""
     methods: dict[str, str] = field(default_factory=dict)
-    """Why something is missing or partial: "device", "operators", "flops", "memory" or "steps"."""
+    """Why a part is missing or partial, under its name, such as "device", "flops" or "memory"."""
     timeline: Timeline | None = None
 
     @property

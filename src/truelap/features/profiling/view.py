@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from truelap.core.units import amount, duration, number, percent, plural, ratio_text
+from truelap.features.kernels import view as kernel_view
 from truelap.features.profiling.conclusion import conclusion, measure_of
 from truelap.features.profiling.folding import Fold, children_of, folded
 from truelap.features.profiling.result import Cost, Profile
@@ -37,6 +38,7 @@ def _blocks(profile: Profile) -> Iterator[Block]:
         yield Table("", list(_top_rows(profile)), _header(profile))
         yield _short(profile, "Laps", profile.laps, _LINE_ROWS)
         yield _short(profile, "Operators", profile.operators, _OPERATOR_ROWS)
+        yield from _limits(profile)
         yield _short(profile, "Lines", profile.lines, _LINE_ROWS)
     yield Facts(list(_facts(profile)))
     yield Charts(_further(profile))
@@ -126,6 +128,23 @@ def _table(profile: Profile, title: str, rows: Mapping[str, Cost], most: int) ->
     return Table(title, table, used)
 
 
+def _limits(profile: Profile) -> Iterator[Block]:
+    """The kernels that matter, of the operators with most GPU time."""
+    shown = [
+        (operator, kernel)
+        for operator in [name for name in profile.operators if name in profile.limits][
+            :_OPERATOR_ROWS
+        ]
+        for kernel in kernel_view.that_matter(profile.limits[operator])
+        if kernel.time >= _SMALLEST * profile.total > 0
+    ]
+    for operator, kernel in shown:
+        name = ", ".join(dict.fromkeys((operator, kernel_view.label(kernel))))
+        share = percent(min(1, kernel.time / profile.total))
+        yield kernel_view.facts(kernel, f"{name}: {share} of the GPU's time")
+    yield from kernel_view.about_counters([k for _, k in shown], profile.methods.get("counters"))
+
+
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     if profile.step and profile.step.median and profile.clock == "device":
         busy = percent(min(1, profile.total / profile.step.median))
@@ -142,7 +161,7 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
         peak = f"{amount(sizes.pop('peak'), 'B')} at the peak: " if "peak" in sizes else ""
         yield "memory", peak + ", ".join(f"{n} {amount(size, 'B')}" for n, size in sizes.items())
     for part, why in profile.methods.items():
-        if part != "device":  # which has a finding
+        if part not in ("device", "counters"):  # these have lines of their own
             is_partial = part == "steps" or any(cost.flops for cost in profile.operators.values())
             lead = "" if is_partial and part in ("flops", "steps") else "not measured: "
             yield "FLOPs" if part == "flops" else part, lead + why

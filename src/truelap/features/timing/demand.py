@@ -10,6 +10,7 @@ from typing import Any
 
 from truelap.backends import pytorch
 from truelap.backends.arrays import REAL_DTYPES, dtype_of
+from truelap.backends.backend import Backend
 from truelap.backends.pytorch.operators import Counts, count
 from truelap.core.errors import Unavailable, first_line
 from truelap.core.log import log, tolerating
@@ -111,7 +112,7 @@ def _count(
     if not pytorch.loaded():
         return Counts(), workload.fn(*args), "only PyTorch's operators can be counted"
     try:
-        with _tracing(workload, traces):
+        with tracing_if_possible(workload.backend, traces):
             counts, result = count(partial(workload.fn, *args), workload.backend.asynchronous)
     except Exception as error:  # the user's code works; only counting it fails
         log("counting PyTorch's operators failed", error)
@@ -123,12 +124,12 @@ def _count(
 
 
 @contextmanager
-def _tracing(workload: Workload, traces: list[Trace] | None) -> Iterator[None]:
+def tracing_if_possible(backend: Backend, traces: list[Trace] | None) -> Iterator[None]:
     """A trace that cannot be started or read is only missing; the block's own errors pass."""
     with ExitStack() as recording:
         if traces is not None:
             with tolerating("tracing the counted call", Unavailable):
-                recording.enter_context(workload.backend.record_launches(traces))
+                recording.enter_context(backend.record_launches(traces))
         yield
         with tolerating("reading the counted call's trace", Unavailable):
             recording.close()

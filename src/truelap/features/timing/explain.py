@@ -12,8 +12,8 @@ from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import progress
 from truelap.core.units import duration
-from truelap.features.kernels import replays
 from truelap.features.kernels.analysis import bound_of
+from truelap.features.kernels.replays import replayed_call
 from truelap.features.timing import kernel_rates
 from truelap.features.timing.caching import out_of_reach
 from truelap.features.timing.demand import Demand, find_demand, with_measured
@@ -128,7 +128,7 @@ def _with_roofline(
     call = _typical(timing, measured)
     counters: dict[Activity, Counters] = {}
     if call and options.explain:
-        replayed = _replayed(workload, call, float(options.budget))
+        replayed = replayed_call(workload, call, float(options.budget))
         timing, counters = _extended(timing, "counters", replayed.note), replayed.counters
     card = timing.environment["gpus"].get(device, {})
 
@@ -201,16 +201,6 @@ def _typical(timing: Timing, measured: Passes) -> Trace | None:
     return (
         typical_call(traced.calls) if isinstance(traced, TracedCalls) and timing.kernels else None
     )
-
-
-def _replayed(workload: Workload, call: Trace, budget: float) -> replays.Replays:
-    if refused := replays.obstacle(call, budget):
-        return refused
-    progress("hardware counters")
-    args = workload.prepare()
-    with replays.reading_counters(workload.backend, call, budget) as replayed:
-        workload.finish(workload.fn(*args), 0.0)
-    return replayed
 
 
 def _with_sustain(timing: Timing, workload: Workload, device: str | None, seconds: float) -> Timing:

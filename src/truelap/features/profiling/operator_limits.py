@@ -1,0 +1,80 @@
+"""What limits each operator's kernels, by the same rules as in `bench`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from truelap.backends.backend import Backend
+from truelap.core.errors import Unavailable
+from truelap.core.log import tolerating
+from truelap.features.kernels import replays
+from truelap.features.kernels.analysis import with_limits
+from truelap.features.profiling.recording import CountedSteps, TimedSteps
+from truelap.features.timing import kernel_rates
+from truelap.features.timing.demand import Demand
+from truelap.trace.cells import Cell, Spent
+from truelap.trace.kernel_table import Kernel, kernel_table, with_launches
+from truelap.trace.model import Activity, Trace
+
+BUDGET = 1.0  # seconds, from which the time for replays follows, as in `bench`
+_MOST_KEPT = 3  # kernels of an operator
+
+
+@dataclass(frozen=True)
+class LastSteps:
+    """The last profiled steps, which a further run of as many steps is to repeat."""
+
+    count: int
+    work: Trace
+    replayed: replays.Replays
+
+    @property
+    def why_no_limits(self) -> str | None:
+        gpus = {activity.device for activity in self.work.activities}
+        if not gpus:
+            return "no kernel was traced on an NVIDIA GPU"
+        return "the step uses several GPUs" if len(gpus) > 1 else None
+
+
+def last_steps(timed: TimedSteps, count: int) -> LastSteps:
+    spans = timed.spans[-count:]
+    work = tuple(activity for span in spans for activity in timed.launched_in(*span))
+    # No marker kernel shows what the driver reserves for any kernel, so go by the least.
+    reserved = min((each.local_reserved_bytes for each in work if each.blocks), default=0)
+    trace = Trace(work, spans[0][0], spans[-1][1], local_for_any_kernel=reserved)
+    so_far = replays.Replays(note="not read: the script ended too soon.")
+    return LastSteps(count, trace, replays.obstacle(trace, BUDGET) or so_far)
+
+
+def by_operator(
+    last: LastSteps,
+    tallies: Sequence[Mapping[Cell, Spent]],
+    counted: CountedSteps | str,
+    backend: Backend,
+) -> dict[str, tuple[Kernel, ...]]:
+    """`tallies` has those of each profiled step. A kernel's gain is for the whole step."""
+    device, gpus = last.work.activities[0].device, backend.gpus()
+    demand, ceilings = Demand(""), None
+    if not isinstance(counted, str) and counted.work and counted.traces:
+        counts = counted.work.finish(None)
+        operators, footprint = tuple(counts.operators), counts.footprint or None
+        demand = Demand("", {}, (), footprint, operators, counted.traces[0])
+    backend.detach()  # CUPTI would slow the kernels that measure the ceilings
+    with tolerating("measuring the GPU's ceilings", Unavailable):
+        ceilings = backend.ceilings(device)
+    judged = kernel_rates.judged(
+        kernel_rates.TypicalCall(
+            last.work, demand, ceilings, gpus[device], False, last.replayed.counters
+        )
+    )
+    launched = defaultdict[str, list[Activity]](list)
+    for step in tallies[-last.count :]:
+        for cell, tally in step.items():
+            launched[cell.operator] += tally.work
+    busy, found = last.work.busy(device), {}
+    for operator, work in launched.items():
+        if own := {launch: judged[launch] for launch in work if launch in judged}:
+            trace = Trace(tuple(own), 0, 0, local_for_any_kernel=last.work.local_for_any_kernel)
+            table = kernel_table([trace], last.count)[:_MOST_KEPT]
+            found[operator] = with_limits(with_launches(table, trace, gpus), own, busy)
+    return found

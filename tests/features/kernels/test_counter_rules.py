@@ -1,0 +1,190 @@
+"""Limits that only hardware counters show, on figures from real GPUs.
+
+`sample-counters.csv` has figures that NVIDIA measured on an RTX A4500, for the three pairs of
+sample kernels in Nsight Compute 2026.1. Where its reports lack a metric, the figure is worked out
+from others: the requested bytes from the ideal sectors, and instructions from the opcodes.
+"""
+
+import csv
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import ROOT
+from tests.virtual import EACH_MULTIPROCESSOR, counters
+from truelap.backends.cuda import metrics
+from truelap.features.kernels.advice import remedy
+from truelap.features.kernels.counter_rules import diagnose
+from truelap.features.kernels.rules import LaunchFigures, OperatorRates
+from truelap.trace.model import Activity
+from truelap.trace.occupancy import Multiprocessors, residency
+
+ROWS = list(csv.DictReader((ROOT / "tests/data/sample-counters.csv").read_text().splitlines()))
+GPU = Multiprocessors(132, **EACH_MULTIPROCESSOR)
+LIBRARYS = "void at::native::elementwise_kernel<128, 2>(int)"
+
+
+def sample(name):
+    return metrics.counters_from({row["metric"]: float(row[name]) for row in ROWS})
+
+
+def judged(figures, name="own", threads=256, shared_bytes=0):
+    shape = figures.blocks, threads, 32, shared_bytes
+    resident = residency(Activity("kernel", name, "cuda:0", 0, 0, 1, 0, *shape), GPU)
+    launch = LaunchFigures(name, figures.seconds, *shape[:3], 0, resident, OperatorRates())
+    return diagnose(launch, figures, GPU)
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "is_done"),
+    [
+        ("transposeCoalesced", "bank-conflicts", False),
+        ("transposeNoBankConflicts", "dram-bandwidth", True),
+        # Its accesses are uncoalesced, but the caches absorb that: mending them gained 0.1%.
+        ("addConstDouble3", "dram-bandwidth", True),
+        ("addConstDouble", "dram-bandwidth", True),
+        ("sobelDouble", "fp64-pipe", True),
+        ("sobelFloat", "instruction-issue", False),
+    ],
+)
+def test_nvidias_samples(name, limit, is_done):
+    found = judged(sample(name))
+    assert (found.limit, found.is_done) == (limit, is_done)
+
+
+@pytest.mark.parametrize(
+    ("slow", "mended"),
+    [("transposeCoalesced", "transposeNoBankConflicts"), ("addConstDouble3", "addConstDouble")],
+)
+def test_the_most_gain_is_a_little_above_the_real_one(slow, mended):
+    real = sample(slow).seconds / sample(mended).seconds
+    assert real <= 1 / judged(sample(slow)).least_share < 1.15 * real
+
+
+# From an H200: the times, the shares of DRAM, L1 and the busy pipe, and the one count that gives
+# each fault away. The other counts follow from the kernels' source.
+PLANTED = {
+    "dram-bandwidth": counters(
+        126e-6,
+        {"dram-bandwidth": 0.88, "l1-bandwidth": 0.29, "instruction-issue": 0.16},
+        dram_bytes=2**29,
+        requested_bytes=2**29,
+        global_requests=2**20,
+        global_sectors=2**24,
+    ),
+    "uncoalesced": counters(
+        1184e-6,
+        {"dram-bandwidth": 0.81, "l1-bandwidth": 0.14},
+        dram_bytes=4.6e9,
+        requested_bytes=2**29,
+        global_requests=2**22,
+        global_sectors=36 * 2**21,
+    ),
+    "bank-conflicts": counters(
+        536e-6,
+        {"l1-bandwidth": 0.97, "shared-memory-bandwidth": 0.97},
+        bank_conflicts=130e6,
+        shared_wavefronts=135e6,
+    ),
+    "fp32-pipe": counters(286e-6, {"instruction-issue": 0.97, "fp32-pipe": 0.91}),
+    "few-blocks": counters(95e-6, {"instruction-issue": 0.06}, blocks=8),
+    "accidental-float64": counters(
+        555e-6,
+        {"special-function-pipe": 0.93, "fp64-pipe": 0.23},
+        conversions=2e9,
+        float64_instructions=1e9,
+    ),
+    "local-memory": counters(
+        3850e-6,
+        {"dram-bandwidth": 0.29, "l1-bandwidth": 0.16},
+        dram_bytes=5.4e9,
+        requested_bytes=2**22,
+        global_requests=2**15,
+        global_sectors=2**17,
+        local_sectors=2 * 53e6,
+    ),
+    "divergence": counters(154e-6, {"instruction-issue": 0.95}, active_lanes=1.1),
+    "atomics": counters(1844e-6, {}, atomic_sectors=1.6e6, l2_sectors=1.9e6),
+    "tensor-cores": counters(
+        177e-6, {"tensor-cores": 0.91, "dram-bandwidth": 0.15, "l1-bandwidth": 0.7}, occupancy=0.15
+    ),
+}
+
+
+@pytest.mark.parametrize("limit", PLANTED)
+def test_planted_limits(limit):
+    found = judged(PLANTED[limit])
+    is_a_ceiling = limit in ("dram-bandwidth", "fp32-pipe", "tensor-cores")
+    assert (found.limit, found.is_done) == (limit, is_a_ceiling)
+
+
+@pytest.mark.parametrize(
+    ("fault", "limit"),
+    [
+        ("uncoalesced", "uncoalesced"),
+        ("atomics", "atomics"),
+        ("bank-conflicts", "shared-memory-bandwidth"),
+        ("local-memory", "latency"),
+    ],
+)
+def test_a_library_is_blamed_only_for_what_its_caller_can_mend(fault, limit):
+    found = judged(PLANTED[fault], LIBRARYS)
+    assert (found.limit, found.is_done) == (limit, False)
+
+
+def test_a_librarys_wasted_work_is_not_called_done():
+    found = judged(replace(PLANTED["fp32-pipe"], active_lanes=2), LIBRARYS)
+    assert (found.limit, found.is_done) == ("fp32-pipe", False)
+
+
+def test_a_small_block_is_not_taken_for_divergence():
+    assert judged(replace(PLANTED["fp32-pipe"], active_lanes=8), threads=8).limit == "partial-warps"
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        {"global_requests": 1e6, "global_sectors": 1e6, "requested_bytes": 4e6},  # broadcasts
+        {"atomic_sectors": 4000, "l2_sectors": 5000},  # one for each block
+        {"bank_conflicts": 900, "shared_wavefronts": 1000},
+        {"active_lanes": 4},
+    ],
+)
+def test_a_fault_that_cannot_explain_the_time_is_not_named(harmless):
+    assert judged(counters(1e-3, {"l1-bandwidth": 0.2}, **harmless)).limit == "latency"
+
+
+def test_a_few_scattered_stores_do_not_explain_what_a_copy_engine_loads():
+    scattered = {"global_requests": 1e4, "global_sectors": 32e4, "requested_bytes": 128e4}
+    found = judged(counters(1e-3, {"dram-bandwidth": 0.9}, dram_bytes=3e9, **scattered))
+    assert (found.limit, found.is_done) == ("dram-bandwidth", True)
+
+
+def test_low_occupancy_is_a_fault_only_if_nothing_is_busy():
+    slow, fast = (counters(1e-3, {"tensor-cores": share}) for share in (0.2, 0.7))
+    limits = [judged(each, shared_bytes=200_000).limit for each in (slow, fast)]
+    assert limits == ["low-occupancy", "tensor-cores"]
+
+
+@given(
+    st.fixed_dictionaries(
+        {
+            name: st.floats(0, 100) if "pct" in name or "ratio" in name else st.integers(0, 10**9)
+            for name in metrics.REQUIRED
+        }
+    ),
+    st.sampled_from(["own", LIBRARYS]),
+)
+def test_any_counters_give_a_limit_with_a_remedy(values, name):
+    figures = metrics.counters_from(values)
+    found = judged(replace(figures, blocks=figures.blocks + 1), name)
+    assert remedy(found, name).endswith(".")
+    assert 0 <= (found.least_share or 0) <= 1
+
+
+def test_a_counter_that_was_missed_spoils_the_launch():
+    values = dict.fromkeys(metrics.REQUIRED, 1.0)
+    assert metrics.counters_from(values).flops == {"float32": 4, "float64": 4}
+    assert metrics.counters_from(values | {"dram__bytes.sum": float("nan")}) is None
