@@ -135,6 +135,12 @@ def test_examples_run(example, shows, capsys):
     assert shows in printed_by(example, capsys)
 
 
+def test_the_transpose_example_says_what_it_needs(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(SystemExit, match="needs CuPy"):
+        printed_by("transpose_in_three_steps", capsys)
+
+
 def test_the_reduction_example_is_as_exact_as_float32(capsys):
     errors = re.findall(r"^  cpu +(\S+)", printed_by("verify_reduction", capsys), re.M)
     assert [1e-8 < float(error) < 1e-6 for error in errors] == [True, True]

@@ -1,6 +1,6 @@
 """Records what kernels' limits follow from, for the tests that run without a GPU.
 
-python -m tests.gpu.record_limits tests/data/kernel-limits.json.gz
+TRUELAP_COUNTERS=1 python -m tests.gpu.record_limits tests/data/kernel-limits.json.gz
 """
 
 import gzip
@@ -24,7 +24,8 @@ def recorded(fn, **counts):
         call = replace(
             call, demand=replace(call.demand, counted_call=replace(counted, api_calls=kept))
         )
-    return timing, asdict(call)
+    counters = [(launch, asdict(own)) for launch, own in call.counters.items()]
+    return timing, asdict(replace(call, counters={})) | {"counters": counters}
 
 
 def record(path):
