@@ -270,6 +270,20 @@ def test_a_script_that_cannot_be_optimized_keeps_the_old_plan(code, message, cap
     )
 
 
+def test_a_file_saved_while_the_script_runs_names_the_remedies():
+    name = script("""
+        import os, shutil, time, torch
+        model = torch.nn.Linear(2, 2)
+        while not os.path.exists("run.json"):
+            model(torch.ones(2)).sum().backward()
+            time.sleep(0.01)
+        shutil.copy("run.json", "interim.json")
+    """)
+    assert run_truelap("run", "--apply", plan("bfloat16"), "-o", "run.json", name)[0] == 0
+    (interim,) = truelap.load("interim.json")
+    assert (interim.running, interim.remedies) == (True, ("bfloat16",))
+
+
 def test_bad_plans_start_nothing(capsys):
     name = script("open('started', 'w')")
 
