@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import replace
 from threading import get_ident
 
 from truelap.backends.backend import Backend
@@ -53,6 +54,7 @@ class VirtualHost(Backend):
 class VirtualGpu(VirtualHost):
     asynchronous = flushes_l2 = True
     capability = "9.0"
+    local_for_any_kernel = 0
 
     def __init__(self):
         super().__init__()
@@ -180,6 +182,7 @@ class _Tracer:
     def end_call(self):
         log, api_calls = tuple(self.gpu.log), tuple(HostCall(n, 0, 0) for n in self.gpu.api_calls)
         call = Trace(log, self.began, self.returned, self.waits, api_calls, self.unjoined)
+        call = replace(call, local_for_any_kernel=self.gpu.local_for_any_kernel)
         self.calls.append(call)
 
 

@@ -141,6 +141,8 @@ class Profiler(StandIn):
                 return self.failing[name]
             case "RangeProfilerGetCounterDataSize":
                 given.counterDataSize = 16
+            case "RangeProfilerSetConfig" if given.targetNestingLevel < given.minNestingLevel:
+                return 1
             case "RangeProfilerSetConfig":
                 self.image = (c_uint64 * 2).from_address(given.pCounterDataImage)
             case "RangeProfilerCounterDataImageInitialize":

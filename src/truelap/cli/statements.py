@@ -43,7 +43,8 @@ def add_timing_options(parser: ArgumentParser) -> list[argparse.Action]:
     add("--cache", purpose, choices=("warm", "cold"), default="warm")
     add_time("--warmup", "how long to warm up (default: until times settle)")
     add_time("--budget", "the most time to spend (default: 1s, or 5s to compare statements)")
-    purpose = "add a roofline, peak memory and a CUDA graph's gain (default: on for one statement)"
+    purpose = "add kernels' limits, a roofline, peak memory and a CUDA graph's gain "
+    purpose += "(default: on for one statement, without --profile)"
     add("--explain", purpose, action=argparse.BooleanOptionalAction)
     add_amount("--flops", "a call's FLOPs, such as 2e9, 2G or, with -P, 2*n**3")
     add_amount("--nbytes", "the bytes that a call moves, such as 64MB")

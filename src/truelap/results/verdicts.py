@@ -1,7 +1,7 @@
 """The verdicts that several features share. Each is equal to its text, such as "launch-bound"."""
 
 from truelap.core.units import Word
-from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, WASTED_WORK, Limit
+from truelap.trace.limits import COMPUTE_CEILINGS, MEMORY_CEILINGS, Limit
 
 
 class Bound(Word):
@@ -29,7 +29,6 @@ BOUND_BY_LIMIT: dict[Limit | None, Bound] = {
     **dict.fromkeys((*MEMORY_CEILINGS, Limit.LAYOUT), Bound.MEMORY),
     **dict.fromkeys((*COMPUTE_CEILINGS, Limit.NO_TENSOR_CORES), Bound.COMPUTE),
     **dict.fromkeys((Limit.FEW_BLOCKS, Limit.PARTIAL_WAVE), Bound.UNDERFILLED),
-    **dict.fromkeys(WASTED_WORK, Bound.DEVICE),
 }
 
 

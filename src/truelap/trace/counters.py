@@ -35,4 +35,5 @@ class Counters:
     bank_conflicts: float = 0.0  # of those cycles, the ones that conflicts added
     conversions: float = 0.0  # instructions that change a number's type, for each thread
     float64_instructions: float = 0.0  # for each thread
-    flops: Mapping[str, float] = field(default_factory=dict)  # by dtype
+    # By dtype, on the busiest pipe. None if much of the arithmetic is of an uncounted kind.
+    flops: Mapping[str, float] | None = field(default_factory=dict)

@@ -156,10 +156,36 @@ def test_a_fault_that_cannot_explain_the_time_is_not_named(harmless):
     assert judged(counters(1e-3, {"l1-bandwidth": 0.2}, **harmless)).limit == "latency"
 
 
-def test_a_few_scattered_stores_do_not_explain_what_a_copy_engine_loads():
-    scattered = {"global_requests": 1e4, "global_sectors": 32e4, "requested_bytes": 128e4}
-    found = judged(counters(1e-3, {"dram-bandwidth": 0.9}, dram_bytes=3e9, **scattered))
-    assert (found.limit, found.is_done) == ("dram-bandwidth", True)
+@pytest.mark.parametrize("share", [0.6, 0.9])
+@pytest.mark.parametrize("unit", ["dram-bandwidth", "l2-bandwidth", "special-function-pipe"])
+@pytest.mark.parametrize(
+    "little",
+    [
+        {"global_requests": 1e4, "global_sectors": 32e4, "requested_bytes": 128e4},
+        {"local_sectors": 5000},
+        {"local_sectors": 1e7, "shared_wavefronts": 6e7},
+        {"conversions": 2e6, "float64_instructions": 1e6},
+    ],
+)
+def test_a_little_waste_beside_much_other_work_is_not_blamed(little, unit, share):
+    found = judged(counters(1e-3, {unit: share}, dram_bytes=3e9, **little))
+    assert (found.limit, found.is_done) == (unit, (unit, share) == ("dram-bandwidth", 0.9))
+
+
+@pytest.mark.parametrize(("l2", "limit"), [(0.5, "dram-bandwidth"), (0.75, "uncoalesced")])
+def test_waste_in_the_caches_counts_only_if_they_are_about_as_busy_as_dram(l2, limit):
+    absorbed = sample("addConstDouble3")
+    shares = dict(absorbed.utilization) | {"dram-bandwidth": 0.79, "l2-bandwidth": l2}
+    assert judged(replace(absorbed, utilization=shares)).limit == limit
+
+
+def test_flops_are_those_of_the_busiest_pipe():
+    tensor = {"sm__ops_path_tensor_src_fp16.sum": 1e9, metrics.PERCENT_OF_PEAK["tensor-cores"]: 70}
+    values = dict.fromkeys(metrics.REQUIRED, 45.0)
+    assert metrics.counters_from(values).flops == {"float32": 4 * 45}
+    assert metrics.counters_from(values | tensor).flops == {"float16": 1e9}
+    halves = {"smsp__sass_thread_inst_executed_op_hfma_pred_on.sum": 1e9}
+    assert metrics.counters_from(values | halves).flops is None
 
 
 def test_low_occupancy_is_a_fault_only_if_nothing_is_busy():
@@ -186,5 +212,5 @@ def test_any_counters_give_a_limit_with_a_remedy(values, name):
 
 def test_a_counter_that_was_missed_spoils_the_launch():
     values = dict.fromkeys(metrics.REQUIRED, 1.0)
-    assert metrics.counters_from(values).flops == {"float32": 4, "float64": 4}
+    assert metrics.counters_from(values).blocks == 1
     assert metrics.counters_from(values | {"dram__bytes.sum": float("nan")}) is None

@@ -54,7 +54,27 @@ def test_measured_flops_and_bytes_give_a_roofline(gpu):
     assert roofline.compute.share == pytest.approx(0.9)
     given = truelap.bench(launch, explain=True, nbytes=5e7)
     assert (given.roofline.compute.amount, given.roofline.memory.amount) == (9e9, 5e7)
-    assert "bytes as given; FLOPs by hardware counters" in words(given)
+    assert "bytes as given; FLOPs of each kernel's busiest pipe by hardware" in words(given)
+
+
+def test_a_kernel_that_rereads_its_data_is_not_done(gpu):
+    launch = launcher(gpu, counters(1e-3, {"dram-bandwidth": 0.88}, dram_bytes=9e8))
+    timing = truelap.bench(launch, explain=True, nbytes=9e8 / 4)
+    assert (timing.kernels[0].is_done, timing.kernels[0].gain) == (False, pytest.approx(4 / 0.88))
+    assert "moves 4.0x the bytes that it needs" in words(timing)
+    assert truelap.bench(launch, explain=True, nbytes=9e8).kernels[0].is_done
+
+
+@pytest.mark.parametrize("flops", [None, {"float32": 2e10}])
+def test_flops_that_are_incomplete_or_impossible_give_no_rate(gpu, flops):
+    timing = truelap.bench(launcher(gpu, counters(1e-3, {}, flops=flops)), explain=True)
+    assert (timing.roofline.compute, timing.findings) == (None, ())
+
+
+def test_a_refusal_is_shown_beside_a_limit_that_counters_could_correct(gpu):
+    gpu.refusal = {"before": Unavailable("the driver refuses them", "")}
+    reports = [truelap.bench(lambda: gpu.launch(1e-3), explain=True, nbytes=n) for n in (6e8, 9e8)]
+    assert ["refuses" in words(report) for report in reports] == [True, False]
 
 
 def test_counters_for_a_part_of_the_work_give_no_roofline(gpu):
@@ -84,7 +104,7 @@ def test_launches_of_other_lengths_do_not_share_counters(gpu):
     assert (timing.kernels[0].limit, gpu.replayed) == (None, ["own", "own"])
 
 
-@pytest.mark.parametrize("other", [{"seconds": 1e-3}, {"blocks": 7}])
+@pytest.mark.parametrize("other", [{"seconds": 190e-6}, {"blocks": 7}])
 def test_a_replay_that_differs_from_the_timed_launch_is_not_used(gpu, other):
     launch = launcher(gpu, PLANTED["divergence"])
     gpu.hardware_counters["own"] = replace(PLANTED["divergence"], **other)
@@ -129,7 +149,7 @@ def test_refused_counters_give_the_answer_without_them_and_the_reason(gpu, when)
 
 def test_counters_are_read_only_on_request(gpu, monkeypatch):
     launch = launcher(gpu, PLANTED["divergence"])
-    truelap.bench(launch, nbytes=1000)
+    assert "they need explain=True" in words(truelap.bench(launch, nbytes=1000))
     monkeypatch.delenv("TRUELAP_COUNTERS")
     assert "TRUELAP_COUNTERS=1" in words(truelap.bench(launch, explain=True))
     assert gpu.replayed == []

@@ -11,6 +11,8 @@ from tests.features.kernels.test_counter_rules import PLANTED
 from tests.helpers import ROOT, start_truelap, words
 from tests.virtual import VirtualGpu
 from truelap.backends import devices
+from truelap.backends.pytorch.operators import WorkTally
+from truelap.features.profiling import recording
 from truelap.trace.model import HostCall, Trace
 
 RESERVED = 576 * 100 * 2048  # the driver's local memory for any kernel
@@ -20,11 +22,12 @@ class RecordingGpu(VirtualGpu):
     """Its launches bear the real time of the host, as operators do."""
 
     now = staticmethod(time.perf_counter)
+    local_for_any_kernel = RESERVED
 
     def launch(self, *args, **shape):
         moment, number = time.perf_counter(), len(self.api_calls) + 1
         self.api_calls.append(HostCall("cudaLaunchKernel", moment, moment, number))
-        super().launch(*args, launch=number, local_reserved_bytes=RESERVED, **shape)
+        super().launch(*args, launch=number, **{"local_reserved_bytes": RESERVED} | shape)
 
     def gpus(self):
         return {"cuda:0": super().gpus()["cuda:0"]}
@@ -80,6 +83,28 @@ def test_with_counters(recording_gpu, monkeypatch):
     found = truelap.profile(step, torch.ones(4), explain=True)
     limits = {name: kernels[0].limit for name, kernels in found.limits.items()}
     assert limits == {"made_up::narrow": "few-blocks", "made_up::wide": "uncoalesced"}
+
+
+def test_local_memory_shows_though_every_kernel_has_some(recording_gpu):
+    found = truelap.profile(
+        lambda: GPU.launch(1e-3, local_reserved_bytes=3 * RESERVED), explain=True
+    )
+    (kernel,) = found.limits["k"]
+    assert (kernel.limit, kernel.local_bytes) == ("local-memory", 2 * 576)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_an_operator_is_judged_by_its_own_bytes(recording_gpu, monkeypatch):
+    def negate(x):
+        GPU.launch(2 * x.nbytes / 2.7e12, "at::negate")
+        return x.clone()
+
+    monkeypatch.setattr(recording, "WorkTally", lambda on_gpu: WorkTally(on_gpu=False))
+    with torch.library._scoped_library("aten", "IMPL") as aten:
+        aten.impl("neg", negate, "CPU")
+        found = truelap.profile(torch.neg, torch.ones(1 << 21), explain=True)
+    (kernel,) = found.limits["aten::neg"]
+    assert (kernel.limit, kernel.evidence["share"]) == ("l2-bandwidth", pytest.approx(0.9))
 
 
 def test_only_on_request(recording_gpu):

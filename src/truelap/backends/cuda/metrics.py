@@ -50,10 +50,8 @@ _SUMS = {
     "float64_instructions": _instructions("dadd", "dmul", "dfma"),
 }
 # A fused multiply-add is listed twice, as it is two FLOPs.
-_PLAIN_FLOPS = {
-    "float32": _instructions("fadd", "fmul", "ffma", "ffma"),
-    "float64": _instructions("dadd", "dmul", "dfma", "dfma"),
-}
+_FLOAT32_FLOPS = _instructions("fadd", "fmul", "ffma", "ffma")
+_FLOAT64_FLOPS = _instructions("dadd", "dmul", "dfma", "dfma")
 # Each chip has only some of these, and none has two that count the same operation.
 _TENSOR_FLOPS = {
     "float64": _on_tensor_cores("fp64"),
@@ -67,6 +65,16 @@ _TENSOR_FLOPS = {
     ),
     "int8": _on_tensor_cores("int8"),
 }
+# Pipes work side by side, so only the busiest one's FLOPs can be set against a ceiling.
+_FLOPS = {
+    Limit.FP32: {"float32": _FLOAT32_FLOPS},
+    Limit.FP64: {"float64": _FLOAT64_FLOPS},
+    Limit.TENSOR_CORES: _TENSOR_FLOPS,
+}
+# Arithmetic on packed or very narrow values, for which no ceiling is measured.
+_UNCOUNTED = _instructions("hadd", "hmul", "hfma", "fadd2", "fmul2", "ffma2")
+_UNCOUNTED += _on_tensor_cores("fp4_dst_fp32")
+_MOST_UNCOUNTED = 0.1  # of the counted FLOPs; compilers use a few of them only to load constants
 
 
 def _distinct(*groups: Iterable[str]) -> tuple[str, ...]:
@@ -77,9 +85,9 @@ REQUIRED = _distinct(
     [_NANOSECONDS, _BLOCKS, _OCCUPANCY, _ACTIVE_LANES],
     PERCENT_OF_PEAK.values(),
     *_SUMS.values(),
-    *_PLAIN_FLOPS.values(),
+    _FLOAT32_FLOPS,
 )
-OPTIONAL = _distinct(*_TENSOR_FLOPS.values())
+OPTIONAL = _distinct(*_TENSOR_FLOPS.values(), _UNCOUNTED)
 
 
 def counters_from(values: Mapping[str, float]) -> Counters | None:
@@ -90,16 +98,15 @@ def counters_from(values: Mapping[str, float]) -> Counters | None:
     def total(names: Iterable[str]) -> float:
         return sum(values.get(name, 0.0) for name in names)
 
-    flops = {
-        dtype: total([*_PLAIN_FLOPS.get(dtype, ()), *_TENSOR_FLOPS.get(dtype, ())])
-        for dtype in _PLAIN_FLOPS | _TENSOR_FLOPS
-    }
+    utilization = {unit: values[name] / 100 for unit, name in PERCENT_OF_PEAK.items()}
+    by_dtype = _FLOPS[max(_FLOPS, key=utilization.__getitem__)]
+    flops = {dtype: count for dtype, names in by_dtype.items() if (count := total(names))}
     return Counters(
         seconds=values[_NANOSECONDS] * 1e-9,
         blocks=round(values[_BLOCKS]),
-        utilization={unit: values[name] / 100 for unit, name in PERCENT_OF_PEAK.items()},
+        utilization=utilization,
         occupancy=values[_OCCUPANCY] / 100,
         active_lanes=values[_ACTIVE_LANES],
-        flops={dtype: count for dtype, count in flops.items() if count},
+        flops=flops if total(_UNCOUNTED) <= _MOST_UNCOUNTED * sum(flops.values()) else None,
         **{figure: total(names) for figure, names in _SUMS.items()},
     )

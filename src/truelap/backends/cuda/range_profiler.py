@@ -178,6 +178,7 @@ def _set_up(context: Context, chip: Chip, cleanup: ExitStack) -> tuple[Any, dict
         maxRangesPerPass=_RANGES,
         numNestingLevels=1,
         minNestingLevel=1,
+        targetNestingLevel=1,
         **profiler,
     )
     around = "RangeProfilerStart", "RangeProfilerStop", "RangeProfilerDecodeData"

@@ -21,7 +21,7 @@ _LESS_WORK |= dict.fromkeys(
 _LESS_WORK[Limit.SPECIAL_FUNCTIONS] = "use fewer exponentials, divisions and conversions"
 _FOR_A_LIBRARYS_KERNEL = {
     Limit.UNCOALESCED: "Give the operator tensors with the same layout, and have it work along "
-    "their last dimension.",
+    "their last dimension. If it takes indices, sort them.",
     Limit.ATOMICS: "Give it fewer repeated indices, or sort them and sum each segment.",
     Limit.LATENCY: "Give the operator more to do side by side, or fuse it with torch.compile.",
     Limit.LAYOUT: "Convert the model and its input with .to(memory_format=torch.channels_last).",
@@ -61,6 +61,8 @@ def remedy(diagnosis: Diagnosis, kernel_name: str) -> str:
     limit, evidence = diagnosis.limit, diagnosis.evidence
     if diagnosis.is_done:
         return f"This kernel is done. To gain more, {_LESS_WORK[limit]}."
+    if "times_needed" in evidence:
+        return "Read each value once: keep it in registers or shared memory, or use larger tiles."
     if limit in _LESS_WORK:
         return f"To gain more, {_LESS_WORK[limit]}."
     if limit == Limit.NO_TENSOR_CORES:

@@ -12,6 +12,7 @@ from truelap.features.kernels.rules import Diagnosis, LaunchFigures, OperatorRat
 from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
 from truelap.trace.counters import Counters
 from truelap.trace.kernel_table import Kernel, demangle
+from truelap.trace.limits import WASTED_WORK
 from truelap.trace.model import Activity, Trace
 from truelap.trace.occupancy import Multiprocessors, local_bytes, residency
 
@@ -117,5 +118,7 @@ def bound_of(kernels: Sequence[Kernel]) -> Bound | None:
     """The verdict of the kernels that take most of the time, if they agree on one."""
     seconds = Counter[Bound | None]()
     for kernel in kernels:
-        seconds.update({BOUND_BY_LIMIT.get(kernel.limit): kernel.time})
+        # Measured rates include the waste, so they must not decide.
+        wastes = kernel.utilization and kernel.limit in WASTED_WORK
+        seconds.update({Bound.DEVICE if wastes else BOUND_BY_LIMIT.get(kernel.limit): kernel.time})
     return next((bound for bound in seconds if seconds[bound] > seconds.total() / 2), None)

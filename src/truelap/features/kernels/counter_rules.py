@@ -21,15 +21,19 @@ from truelap.trace.occupancy import WARP, Multiprocessors
 
 # Issue includes the pipes' work, and L1 that of shared memory, so they lead only by a margin.
 _INCLUSIVE = {Limit.ISSUE: 0.85, Limit.L1: 0.85}
-_CAN_BE_DONE = Limit.DRAM, Limit.L2, Limit.FP32, Limit.FP64, Limit.TENSOR_CORES
+_ABOUT_AS_BUSY = 0.9  # of the busiest unit's share
+# Larger tiles or simpler code can take work off the other units.
+_CAN_BE_DONE = Limit.DRAM, Limit.FP32, Limit.FP64, Limit.TENSOR_CORES
 _CACHES = Limit.L1, Limit.L2
 _WASTEFUL = 0.7  # share of a unit's work that is useful, at most; a stride of two leaves 0.67
 _COALESCED = 4  # sectors for a warp's 32 adjacent values of 4 bytes; a broadcast has fewer
-_SOME_TRAFFIC = 0.15  # share of a peak; with less, accesses to memory do not explain the time
+_MANY_SECTORS = 5e7  # a second, for a multiprocessor; it needs at most a cycle for each
+_WAVEFRONT = 4  # sectors that shared memory can serve in a cycle
 _MANY_ATOMICS = 2e8  # sectors a second; an H200 does about four times as many on one address
 _CAN_FILL_DRAM = 0.25  # bytes in L1 for each in DRAM, which reads up to 128 bytes for a sector
 # Conversions for each float64 instruction: a float32 value is widened, used once and narrowed.
 _FEWEST_CONVERSIONS, _MOST_CONVERSIONS = 0.5, 4
+_SOME_FLOAT64 = 0.05  # share of the pipe's peak, which it has if such conversions set the pace
 _FOR_A_LIBRARYS_USER = Limit.UNCOALESCED, Limit.ATOMICS  # they follow from the caller's tensors
 
 
@@ -44,8 +48,9 @@ def diagnose(launch: LaunchFigures, counters: Counters, gpu: Multiprocessors) ->
     if evident := rules.evident(launch):
         return evident
     shares = counters.utilization
-    unit = max(shares, key=lambda unit: shares[unit] * _INCLUSIVE.get(unit, 1))
-    wastes = [*_in_memory(counters), *_in_arithmetic(launch, counters)]
+    ranked = {unit: share * _INCLUSIVE.get(unit, 1) for unit, share in shares.items()}
+    unit = max(ranked, key=ranked.__getitem__)
+    wastes = [*_in_memory(counters, gpu), *_in_arithmetic(launch, counters)]
     is_own = not is_a_librarys(launch.name)
     mendable = [each for each in wastes if is_own or each.limit in _FOR_A_LIBRARYS_USER]
     is_near, least = shares[unit] >= NEAR_CEILING, max(shares.values())
@@ -60,25 +65,39 @@ def diagnose(launch: LaunchFigures, counters: Counters, gpu: Multiprocessors) ->
         fault = rules.small_grid(launch, gpu)
         if fault := fault or (rules.few_threads(launch, is_slow=not is_near) if is_own else None):
             return Diagnosis(*fault, least or None)
-        waits_for_memory = not is_near or unit == Limit.DRAM
-        if waits_for_memory and (waste := next((each for each in mendable if each.stalls), None)):
-            return because_of(waste)
+        leading = {each for each in ranked if ranked[each] >= _ABOUT_AS_BUSY * ranked[unit]}
+        for waste in mendable:
+            if leading & waste.useful.keys() if is_near else waste.stalls:
+                return because_of(waste)
     if unused := rules.tensor_cores_unused(launch):
         return unused
     if not is_near:
         evidence: Evidence = {"of_peak": least, "occupancy": counters.occupancy}
         return Diagnosis(Limit.LATENCY, evidence, least or None)
+    if unit == Limit.DRAM and (reread := _rereading(launch, counters)):
+        return reread
     is_useful = unit in _CAN_BE_DONE and not any(unit in each.useful for each in wastes)
     is_done = is_useful and shares[unit] >= AT_CEILING
     return Diagnosis(unit, {"of_peak": shares[unit]}, least if is_useful else None, is_done)
 
 
-def _in_memory(counters: Counters) -> Iterator[_Waste]:
+def _rereading(launch: LaunchFigures, counters: Counters) -> Diagnosis | None:
+    """Only bytes that are given, or that follow from an operator's shapes, can show it."""
+    needed = launch.rates.memory.per_second * launch.seconds if launch.rates.memory else 0
+    if not 0 < needed <= _WASTEFUL * counters.dram_bytes:
+        return None
+    share, factor = counters.utilization[Limit.DRAM], counters.dram_bytes / needed
+    return Diagnosis(Limit.DRAM, {"of_peak": share, "times_needed": factor}, share / factor)
+
+
+def _in_memory(counters: Counters, gpu: Multiprocessors) -> Iterator[_Waste]:
     shares, sectors, local = counters.utilization, counters.global_sectors, counters.local_sectors
-    has_traffic = max(shares[unit] for unit in (Limit.DRAM, *_CACHES)) >= _SOME_TRAFFIC
-    if local and (useful := sectors / (sectors + local)) <= _WASTEFUL:
-        burdened = _with_dram(useful, local, counters)
-        yield _Waste(Limit.LOCAL_MEMORY, {"local_share": 1 - useful}, burdened, has_traffic)
+    many = _MANY_SECTORS * gpu.count * counters.seconds  # fewer cannot explain the time
+    if local > many:
+        useful = 1 - local / (sectors + local + _WAVEFRONT * counters.shared_wavefronts)
+        if useful <= _WASTEFUL:
+            burdened = _with_dram(useful, local, counters)
+            yield _Waste(Limit.LOCAL_MEMORY, {"local_share": 1 - useful}, burdened, stalls=True)
     if (atomics := counters.atomic_sectors) > counters.l2_sectors / 2:
         evidence: Evidence = {"share": min(1.0, atomics / (counters.l2_sectors or atomics))}
         stalls = atomics >= _MANY_ATOMICS * counters.seconds
@@ -90,10 +109,10 @@ def _in_memory(counters: Counters) -> Iterator[_Waste]:
             yield _Waste(Limit.BANK_CONFLICTS, {"share": 1 - useful}, burdened)
     if sectors > _COALESCED * counters.global_requests > 0:
         useful = counters.requested_bytes / (SECTOR * sectors)
-        if 0 < useful <= _WASTEFUL:
+        if 0 < useful <= _WASTEFUL and (1 - useful) * sectors > many:
             evidence = {"sectors": sectors / counters.global_requests, "share": useful}
             burdened = _with_dram(useful, sectors, counters)
-            yield _Waste(Limit.UNCOALESCED, evidence, burdened, has_traffic)
+            yield _Waste(Limit.UNCOALESCED, evidence, burdened, stalls=True)
 
 
 def _with_dram(useful: float, sectors: float, counters: Counters) -> dict[Limit, float]:
@@ -108,8 +127,9 @@ def _in_arithmetic(launch: LaunchFigures, counters: Counters) -> Iterator[_Waste
     if (active := counters.active_lanes / WARP) <= rules.MOSTLY_IDLE:
         fault = rules.partial_warps(launch) or (Limit.DIVERGENCE, {"lanes": counters.active_lanes})
         yield _Waste(*fault, dict.fromkeys(PLAIN_PIPES, active))
-    if doubles := counters.float64_instructions:
+    doubles = counters.float64_instructions
+    if doubles and counters.utilization[Limit.FP64] >= _SOME_FLOAT64:
         conversions = counters.conversions / doubles
         if _FEWEST_CONVERSIONS <= conversions <= _MOST_CONVERSIONS:
-            burdened = dict.fromkeys((Limit.FP64, Limit.SPECIAL_FUNCTIONS, Limit.ISSUE), 0.0)
+            burdened = dict.fromkeys((Limit.FP64, Limit.SPECIAL_FUNCTIONS), 0.0)
             yield _Waste(Limit.ACCIDENTAL_FLOAT64, {"conversions": conversions}, burdened)

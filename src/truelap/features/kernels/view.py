@@ -75,6 +75,7 @@ _EVIDENCE: dict[Limit | None, str] = {
 }
 # For other evidence, by a figure that it has.
 _EVIDENCE_WITH = {
+    "times_needed": "{of_peak} of its peak, but it moves {times_needed} the bytes that it needs",
     "local_share": "it takes {local_share} of the traffic in L1",
     "per_second": "{per_second}, {share} of its ceiling ({ceiling_name})",
 }
@@ -116,7 +117,8 @@ def facts(kernel: Kernel, title: str) -> Facts:
 
 def about_counters(shown: Sequence[Kernel], note: str | None) -> Iterator[Block]:
     """Counters are worth a line only if they could add to what is shown."""
-    if note and any(kernel.limit is None for kernel in shown):
+    unsure = (k for k in shown if k.limit in (None, *CEILINGS) and not k.is_done)
+    if note and any(not kernel.utilization for kernel in unsure):
         yield Facts([("counters", f"Hardware counters can show more limits, and were {note}")])
 
 
@@ -178,6 +180,7 @@ def _limit(kernel: Kernel) -> str:
     texts: dict[str, Callable[[float], str]] = {
         **dict.fromkeys(("share", "local_share", "of_peak", "occupancy"), "{:.0%}".format),
         **dict.fromkeys(("sectors", "lanes", "conversions"), "{:.1f}".format),
+        "times_needed": times,
         "seconds": duration,
         "per_second": lambda rate: amount(rate, unit),
         "local_bytes": lambda size: amount(size, "B"),

@@ -110,7 +110,7 @@ def _profiled(
         if not any(trace.activities for trace in timed.traces) and not timed.missing.get("device"):
             timed.memory = None  # the call leaves the GPU alone
         progress("FLOPs and saved tensors")
-        last = operator_limits.last_steps(timed, 1) if explain else None
+        last = operator_limits.last_steps(timed, 1, workload.backend) if explain else None
         has_limits = bool(last and not last.why_no_limits)
         counted = _counted(workload, timed, names, has_limits)
         if last and has_limits:

@@ -153,7 +153,7 @@ class LiveProfile(session.Session):
                 if done == _PROFILED or not (timed.has_room or pytorch.rank_and_size()):
                     break
         explains = (self._folder / EXPLAIN).exists()
-        last = operator_limits.last_steps(timed, steps) if explains else None
+        last = operator_limits.last_steps(timed, steps, backend) if explains else None
         to_explain = backend if last and not last.why_no_limits else None
 
         def save(counted: CountedSteps | str) -> None:

@@ -12,6 +12,8 @@ from truelap.features.kernels.analysis import with_limits
 from truelap.features.profiling.recording import CountedSteps, TimedSteps
 from truelap.features.timing import kernel_rates
 from truelap.features.timing.demand import Demand
+from truelap.measure.device_clock import trace_call
+from truelap.measure.workload import Workload
 from truelap.trace.cells import Cell, Spent
 from truelap.trace.kernel_table import Kernel, kernel_table, with_launches
 from truelap.trace.model import Activity, Trace
@@ -36,14 +38,30 @@ class LastSteps:
         return "the step uses several GPUs" if len(gpus) > 1 else None
 
 
-def last_steps(timed: TimedSteps, count: int) -> LastSteps:
+def last_steps(timed: TimedSteps, count: int, backend: Backend) -> LastSteps:
     spans = timed.spans[-count:]
     work = tuple(activity for span in spans for activity in timed.launched_in(*span))
-    # No marker kernel shows what the driver reserves for any kernel, so go by the least.
-    reserved = min((each.local_reserved_bytes for each in work if each.blocks), default=0)
+    reserved = _local_for_any_kernel(work, backend) if work else 0
     trace = Trace(work, spans[0][0], spans[-1][1], local_for_any_kernel=reserved)
     so_far = replays.Replays(note="not read: the script ended too soon.")
     return LastSteps(count, trace, replays.obstacle(trace, BUDGET) or so_far)
+
+
+def _local_for_any_kernel(work: Sequence[Activity], backend: Backend) -> int:
+    """The tracer's own kernels have no local memory, so they show what the driver adds."""
+    reserved = [launch.local_reserved_bytes for launch in work if launch.blocks]
+    with tolerating("tracing an empty call", Unavailable):
+        reserved += [call.local_for_any_kernel for call in _empty_call(backend)]
+    return min(reserved, default=0)
+
+
+def _empty_call(backend: Backend) -> list[Trace]:
+    try:
+        with backend.trace("work") as tracer:
+            trace_call(Workload(bool, backend=backend), tracer)
+        return tracer.calls
+    finally:
+        backend.detach()
 
 
 def by_operator(

@@ -39,6 +39,8 @@ class Demand:
     footprint: int | None = None  # bytes of all the memory that the call touches, if known
     operators: tuple[OperatorWork, ...] = ()
     counted_call: Trace | None = None  # the call that ran those operators, if it was traced
+    measured_flops: bool = False  # by hardware counters
+    measured_bytes: bool = False
 
 
 def find_demand(
@@ -91,11 +93,12 @@ def with_measured(demand: Demand, call: Trace, counters: Mapping[Activity, Count
     notes, flops = [demand.covers] if demand.flops or demand.traffic else [], Counter[str]()
     for own in counters.values():
         flops.update(own.flops)
-    if flops and not demand.flops:
-        demand = replace(demand, flops=dict(flops))
-        notes.append("FLOPs by hardware counters")
+    if flops and not demand.flops and all(own.flops is not None for own in counters.values()):
+        demand = replace(demand, flops=dict(flops), measured_flops=True)
+        notes.append("FLOPs of each kernel's busiest pipe by hardware counters")
     if not demand.traffic:
-        demand = replace(demand, traffic=tuple(own.dram_bytes for own in counters.values()))
+        traffic = tuple(own.dram_bytes for own in counters.values())
+        demand = replace(demand, traffic=traffic, measured_bytes=True)
         notes.append("bytes to and from DRAM by hardware counters")
     return replace(demand, covers="; ".join(notes))
 

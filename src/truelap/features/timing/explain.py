@@ -23,7 +23,13 @@ from truelap.features.timing.options import Options
 from truelap.features.timing.result import Roofline, Timing
 from truelap.features.timing.sustain import POWER_SETTLES, burst_and_sustained
 from truelap.features.timing.threads import sample_threads
-from truelap.features.timing.verdict import compute_rate, impossible, limit_on_device, memory_rate
+from truelap.features.timing.verdict import (
+    compute_rate,
+    impossible,
+    is_possible,
+    limit_on_device,
+    memory_rate,
+)
 from truelap.measure.budget import Budget
 from truelap.measure.device_clock import TracedCalls
 from truelap.measure.gpu_work import grid_fill
@@ -130,6 +136,8 @@ def _with_roofline(
     if call and options.explain:
         replayed = replayed_call(workload, call, float(options.budget))
         timing, counters = _extended(timing, "counters", replayed.note), replayed.counters
+    elif call:
+        timing = _extended(timing, "counters", "not read: they need explain=True.")
     card = timing.environment["gpus"].get(device, {})
 
     def with_limits(demand: Demand, ceilings: Ceilings | str) -> Timing:
@@ -172,6 +180,9 @@ def _with_rates(
     seconds = clock.median or clock.mean
     compute = compute_rate(demand, seconds, ceilings)
     memory = memory_rate(demand, seconds, ceilings, card.get("l2_bytes", 0), workload.cold)
+    # Then the replay did other work than the timed call, which is no mistake of the user's.
+    compute = None if demand.measured_flops and compute and not is_possible(compute) else compute
+    memory = None if demand.measured_bytes and memory and not is_possible(memory) else memory
     fill = None
     if card and isinstance(measured.device_pass, TracedCalls):
         fill = grid_fill(measured.device_pass, card["multiprocessors"])

@@ -44,13 +44,15 @@ def judged(call: TypicalCall) -> dict[Activity, JudgedLaunch]:
     if not (gpu and kernels):
         return {}
     rates = {
-        launch: _rates(None, Demand("", dict(own.flops), (own.dram_bytes,)), launch.seconds, call)
+        launch: _rates(
+            None, Demand("", dict(own.flops or {}), (own.dram_bytes,)), launch.seconds, call
+        )
         for launch, own in call.counters.items()
     }
     if kernels[0].time >= _WHOLE_CALL * sum(kernel.time for kernel in kernels):
         whole = _rates(None, call.demand, call.trace.busy(kernels[0].device), call)
         launches = (a for a in call.trace.activities if demangle(a.name) == kernels[0].full_name)
-        rates = dict.fromkeys(launches, whole) | rates
+        rates |= dict.fromkeys(launches, whole)
     if counted := call.demand.counted_call:
         for operator, own in with_their_kernels(call.demand.operators, counted, call.trace):
             rates |= _of_operator(operator, own, call)
