@@ -77,6 +77,11 @@ def test_a_refusal_is_shown_beside_a_limit_that_counters_could_correct(gpu):
     assert ["refuses" in words(report) for report in reports] == [True, False]
 
 
+def test_a_kernel_without_flops_or_dram_traffic(gpu):
+    timing = truelap.bench(launcher(gpu, PLANTED["bank-conflicts"]), explain=True)
+    assert "roofline not measured: hardware counters show no FLOPs or bytes" in words(timing)
+
+
 def test_counters_for_a_part_of_the_work_give_no_roofline(gpu):
     launch = launcher(gpu, counters(1e-3, {"fp32-pipe": 0.9}, flops={"float32": 9e9}))
     timing = truelap.bench(lambda: (launch(), gpu.launch(1e-3, "in a graph")), explain=True)

@@ -96,11 +96,11 @@ def with_measured(demand: Demand, call: Trace, counters: Mapping[Activity, Count
     if flops and not demand.flops and all(own.flops is not None for own in counters.values()):
         demand = replace(demand, flops=dict(flops), measured_flops=True)
         notes.append("FLOPs of each kernel's busiest pipe by hardware counters")
-    if not demand.traffic:
-        traffic = tuple(own.dram_bytes for own in counters.values())
+    traffic = tuple(own.dram_bytes for own in counters.values())
+    if any(traffic) and not demand.traffic:
         demand = replace(demand, traffic=traffic, measured_bytes=True)
         notes.append("bytes to and from DRAM by hardware counters")
-    return replace(demand, covers="; ".join(notes))
+    return replace(demand, covers="; ".join(notes) or "hardware counters show no FLOPs or bytes")
 
 
 def _count(
