@@ -1,6 +1,5 @@
 """Telling what truelap is doing: progress for users, and the log that `-v` shows."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +8,14 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from truelap.core.env_flags import is_switched_on
+
 VERBOSE = "TRUELAP_VERBOSE"  # the environment variable that turns the log on, in children too
 _LONG_WORK = 2.0  # seconds; twice the usual budget, so that only slow calls make any output
 
 
 def is_logging() -> bool:
-    return os.environ.get(VERBOSE, "0") not in ("", "0")
+    return is_switched_on(VERBOSE)
 
 
 def log(message: str, error: BaseException | None = None) -> None:

@@ -76,7 +76,7 @@ def are_uneven(kernels: Iterable[Kernel]) -> bool:
     return any(kernel.count % 1 for kernel in kernels)
 
 
-def kernel_table(calls: Sequence[Trace], calls_in_each: int = 1) -> tuple[Kernel, ...]:
+def kernel_table(calls: Sequence[Trace]) -> tuple[Kernel, ...]:
     counts: Counter[tuple[str, str, str, int]] = Counter()
     seconds: defaultdict[tuple[str, str, str, int], float] = defaultdict(float)
     for call in calls:
@@ -84,11 +84,11 @@ def kernel_table(calls: Sequence[Trace], calls_in_each: int = 1) -> tuple[Kernel
             key = kind, name, device, stream
             counts[key] += 1
             seconds[key] += end - start
-    rows, number = [], len(calls) * calls_in_each
+    rows = []
     for key in sorted(seconds, key=seconds.__getitem__, reverse=True):
         kind, symbol, device, stream = key
-        whole, rest = divmod(counts[key], number)
-        count, time = counts[key] / number if rest else whole, seconds[key] / number
+        whole, rest = divmod(counts[key], len(calls))
+        count, time = counts[key] / len(calls) if rest else whole, seconds[key] / len(calls)
         name = demangle(symbol)
         rows.append(Kernel(shorten(name), count, time, stream, device, kind, full_name=name))
     return tuple(rows)

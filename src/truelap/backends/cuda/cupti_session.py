@@ -17,6 +17,7 @@ from truelap.backends.cuda import cupti, driver, quiet, records
 from truelap.backends.cuda.driver import Context
 from truelap.backends.cuda.quiet import NativeCall
 from truelap.backends.cuda.records import CuptiRecord, RecordParser
+from truelap.core.env_flags import is_switched_on
 from truelap.core.errors import Unavailable
 from truelap.core.log import log
 
@@ -137,7 +138,7 @@ class CuptiSession:
         self._user = user
 
     def _attach(self) -> None:
-        if os.environ.get("TRUELAP_NO_CUPTI", "0") not in ("", "0"):
+        if is_switched_on("TRUELAP_NO_CUPTI"):
             raise Unavailable("TRUELAP_NO_CUPTI is set", "Unset it.")
         if cupti.under_nsight_compute() or "NSYS_PROFILING_SESSION_ID" in os.environ:
             raise Unavailable("Nsight is using CUPTI", "Time the code outside Nsight.")

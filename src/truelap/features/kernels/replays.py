@@ -1,6 +1,5 @@
 """Which of a call's launches have their hardware counters read, in one further call."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,6 +8,7 @@ from operator import attrgetter
 
 from truelap.backends import pytorch
 from truelap.backends.backend import Backend
+from truelap.core.env_flags import is_switched_on
 from truelap.core.errors import Unavailable
 from truelap.core.log import progress
 from truelap.core.units import duration, percent
@@ -27,59 +27,54 @@ _FOR_REPLAYS = 5.0  # budgets, or seconds if that is longer
 
 @dataclass
 class Replays:
-    """Its fields are set when the block of `reading_counters` ends."""
+    """The replays for one call. `reading_counters` sets `counters` and `note` when it ends."""
 
+    call: Trace
+    seconds: float  # that they may take
+    chosen: dict[NthLaunch, list[Activity]]  # if it is empty, no further call needs to be made
+    note: str  # what was read, or why nothing was and what would help
     counters: dict[Activity, Counters] = field(default_factory=dict)
-    note: str = ""  # what was read, or why nothing was and what would help
 
 
-def replayed_call(workload: Workload, call: Trace, budget: float) -> Replays:
-    """Call the workload once more, unless that is known to be of no use."""
-    if refused := obstacle(call, budget):
-        return refused
-    progress("hardware counters")
-    args = workload.prepare()
-    with reading_counters(workload.backend, call, budget) as replays:
-        workload.finish(workload.fn(*args), 0.0)
-    return replays
-
-
-def obstacle(call: Trace, budget: float) -> Replays | None:
-    """The outcome, if it is known beforehand that no call needs to be made."""
+def planned(call: Trace, budget: float) -> Replays:
+    seconds = _FOR_REPLAYS * max(1.0, budget)
     try:
-        _chosen(call, budget)
+        chosen = _chosen(call, seconds)
     except Unavailable as error:
-        return Replays(note=_not_read(error))
-    return None
+        return Replays(call, seconds, {}, _not_read(error))
+    return Replays(call, seconds, chosen, "not read: the script ended too soon.")
+
+
+def read_in_a_call(workload: Workload, replays: Replays) -> None:
+    if replays.chosen:
+        progress("hardware counters")
+        args = workload.prepare()
+        with reading_counters(workload.backend, replays):
+            workload.finish(workload.fn(*args), 0.0)
 
 
 @contextmanager
-def reading_counters(backend: Backend, call: Trace, budget: float) -> Iterator[Replays]:
-    """The block is to do what `call` did, which has no `obstacle`. Its own errors pass."""
-    replays, found = Replays(), dict[NthLaunch, Counters]()
-    chosen, device = _chosen(call, budget), call.activities[0].device
+def reading_counters(backend: Backend, replays: Replays) -> Iterator[None]:
+    """The block is to do what `replays.call` did. Its own errors pass."""
+    found, refusal = dict[NthLaunch, Counters](), None
+    device, chosen = replays.call.activities[0].device, list(replays.chosen)
     with ExitStack() as replaying:
         try:
-            replaying.enter_context(backend.replaying(device, [*chosen], _seconds(budget), found))
+            replaying.enter_context(backend.replaying(device, chosen, replays.seconds, found))
         except Unavailable as error:
-            replays.note = _not_read(error)
-        yield replays
+            refusal = _not_read(error)
+        yield
         try:
             replaying.close()
         except Unavailable as error:
-            replays.note = _not_read(error)
-    if not replays.note:
-        replays.counters = _confirmed(chosen, found)
-        replays.note = _what_was_read(call, replays.counters, bool(found))
+            refusal = _not_read(error)
+    replays.counters = {} if refusal else _confirmed(replays.chosen, found)
+    replays.note = refusal or _what_was_read(replays.call, replays.counters, bool(found))
 
 
-def _seconds(budget: float) -> float:
-    return _FOR_REPLAYS * max(1.0, budget)
-
-
-def _chosen(call: Trace, budget: float) -> dict[NthLaunch, list[Activity]]:
+def _chosen(call: Trace, seconds: float) -> dict[NthLaunch, list[Activity]]:
     """Each launch to replay, with all that are like it. Raises Unavailable if there is none."""
-    if os.environ.get("TRUELAP_COUNTERS", "0") in ("", "0"):
+    if not is_switched_on("TRUELAP_COUNTERS"):
         remedy = "Set TRUELAP_COUNTERS=1 to try them, or use Nsight Compute."
         raise Unavailable("reading them is experimental", remedy)
     _require_independent_kernels(call)
@@ -92,7 +87,7 @@ def _chosen(call: Trace, budget: float) -> dict[NthLaunch, list[Activity]]:
     groups = [each for each in _alike(kernels) if _total(each) >= least]
     if not (groups := [each for each in groups if each[0].seconds >= SHORTEST]):
         raise Unavailable("no kernel is long enough for them to tell more", "")
-    chosen, left = dict[NthLaunch, list[Activity]](), _seconds(budget)
+    chosen, left = dict[NthLaunch, list[Activity]](), seconds
     for group in sorted(groups, key=_total, reverse=True):
         if len(chosen) < _MOST_REPLAYED and REPLAYS * group[0].seconds <= left:
             chosen[nth[group[0]]], left = group, left - REPLAYS * group[0].seconds

@@ -48,6 +48,8 @@ def conclude(
     `data_wait` is an undisturbed step's wait for a DataLoader, which a slower step would hide.
     """
     timed, counted = passes
+    if to_explain:
+        backend.detach()  # CUPTI would slow the kernels that measure the ceilings
     methods = {part: str(error) for part, error in timed.missing.items()}
     origins, count_origins = Origins(names, timed.tracer), None
     if isinstance(counted, str):

@@ -11,7 +11,7 @@ from truelap.core.errors import first_line
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, progress
 from truelap.features.correctness.program_state import ProgramState
-from truelap.features.kernels.replays import replayed_call
+from truelap.features.kernels import replays
 from truelap.features.profiling import failure, operator_limits
 from truelap.features.profiling.analysis import conclude
 from truelap.features.profiling.model_names import ModelNames
@@ -114,9 +114,7 @@ def _profiled(
         has_limits = bool(last and not last.why_no_limits)
         counted = _counted(workload, timed, names, has_limits)
         if last and has_limits:
-            last = replace(
-                last, replayed=replayed_call(workload, last.work, operator_limits.BUDGET)
-            )
+            replays.read_in_a_call(workload, last.replayed)
         return conclude(name, step, (timed, counted), names, workload.backend, to_explain=last)
     finally:
         if explain:

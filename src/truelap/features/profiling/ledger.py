@@ -72,7 +72,7 @@ def steps_of(
     """Each profiled step's slices of host time, its GPU work, and what both add up to."""
     turns, origin_of = timed.tracer.turns, cache(origins.of)
     api_calls = [call for trace in timed.traces for call in trace.api_calls]
-    for start, end in timed.spans:
+    for (start, end), launched in zip(timed.spans, timed.work_by_step(), strict=True):
         own = turns[slice(*(bisect_left(turns, at, key=lambda t: t.time) for at in (start, end)))]
         stretches = [
             Stretch(
@@ -86,7 +86,6 @@ def steps_of(
         slices = cells.sliced(stretches, operators, is_composite, _COSTS)
         slices = with_modules(slices, uncompiled)
         calls = [call for call in api_calls if start <= call.start < end]
-        launched = timed.launched_in(start, end)
         yield slices, launched, cells.tallied(slices, launched, calls, _COSTS)
 
 

@@ -175,10 +175,9 @@ class LiveProfile(session.Session):
         except Unavailable as error:
             outcome = str(error)
         save(outcome)
-        if last and to_explain and not replays.obstacle(last.work, operator_limits.BUDGET):
-            with replays.reading_counters(backend, last.work, operator_limits.BUDGET) as replayed:
+        if last and to_explain and last.replayed.chosen:
+            with replays.reading_counters(backend, last.replayed):
                 yield from self._cycle()
-            last = replace(last, replayed=replayed)
             save(outcome)
 
     def _undisturbed(self, backend: Backend) -> Generator[None, None, _Undisturbed]:

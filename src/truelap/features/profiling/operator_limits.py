@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
@@ -18,7 +18,7 @@ from truelap.trace.cells import Cell, Spent
 from truelap.trace.kernel_table import Kernel, kernel_table, with_launches
 from truelap.trace.model import Activity, Trace
 
-BUDGET = 1.0  # seconds, from which the time for replays follows, as in `bench`
+_BUDGET = 1.0  # seconds, from which the time for replays follows, as in `bench`
 _MOST_KEPT = 3  # kernels of an operator
 
 
@@ -40,28 +40,20 @@ class LastSteps:
 
 def last_steps(timed: TimedSteps, count: int, backend: Backend) -> LastSteps:
     spans = timed.spans[-count:]
-    work = tuple(activity for span in spans for activity in timed.launched_in(*span))
+    work = tuple(activity for step in timed.work_by_step()[-count:] for activity in step)
     reserved = _local_for_any_kernel(work, backend) if work else 0
     trace = Trace(work, spans[0][0], spans[-1][1], local_for_any_kernel=reserved)
-    so_far = replays.Replays(note="not read: the script ended too soon.")
-    return LastSteps(count, trace, replays.obstacle(trace, BUDGET) or so_far)
+    return LastSteps(count, trace, replays.planned(trace, _BUDGET))
 
 
 def _local_for_any_kernel(work: Sequence[Activity], backend: Backend) -> int:
     """The tracer's own kernels have no local memory, so they show what the driver adds."""
     reserved = [launch.local_reserved_bytes for launch in work if launch.blocks]
     with tolerating("tracing an empty call", Unavailable):
-        reserved += [call.local_for_any_kernel for call in _empty_call(backend)]
-    return min(reserved, default=0)
-
-
-def _empty_call(backend: Backend) -> list[Trace]:
-    try:
         with backend.trace("work") as tracer:
             trace_call(Workload(bool, backend=backend), tracer)
-        return tracer.calls
-    finally:
-        backend.detach()
+        reserved += [call.local_for_any_kernel for call in tracer.calls]
+    return min(reserved, default=0)
 
 
 def by_operator(
@@ -77,22 +69,19 @@ def by_operator(
         counts = counted.work.finish(None)
         operators, footprint = tuple(counts.operators), counts.footprint or None
         demand = Demand("", {}, (), footprint, operators, counted.traces[0])
-    backend.detach()  # CUPTI would slow the kernels that measure the ceilings
     with tolerating("measuring the GPU's ceilings", Unavailable):
         ceilings = backend.ceilings(device)
-    judged = kernel_rates.judged(
-        kernel_rates.TypicalCall(
-            last.work, demand, ceilings, gpus[device], False, last.replayed.counters
-        )
-    )
-    launched = defaultdict[str, list[Activity]](list)
-    for step in tallies[-last.count :]:
+    counters = last.replayed.counters
+    call = kernel_rates.TypicalCall(last.work, demand, ceilings, gpus[device], False, counters)
+    judged = kernel_rates.judged(kernel_table([last.work]), call)
+    launched = defaultdict[str, list[list[Activity]]](lambda: [[] for _ in range(last.count)])
+    for number, step in enumerate(tallies[-last.count :]):
         for cell, tally in step.items():
-            launched[cell.operator] += tally.work
+            launched[cell.operator][number] += [each for each in tally.work if each in judged]
     busy, found = last.work.busy(device), {}
-    for operator, work in launched.items():
-        if own := {launch: judged[launch] for launch in work if launch in judged}:
-            trace = Trace(tuple(own), 0, 0, local_for_any_kernel=last.work.local_for_any_kernel)
-            table = kernel_table([trace], last.count)[:_MOST_KEPT]
-            found[operator] = with_limits(with_launches(table, trace, gpus), own, busy)
+    for operator, steps in launched.items():
+        if own := {launch: judged[launch] for step in steps for launch in step}:
+            table = kernel_table([Trace(tuple(step), 0, 0) for step in steps])[:_MOST_KEPT]
+            kernels = with_launches(table, replace(last.work, activities=tuple(own)), gpus)
+            found[operator] = with_limits(kernels, own, busy)
     return found

@@ -60,11 +60,14 @@ class TimedSteps:
         self.spans.append((self._began, time.perf_counter()))
         self.recording.close()
 
-    def launched_in(self, start: float, end: float) -> list[Activity]:
+    def work_by_step(self) -> list[list[Activity]]:
         began = {call.launch: call.start for trace in self.traces for call in trace.api_calls}
-        work = (activity for trace in self.traces for activity in trace.activities)
+        work = [activity for trace in self.traces for activity in trace.activities]
         # Without a record of its launch, work can only be placed by when it ran.
-        return [each for each in work if start <= began.get(each.launch, each.start) < end]
+        return [
+            [each for each in work if start <= began.get(each.launch, each.start) < end]
+            for start, end in self.spans
+        ]
 
 
 @contextmanager
@@ -168,7 +171,6 @@ def counting_steps(
     with ExitStack() as stack:
         if to_explain:
             counted.work = WorkTally(on_gpu=True)
-            stack.callback(to_explain.detach)
             stack.enter_context(tracing_if_possible(to_explain, counted.traces))
         stack.enter_context(dispatch.uncompiled())
         if memory:

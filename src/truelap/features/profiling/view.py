@@ -130,11 +130,10 @@ def _table(profile: Profile, title: str, rows: Mapping[str, Cost], most: int) ->
 
 def _limits(profile: Profile) -> Iterator[Block]:
     """The kernels that matter, of the operators with most GPU time."""
+    operators = [name for name in profile.operators if name in profile.limits]
     shown = [
         (operator, kernel)
-        for operator in [name for name in profile.operators if name in profile.limits][
-            :_OPERATOR_ROWS
-        ]
+        for operator in operators[:_OPERATOR_ROWS]
         for kernel in kernel_view.that_matter(profile.limits[operator])
         if kernel.time >= _SMALLEST * profile.total > 0
     ]

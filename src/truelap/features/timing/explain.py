@@ -12,8 +12,8 @@ from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import progress
 from truelap.core.units import duration
+from truelap.features.kernels import replays
 from truelap.features.kernels.analysis import bound_of
-from truelap.features.kernels.replays import replayed_call
 from truelap.features.timing import kernel_rates
 from truelap.features.timing.caching import out_of_reach
 from truelap.features.timing.demand import Demand, find_demand, with_measured
@@ -134,7 +134,8 @@ def _with_roofline(
     call = _typical(timing, measured)
     counters: dict[Activity, Counters] = {}
     if call and options.explain:
-        replayed = replayed_call(workload, call, float(options.budget))
+        replayed = replays.planned(call, float(options.budget))
+        replays.read_in_a_call(workload, replayed)
         timing, counters = _extended(timing, "counters", replayed.note), replayed.counters
     elif call:
         timing = _extended(timing, "counters", "not read: they need explain=True.")

@@ -12,7 +12,7 @@ from truelap.features.timing.result import Rate
 from truelap.features.timing.verdict import L2, compute_rate, is_possible, memory_rate
 from truelap.system.environment import Ceilings
 from truelap.trace.counters import Counters
-from truelap.trace.kernel_table import Kernel, demangle, kernel_table
+from truelap.trace.kernel_table import Kernel, demangle
 from truelap.trace.limits import Limit
 from truelap.trace.model import Activity, OperatorWork, Trace
 from truelap.trace.occupancy import multiprocessors_of
@@ -36,11 +36,11 @@ class TypicalCall:
 
 
 def explained(kernels: Sequence[Kernel], call: TypicalCall) -> tuple[Kernel, ...]:
-    return with_limits(kernels, judged(call), call.trace.busy(kernels[0].device))
+    return with_limits(kernels, judged(kernels, call), call.trace.busy(kernels[0].device))
 
 
-def judged(call: TypicalCall) -> dict[Activity, JudgedLaunch]:
-    gpu, kernels = multiprocessors_of(call.card), kernel_table([call.trace])
+def judged(kernels: Sequence[Kernel], call: TypicalCall) -> dict[Activity, JudgedLaunch]:
+    gpu = multiprocessors_of(call.card)
     if not (gpu and kernels):
         return {}
     rates = {

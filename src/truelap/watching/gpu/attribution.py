@@ -131,6 +131,6 @@ def _summary(
 def _longest_kernels(work: _Launched) -> list[KernelSums]:
     times = defaultdict(list)
     for _, done in work:
-        times[done.kind, done.name, done.device, done.stream].append(done.end - done.start)
+        times[done.kind, done.name, done.device, done.stream].append(done.seconds)
     sums = (KernelSums(*key, len(own), sum(own)) for key, own in times.items())
     return sorted(sums, key=lambda kernel: -kernel.seconds)[:_MOST_KERNELS]
