@@ -135,8 +135,8 @@ def _require_room(context: Context) -> None:
         raise Unavailable(
             f"a replay copies the {amount(total - free, 'B')} of GPU memory in use, "
             f"and only {amount(free, 'B')} is free",
-            "Free half of it, as with torch.cuda.empty_cache(), or for JAX with "
-            "XLA_PYTHON_CLIENT_PREALLOCATE=false.",
+            "Keep half of the GPU's memory free, as with torch.cuda.empty_cache(), or for JAX "
+            "with XLA_PYTHON_CLIENT_PREALLOCATE=false.",
         )
 
 

@@ -41,7 +41,7 @@ _FOR_AN_OWN_KERNEL = {
     Limit.BANK_CONFLICTS: "Pad each row of the shared array by one element, or swizzle its index.",
     Limit.ATOMICS: "Sum within each warp and block first, and use one atomic for a block.",
     Limit.DIVERGENCE: "Have a warp's threads take the same branches, or give the work to all 32.",
-    Limit.ACCIDENTAL_FLOAT64: "Write float32 constants and functions: 0.5f and expf, not 0.5.",
+    Limit.ACCIDENTAL_FLOAT64: "Use float32 constants and functions, such as 0.5f and expf.",
     Limit.LATENCY: "Keep more loads in flight: several independent values for each thread, wider "
     "loads, or more warps.",
 }

@@ -55,7 +55,7 @@ _UNITS: dict[str, str] = {
     Limit.FP64: "FP64 pipe",
     Limit.INTEGER: "integer pipe",
     Limit.SPECIAL_FUNCTIONS: "special functions",
-    Limit.ISSUE: "issue",
+    Limit.ISSUE: "instruction issue",
 }
 _OF_THE_GRID = "{blocks} blocks keep {share} of {multiprocessors} multiprocessors busy"
 _EVIDENCE: dict[Limit | None, str] = {
