@@ -5,7 +5,6 @@ Both tools run one script, over the kernels of `limited_kernels`. It needs `ncu`
 
 import csv
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -60,7 +59,6 @@ def main() -> None:
     # Nsight Compute would otherwise set the card's clocks, and flush the caches.
     ncu = ["ncu", "--set", "full", "--clock-control", "none", "--cache-control", "none"]
     ncu += ["--profile-from-start", "off", "--metrics", ",".join(PERCENT_OF_PEAK.values())]
-    os.environ["TRUELAP_COUNTERS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         saved, report = f"{folder}/ours.json", f"{folder}/theirs.ncu-rep"
         run([*script, "under_nsight"])  # fills the compilers' caches for both

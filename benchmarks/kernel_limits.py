@@ -27,7 +27,7 @@ def named(with_counters: bool) -> Counter[str]:
     """With counters, no kernel's FLOPs or bytes are given."""
     from benchmarks.limited_kernels import every
 
-    os.environ["TRUELAP_COUNTERS"] = str(int(with_counters))
+    os.environ["TRUELAP_NO_COUNTERS"] = str(int(not with_counters))
     rows, counts = [], Counter[str]()
     for each in every():
         given = {} if with_counters else each.counts

@@ -1,8 +1,6 @@
 """Take a slow transpose to the GPU's memory bandwidth, in three steps that the report leads to.
 
-It needs CuPy and an NVIDIA GPU. The second and third limits show only in hardware counters:
-
-    TRUELAP_COUNTERS=1 python examples/transpose_in_three_steps.py
+It needs CuPy and an NVIDIA GPU. The second and third limits show only in hardware counters.
 """
 
 import sys

@@ -1,6 +1,7 @@
 """Records what kernels' limits follow from, for the tests that run without a GPU.
 
-TRUELAP_COUNTERS=1 python -m tests.gpu.record_limits tests/data/kernel-limits.json.gz
+TRUELAP_NO_COUNTERS=1 python -m tests.gpu.record_limits tests/data/kernel-limits.json.gz
+python -m tests.gpu.record_limits tests/data/kernel-counters.json.gz
 """
 
 import gzip

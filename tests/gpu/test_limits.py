@@ -19,8 +19,7 @@ def explain(fn, *args, **options):
 
 
 @pytest.fixture
-def with_counters(monkeypatch):
-    monkeypatch.setenv("TRUELAP_COUNTERS", "1")
+def with_counters():
     torch.cuda.empty_cache()
     note = explain(torch.neg, torch.ones(1 << 26, device="cuda")).methods["counters"]
     if "the driver refuses" in note:
@@ -39,7 +38,8 @@ def outcomes(with_counts):
     return found
 
 
-def test_without_counters_none_is_named_wrongly():
+def test_without_counters_none_is_named_wrongly(monkeypatch):
+    monkeypatch.setenv("TRUELAP_NO_COUNTERS", "1")
     assert {n: o for n, o in outcomes(True).items() if o in ("wrong", "blamed")} == {}
 
 
@@ -107,7 +107,8 @@ def operator_limits():
     return found.limits
 
 
-def test_profile_judges_each_operator():
+def test_profile_judges_each_operator(monkeypatch):
+    monkeypatch.setenv("TRUELAP_NO_COUNTERS", "1")
     limits = operator_limits()
     assert limits["aten::mm"][0].limit == "tensor-cores-unused"
     assert (limits["aten::relu"][0].limit, limits["aten::relu"][0].local_bytes) == (

@@ -39,7 +39,7 @@ def test_occupancy_and_what_caps_it(threads, registers, shared_bytes, blocks, ca
         ({"threads": 32, "shared_bytes": 100_000}, "low-occupancy", "capped by shared memory"),
         (SPILLING, "local-memory", "40 B there (spills)"),
         ({"name": "nchwToNhwcKernel"}, "layout-conversion", "channels_last"),
-        ({"blocks": 104}, None, "Nsight Compute"),
+        ({"blocks": 104}, None, "Hardware counters can show more limits"),
         ({"shared_bytes": 200_000}, None, "occupancy at most 12.5%"),
         (SPILLING | {"name": "cutlass_kernel"}, None, "40 B local"),
     ],

@@ -1,4 +1,7 @@
-"""Kernels' limits, from calls that `tests/gpu/record_limits.py` recorded on an H200."""
+"""Kernels' limits, from calls that `tests/gpu/record_limits.py` recorded on real GPUs.
+
+Those without hardware counters are from an H200, and those with them from an H100.
+"""
 
 import gzip
 import json
@@ -13,10 +16,15 @@ from truelap.features.kernels.analysis import bound_of
 from truelap.features.timing.demand import Demand
 from truelap.features.timing.kernel_rates import TypicalCall, explained
 from truelap.system.environment import Ceilings
+from truelap.trace.counters import Counters
 from truelap.trace.kernel_table import kernel_table, with_launches
+from truelap.trace.limits import Limit
 from truelap.trace.model import Activity, HostCall, OperatorWork, Trace
 
-CALLS = json.loads(gzip.decompress((ROOT / "tests/data/kernel-limits.json.gz").read_bytes()))
+CALLS, WITH_COUNTERS = (
+    json.loads(gzip.decompress((ROOT / f"tests/data/kernel-{name}.json.gz").read_bytes()))
+    for name in ("limits", "counters")
+)
 NEED_COUNTERS = ("uncoalesced", "bank-conflicts", "divergence", "atomics", "accidental-float64")
 CONVOLUTION = "demo: Conv2d(3, 256, 5) on 1x3x224x224"
 
@@ -26,14 +34,21 @@ def trace_of(saved):
     return Trace(**saved | {k: tuple(kind(*row) for row in saved[k]) for k, kind in kinds.items()})
 
 
-def call_of(name):
-    saved, demand = CALLS[name], CALLS[name]["demand"]
+def counters_of(saved):
+    utilization = {Limit(unit): share for unit, share in saved["utilization"].items()}
+    return Counters(**saved | {"utilization": utilization})
+
+
+def call_of(name, calls=CALLS):
+    saved, demand = calls[name], calls[name]["demand"]
     demand = demand | {
         "operators": tuple(OperatorWork(*row) for row in demand["operators"]),
         "counted_call": demand["counted_call"] and trace_of(demand["counted_call"]),
     }
     ceilings = saved["ceilings"] and Ceilings(**saved["ceilings"])
-    return TypicalCall(trace_of(saved["trace"]), Demand(**demand), ceilings, saved["card"], False)
+    counters = {Activity(*launch): counters_of(own) for launch, own in saved.get("counters", ())}
+    trace = trace_of(saved["trace"])
+    return TypicalCall(trace, Demand(**demand), ceilings, saved["card"], False, counters)
 
 
 def kernels_of(call):
@@ -49,6 +64,27 @@ def test_no_limit_is_named_wrongly_and_no_healthy_kernel_is_blamed():
             found[outcome(saved["known"], kernels_of(name))].append(saved["known"])
     assert found.keys() == {"right", "vague", "not known", "healthy"}
     assert (found["vague"], set(found["not known"])) == (["fp32-pipe"], set(NEED_COUNTERS))
+
+
+@pytest.mark.parametrize("name", [name for name in WITH_COUNTERS if "known" in WITH_COUNTERS[name]])
+def test_with_counters_each_limit_is_named_and_no_healthy_kernel_is_blamed(name):
+    kernels = kernels_of(call_of(name, WITH_COUNTERS))
+    assert outcome(WITH_COUNTERS[name]["known"], kernels) in ("right", "healthy")
+    assert kernels[0].limit
+
+
+@pytest.mark.parametrize(
+    ("name", "is_done"),
+    [
+        ("copy", True),
+        ("matmul, bfloat16", True),
+        ("stride of 33", False),
+        ("one lane of 32", False),
+    ],
+)
+def test_only_useful_work_at_a_peak_is_done(name, is_done):
+    kernel = kernels_of(call_of(name, WITH_COUNTERS))[0]
+    assert (max(kernel.utilization.values()) > 0.85, kernel.is_done) == (True, is_done)
 
 
 @pytest.mark.parametrize(

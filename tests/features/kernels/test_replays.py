@@ -13,11 +13,6 @@ from truelap.backends import pytorch
 from truelap.core.errors import Unavailable
 
 
-@pytest.fixture(autouse=True)
-def _with_counters(monkeypatch):
-    monkeypatch.setenv("TRUELAP_COUNTERS", "1")
-
-
 def launcher(gpu, figures, name="own"):
     gpu.hardware_counters[name] = figures
     return partial(gpu.launch, figures.seconds, name, blocks=figures.blocks)
@@ -155,8 +150,8 @@ def test_refused_counters_give_the_answer_without_them_and_the_reason(gpu, when)
 def test_counters_are_read_only_on_request(gpu, monkeypatch):
     launch = launcher(gpu, PLANTED["divergence"])
     assert "they need explain=True" in words(truelap.bench(launch, nbytes=1000))
-    monkeypatch.delenv("TRUELAP_COUNTERS")
-    assert "TRUELAP_COUNTERS=1" in words(truelap.bench(launch, explain=True))
+    monkeypatch.setenv("TRUELAP_NO_COUNTERS", "1")
+    assert "TRUELAP_NO_COUNTERS is set" in words(truelap.bench(launch, explain=True))
     assert gpu.replayed == []
 
 

@@ -72,13 +72,12 @@ def test_one_kernel_has_a_limit_under_each_operator(recording_gpu, tmp_path):
     assert (many.limit, many.count, many.local_bytes) == (None, 2, 0)
     assert few.gain == pytest.approx(found.total / many.time)
     assert "made_up::narrow, shared: 55.9% of the GPU's time launch 10 blocks" in words(found)
-    assert words(found).count("TRUELAP_COUNTERS=1") == 1
+    assert words(found).count("Hardware counters") == 1
     found.save(tmp_path / "saved.json")
     assert truelap.load(tmp_path / "saved.json")[0].limits == found.limits
 
 
-def test_with_counters(recording_gpu, monkeypatch):
-    monkeypatch.setenv("TRUELAP_COUNTERS", "1")
+def test_with_counters(recording_gpu):
     recording_gpu.hardware_counters["shared"] = PLANTED["uncoalesced"]
     found = truelap.profile(step, torch.ones(4), explain=True)
     limits = {name: kernels[0].limit for name, kernels in found.limits.items()}
@@ -135,7 +134,7 @@ for number in range(1000):
 @pytest.mark.slow
 def test_a_script_that_accumulates_gradients(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
-    variables = {"TRUELAP_COUNTERS": "1", "PYTHONPATH": str(ROOT)}
+    variables = {"PYTHONPATH": str(ROOT)}
     command = "profile", "--explain", "-o", tmp_path / "saved.json", tmp_path / "train.py"
     _, report = start_truelap(*command, env=variables).communicate(timeout=100)
     (kernel,) = truelap.load(tmp_path / "saved.json")[0].limits["made_up::wide"]

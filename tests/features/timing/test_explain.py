@@ -248,7 +248,7 @@ def test_a_long_call_is_made_only_a_few_times_and_shows_progress(gpu, monkeypatc
     calls = []
     monkeypatch.setattr(log, "time", SimpleNamespace(monotonic=gpu.now))
     truelap.bench(generate, explain=True, name="tokens")
-    assert len(calls) <= 8
+    assert len(calls) <= 9  # one of them for hardware counters
     assert "truelap: 3 s into tokens, the next stage is: warming up" in capsys.readouterr().err
     truelap.bench(gpu.launch, 1e-3, explain=True)
     assert capsys.readouterr().err == ""

@@ -74,9 +74,8 @@ def reading_counters(backend: Backend, replays: Replays) -> Iterator[None]:
 
 def _chosen(call: Trace, seconds: float) -> dict[NthLaunch, list[Activity]]:
     """Each launch to replay, with all that are like it. Raises Unavailable if there is none."""
-    if not is_switched_on("TRUELAP_COUNTERS"):
-        remedy = "Set TRUELAP_COUNTERS=1 to try them, or use Nsight Compute."
-        raise Unavailable("reading them is experimental", remedy)
+    if is_switched_on("TRUELAP_NO_COUNTERS"):
+        raise Unavailable("TRUELAP_NO_COUNTERS is set", "Unset it.")
     _require_independent_kernels(call)
     kernels = sorted((a for a in call.activities if a.blocks), key=attrgetter("launch", "start"))
     seen, nth = Counter[str](), {}
