@@ -180,6 +180,7 @@ def profiler(library, monkeypatch):  # noqa: F811
     monkeypatch.setattr(driver, "call", lambda *_: None)
     monkeypatch.setattr(driver, "free_and_total_memory", lambda context: (60e9, 80e9))
     monkeypatch.setattr(range_profiler, "SESSION", CuptiSession())
+    range_profiler._available_counters.cache_clear()
     return stand_in
 
 

@@ -74,8 +74,8 @@ def test_jax_needs_no_flops(with_counters):
 
 
 def test_thousands_of_kernels_are_not_all_replayed(with_counters):
-    x, began = torch.ones(1 << 23, device="cuda"), time.perf_counter()
-    assert explain(lambda: [x.neg_() for _ in range(3000)]).kernels[0].utilization
+    x, began = torch.ones(1 << 25, device="cuda"), time.perf_counter()
+    assert explain(lambda: [x.neg_() for _ in range(2000)]).kernels[0].utilization
     assert time.perf_counter() - began < 60
 
 

@@ -52,6 +52,12 @@ def test_measured_flops_and_bytes_give_a_roofline(gpu):
     assert "bytes as given; FLOPs of each kernel's busiest pipe by hardware" in words(given)
 
 
+def test_dram_is_not_blamed_for_data_that_the_timed_launch_may_find_in_l2(gpu):
+    launch = launcher(gpu, counters(9e-6, {"dram-bandwidth": 0.85}, dram_bytes=2e7))
+    (kernel,) = truelap.bench(launch, explain=True).kernels
+    assert (kernel.limit, kernel.is_done) == ("memory-bandwidth", False)
+
+
 def test_a_kernel_that_rereads_its_data_is_not_done(gpu):
     launch = launcher(gpu, counters(1e-3, {"dram-bandwidth": 0.88}, dram_bytes=9e8))
     timing = truelap.bench(launch, explain=True, nbytes=9e8 / 4)

@@ -74,6 +74,9 @@ def diagnose(launch: LaunchFigures, counters: Counters, gpu: Multiprocessors) ->
     if not is_near:
         evidence: Evidence = {"of_peak": least, "occupancy": counters.occupancy}
         return Diagnosis(Limit.LATENCY, evidence, least or None)
+    if unit == Limit.DRAM and launch.rates.memory and launch.rates.memory.limit != Limit.DRAM:
+        # CUPTI empties L2 before a replay, but the timed launch may have found its data there.
+        return Diagnosis(Limit.MEMORY, {"of_peak": shares[unit]}, None)
     if unit == Limit.DRAM and (reread := _rereading(launch, counters)):
         return reread
     is_useful = unit in _CAN_BE_DONE and not any(unit in each.useful for each in wastes)

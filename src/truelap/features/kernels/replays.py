@@ -20,7 +20,7 @@ from truelap.trace.model import Activity, Trace
 _MOST_REPLAYED = 12  # launches; each costs a copy of the GPU's memory
 _WORTH_A_REPLAY = 0.02  # share of the kernels' time in a launch and those like it
 _ALIKE = 0.95  # of a launch's time; a shorter one on the same grid has other data
-# A replay starts with other data in the caches, and its time includes the start of the kernel.
+# A replay starts with an empty L2 cache, and its time includes the start of the kernel.
 _SAME_TIME, _START = 1.2, 2e-6  # a factor, and seconds
 _FOR_REPLAYS = 5.0  # budgets, or seconds if that is longer
 
@@ -136,7 +136,10 @@ def _what_was_read(call: Trace, counters: Mapping[Activity, Counters], replayed:
     if counters:
         return f"read for {percent(_total([*counters]) / _total(call.activities))} of the time."
     if replayed:
-        return "not used: the replays differ in length or grid from the timed launches."
+        return (
+            "not used: the replays differ in length or grid from the timed launches. "
+            'A replay finds the L2 cache empty, as bench does with cache="cold".'
+        )
     return "not read: no launch was replayed, as with a CUDA graph or a cooperative launch."
 
 
