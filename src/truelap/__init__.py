@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from truelap.features.optimization.api import apply as apply
     from truelap.features.optimization.api import optimize as optimize
     from truelap.features.profiling.api import profile as profile
+    from truelap.features.profiling.traces.api import read_trace as read_trace
     from truelap.features.sweeps.api import sweep as sweep
     from truelap.features.timers.api import methods as methods
     from truelap.features.timing.api import bench as bench
@@ -37,6 +38,7 @@ _MODULE_OF = {
     "sweep": "features.sweeps.api",
     "verify": "features.correctness.api",
     "profile": "features.profiling.api",
+    "read_trace": "features.profiling.traces.api",
     "optimize": "features.optimization.api",
     "apply": "features.optimization.api",
     "watch": "features.training.api",

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from truelap.results.base import Result
 from truelap.results.codec import TOO_DEEP, decode
 from truelap.results.export import SCHEMA_VERSION
+from truelap.trace.exported.stream import looks_like_a_trace
 
 # Each kind's folder in features/, and the class in that folder's result.py.
 KINDS = {
@@ -31,6 +32,7 @@ KINDS = {
 }
 LARGEST_FILE = 1 << 30  # bytes: about 10,000 results; parsing needs several times as much memory
 _CHUNK = 1 << 20  # bytes read at a time, so that the size can be checked while reading
+READ_BY_PROFILE = "`truelap profile` reads those, and its -o saves a result"
 # Top-level keys that identify other tools' JSON files.
 _OTHER_TOOLS = {
     "machine_info": "pytest-benchmark's",
@@ -55,7 +57,9 @@ def load(path: str | os.PathLike[str]) -> list[Any]:
     """The results in a JSON file that truelap saved."""
     with suppress(MemoryError):  # leaving the block frees what was read, for the message's sake
         try:
-            return from_json(_read(Path(path).expanduser()))
+            if looks_like_a_trace(file := Path(path).expanduser()):
+                raise NotResults(f"it is a trace of torch.profiler; {READ_BY_PROFILE}")
+            return from_json(_read(file))
         except ValueError as error:
             kind = NotResults if isinstance(error, NotResults) else ValueError
             raise kind(f"cannot read {os.fspath(path)}: {error}") from None

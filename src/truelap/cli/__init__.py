@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 from truelap._version import VERSION
 from truelap.cli import destinations, terminal
+from truelap.cli.command import Command
 from truelap.cli.failures import INTERRUPTED, WRONG_USAGE, Failure, blaming_usage, reporting
 from truelap.cli.parser import build_parser, command_named
 from truelap.core.log import VERBOSE, is_logging, log, showing_progress
@@ -20,12 +21,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.command is None:
         parser.print_help()
         return WRONG_USAGE
+    command = command_named(arguments.command)
+    if form := command.other_form(arguments):
+        command, arguments = form, build_parser(words, form).parse_args(words)
     with ExitStack() as cleanup:
         if arguments.verbose and not is_logging():
             os.environ[VERBOSE] = "1"
             cleanup.callback(os.environ.pop, VERBOSE, None)
         try:
-            status = _run_command(arguments, words)
+            status = _run_command(command, arguments, words)
         except Failure as failure:
             log("the command failed", failure.__context__)
             terminal.complain(str(failure), failure.traceback)
@@ -39,11 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return foreground.die_of(-status) if status < 0 else status
 
 
-def _run_command(arguments: Namespace, words: Sequence[str]) -> int:
+def _run_command(command: Command, arguments: Namespace, words: Sequence[str]) -> int:
     log(f"truelap {VERSION} {arguments.command}, on Python {sys.version.split()[0]}")
     with blaming_usage():
         wanted = arguments.destinations = destinations.asked_for(arguments, words)
-    command = command_named(arguments.command)
     stream = sys.stderr if command.reports_on_stderr else sys.stdout
     with closing(terminal.Screen(stream)) as screen, showing_progress(screen.progress):
         results, status, files = command.handle(arguments, screen)

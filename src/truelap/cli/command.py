@@ -24,9 +24,11 @@ class Command(NamedTuple):
     example: str
     add_flags: Callable[[ArgumentParser], None]
     handle: Callable[[Namespace, Screen], Outcome]
-    reports_on_stderr: bool = False
+    reports_on_stderr: bool = False  # if it runs a program, whose output is its own
     # Whether any of these results holds a measurement. If none does, they replace no file.
     has_measured: Callable[[Sequence[Result]], bool] = lambda results: True
+    # The command with which to parse the words again, if the first parse shows another form.
+    other_form: Callable[[Namespace], "Command | None"] = lambda arguments: None
 
 
 def any_time(results: Sequence[Result]) -> bool:

@@ -12,6 +12,7 @@ from truelap.cli import files
 from truelap.cli.flags import EXPORTS
 from truelap.results.base import Result
 from truelap.system.writing import PICTURES, REPORTS, destination
+from truelap.trace.exported.stream import looks_like_a_trace
 
 _PLOT = "plot"
 _DERIVED = ("diff", "job")  # kinds of result that are worked out from others, and can be again
@@ -59,6 +60,8 @@ def _require_no_overwriting(outputs: Sequence[Destination], arguments: Namespace
     kept = saved | read | merged
     if lost := saved & read | {path for path in exports if path in kept or exports.count(path) > 1}:
         raise ValueError(f"{min(lost).name} is named twice, so writing it would lose its content")
+    if trace := next(filter(looks_like_a_trace, (output.path for output in outputs)), None):
+        raise ValueError(f"{trace.name} is a trace of torch.profiler; name another file to write")
     # This happens with `--perfetto *.json`, where the first match becomes the export's name.
     if occupied := next(filter(_holds_results, exports), None):
         problem = f"{occupied.name} holds saved results, which the export would replace"

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from truelap.catalog import load
+from truelap.catalog import READ_BY_PROFILE, load
 from truelap.cli.values import unicode_text
+from truelap.trace.exported.stream import looks_like_a_trace
 
 
 def split_target(target: str) -> tuple[Path, str]:
@@ -73,6 +74,8 @@ def paths_in(patterns: Sequence[str]) -> list[str]:
         else:
             found = [pattern] if path.exists() else sorted(glob.glob(str(path)))
         if not found:
-            raise FileNotFoundError(f"there are no saved results at {pattern}")
+            has_traces = path.is_dir() and any(map(looks_like_a_trace, path.glob("*.gz")))
+            hint = f", only traces of torch.profiler; {READ_BY_PROFILE}" if has_traces else ""
+            raise FileNotFoundError(f"there are no saved results at {pattern}{hint}")
         files += found
     return files

@@ -40,8 +40,11 @@ def command_named(name: str) -> Command:
     return found
 
 
-def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """The parser of all commands or, to start quicker, only of the one that `words` name."""
+def build_parser(words: Sequence[str] = (), form: Command | None = None) -> argparse.ArgumentParser:
+    """The parser of all commands or, to start quicker, only of the one that `words` name.
+
+    `form` stands in for that one.
+    """
     parser = _Parser(
         prog="truelap",
         description="How long GPU code really takes, why, and whether another version is faster.",
@@ -52,7 +55,7 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     names, first = command_names(), [word for word in words if word not in _VERBOSE][:1]
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name in first if first and first[0] in names else names:
-        purpose, example, add_flags, *_ = command_named(name)
+        purpose, example, add_flags, *_ = form or command_named(name)
         epilog = f"example:\n  truelap {name} {example}"
         sub = subparsers.add_parser(
             name, help=purpose, description=sentence(purpose), epilog=epilog

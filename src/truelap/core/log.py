@@ -12,6 +12,7 @@ from truelap.core.env_flags import is_switched_on
 
 VERBOSE = "TRUELAP_VERBOSE"  # the environment variable that turns the log on, in children too
 _LONG_WORK = 2.0  # seconds; twice the usual budget, so that only slow calls make any output
+_BAR = 20  # characters of a progress bar
 
 
 def is_logging() -> bool:
@@ -30,6 +31,12 @@ _show_stage = ContextVar[Callable[[str], None]]("truelap's progress", default=lo
 def progress(name: str) -> None:
     """Say that a stage of the work begins. Never call this while a clock runs."""
     _show_stage.get()(name)
+
+
+def progress_bar(name: str, done: float) -> None:
+    """Say what share of a stage is `done`."""
+    filled = round(_BAR * min(1.0, done))
+    progress(f"[{'█' * filled:<{_BAR}}] {min(1.0, done):4.0%} {name}")
 
 
 @contextmanager

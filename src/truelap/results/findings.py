@@ -627,7 +627,17 @@ def missing_ranks(*, ranks: list[int], size: int, stale: Sequence[int] = ()) -> 
     earlier = f" What was given for {listed(stale)} is from an earlier run." if stale else ""
     return (
         f"Of {plural(size, 'rank')}, nothing came from {listed(ranks)}.{earlier}",
-        "Give `truelap report` the files of all nodes. The figures cover the other ranks.",
+        "Give the files of all ranks together, from every node. The figures cover the other ranks.",
+    )
+
+
+@_kind("trace-cut-short")
+def trace_cut_short(*, files: list[str]) -> _Words:
+    more = f" and {len(files) - 1:,} more are" if files[1:] else " is"
+    return (
+        f"{files[0]}{more} cut short or damaged, so only the events before that place were read.",
+        "Any row may lack work, above all the GPU's, which the profiler writes last. Let the job "
+        "live until the export ends, or record fewer steps.",
     )
 
 
@@ -649,10 +659,15 @@ def straggler(
     excess: float | None = None,
     share_of_step: float = 0,
     share_of_run: float = 0,
+    last_at: int = 0,
+    collectives: int = 0,
 ) -> _Words:
     cost = f"keeps up in steady steps, but holds the others up for {share_of_run:.0%} of the run"
     if excess is not None:
         cost = f"works {duration(excess)} a step longer than the others"
+        if collectives:
+            cost = f"arrives last at {last_at:,} of {plural(collectives, 'collective')}, "
+            cost += f"and holds the others up for {duration(excess)} a step"
         cost += f" ({percent(share_of_step)} of the step)"
     where = (f", most of it in {part}" if part else "") + (f" ({line})" if line else "")
     return f"Rank {rank} {cost}{where}.", (

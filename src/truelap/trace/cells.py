@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from truelap.trace.kernel_table import demangle, shorten
 from truelap.trace.model import Activity, HostCall, OperatorCall, Shapes
@@ -15,10 +15,12 @@ LOSS, OPTIMIZER, DATA, COMMUNICATION = "loss", "optimizer", "data", "communicati
 OUTSIDE = "outside modules"
 PARTS = LOSS, OPTIMIZER, DATA, COMMUNICATION, OUTSIDE
 UNKNOWN = "not attributed"
+# Further phases of a step. In a trace without modules, the first two are parts too.
+FORWARD, BACKWARD, OTHER = "forward", "backward", "other"
 # What an operator's name is for host time outside any, and for a CUDA graph, which has none.
 PYTHON, COMPILED, GRAPH = "Python and autograd", "compiled code", "CUDA graph"
 _LONGEST_LAUNCH = 1e-4  # seconds; a longer launch or copy was waiting for the GPU
-
+_NOT_OPERATORS = ("autograd::", "torch::", "profiler::")
 
 Amounts = defaultdict[str, float]
 
@@ -57,11 +59,24 @@ class Spent:
     device: float = 0.0
     host: float = 0.0  # without `wait`
     wait: float = 0.0  # in which the host waited for the GPU
+    idle: float = 0.0  # in which the GPU was idle while the host was here; known only from a file
     overhead: float = 0.0
     calls: float = 0
     kernels: Amounts = field(default_factory=amounts)  # seconds, by full name
     launches: Amounts = field(default_factory=amounts)
     work: list[Activity] = field(default_factory=list)  # for a single step only
+
+    def add(self, other: "Spent", weight: float = 1.0) -> None:
+        """Add all but its `work`."""
+        self.device += weight * other.device
+        self.host += weight * other.host
+        self.wait += weight * other.wait
+        self.idle += weight * other.idle
+        self.overhead += weight * other.overhead
+        self.calls += weight * other.calls
+        for name, seconds in other.kernels.items():
+            self.kernels[name] += weight * seconds
+            self.launches[name] += weight * other.launches[name]
 
 
 class EventCosts(NamedTuple):
@@ -79,6 +94,27 @@ class Slice(NamedTuple):
     cell: Cell | None
     overhead: float
     begins_call: bool = False
+
+
+def naming_compiled_code(cell: Cell) -> Cell:
+    """Time outside any operator is not Python's where the code is compiled."""
+    is_compiled = cell.origin.compiled and cell.operator == PYTHON
+    return cell._replace(operator=COMPILED) if is_compiled else cell
+
+
+def phase_of(origin: Origin) -> str:
+    if origin.module is None and origin.part in (DATA, OPTIMIZER, COMMUNICATION):
+        return origin.part
+    if origin.backward:
+        return BACKWARD
+    if origin.module is not None or origin.part in (FORWARD, LOSS):
+        return FORWARD
+    return UNKNOWN if origin.part == UNKNOWN else OTHER
+
+
+def is_operators_name(name: str) -> bool:
+    """PyTorch's profilers also record autograd's nodes, and ranges of their own."""
+    return "::" in name and not name.startswith(_NOT_OPERATORS)
 
 
 def sliced(
@@ -139,8 +175,12 @@ def tallied(
     work: Sequence[Activity],
     api_calls: Sequence[HostCall],
     costs: EventCosts,
+    shares: Sequence[float] | None = None,
 ) -> dict[Cell, Spent]:
-    """Each cell's times. GPU work belongs to the slice in which the host launched it."""
+    """Each cell's times. GPU work belongs to the slice in which the host launched it.
+
+    If other work ran beside `work`, `shares` has the `busy_shares` that are left for this.
+    """
     tallies = defaultdict[Cell, Spent](Spent)
     for piece, following in pairwise(slices):
         if piece.cell:
@@ -165,7 +205,8 @@ def tallied(
             tallies[cell].host -= wait
             tallies[cell].overhead += costs.api_call
     by_launch = {call.launch: call for call in api_calls}
-    for activity, seconds in zip(work, shares_of_busy_time(work), strict=True):
+    shares = shares_of_busy_time(work) if shares is None else shares
+    for activity, seconds in zip(work, shares, strict=True):
         launch = by_launch.get(activity.launch)
         cell, name = launch and cell_at(launch), demangle(activity.name)
         if not (launch and cell):
@@ -194,18 +235,30 @@ def _wait_in(call: HostCall, launches: bool) -> float:
 
 
 def shares_of_busy_time(work: Sequence[Activity]) -> list[float]:
+    columns = zip(*((a.start, a.end, a.device, a.is_collective) for a in work), strict=True)
+    return busy_shares(*columns).tolist() if work else []
+
+
+def busy_shares(starts: Any, ends: Any, gpus: Any, is_collective: Any) -> Any:
     """Each activity's seconds. Those that overlap on a GPU share that time, so it counts once.
 
     A collective gets only the time in which nothing else runs, since the rest costs nothing.
     """
-    collectives = {i for i, activity in enumerate(work) if activity.is_collective}
-    shares = [0.0] * len(work)
-    edges = sorted((a.device, at, i) for i, a in enumerate(work) for at in (a.start, a.end))
-    running: set[int] = set()
-    previous = 0.0
-    for _, moment, index in edges:
-        for each in (sharing := running - collectives or running):
-            shares[each] += (moment - previous) / len(sharing)
-        running ^= {index}
-        previous = moment
+    import numpy as np
+
+    edges, gpus, is_collective = (
+        np.array((starts, ends)),
+        np.asarray(gpus),
+        np.asarray(is_collective),
+    )
+    shares = np.zeros(len(gpus))
+    for gpu in np.unique(gpus):
+        moments = np.unique(edges[:, gpus == gpu])
+        free = np.diff(moments)
+        for own in (gpus == gpu) & ~is_collective, (gpus == gpu) & is_collective:
+            first, last = np.searchsorted(moments, edges[:, own])
+            begun, ended = (np.bincount(at, minlength=len(moments)) for at in (first, last))
+            running = np.cumsum(begun - ended)[:-1]
+            earned = np.append(0.0, np.cumsum(free / np.maximum(1, running)))
+            shares[own], free = earned[last] - earned[first], free * (running == 0)
     return shares

@@ -33,7 +33,7 @@ class Activity(NamedTuple):
 
     @property
     def is_collective(self) -> bool:
-        return "nccl" in self.name[:16]
+        return "nccl" in (start := self.name[:16]) or "rccl" in start or "msccl" in start
 
 
 class HostCall(NamedTuple):

@@ -12,11 +12,11 @@ from functools import cache
 from typing import Any
 
 from truelap.core.errors import Unavailable
+from truelap.trace.cells import is_operators_name
 from truelap.trace.model import OperatorCall
 
 _ANCHOR = "truelap's clock"
 _ANCHORS = 12  # ranges at each end that tie the two clocks together; the shortest counts
-_NOT_OPERATORS = ("autograd::", "torch::", "profiler::")
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def _parsed(threads: list[list[Any]], moments: list[float]) -> list[OperatorCall
     return [
         OperatorCall(name, began + pace * (start - first), began + pace * (end - first), shapes)
         for name, start, end, shapes in ranges
-        if end is not None and "::" in name and not name.startswith(_NOT_OPERATORS)
+        if end is not None and is_operators_name(name)
     ]
 
 

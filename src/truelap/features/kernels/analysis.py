@@ -4,19 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from truelap.features.kernels import counter_rules, rules
 from truelap.features.kernels.advice import remedy
 from truelap.features.kernels.rules import Diagnosis, LaunchFigures, OperatorRates, rate_evidence
 from truelap.results.verdicts import BOUND_BY_LIMIT, Bound
+from truelap.trace.cells import Cell, Spent
 from truelap.trace.counters import Counters
-from truelap.trace.kernel_table import Kernel, demangle
+from truelap.trace.kernel_table import Kernel, demangle, kernel_table, with_launches
 from truelap.trace.limits import WASTED_WORK
 from truelap.trace.model import Activity, Trace
 from truelap.trace.occupancy import Multiprocessors, local_bytes, residency
 
 _MOST_OVERLAP = 0.25  # share of a kernel's time beside others, whose work its figures leave out
+_MOST_KEPT = 3  # kernels of an operator
 _LEAST_LEFT = 1e-3  # share of the call; if less may be left of it, no bound on the gain is known
 
 
@@ -62,6 +64,26 @@ def with_limits(
     for launch, found in judged.items():
         by_kernel[found.figures.name, launch.stream].append(found)
     return tuple(_summed_up(each, by_kernel[each.full_name, each.stream], busy) for each in kernels)
+
+
+def limits_by_operator(
+    work: Trace,
+    steps: Sequence[Mapping[Cell, Spent]],
+    judged: Mapping[Activity, JudgedLaunch],
+    gpus: Mapping[str, Mapping[str, Any]],
+) -> dict[str, tuple[Kernel, ...]]:
+    """Each operator's longest kernels. `work` is that of all the steps, and so is a gain."""
+    launched = defaultdict[str, list[list[Activity]]](lambda: [[] for _ in steps])
+    for number, step in enumerate(steps):
+        for cell, tally in step.items():
+            launched[cell.operator][number] += [each for each in tally.work if each in judged]
+    busy, found = work.busy(work.activities[0].device), {}
+    for operator, by_step in launched.items():
+        if own := {launch: judged[launch] for step in by_step for launch in step}:
+            table = kernel_table([Trace(tuple(step), 0, 0) for step in by_step])[:_MOST_KEPT]
+            kernels = with_launches(table, replace(work, activities=tuple(own)), gpus)
+            found[operator] = with_limits(kernels, own, busy)
+    return found
 
 
 def _with_company(call: Trace) -> Iterator[tuple[Activity, bool]]:

@@ -5,33 +5,28 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
 from typing import Any
 
 from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
 from truelap.core.estimate import Estimate
 from truelap.core.log import tolerating
-from truelap.features.profiling import evenness, ledger, operator_limits
+from truelap.features.profiling import evenness, ledger, operator_limits, tables
 from truelap.features.profiling.compiled import as_compiled
 from truelap.features.profiling.ledger import Origins
 from truelap.features.profiling.model_names import ModelNames
 from truelap.features.profiling.recording import CountedSteps, TimedSteps
-from truelap.features.profiling.result import Cost, Profile
-from truelap.features.profiling.rows import Books, ancestry, is_operator, is_unsplit, part_of
+from truelap.features.profiling.result import Profile
+from truelap.features.profiling.rows import Books, part_of
+from truelap.features.profiling.verdict import BUSY, bound_of_step
 from truelap.results import findings
 from truelap.results.findings import Finding
 from truelap.results.verdicts import Bound
 from truelap.system import environment
 from truelap.trace import timeline
-from truelap.trace.cells import COMMUNICATION, DATA, PYTHON, UNKNOWN, Cell, Slice, Spent
+from truelap.trace.cells import DATA, PYTHON, Cell, Spent
 from truelap.trace.tensor_cores import slow_float32_share
 from truelap.trace.timeline import Span
-
-_BUSY = 0.75  # share of a step in which the GPU works, from which it is what limits the speed
-_WAITS = 0.3  # share of the host's time, from which data or communication is the verdict
-_LAUNCH = 1e-4  # seconds of host time for each launch; with more, other host code is the limit
-_MOST_SHAPES = 200  # rows; lengths that change from step to step would make thousands
 
 
 def conclude(
@@ -78,43 +73,38 @@ def conclude(
             methods["flops"] = f"they leave out {', '.join(sorted(counted.uncounted)[:4])}"
     machine = environment.describe(backend.gpus())
     gpus = sorted({activity.device for _, work, _ in steps for activity in work})
-    total = sum(tally.device if on_device else tally.host for tally in tallies.values())
     watch = timed.memory or (None if isinstance(counted, str) else counted.memory)
     if not (watch and watch.split):
         methods["memory"] = "PyTorch's allocator could not be watched" if watch else str(counted)
-    shapes = replace(books, saved=None).rows(lambda cell: _with_shapes(cell, dtypes))
     limits = {}
     if to_explain and (why_not := to_explain.why_no_limits):
         methods["limits"] = why_not
     elif to_explain:
         limits = operator_limits.by_operator(to_explain, by_step, counted, backend)
         methods["counters"] = to_explain.replayed.note
+    common = tables.common_tables(books, dtypes)
+    files = origins.files | (count_origins.files if count_origins else {})
     profile = Profile(
         name=name,
-        clock="device" if on_device else "host",
-        total=total,
-        unattributed=books.rows(_if_unknown).get(UNKNOWN, Cost()).time,
         step=step,
         steps=len(steps),
         verdict=Bound.UNKNOWN if "device" in timed.missing else Bound.CPU,
         hardware=environment.hardware(machine, gpus),
-        modules=_modules(books, names, origins, timed),
-        parts=books.rows(part_of),
-        laps=books.rows(lambda cell: set(cell.origin.laps)),
-        operators=_operators(books, shapes),
-        shapes=dict(islice(shapes.items(), _MOST_SHAPES)),
-        lines=_lines(books, origins.files | (count_origins.files if count_origins else {})),
-        kernels=books.kernels(),
+        modules=tables.module_rows(books, names.classes(), _module_calls(origins, timed)),
+        lines=tables.line_rows(books, lambda line: linecache.getline(*files[line]).strip()),
         limits=limits,
         memory=watch.split if watch else {},
         methods=methods,
         timeline=timeline.of_profiled_step(
-            list(_module_spans(steps[-1][0])), Span("the step", *timed.spans[-1]), steps[-1][1]
+            list(tables.module_spans(steps[-1][0])),
+            Span("the step", *timed.spans[-1]),
+            steps[-1][1],
         ),
         environment=machine,
-        findings=tuple(_findings(tallies, timed, max(total, step.median), machine)),
+        findings=tuple(_findings(tallies, timed, max(common["total"], step.median), machine)),
+        **common,
     )
-    return replace(profile, verdict=_verdict(profile, tallies, step.median))
+    return replace(profile, verdict=bound_of_step(profile))
 
 
 def _fit_host_times(
@@ -123,7 +113,7 @@ def _fit_host_times(
     """Make the host's times those of an undisturbed `step`, which is infinite if there is none."""
     device, waits = (sum(getattr(t, name) for t in tallies.values()) for name in ("device", "wait"))
     # A host that seldom waits for a GPU which is often idle works for the whole step.
-    sets_pace = device < _BUSY * step and waits < (1 - _BUSY) / 2 * step < math.inf
+    sets_pace = device < BUSY * step and waits < (1 - BUSY) / 2 * step < math.inf
     loading = {cell: tally for cell, tally in tallies.items() if part_of(cell) == [DATA]}
     if data_wait is None or not loading:
         loading, data_wait = {}, 0.0
@@ -156,75 +146,14 @@ def _with_counts(
     return replace(books, flops=flops, least_times=least, saved=None if is_compiled else saved)
 
 
-def _if_unknown(cell: Cell) -> list[str]:
-    return [UNKNOWN] if cell.origin.module is None and cell.origin.part == UNKNOWN else []
-
-
-def _modules(
-    books: Books, names: ModelNames, origins: Origins, timed: TimedSteps
-) -> dict[str, Cost]:
-    classes = names.classes()
-
-    def holders(cell: Cell) -> Iterator[str]:
-        module = cell.origin.module
-        return iter(()) if module is None else ancestry(module, "" in classes)
-
-    rows = books.rows(holders)
-    unsplit = books.rows(
-        lambda c: [c.origin.module] if c.origin.module is not None and is_unsplit(c) else []
-    )
+def _module_calls(origins: Origins, timed: TimedSteps) -> dict[str | None, float]:
     kept = (v for v in timed.tracer.visits if any(a <= v.time < b for a, b in timed.spans))
     visits = (visit for visit in kept if not visit.is_recomputed)
     # A wrapper and the model inside it have one name.
     calls = Counter(
         origins.module(v) for v in visits if origins.module(v) != origins.module(v.caller)
     )
-    return {
-        name: replace(
-            rows[name],
-            calls=round(calls[name] / len(timed.spans), 3),
-            about=kind,
-            unsplit=unsplit.get(name, Cost()).time,
-        )
-        for name, kind in classes.items()
-        if name in rows
-    }
-
-
-def _operators(books: Books, shapes: Mapping[str, Cost]) -> dict[str, Cost]:
-    longest = dict(name.partition(" ")[::2] for name in reversed(list(shapes)))
-    rows = replace(books, saved=None).rows(lambda cell: [cell.operator])
-    # Compiled code may have no operator for FLOPs that were counted without the compiler.
-    ran = {name: cost for name, cost in rows.items() if cost.time or cost.host or cost.calls}
-    return {name: replace(cost, about=longest.get(name, "")) for name, cost in ran.items()}
-
-
-def _with_shapes(cell: Cell, dtypes: Mapping[Any, str]) -> list[str]:
-    shapes = ", ".join("x".join(map(str, shape)) for shape in cell.shapes[:3])
-    words = cell.operator, dtypes.get((cell.operator, cell.shapes)), shapes
-    return [" ".join(filter(None, words))] if is_operator(cell) else []
-
-
-def _lines(books: Books, files: Mapping[str, tuple[str, int]]) -> dict[str, Cost]:
-    rows = books.rows(lambda cell: filter(None, [cell.origin.line]))
-    return {
-        name: replace(rows[name], about=linecache.getline(*files[name]).strip()) for name in rows
-    }
-
-
-def _module_spans(slices: Sequence[Slice]) -> Iterator[Span]:
-    """A span for each stretch in which the host stays within a module, at every level."""
-    running: dict[str, float] = {}
-    for piece, following in pairwise(slices):
-        if piece.cell:
-            origin = piece.cell.origin
-            names = [origin.part] if origin.module is None else list(ancestry(origin.module, False))
-            labels = [f"{name} (backward)" if origin.backward else name for name in names]
-            for label in running.keys() - labels:
-                yield Span(label, running.pop(label), piece.start)
-            running |= {label: piece.start for label in labels if label not in running}
-        if following is slices[-1]:
-            yield from (Span(label, start, following.start) for label, start in running.items())
+    return {name: count / len(timed.spans) for name, count in calls.items()}
 
 
 def _findings(
@@ -235,31 +164,3 @@ def _findings(
         yield findings.slow_precision(share=share)
     if why := timed.missing.get("device"):
         yield findings.tracing_unavailable(reason=str(why), remedy=why.remedy, used_events=False)
-
-
-def _verdict(profile: Profile, tallies: Mapping[Cell, Spent], step: float) -> Bound:
-    if profile.clock == "host":
-        waits = {DATA: Bound.DATA, COMMUNICATION: Bound.COMMUNICATION}
-        long = (
-            p
-            for p in profile.parts
-            if p in waits and profile.parts[p].time > _WAITS * profile.total
-        )
-        return next(map(waits.__getitem__, long), profile.verdict)
-    rows = list(profile.operators.values())
-    if profile.total >= _BUSY * step:
-        matrices = sum(cost.time for cost in rows if cost.flops)
-        copies = sum(cost.time for name, cost in profile.kernels.items() if "host" in name.split())
-        if profile.parts.get(COMMUNICATION, Cost()).time > profile.total / 2:
-            return Bound.COMMUNICATION
-        if copies > profile.total / 2:
-            return Bound.TRANSFER
-        return Bound.COMPUTE if matrices > profile.total / 2 else Bound.DEVICE
-    host, idle = sum(cost.host for cost in rows), step - profile.total
-    if profile.parts.get(DATA, Cost()).host > idle / 2:
-        return Bound.DATA
-    # With no waits, the host alone would set the pace.
-    if host < _BUSY * step and sum(cost.wait for cost in rows) > (step - host) / 2:
-        return Bound.SYNC
-    launches = sum(sum(tally.launches.values()) for tally in tallies.values())
-    return Bound.LAUNCH if host < _LAUNCH * launches else Bound.HOST

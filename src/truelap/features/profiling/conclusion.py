@@ -20,7 +20,7 @@ def measure_of(profile: Profile) -> Measure:
 def conclusion(profile: Profile) -> str:
     if not profile.ok or profile.step is None:
         return _out_of_memory(profile)
-    measure, step = measure_of(profile), profile.step.median
+    measure, step = measure_of(profile), profile.usual_step
     whole = sum(map(measure, profile.operators.values())) or step
     name, cost = _place(profile, measure)
     clock = (
@@ -29,7 +29,9 @@ def conclusion(profile: Profile) -> str:
     place = f"{name} takes {percent(measure(cost) / whole)} of {clock}"
     operators = [n for n in _ranked(profile.operators, measure) if n != PYTHON][:2]
     slow = findings.slow_precision.among(profile.findings)
-    idle = f"the GPU is idle for {percent(max(0, 1 - profile.total / (step or 1)))} of the step"
+    idle = f"the GPU is idle for {percent(1 - profile.busy_share)} of the step"
+    if profile.traces and (said := _of_a_trace(profile, place, idle)):
+        return said
     if profile.verdict == Bound.DATA:
         return f"Data-bound: {place}; `truelap run` names the loader's slow stage."
     if profile.verdict == Bound.COMMUNICATION:
@@ -55,6 +57,30 @@ def conclusion(profile: Profile) -> str:
     return f"{lead or profile.verdict.capitalize()}: {place}{advice}."
 
 
+def _of_a_trace(profile: Profile, place: str, idle: str) -> str | None:
+    """None where the sentence is that of a live profile."""
+    step = profile.usual_step or 1
+    if profile.verdict == Bound.DATA:
+        data = profile.parts[DATA]
+        wait = data.host if data.idle is None else data.idle
+        return (
+            f"Data-bound: {percent(wait / step)} of the step is a wait for the DataLoader. Try "
+            "more workers (num_workers); `truelap run` names the loader's slow stage."
+        )
+    if profile.verdict == Bound.COMMUNICATION:
+        exposed = percent(profile.parts.get(COMMUNICATION, Cost()).time / step)
+        lead = f"Communication-bound: exposed collectives take {exposed} of the step"
+        if profile.straggler is not None:
+            phase = f", which is slow in {profile.straggler_phase}" * bool(profile.straggler_phase)
+            return f"{lead}, as the others wait for rank {profile.straggler}{phase}."
+        return f"{lead}. Try overlapping them with other work, or a larger batch."
+    if findings.trace_cut_short.among(profile.findings):
+        return f"Unknown, as a file is cut short; in what was read, {place}."
+    if profile.verdict == Bound.UNKNOWN and profile.clock == "device":
+        return f"Unknown: {idle}, and the trace has no host events to say why."
+    return None
+
+
 def _ranked(rows: Mapping[str, Cost], measure: Measure) -> list[str]:
     return sorted(rows, key=lambda name: -measure(rows[name]))
 
@@ -63,6 +89,8 @@ def _place(profile: Profile, measure: Measure) -> tuple[str, Cost]:
     part = {Bound.DATA: DATA, Bound.COMMUNICATION: COMMUNICATION}.get(profile.verdict)
     if part in profile.parts:
         return part, profile.parts[part]
+    if "host" in profile.methods and profile.kernels:  # the trace has nothing but the GPU's work
+        return next(iter(profile.kernels.items()))
     places = [(name, cost) for name, cost in profile.parts.items() if name != OUTSIDE]
     places += filter(None, [hottest(folded(profile.modules, measure), measure)])
     places.append((f"what is {UNKNOWN}", Cost(profile.unattributed, host=profile.unattributed)))
@@ -78,9 +106,9 @@ def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
         return ". Try the optimizer's fused=True, or a larger batch"
     if profile.verdict == Bound.TRANSFER:
         return ". Try keeping the data on the GPU, or pinned memory with truelap.prefetch"
-    top = next(iter(_ranked(profile.operators, measure)), PYTHON)
+    top = next((name for name in _ranked(profile.operators, measure) if name != PYTHON), PYTHON)
     cost = profile.operators.get(top, Cost())
-    if top == PYTHON:
+    if top == PYTHON or measure(profile.operators.get(PYTHON, Cost())) > whole / 2:
         lines = _ranked(profile.lines, measure)[:1]
         at = "".join(f", and {line} is the longest line" for line in lines if line != place)
         return f". Most goes to Python and not to an operator{at}; try doing less there"
@@ -88,7 +116,7 @@ def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
     if profile.verdict == Bound.HOST:
         each = duration(cost.host / (cost.calls or 1))
         return f"{share}, at {each} a call. Try shapes that stay the same, or fewer calls"
-    if there.flops and sum(measure(c) for c in profile.operators.values() if c.flops) > whole / 2:
+    if there.flops != 0 and sum(map(measure, profile.matrix_operators)) > whole / 2:
         wide = any(" float32 " in name or " tf32 " in name for name in list(profile.shapes)[:3])
         narrower = wide and profile.clock == "device"
         return (

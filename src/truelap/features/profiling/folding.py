@@ -116,6 +116,7 @@ def summed(costs: Sequence[Cost]) -> Cost:
         "backward",
         "host",
         "wait",
+        "idle",
         "calls",
         "unsplit",
         "flops",

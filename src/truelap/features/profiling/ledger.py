@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from statistics import fmean, median_low
+from statistics import median_low
 
 from truelap.backends.pytorch.operator_ranges import is_composite
 from truelap.core.stats.series import quantile
@@ -16,11 +16,8 @@ from truelap.features.profiling.scopes import Scope, ScopeTracer, Visit
 from truelap.introspect.source_lines import location
 from truelap.trace import cells
 from truelap.trace.cells import (
-    COMPILED,
     LOSS,
     OUTSIDE,
-    PYTHON,
-    Amounts,
     Cell,
     EventCosts,
     Origin,
@@ -94,26 +91,15 @@ def typical_step(steps: Sequence[dict[Cell, Spent]]) -> dict[Cell, Spent]:
     by_cell = defaultdict[Cell, list[Spent]](list)
     for step in steps:
         for cell, tally in step.items():
-            if cell.origin.compiled and cell.operator == PYTHON:
-                cell = cell._replace(operator=COMPILED)
-            by_cell[cell].append(tally)
-    typical = {}
+            by_cell[cells.naming_compiled_code(cell)].append(tally)
+    typical = {cell: Spent() for cell in by_cell}
     for cell, own in by_cell.items():
-        share = len(own) / len(steps)
-        means = {
-            k: share * fmean(getattr(t, k) for t in own) for k in ("device", "overhead", "calls")
-        }
-        medians = {k: share * median_low(getattr(t, k) for t in own) for k in ("host", "wait")}
-        typical[cell] = made = Spent(**means, **medians)  # type: ignore[arg-type]
+        made, share = typical[cell], len(own) / len(steps)
         for tally in own:
-            _add(made.kernels, tally.kernels, 1 / len(steps))
-            _add(made.launches, tally.launches, 1 / len(steps))
+            made.add(tally, 1 / len(steps))
+        made.host = share * median_low(tally.host for tally in own)
+        made.wait = share * median_low(tally.wait for tally in own)
     return typical
-
-
-def _add(total: Amounts, more: Amounts, weight: float) -> None:
-    for name, value in more.items():
-        total[name] += weight * value
 
 
 def remove_overhead(tallies: dict[Cell, Spent], undisturbed: float, is_all_work: bool) -> None:

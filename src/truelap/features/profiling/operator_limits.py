@@ -1,25 +1,23 @@
 """What limits each operator's kernels, by the same rules as in `bench`."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from truelap.backends.backend import Backend
 from truelap.core.errors import Unavailable
 from truelap.core.log import tolerating
 from truelap.features.kernels import replays
-from truelap.features.kernels.analysis import with_limits
+from truelap.features.kernels.analysis import limits_by_operator
 from truelap.features.profiling.recording import CountedSteps, TimedSteps
 from truelap.features.timing import kernel_rates
 from truelap.features.timing.demand import Demand
 from truelap.measure.device_clock import trace_call
 from truelap.measure.workload import Workload
 from truelap.trace.cells import Cell, Spent
-from truelap.trace.kernel_table import Kernel, kernel_table, with_launches
+from truelap.trace.kernel_table import Kernel, kernel_table
 from truelap.trace.model import Activity, Trace
 
 _BUDGET = 1.0  # seconds, from which the time for replays follows, as in `bench`
-_MOST_KEPT = 3  # kernels of an operator
 
 
 @dataclass(frozen=True)
@@ -74,14 +72,4 @@ def by_operator(
     counters = last.replayed.counters
     call = kernel_rates.TypicalCall(last.work, demand, ceilings, gpus[device], False, counters)
     judged = kernel_rates.judged(kernel_table([last.work]), call)
-    launched = defaultdict[str, list[list[Activity]]](lambda: [[] for _ in range(last.count)])
-    for number, step in enumerate(tallies[-last.count :]):
-        for cell, tally in step.items():
-            launched[cell.operator][number] += [each for each in tally.work if each in judged]
-    busy, found = last.work.busy(device), {}
-    for operator, steps in launched.items():
-        if own := {launch: judged[launch] for step in steps for launch in step}:
-            table = kernel_table([Trace(tuple(step), 0, 0) for step in steps])[:_MOST_KEPT]
-            kernels = with_launches(table, replace(last.work, activities=tuple(own)), gpus)
-            found[operator] = with_limits(kernels, own, busy)
-    return found
+    return limits_by_operator(last.work, tallies[-last.count :], judged, gpus)

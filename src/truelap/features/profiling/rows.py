@@ -23,13 +23,19 @@ class Books:
     flops: Mapping[Cell, float] | None
     least_times: Mapping[Cell, float] | None  # of those FLOPs at the GPU's ceiling
     saved: Mapping[Cell, float] | None
+    is_from_file: bool = False  # then the GPU's idle time is known, and compiled code is not split
+
+    def is_unsplit(self, cell: Cell) -> bool:
+        is_fused = cell.origin.compiled and (self.is_from_file or not is_matched(cell))
+        return is_fused or cell.operator == GRAPH
 
     def rows(self, keys: Keys) -> dict[str, Cost]:
         """The rows, the longest first."""
         sums = defaultdict[str, _Sums](_Sums)
         for cell, tally in self.tallies.items():
+            time = tally.device if self.on_device else tally.host
             for key in keys(cell):
-                sums[key].add(cell, tally, tally.device if self.on_device else tally.host)
+                sums[key].add(cell, tally, time, self.is_unsplit(cell))
         for name in ("flops", "least_times", "saved"):
             for cell, amount in (getattr(self, name) or {}).items():
                 for key in (key for key in keys(cell) if key in sums or name != "saved"):
@@ -45,6 +51,7 @@ class Books:
             backward=sums.times[1],
             host=sums.host,
             wait=sums.wait,
+            idle=sums.idle if self.is_from_file and self.on_device else None,
             calls=round(sums.calls, 3),
             flops=None if self.flops is None else sums.counts["flops"],
             of_ceiling=least / time if least and time else None,
@@ -68,23 +75,21 @@ class _Sums:
     times: list[float] = field(default_factory=lambda: [0.0, 0.0])  # forward and backward
     host: float = 0.0
     wait: float = 0.0
+    idle: float = 0.0
     calls: float = 0
     unsplit: float = 0.0
     counts: Amounts = field(default_factory=amounts)
     kernels: Amounts = field(default_factory=amounts)
 
-    def add(self, cell: Cell, tally: Spent, time: float) -> None:
+    def add(self, cell: Cell, tally: Spent, time: float, is_unsplit: bool) -> None:
         self.times[cell.origin.backward] += time
         self.host += tally.host
         self.wait += tally.wait
+        self.idle += tally.idle
         self.calls += tally.calls
-        self.unsplit += time if is_unsplit(cell) else 0.0
+        self.unsplit += time if is_unsplit else 0.0
         for name, seconds in tally.kernels.items():
             self.kernels[shorten(name)] += seconds
-
-
-def is_unsplit(cell: Cell) -> bool:
-    return cell.operator == GRAPH or (cell.origin.compiled and not is_matched(cell))
 
 
 def ancestry(name: str, lone_model: bool) -> Iterator[str]:

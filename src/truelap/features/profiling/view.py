@@ -8,6 +8,7 @@ from truelap.features.kernels import view as kernel_view
 from truelap.features.profiling.conclusion import conclusion, measure_of
 from truelap.features.profiling.folding import Fold, children_of, folded
 from truelap.features.profiling.result import Cost, Profile
+from truelap.features.profiling.traces import sections
 from truelap.render import timeline_chart
 from truelap.render.blocks import Block, Branch, Charts, Facts, Report, Row, Table, Tree, bar
 from truelap.render.perfetto import NamedTimeline
@@ -22,20 +23,32 @@ _MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
 _SMALLEST = 0.02  # share of the time below which a module gets no row in the text
 _WITHOUT_CALLS = ("Laps", "Lines", "Lines, in full")  # their `calls` are those of operators
 _WORTH_A_MARK = 0.05  # share of a row's time in fused kernels
-_TABLES = ("modules", "parts", "laps", "operators", "shapes", "lines", "kernels")
-_EXPORTED = ("forward", "backward", "host", "wait")
+_REMARKS = (
+    "steps",
+    "ranks",
+    "overhead",
+    "gpus",
+    "left out",
+)  # among the methods; the rest are gaps
+_LABELS = {"flops": "FLOPs", "gpu": "GPU", "gpus": "GPUs"}
+_TABLES = ("modules", "parts", "phases", "laps", "operators", "shapes", "lines", "kernels")
+_EXPORTED = ("forward", "backward", "host", "wait", "idle")
 
 
 def report(profile: Profile) -> Report:
-    length = f" of {duration(profile.step.median)}" if profile.step else ""
+    length = f" of {duration(profile.usual_step)}" if profile.step else ""
     setting = profile.hardware + (f", {plural(profile.steps, 'step')}{length}" if length else "")
+    setting += f", mean of {len(profile.ranks):,} ranks" if profile.ranks else ""
     return Report(profile.name, setting, conclusion(profile), _blocks(profile))
 
 
 def _blocks(profile: Profile) -> Iterator[Block]:
     if profile.step:
         yield Charts([_tree(profile)])
-        yield Table("", list(_top_rows(profile)), _header(profile))
+        if profile.modules or not profile.traces:  # otherwise the phases say the same
+            yield Table("", list(_top_rows(profile)), _header(profile))
+        yield sections.phases(profile)
+        yield sections.ranks(profile)
         yield _short(profile, "Laps", profile.laps, _LINE_ROWS)
         yield _short(profile, "Operators", profile.operators, _OPERATOR_ROWS)
         yield from _limits(profile)
@@ -45,16 +58,18 @@ def _blocks(profile: Profile) -> Iterator[Block]:
 
 
 def _header(profile: Profile) -> list[str]:
+    counts = [] if profile.traces else ["FLOP/s", "saved"]
     if profile.clock == "host":
-        return ["host", "forward", "backward", "FLOP/s", "saved"]
-    return ["GPU", "forward", "backward", "host", "FLOP/s", "saved"]
+        return ["host", "forward", "backward", *counts]
+    return ["GPU", "forward", "backward", "host", *counts]
 
 
 def _cells(profile: Profile, cost: Cost) -> list[str]:
     times = [cost.time, *((cost.forward, cost.backward) if cost.backward else (None, None))]
     times += [cost.host] if profile.clock == "device" else []
     saved = amount(cost.saved_bytes, "B") if cost.saved_bytes else ""
-    return [*("" if time is None else duration(time) for time in times), _rate(cost), saved]
+    counts = [] if profile.traces else [_rate(cost), saved]
+    return [*("" if time is None else duration(time) for time in times), *counts]
 
 
 def _rate(cost: Cost) -> str:
@@ -135,9 +150,10 @@ def _limits(profile: Profile) -> Iterator[Block]:
         (operator, kernel)
         for operator in operators[:_OPERATOR_ROWS]
         for kernel in kernel_view.that_matter(profile.limits[operator])
-        if kernel.time >= _SMALLEST * profile.total > 0
+        # Of a trace they are shown unasked, so only those with a limit are.
+        if kernel.time >= _SMALLEST * profile.total > 0 and (kernel.limit or not profile.traces)
     ]
-    for operator, kernel in shown:
+    for operator, kernel in shown[: 1 if profile.traces and profile.by_host else None]:
         name = ", ".join(dict.fromkeys((operator, kernel_view.label(kernel))))
         share = percent(min(1, kernel.time / profile.total))
         yield kernel_view.facts(kernel, f"{name}: {share} of the GPU's time")
@@ -145,8 +161,8 @@ def _limits(profile: Profile) -> Iterator[Block]:
 
 
 def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
-    if profile.step and profile.step.median and profile.clock == "device":
-        busy = percent(min(1, profile.total / profile.step.median))
+    if profile.usual_step and profile.clock == "device":
+        busy = percent(profile.busy_share)
         wait = sum(cost.wait for cost in profile.operators.values())
         waits = (
             f"; the host waits for it for {duration(wait)}"
@@ -154,6 +170,7 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
             else ""
         )
         yield "GPU", f"busy for {duration(profile.total)}, {busy} of the step{waits}"
+    yield from sections.facts(profile)
     if any(map(_unsplit, (*profile.modules.values(), *profile.parts.values()))):
         yield "fused", "time in compiled kernels or a CUDA graph, which cannot be split further"
     if sizes := {name: size for name, size in profile.memory.items() if size}:
@@ -161,9 +178,9 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
         yield "memory", peak + ", ".join(f"{n} {amount(size, 'B')}" for n, size in sizes.items())
     for part, why in profile.methods.items():
         if part not in ("device", "counters"):  # these have lines of their own
-            is_partial = part == "steps" or any(cost.flops for cost in profile.operators.values())
-            lead = "" if is_partial and part in ("flops", "steps") else "not measured: "
-            yield "FLOPs" if part == "flops" else part, lead + why
+            has_flops = any(cost.flops for cost in profile.operators.values())
+            is_partial = part in _REMARKS or (part == "flops" and has_flops)
+            yield _LABELS.get(part, part), why if is_partial else f"not measured: {why}"
 
 
 def _tree(profile: Profile) -> Tree:
@@ -199,9 +216,8 @@ def _further(profile: Profile) -> Iterator[Table]:
 
 def records(profile: Profile) -> Iterator[Record]:
     shared = {"hardware": profile.hardware, "verdict": profile.verdict}
-    yield shared | clock_record(
-        "step", profile.step, "undisturbed" if profile.step else "out of memory"
-    )
+    how = "as traced" if profile.traces else "undisturbed" if profile.step else "out of memory"
+    yield shared | clock_record("step", profile.step, how)
     for name, time in (("total", profile.total), (UNKNOWN, profile.unattributed)):
         yield shared | {"clock": profile.clock, "table": "totals", "row": name, "mean_s": time}
     for table in _TABLES:
@@ -212,6 +228,7 @@ def records(profile: Profile) -> Iterator[Record]:
             }
             place = {"clock": profile.clock, "table": table, "row": name, "mean_s": cost.time}
             yield shared | place | figures
+    yield from ({**shared, **record} for record in sections.rank_records(profile))
     for name, size in profile.memory.items():
         yield shared | {"table": "memory", "row": name, "bytes": size}
 

@@ -15,10 +15,8 @@ from truelap.features.training.result import RECURRING, STEPS_KEY, TRAINING_STEP
 from truelap.results import findings
 from truelap.results.base import Result
 from truelap.results.verdicts import Bound
+from truelap.trace import stragglers
 
-_STRAGGLER_EXCESS = 0.05  # of a step; a rank with this much more own time is a straggler
-_CERTAIN_EXCESS = 0.025  # of a step; this much must hold across the confidence intervals too
-_SHORTEST_EXCESS = 2e-4  # seconds; a smaller excess is jitter, however short the step
 _FEWEST_STEPS = 5  # steady steps; fewer cannot tell a slow rank from noise
 _DISAGREEING = 1.25  # slowest step over fastest; ranks that wait for each other cannot differ so
 _WORTH_NAMING = 0.15  # of the run; a rank whose work outside steady steps costs this is a straggler
@@ -150,7 +148,8 @@ def _with_times(job: Job, parts: Sequence[_RankTimes], key: str) -> Job:
     if found := _straggler(parts, step):
         part, excess = found
         others = [other.run for other in parts if other is not part]
-        phase = None if key else _slow_phase(part.run, others)
+        slowest_in, _ = stragglers.slow_phase(_own_times(part.run), [*map(_own_times, others)])
+        phase = None if key else slowest_in
         line = _slow_line(part.run, others, phase, excess)
         share = min(1, excess / step)
         finding = findings.straggler(
@@ -213,32 +212,16 @@ def _longest(times: Iterable[float | None]) -> float | None:
 
 
 def _straggler(parts: Sequence[_RankTimes], step: float) -> tuple[_RankTimes, float] | None:
-    """The rank with clearly the most own time, and its excess. Whole steps are alike on all."""
-    last = max(parts, key=lambda part: part.timed.own.median)
-    others = [part.timed.own for part in parts if part is not last]
-    if not others or last.timed.count < _FEWEST_STEPS:
+    found = stragglers.straggler({i: part.timed.own for i, part in enumerate(parts)}, step)
+    if not found or parts[found[0]].timed.count < _FEWEST_STEPS:
         return None
-    excess = last.timed.own.median - median(own.median for own in others)
-    at_least = last.timed.own.low - median(own.median for own in others)
-    at_least = min(at_least, last.timed.own.median - median(own.high for own in others))
-    named = (
-        excess >= max(_STRAGGLER_EXCESS * step, _SHORTEST_EXCESS)
-        and at_least >= _CERTAIN_EXCESS * step
-    )
-    return (last, excess) if named else None
+    return parts[found[0]], found[1]
 
 
-def _slow_phase(run: Run, others: Sequence[Run]) -> str | None:
-    def own(of: Run, phase: str, on_gpu: bool) -> float:
-        device = of.device
-        if on_gpu:
-            return device.phases.get(phase, 0.0) if device else 0.0
-        return of.phases.get(phase, 0.0) - (device.waits.get(phase, 0.0) if device else 0.0)
-
-    excess = {
-        (phase, on_gpu): own(run, phase, on_gpu) - median(own(o, phase, on_gpu) for o in others)
-        for phase in run.phases
-        for on_gpu in (False, True)
-        if phase != "communication"
+def _own_times(run: Run) -> stragglers.OwnTimes:
+    waits, on_gpu = (run.device.waits, run.device.phases) if run.device else ({}, {})
+    return {
+        (phase, is_gpus): on_gpu.get(phase, 0.0) if is_gpus else seconds - waits.get(phase, 0.0)
+        for phase, seconds in run.phases.items()
+        for is_gpus in (False, True)
     }
-    return max(excess, key=excess.__getitem__)[0] if excess else None

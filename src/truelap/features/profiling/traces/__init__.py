@@ -1,0 +1,1 @@
+"""Profiles of the traces that torch.profiler has saved."""

@@ -1,0 +1,78 @@
+"""Which thread runs the steps, when its backward passes run, and what each node differentiates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from truelap.trace.exported.columns import Column, Covered, Rows, are_outermost, middles
+from truelap.trace.exported.events import Kind
+
+
+@dataclass(frozen=True)
+class Autograd:
+    main: int  # the thread that runs the forward passes
+    thread: int  # the one that runs most nodes; on a CPU that is `main`
+    nodes: Rows
+    made_at: Column  # when each node's forward operator ran; NaN if that is not in the file
+    made_on: Column  # on which thread
+    forward: Covered
+    backward: Covered
+
+
+def autograd_in(tables: Mapping[Kind, Rows]) -> Autograd:
+    kinds = Kind.FORWARD, Kind.OPERATOR, Kind.MODULE, Kind.CALL, Kind.STEP
+    main = _busiest(next((tables[kind] for kind in kinds if len(tables[kind])), None), 0)
+    nodes = tables[Kind.NODE] if len(tables[Kind.NODE]) else tables[Kind.BARE_NODE]
+    made_at, made_on = _makers(nodes, tables[Kind.FORWARD], main)
+    backward = _backward_passes(nodes, tables[Kind.OPERATOR], main)
+    # A forward pass lasts from the first operator that is differentiated until its backward pass.
+    firsts, own_pass = (
+        backward.starts.copy(),
+        np.searchsorted(backward.starts, nodes["start"], "right"),
+    )
+    np.fmin.at(firsts, own_pass - 1, made_at)
+    forward = Covered(np.maximum(firsts, np.append(0.0, backward.ends)[:-1]), backward.starts)
+    return Autograd(main, _busiest(nodes, main), nodes, made_at, made_on, forward, backward)
+
+
+def _busiest(rows: Rows | None, otherwise: int) -> int:
+    return (
+        int(np.bincount(rows["thread"]).argmax()) if rows is not None and len(rows) else otherwise
+    )
+
+
+def _makers(nodes: Rows, marks: Rows, main: int) -> tuple[Column, Column]:
+    """A node was made by the last operator that carried its sequence number.
+
+    Each thread counts for itself. A node inside another comes from a checkpoint's recomputation,
+    on its own thread.
+    """
+    made_at, made_on = np.full(len(nodes), np.nan), np.full(len(nodes), -1)
+    threads = np.unique(nodes["thread"]).tolist()
+    wanted = np.full(len(nodes), main)
+    for thread in threads:
+        own = np.flatnonzero(nodes["thread"] == thread)
+        wanted[own[~are_outermost(nodes[own])]] = thread
+    for thread in dict.fromkeys([main, *np.unique(marks["thread"]).tolist()]):
+        if not len(made := marks[marks["thread"] == thread]):
+            continue
+        made = made[np.argsort(made["number"], kind="stable")]
+        last = made[np.searchsorted(made["number"], nodes["number"], "right") - 1]
+        fits = (last["number"] == nodes["number"]) & (last["start"] <= nodes["start"])
+        is_forward_thread = thread == main or thread not in threads  # as with DataParallel
+        fits &= (wanted == thread) | ((wanted == main) & (made_on < 0) & is_forward_thread)
+        made_at[fits], made_on[fits] = middles(last[fits]), thread
+    return made_at, made_on
+
+
+def _backward_passes(nodes: Rows, operators: Rows, main: int) -> Covered:
+    """A pass goes on until the main thread runs an operator that is in no node."""
+    is_main = operators["thread"] == main
+    # DDP ends a pass with operators that are in no node.
+    late = operators[~is_main & np.isin(operators["thread"], nodes["thread"])]
+    busy = Covered(*(np.append(nodes[edge], late[edge]) for edge in ("start", "end")))
+    on_main, own_nodes = middles(operators[is_main]), nodes[nodes["thread"] == main]
+    outside = np.sort(on_main[~Covered(own_nodes["start"], own_nodes["end"]).holds(on_main)])
+    begins = np.diff(np.searchsorted(outside, busy.starts), prepend=-1) > 0
+    return Covered(busy.starts[begins], busy.ends[np.roll(begins, -1)])
