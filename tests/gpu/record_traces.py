@@ -34,6 +34,19 @@ class Block(nn.Module):
         return x + self.inner(x)
 
 
+def names_by_first_call(model, step):
+    """The modules' names, in the order in which a trace lists its own."""
+    names = {}
+    hooks = [
+        module.register_forward_pre_hook(lambda *_, name=name: names.setdefault(name))
+        for name, module in model.named_modules()
+    ]
+    step()
+    for hook in hooks:
+        hook.remove()
+    return list(names)
+
+
 def export(path, step, calls=2, marks_steps=True, notes=None, **options):
     options |= (
         {"schedule": schedule(wait=0, warmup=1, active=calls, repeat=1)} if marks_steps else {}

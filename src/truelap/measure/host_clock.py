@@ -11,6 +11,7 @@ from truelap.measure.workload import Workload, time_calls, turns
 
 STEADY_WITHIN = 0.10  # relative drift over a pass; less is ordinary noise, and counts as steady
 BATCH_LENGTH = 50e-6  # seconds that a sample should last: 1,000 times the cost of a clock reading
+_LONGEST_LATENCY = 1e-3  # seconds, from a launch to its work and from the work back to the host
 _LARGEST_BATCH = 1 << 14  # calls; it ends the doubling if the clock reads no time at all
 
 
@@ -125,5 +126,7 @@ def sample_pipelined(
         # A block takes as long as one call alone plus the others' shares, so filling and draining
         # the queue cancel out. The bounds hold if the machine's speed has changed since `alone`.
         share = (finished - alone) / (calls - 1)
-        shares.append(min(max(share, returned / calls), finished / calls))
+        # Host and device are two stages, so filling the queue takes about one share at most.
+        least = max(returned / calls, (finished - _LONGEST_LATENCY) / (calls + 1))
+        shares.append(min(max(share, least), finished / calls))
     return shares

@@ -113,6 +113,7 @@ def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
         at = "".join(f", and {line} is the longest line" for line in lines if line != place)
         return f". Most goes to Python and not to an operator{at}; try doing less there"
     share = f"; the longest operator is {top}, with {percent(measure(cost) / whole)}"
+    share = "" if top == place else share
     if profile.verdict == Bound.HOST:
         each = duration(cost.host / (cost.calls or 1))
         return f"{share}, at {each} a call. Try shapes that stay the same, or fewer calls"

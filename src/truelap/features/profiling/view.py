@@ -16,7 +16,7 @@ from truelap.render.plots import Axis, colour_of
 from truelap.render.spreadsheet import Record, clock_record
 from truelap.render.text import WIDTH, shortened
 from truelap.results.base import View, nothing
-from truelap.trace.cells import UNKNOWN
+from truelap.trace.cells import GRAPH, UNKNOWN
 
 # Rows in the text, so that it fits one screen, and in a page's further tables.
 _MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
@@ -51,6 +51,8 @@ def _blocks(profile: Profile) -> Iterator[Block]:
         yield sections.ranks(profile)
         yield _short(profile, "Laps", profile.laps, _LINE_ROWS)
         yield _short(profile, "Operators", profile.operators, _OPERATOR_ROWS)
+        if profile.traces and next(iter(profile.operators), None) == GRAPH:
+            yield _short(profile, "Kernels", profile.kernels, _OPERATOR_ROWS)
         yield from _limits(profile)
         yield _short(profile, "Lines", profile.lines, _LINE_ROWS)
     yield Facts(list(_facts(profile)))

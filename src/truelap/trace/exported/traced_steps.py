@@ -109,13 +109,17 @@ class FileSteps:
 
     def _windows(self) -> list[Window]:
         names, starts, ends = self._marked() or self._whole()
+        ends[-1] = max(starts[-1], min(ends[-1], self._stopped()))
         firsts, lasts = np.searchsorted(self._launched, (starts, ends))
         work, began = self._work, starts[0]
-        if lasts[-1] > firsts[0]:
-            earliest = work["start"][firsts[0] : lasts[-1]].min()
-            is_queued = earliest - self._launched[firsts[0]] > _QUEUED
+        if lasts[-1] > firsts[0]:  # the clock starts once the GPU is free for the first step
+            earliest, launched = (
+                work["start"][firsts[0] : lasts[-1]].min(),
+                self._launched[firsts[0]],
+            )
+            is_free_only_then = earliest - launched > _QUEUED or launched == began
             earlier = work["end"][: firsts[0]].max(initial=began)
-            began = earliest if is_queued else min(earlier, earliest)
+            began = earliest if is_free_only_then else min(earlier, earliest)
         self._busy = Covered(np.append(work["start"], 0.0), np.append(work["end"], began))
         windows, reached = list[Window](), began
         for name, start, end, first, last in zip(names, starts, ends, firsts, lasts, strict=True):
@@ -145,11 +149,20 @@ class FileSteps:
     def _whole(self) -> tuple[list[str], list[float], list[float]]:
         """The time before the first launch is mostly the profiler's own start."""
         tables, launched = self._events.tables, self._launched[self._launched >= 0]
-        kinds = (Kind.PART,) if len(launched) else (Kind.PART, Kind.OPERATOR, Kind.MODULE)
-        on_host = np.concatenate([tables[kind][["start", "end"]].copy() for kind in kinds])
-        start = np.append(on_host["start"], launched).min()
-        end = np.concatenate((on_host["end"], launched, self._work["end"])).max()
+        kinds = Kind.PART, Kind.OPERATOR, Kind.MODULE, Kind.CALL
+        starts = [tables[kind]["start"][:1] for kind in (kinds[:1] if len(launched) else kinds)]
+        start = np.concatenate((*starts, launched[:1])).min()
+        end = max(
+            launched.max(initial=start), *(tables[k]["end"].max(initial=start) for k in kinds)
+        )
         return [""], [float(start)], [float(np.nextafter(end, np.inf))]
+
+    def _stopped(self) -> float:
+        """When the profiler began its own last wait for the GPU, which is no part of a step."""
+        operators = self._events.tables[Kind.OPERATOR]
+        latest = max(operators["end"].max(initial=0.0), self._launched.max(initial=0.0))
+        waits = self._calls["start"][self._calls["start"] > latest]
+        return float(waits[-1]) if len(waits) else np.inf
 
     def _step(self, window: Window) -> TracedStep:
         edges = window.start, window.end

@@ -125,13 +125,13 @@ def _what_is_lacking(sums: JobSums, profile: Profile) -> Iterator[tuple[str, str
         return
     if sums.gpus and not on_device:
         yield "gpu", "the steps have no GPU events; add ProfilerActivity.CUDA to activities"
-    if not _has_host_events(sums):
-        yield "host", "the trace has no host events; add ProfilerActivity.CPU to activities"
-        return
     if Kind.STEP not in sums.kinds:
         whole = "from its first launch on" if on_device else "as a whole"
         remedy = "give the profiler a schedule, and call its step() in the loop"
         yield "steps", f"none are marked, so the trace counts as one, {whole}; {remedy}"
+    if not _has_host_events(sums):
+        yield "host", "the trace has no host events; add ProfilerActivity.CPU to activities"
+        return
     if not sums.classes and not sums.has_stacks:
         yield "modules", "the trace has no Python calls; record them with with_stack=True"
     if Kind.OPERATOR in sums.kinds and not any(shapes for _, shapes in sums.dtypes):
