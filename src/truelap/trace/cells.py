@@ -261,4 +261,4 @@ def busy_shares(starts: Any, ends: Any, gpus: Any, is_collective: Any) -> Any:
             running = np.cumsum(begun - ended)[:-1]
             earned = np.append(0.0, np.cumsum(free / np.maximum(1, running)))
             shares[own], free = earned[last] - earned[first], free * (running == 0)
-    return shares
+    return np.minimum(shares, edges[1] - edges[0])  # the sums above are rounded
