@@ -18,6 +18,7 @@ KERNEL(singles, float) { target[PLACE] = four_chains<float>(count, 0.999f); }
 KERNEL(doubles, double) { target[PLACE] = four_chains<double>(count, 0.999); }
 KERNEL(literals, float) { target[PLACE] = four_chains<float>(count, 0.999); }
 KERNEL(one_lane, float) { target[PLACE] = threadIdx.x % 32 ? 0 : four_chains<float>(count, 0.999f); }
+KERNEL(one_block, float) { target[PLACE] = four_chains<float>(blockIdx.x ? 10 : count, 0.999f); }
 KERNEL(copy, float4) { target[PLACE] = source[PLACE]; }
 KERNEL(scattered, float) { target[PLACE] = source[33ll * PLACE % count]; }
 KERNEL(one_address, float) { atomicAdd(target, source[PLACE]); }

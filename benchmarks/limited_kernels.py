@@ -59,6 +59,12 @@ def in_cuda_c() -> Iterator[Limited]:
     yield Limited("one lane of 32", launch("one_lane", many, 256, 2000), "divergence")
     yield Limited("one address", launch("one_address", 1024, 256, 0), "atomics")
     yield Limited("double literals", launch("literals", many, 256, 500), "accidental-float64")
+    yield Limited("one long block", launch("one_block", many, 256, 50_000), "uneven-blocks")
+    pinned = torch.ones(1 << 21).pin_memory()
+    from_host = launch(
+        "copy", len(pinned) // 1024, 256, 0, (cupy.uint64(pinned.data_ptr()), target)
+    )
+    yield Limited("reading pinned memory", from_host, "host-memory")
 
 
 @triton.jit
@@ -122,6 +128,8 @@ def in_triton() -> Iterator[Limited]:
 def in_pytorch() -> Iterator[Limited]:
     square, long_rows = rand(2048, 2048), rand(4, 1 << 20)
     yield Limited("float32 matmul", partial(torch.mm, square, square), "tensor-cores-unused")
+    odd = rand(4095, 4095, dtype=torch.float16)
+    yield Limited("matmul of odd sizes", partial(torch.mm, odd, odd), "uncoalesced")
     yield Limited("softmax of four rows", partial(long_rows.softmax, 1), "few-blocks")
 
 

@@ -103,6 +103,7 @@ def test_each_chip_has_the_metrics(real_library, name):
     passes = Passes(ctypes.sizeof(Passes), 0, len(chip.config), ctypes.addressof(chip.config))
     assert real_library.cuptiProfilerHostGetNumOfPasses(byref(passes)) == 0
     assert 1 < passes.count <= REPLAYS
+    assert sum("sysmem" in name for name in chip.metrics) == 1
     # One for each type of the sums, or one for all of them; with both they would count twice.
     halves = {name for name in chip.metrics if name.startswith("sm__ops_path_tensor_src_fp16")}
     assert len(halves) == 1 or len(halves) == 2 == sum("_dst_" in each for each in halves)

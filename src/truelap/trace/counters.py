@@ -24,11 +24,13 @@ class Counters:
     utilization: Mapping[Limit, float]  # each unit's throughput, as a share of its peak
     occupancy: float  # as achieved
     active_lanes: float  # of a warp's 32, in the mean instruction
+    evenness: float = 1.0  # the time in which the mean multiprocessor works, over the busiest one's
     dram_bytes: float = 0.0
     requested_bytes: float = 0.0  # of global memory, by the threads' own instructions
     global_requests: float = 0.0  # loads and stores, each of a whole warp
     global_sectors: float = 0.0  # that those requests touched
     local_sectors: float = 0.0
+    host_sectors: float = 0.0  # of the host's memory
     l2_sectors: float = 0.0
     atomic_sectors: float = 0.0  # of those in L2
     shared_wavefronts: float = 0.0  # cycles in which shared memory served a request

@@ -51,6 +51,11 @@ def is_a_librarys(name: str) -> bool:
     return bool(_LIBRARIES.search(name))
 
 
+def is_a_product(name: str) -> bool:
+    """Whether it is a library's matmul or convolution."""
+    return bool(_first_match(_PRODUCTS, name))
+
+
 def converts_layout(name: str) -> bool:
     return bool(_first_match(_LAYOUTS, name))
 

@@ -55,6 +55,31 @@ def test_nvidias_samples(name, limit, is_done):
 
 
 @pytest.mark.parametrize(
+    ("shares", "more", "limit"),
+    [  # Triton's matmuls on an H100: with large tiles, in plain float32, and with tiny tiles
+        ({"l2-bandwidth": 0.83, "tensor-cores": 0.76, "l1-bandwidth": 0.63}, {}, "tensor-cores"),
+        (
+            {"instruction-issue": 0.77, "shared-memory-bandwidth": 0.68, "fp32-pipe": 0.67},
+            {},
+            "fp32-pipe",
+        ),
+        (
+            {"l1-bandwidth": 0.82, "shared-memory-bandwidth": 0.72},
+            {"shared_wavefronts": 1e8, "bank_conflicts": 0.35e8},
+            "shared-memory-bandwidth",
+        ),
+        ({"l1-bandwidth": 0.6, "fp32-pipe": 0.45}, {}, "l1-bandwidth"),
+        ({"fp32-pipe": 0.02}, {"evenness": 0.03}, "uneven-blocks"),
+        ({"l2-bandwidth": 0.13}, {"host_sectors": 1e6, "global_sectors": 1e6}, "host-memory"),
+        ({"l2-bandwidth": 0.13}, {"host_sectors": 1e3, "global_sectors": 1e3}, "latency"),
+    ],
+)
+def test_the_busiest_unit_is_not_always_the_limit(shares, more, limit):
+    found = judged(counters(1e-3, shares, **more))
+    assert (found.limit, bool(remedy(found, "own"))) == (limit, True)
+
+
+@pytest.mark.parametrize(
     ("slow", "mended"),
     [("transposeCoalesced", "transposeNoBankConflicts"), ("addConstDouble3", "addConstDouble")],
 )

@@ -33,8 +33,8 @@ def test_occupancy_and_what_caps_it(threads, registers, shared_bytes, blocks, ca
 @pytest.mark.parametrize(
     ("shape", "limit", "evidence"),
     [
-        ({"blocks": 10}, "few-blocks", "10 blocks keep 10% of 100 multiprocessors busy"),
-        ({"blocks": 104, "shared_bytes": 120_000}, "partial-wave", "keep 52% of 100"),
+        ({"blocks": 10}, "few-blocks", "10 blocks can keep 10% of 100 multiprocessors busy"),
+        ({"blocks": 104, "shared_bytes": 120_000}, "partial-wave", "can keep 52% of 100"),
         ({"threads": 8}, "partial-warps", "8 threads uses 25% of its warps"),
         ({"threads": 32, "shared_bytes": 100_000}, "low-occupancy", "capped by shared memory"),
         (SPILLING, "local-memory", "40 B there (spills)"),

@@ -9,6 +9,8 @@ from pytest import approx
 import truelap
 from tests.helpers import codes, words
 from tests.virtual import EVENTS, LAUNCH, WAKE_UP
+from truelap.measure.host_clock import sample_pipelined
+from truelap.measure.workload import Workload
 from truelap.system.nvml import Health
 
 
@@ -19,6 +21,11 @@ def test_four_clocks(gpu):
     assert timing.pipelined.median == approx(1e-3, rel=1e-3)
     assert timing.device.median == approx(1e-3)
     assert (timing.verdict, timing.findings, timing.hardware) == ("device-bound", (), "Virtual A")
+
+
+def test_one_slow_single_call_does_not_make_pipelined_time_vanish(gpu):
+    workload = Workload(gpu.launch, (0.05,), backend=gpu)
+    assert min(sample_pipelined(workload, [0.25], calls=2, limit=1)) > 0.03
 
 
 def test_host_time_moves_wall_and_not_device(gpu):

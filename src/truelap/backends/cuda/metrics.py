@@ -22,6 +22,7 @@ PERCENT_OF_PEAK = {unit: f"{_UNITS[unit]}.avg.pct_of_peak_sustained_elapsed" for
 _NANOSECONDS, _BLOCKS = "gpu__time_duration.sum", "sm__ctas_launched.sum"
 _OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
 _ACTIVE_LANES = "smsp__thread_inst_executed_per_inst_executed.ratio"
+_MEAN_CYCLES, _MOST_CYCLES = "sm__cycles_active.avg", "sm__cycles_active.max"
 
 
 def _loads_and_stores(stem: str) -> list[str]:
@@ -49,6 +50,8 @@ _SUMS = {
     "conversions": _instructions("conversion"),
     "float64_instructions": _instructions("dadd", "dmul", "dfma"),
 }
+# Blackwell has the second, for a cache of its own.
+_HOST_SECTORS = ["lts__t_sectors_aperture_sysmem.sum", "syslts__t_sectors_aperture_sysmem.sum"]
 # A fused multiply-add is listed twice, as it is two FLOPs.
 _FLOAT32_FLOPS = _instructions("fadd", "fmul", "ffma", "ffma")
 _FLOAT64_FLOPS = _instructions("dadd", "dmul", "dfma", "dfma")
@@ -82,12 +85,12 @@ def _distinct(*groups: Iterable[str]) -> tuple[str, ...]:
 
 
 REQUIRED = _distinct(
-    [_NANOSECONDS, _BLOCKS, _OCCUPANCY, _ACTIVE_LANES],
+    [_NANOSECONDS, _BLOCKS, _OCCUPANCY, _ACTIVE_LANES, _MEAN_CYCLES, _MOST_CYCLES],
     PERCENT_OF_PEAK.values(),
     *_SUMS.values(),
     _FLOAT32_FLOPS,
 )
-OPTIONAL = _distinct(*_TENSOR_FLOPS.values(), _UNCOUNTED)
+OPTIONAL = _distinct(*_TENSOR_FLOPS.values(), _UNCOUNTED, _HOST_SECTORS)
 
 
 def counters_from(values: Mapping[str, float]) -> Counters | None:
@@ -107,6 +110,8 @@ def counters_from(values: Mapping[str, float]) -> Counters | None:
         utilization=utilization,
         occupancy=values[_OCCUPANCY] / 100,
         active_lanes=values[_ACTIVE_LANES],
+        evenness=total([_MEAN_CYCLES]) / most if (most := total([_MOST_CYCLES])) else 1.0,
+        host_sectors=total(_HOST_SECTORS),
         flops=flops if total(_UNCOUNTED) <= _MOST_UNCOUNTED * sum(flops.values()) else None,
         **{figure: total(names) for figure, names in _SUMS.items()},
     )

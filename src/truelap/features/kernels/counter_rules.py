@@ -19,13 +19,16 @@ from truelap.trace.library_kernels import is_a_librarys
 from truelap.trace.limits import PLAIN_PIPES, Limit
 from truelap.trace.occupancy import WARP, Multiprocessors
 
-# Issue includes the pipes' work, and L1 that of shared memory, so they lead only by a margin.
-_INCLUSIVE = {Limit.ISSUE: 0.85, Limit.L1: 0.85}
+# These units feed the pipes or pass on DRAM's data, so they are the limit only if they lead by a
+# margin. L1 also includes shared memory's work.
+_WEIGHTS = {Limit.ISSUE: 0.85, Limit.L2: 0.85, Limit.SHARED_MEMORY: 0.85, Limit.L1: 0.72}
 _ABOUT_AS_BUSY = 0.9  # of the busiest unit's share
 # Larger tiles or simpler code can take work off the other units.
 _CAN_BE_DONE = Limit.DRAM, Limit.FP32, Limit.FP64, Limit.TENSOR_CORES
 _CACHES = Limit.L1, Limit.L2
 _WASTEFUL = 0.7  # share of a unit's work that is useful, at most; a stride of two leaves 0.67
+_CONFLICTED = 0.6  # likewise for shared memory, where a healthy matmul has conflicts too
+_MANY_FROM_HOST = 1.5e8  # sectors a second, which is a third of what PCIe 3 moves
 _COALESCED = 4  # sectors for a warp's 32 adjacent values of 4 bytes; a broadcast has fewer
 _MANY_SECTORS = 5e7  # a second, for a multiprocessor; it needs at most a cycle for each
 _WAVEFRONT = 4  # sectors that shared memory can serve in a cycle
@@ -34,7 +37,8 @@ _CAN_FILL_DRAM = 0.25  # bytes in L1 for each in DRAM, which reads up to 128 byt
 # Conversions for each float64 instruction: a float32 value is widened, used once and narrowed.
 _FEWEST_CONVERSIONS, _MOST_CONVERSIONS = 0.5, 4
 _SOME_FLOAT64 = 0.05  # share of the pipe's peak, which it has if such conversions set the pace
-_FOR_A_LIBRARYS_USER = Limit.UNCOALESCED, Limit.ATOMICS  # they follow from the caller's tensors
+# These follow from the caller's tensors.
+_FOR_A_LIBRARYS_USER = Limit.UNCOALESCED, Limit.ATOMICS, Limit.HOST_MEMORY
 
 
 class _Waste(NamedTuple):
@@ -48,8 +52,8 @@ def diagnose(launch: LaunchFigures, counters: Counters, gpu: Multiprocessors) ->
     if evident := rules.evident(launch):
         return evident
     shares = counters.utilization
-    ranked = {unit: share * _INCLUSIVE.get(unit, 1) for unit, share in shares.items()}
-    unit = max(ranked, key=ranked.__getitem__)
+    ranked = {unit: share * _WEIGHTS.get(unit, 1) for unit, share in shares.items()}
+    unit = max(ranked, key=lambda each: (shares[each] >= NEAR_CEILING, ranked[each]))
     wastes = [*_in_memory(counters, gpu), *_in_arithmetic(launch, counters)]
     is_own = not is_a_librarys(launch.name)
     mendable = [each for each in wastes if is_own or each.limit in _FOR_A_LIBRARYS_USER]
@@ -65,7 +69,9 @@ def diagnose(launch: LaunchFigures, counters: Counters, gpu: Multiprocessors) ->
         fault = rules.small_grid(launch, gpu)
         if fault := fault or (rules.few_threads(launch, is_slow=not is_near) if is_own else None):
             return Diagnosis(*fault, least or None)
-        leading = {each for each in ranked if ranked[each] >= _ABOUT_AS_BUSY * ranked[unit]}
+        if counters.evenness <= rules.MOSTLY_IDLE:
+            return Diagnosis(Limit.UNEVEN_BLOCKS, {"share": counters.evenness}, counters.evenness)
+        leading = {each for each in shares if shares[each] >= _ABOUT_AS_BUSY * shares[unit]}
         for waste in mendable:
             if leading & waste.useful.keys() if is_near else waste.stalls:
                 return because_of(waste)
@@ -96,6 +102,8 @@ def _rereading(launch: LaunchFigures, counters: Counters) -> Diagnosis | None:
 def _in_memory(counters: Counters, gpu: Multiprocessors) -> Iterator[_Waste]:
     shares, sectors, local = counters.utilization, counters.global_sectors, counters.local_sectors
     many = _MANY_SECTORS * gpu.count * counters.seconds  # fewer cannot explain the time
+    if counters.host_sectors > max(_MANY_FROM_HOST * counters.seconds, sectors / 100):
+        yield _Waste(Limit.HOST_MEMORY, {}, dict.fromkeys(_CACHES, 0.0), stalls=True)
     if local > many:
         useful = 1 - local / (sectors + local + _WAVEFRONT * counters.shared_wavefronts)
         if useful <= _WASTEFUL:
@@ -107,7 +115,7 @@ def _in_memory(counters: Counters, gpu: Multiprocessors) -> Iterator[_Waste]:
         yield _Waste(Limit.ATOMICS, evidence, dict.fromkeys(_CACHES, 0.0), stalls)
     if conflicts := counters.bank_conflicts:
         useful = max(0.0, 1 - conflicts / (counters.shared_wavefronts or conflicts))
-        if useful <= _WASTEFUL and shares[Limit.SHARED_MEMORY] > shares[Limit.L1] / 2:
+        if useful <= _CONFLICTED and shares[Limit.SHARED_MEMORY] > shares[Limit.L1] / 2:
             burdened = dict.fromkeys((Limit.SHARED_MEMORY, Limit.L1), useful)
             yield _Waste(Limit.BANK_CONFLICTS, {"share": 1 - useful}, burdened)
     if sectors > _COALESCED * counters.global_requests > 0:

@@ -35,6 +35,8 @@ _WORDS = {
     Limit.TOO_SHORT: "the fixed cost of a kernel",
     Limit.FEW_BLOCKS: "too few blocks",
     Limit.PARTIAL_WAVE: "a partial last wave of blocks",
+    Limit.UNEVEN_BLOCKS: "blocks of uneven length",
+    Limit.HOST_MEMORY: "access to the host's memory",
     Limit.PARTIAL_WARPS: "warps that are partly empty",
     Limit.LOW_OCCUPANCY: "low occupancy",
     Limit.LOCAL_MEMORY: "local memory",
@@ -57,12 +59,13 @@ _UNITS: dict[str, str] = {
     Limit.SPECIAL_FUNCTIONS: "special functions",
     Limit.ISSUE: "instruction issue",
 }
-_OF_THE_GRID = "{blocks} blocks keep {share} of {multiprocessors} multiprocessors busy"
+_OF_THE_GRID = "{blocks} can keep {share} of {multiprocessors} multiprocessors busy"
 _EVIDENCE: dict[Limit | None, str] = {
     Limit.LAYOUT: "",
     Limit.TOO_SHORT: "a launch runs for only {seconds}",
     Limit.FEW_BLOCKS: _OF_THE_GRID,
     Limit.PARTIAL_WAVE: _OF_THE_GRID,
+    Limit.UNEVEN_BLOCKS: "the mean multiprocessor works {share} as long as the busiest",
     Limit.PARTIAL_WARPS: "a block of {threads} threads uses {share} of its warps",
     Limit.LOW_OCCUPANCY: "a multiprocessor holds only {warps} of its warps, capped by {cap}",
     Limit.LOCAL_MEMORY: "each thread has {local_bytes} there ({cause}), and {registers} registers",
@@ -180,6 +183,7 @@ def _limit(kernel: Kernel) -> str:
     texts: dict[str, Callable[[float], str]] = {
         **dict.fromkeys(("share", "local_share", "of_peak", "occupancy"), "{:.0%}".format),
         **dict.fromkeys(("sectors", "lanes", "conversions"), "{:.1f}".format),
+        "blocks": lambda count: plural(count, "block"),
         "times_needed": times,
         "seconds": duration,
         "per_second": lambda rate: amount(rate, unit),
