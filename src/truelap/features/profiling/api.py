@@ -7,6 +7,7 @@ from typing import Any
 from truelap.backends import devices, pytorch
 from truelap.backends.pytorch.landmarks import is_out_of_memory
 from truelap.core.checks import name_of, require_plain_callable
+from truelap.core.collector import without_full_collections
 from truelap.core.errors import first_line
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, progress
@@ -21,7 +22,6 @@ from truelap.features.profiling.recording import (
     TimedSteps,
     counting_steps,
     timing_steps,
-    without_full_collections,
 )
 from truelap.features.profiling.result import Profile
 from truelap.features.timing.options import Options

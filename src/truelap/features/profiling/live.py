@@ -15,6 +15,7 @@ from truelap.backends import devices, pytorch
 from truelap.backends.backend import Backend
 from truelap.backends.pytorch import hookpoints
 from truelap.backends.pytorch.landmarks import is_out_of_memory
+from truelap.core.collector import without_full_collections
 from truelap.core.errors import Unavailable, first_line
 from truelap.core.estimate import Estimate, estimate
 from truelap.core.log import log, tolerating
@@ -28,7 +29,6 @@ from truelap.features.profiling.recording import (
     CountedSteps,
     counting_steps,
     timing_steps,
-    without_full_collections,
 )
 from truelap.features.profiling.result import Profile
 from truelap.watching import session

@@ -3,7 +3,6 @@
 Each is a context around some steps, so that a callable and a running script can share them.
 """
 
-import gc
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +25,6 @@ from truelap.features.timing.demand import tracing_if_possible
 from truelap.trace.model import Activity, OperatorCall, Shapes, Trace
 
 _MOST_RECORDS = 100_000  # of operators and changes of scope; then no further step is profiled
-_NEVER = 1 << 30  # collections of young objects before a full one
 
 
 @dataclass
@@ -68,17 +66,6 @@ class TimedSteps:
             [each for each in work if start <= began.get(each.launch, each.start) < end]
             for start, end in self.spans
         ]
-
-
-@contextmanager
-def without_full_collections() -> Iterator[None]:
-    """Records are many small objects, for which Python would pause to search its whole heap."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], _NEVER)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
+from marshal import dumps  # the quickest way to make a key of nested lists
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,12 +87,19 @@ _DTYPES = {"float": "float32", "double": "float64", "c10::Half": "float16"}
 _DTYPES |= {"c10::BFloat16": "bfloat16"}
 _TRANSFERS = {"HtoD": TO_DEVICE, "DtoH": TO_HOST}
 _NO_ARGUMENTS: Object = {}
+_OF_A_LAUNCH = (
+    *("device", "stream", "grid", "block", "registers per thread", "shared memory"),
+    *("Process Group Name", "Collective name"),
+)
+_LARGEST = 1 << 62  # of a launch's sizes
+# An enumeration's members are slow to look up.
+_OPERATOR, _STEP, _NODE, _CALL = Kind.OPERATOR, Kind.STEP, Kind.NODE, Kind.CALL
 
 
 def read(path: Path) -> Events:
     """Raises ValueError, with the cause, if the file holds nothing to profile."""
-    collector, facts = _Collector(), header.Collector()
-    is_whole = stream.parse(path, collector.add, facts.add)
+    collector = _EventCollector(facts := header.HeaderCollector())
+    is_whole = stream.parse(path, collector.take, lambda: collector.count)
     tables, first = collector.tables()
     if not any(len(tables[kind]) for kind in (Kind.OPERATOR, Kind.WORK, Kind.MODULE, Kind.STEP)):
         raise NotATrace(facts.why_no_events(is_whole, collector.count))
@@ -103,10 +111,11 @@ def read(path: Path) -> Events:
     )
 
 
-class _Collector:
+class _EventCollector:
     """Its methods run for each of millions of events, so they look up what they can."""
 
-    def __init__(self) -> None:
+    def __init__(self, facts: header.HeaderCollector) -> None:
+        self._facts = facts
         self.labels: list[Any] = []
         self.count = self.malformed = 0
         self.has_stacks = False
@@ -114,56 +123,55 @@ class _Collector:
         self._indexes: dict[Hashable, int] = {}  # into `labels`
         self._threads: dict[object, int] = {}
 
-    def add(self, event: Object) -> None:
+    def take(self, found: Object) -> Object | None:
+        """Events are kept only in the tables."""
+        if "ph" not in found:  # its phase, which every event has
+            if "External id" not in found:  # as the arguments of most events do
+                self._facts.add(found)
+            return found
         self.count += 1
-        if event["ph"] != "X":  # only those have a length
-            return
+        if found["ph"] != "X":  # only those have a length
+            return None
         try:
-            category, arguments = event.get("cat"), event.get("args") or _NO_ARGUMENTS
-            if category == "python_function":
+            category = found.get("cat")
+            if category in _OPERATORS:
+                self._add_range(found, category)
+            elif category == "python_function":
                 self.has_stacks = True
-                if event["name"][:1] != "<" and (found := _in_python(event["name"])):
-                    self._keep(event, found[0], self._index(found[1]))
-            elif category in _OPERATORS:
-                self._add_range(event, arguments, category == "user_annotation")
+                if found["name"][:1] != "<" and (meaning := _in_python(found["name"])):
+                    self._keep(found, meaning[0], self._index(meaning[1]))
             elif category in _CALLS:
-                label = self._index(_text(event["name"]))
-                self._keep(event, Kind.CALL, label, arguments.get("correlation", -1))
+                number = found.get("args", _NO_ARGUMENTS).get("correlation", -1)
+                self._keep(found, _CALL, self._index("" + found["name"]), number)
             elif category in _WORK:
-                self._add_work(event, arguments, _WORK[category])
-        except (LookupError, TypeError, ValueError, AttributeError, struct.error):
+                self._add_work(found, _WORK[category])
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
             self.malformed += 1
+        return None
 
-    def _add_range(self, event: Object, arguments: Object, is_annotation: bool) -> None:
-        kind, label = _on_host(event["name"], is_annotation)
-        number = arguments.get("Sequence number", -1)
-        if kind is Kind.OPERATOR:
-            sizes, types = arguments.get("Input Dims", ()), arguments.get("Input type")
-            key = label, str(sizes), str(types[0]) if types else ""
-            if (index := self._indexes.get(key)) is None:
-                signature = Signature(label, _shapes(sizes), _DTYPES.get(key[2]))
-                index = self._indexes[key] = self._index(signature)
+    def _add_range(self, event: Object, category: str) -> None:
+        kind, label = _on_host(event["name"], category)
+        get = event.get("args", _NO_ARGUMENTS).get
+        number = get("Sequence number", -1)
+        if kind is _OPERATOR:
+            sizes, types = get("Input Dims", ()), get("Input type")
+            if (index := self._indexes.get(key := dumps((label, sizes, types), 2))) is None:
+                dtype = _DTYPES.get(str(types[0])) if types else None
+                index = self._indexes[key] = self._index(Signature(label, _shapes(sizes), dtype))
             self._keep(event, kind, index)
-        elif kind is Kind.STEP:
+        elif kind is _STEP:
             self._keep(event, kind, self._index(label), self._index(str(event.get("pid"))))
         elif kind:
             self._keep(event, kind, self._index(label), number)
-        if kind is not Kind.NODE and arguments.get("Fwd thread id"):
-            self._keep(event, Kind.BARE_NODE, 0, number)
-        elif kind is not Kind.NODE and number >= 0:
-            self._keep(event, Kind.FORWARD, 0, number)
+        if kind is not _NODE and ((is_node := get("Fwd thread id")) or number >= 0):
+            self._keep(event, Kind.BARE_NODE if is_node else Kind.FORWARD, 0, number)
 
-    def _add_work(self, event: Object, arguments: Object, kind: str) -> None:
-        get = arguments.get
-        key = (
-            *(kind, _text(event["name"]), get("device", 0), get("stream", 0)),
-            *(prod(map(int, get("grid", (0,)))), prod(map(int, get("block", (0,))))),
-            *(get("registers per thread", 0), get("shared memory", 0)),
-            *(get("Process Group Name", ""), get("Collective name")),
-        )
+    def _add_work(self, event: Object, kind: str) -> None:
+        arguments = event.get("args", _NO_ARGUMENTS)
+        key = dumps((event["name"], *map(arguments.get, _OF_A_LAUNCH)), 2)
         if (index := self._indexes.get(key)) is None:
-            index = self._indexes[key] = self._index(_work_label(*key))
-        self._keep(event, Kind.WORK, index, get("correlation", -2))
+            index = self._indexes[key] = self._index(_work_label(kind, event["name"], arguments))
+        self._keep(event, Kind.WORK, index, arguments.get("correlation", -2))
 
     def _index(self, label: Hashable) -> int:
         if (index := self._indexes.get(label)) is None:
@@ -192,19 +200,13 @@ class _Collector:
         return tables, float(first)
 
 
-def _text(name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError
-    return name
-
-
 @lru_cache(_MOST_NAMES)
-def _on_host(name: str, is_annotation: bool) -> tuple[Kind | None, str]:
+def _on_host(name: str, category: str) -> tuple[Kind | None, str]:
     if kind := next((_RANGES[pattern] for pattern in _RANGES if re.match(pattern, name)), None):
         return kind, name
     if part := next((_PARTS[start] for start in _PARTS if name.startswith(start)), None):
         return Kind.PART, part
-    if is_annotation:
+    if category == "user_annotation":
         return None if name.startswith(_NOT_LAPS) else Kind.LAP, name
     return Kind.OPERATOR if is_operators_name(name) else None, name
 
@@ -228,16 +230,21 @@ def _shapes(sizes: Any) -> Shapes:
     return tuple(tuple(each) for each in sizes if each and all(type(n) is int for n in each))
 
 
-def _work_label(
-    kind: str, name: str, device: int, stream: int, *launch_and_collective: Any
-) -> WorkLabel:
-    *launch, group, collective = launch_and_collective
+def _work_label(kind: str, name: str, arguments: Object) -> WorkLabel:
+    device, stream, grid, block, registers, shared, group, collective = map(
+        arguments.get, _OF_A_LAUNCH
+    )
     if kind == "copy":
         way = next((way for word, way in _TRANSFERS.items() if word in name), None)
         kind, name = ("transfer", way) if way else (kind, "copy on device")
     elif kind == "memset":
         name = kind
-    activity = Activity(kind, name, f"cuda:{int(device)}", int(stream), 0, 0, 0, *map(int, launch))
+    launch = [prod(map(int, grid or [0])), prod(map(int, block or [0]))]
+    launch += [int(registers or 0), int(shared or 0)]
+    if not all(0 <= size < _LARGEST for size in launch) or not all(launch[:2]):
+        launch = []
+    place = f"cuda:{int(device or 0)}", int(stream or 0) % _LARGEST
+    activity = Activity(kind, "" + name, *place, 0, 0, 0, *launch)
     # A send or a receive is between two of the group's ranks only.
     is_of_all = activity.is_collective and collective not in ("send", "recv")
-    return WorkLabel(activity, str(group) if is_of_all else None)
+    return WorkLabel(activity, str(group or "") if is_of_all else None)

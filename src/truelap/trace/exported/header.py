@@ -26,7 +26,7 @@ class Header:
     epoch: float | None  # seconds since 1970 at the events' zero
 
 
-class Collector:
+class HeaderCollector:
     """Knows each object by its keys, since a file that is cut short never ends its outermost."""
 
     def __init__(self) -> None:

@@ -50,8 +50,8 @@ def _opened(file: io.BufferedReader) -> BinaryIO | gzip.GzipFile:
 class _Unpacked(io.RawIOBase):
     """A file's bytes up to the place where they are damaged, within the limits on their number."""
 
-    def __init__(self, file: io.BufferedReader, name: str) -> None:
-        self.has_events = False  # since the last read
+    def __init__(self, file: io.BufferedReader, name: str, events: Callable[[], int]) -> None:
+        self._events, self._events_so_far = events, 0
         self.name, self._file, self._source = name, file, _opened(file)
         self._size, self._count, self._last_event = os.fstat(file.fileno()).st_size, 0, 0
 
@@ -59,8 +59,8 @@ class _Unpacked(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        if self.has_events:
-            self.has_events, self._last_event = False, self._count
+        if (events := self._events()) > self._events_so_far:
+            self._events_so_far, self._last_event = events, self._count
         if self._count > LARGEST:
             raise ValueError(
                 f"it unpacks to over {LARGEST >> 30} GiB, the most that truelap reads; "
@@ -78,23 +78,18 @@ class _Unpacked(io.RawIOBase):
         return chunk.translate(_SPACES_FOR_CONTROLS)
 
 
-def parse(
-    path: Path, on_event: Callable[[Object], None], on_other: Callable[[Object], None]
-) -> bool:
-    """Hand on each object as it ends, and keep no event. Returns whether the file was whole."""
+def parse(path: Path, take: Callable[[Object], Object | None], events: Callable[[], int]) -> bool:
+    """Give `take` each object as it ends, and keep only what that returns in its place.
+
+    `events` counts those that it has taken. Returns whether the file was whole.
+    """
     import rapidjson
 
     class Decoder(rapidjson.Decoder):
-        def end_object(self, found: Object) -> Object | None:
-            if "ph" not in found:  # its phase, which every event has
-                on_other(found)
-                return found
-            source.has_events = True
-            on_event(found)
-            return None
+        end_object = staticmethod(take)
 
     with open(path, "rb") as file:
-        source = _Unpacked(file, path.name)
+        source = _Unpacked(file, path.name, events)
         text = io.TextIOWrapper(source, "utf-8-sig", errors="replace", newline="")
         try:
             Decoder(number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)(text, chunk_size=_CHUNK)

@@ -236,7 +236,7 @@ class FileSteps:
         rows = self._operators[index][first : np.searchsorted(self._starts[index], end)]
         labels = self._events.labels
         return [
-            OperatorCall(labels[label].name, began, ended, labels[label].shapes)
+            OperatorCall((own := labels[label]).name, began, ended, own.shapes)
             for began, ended, _, label, _ in rows.tolist()
         ]
 

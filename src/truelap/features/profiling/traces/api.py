@@ -5,12 +5,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from truelap.core.collector import without_full_collections
 from truelap.core.log import progress_bar, telling_of_long_work
 from truelap.features.profiling.result import Profile
 from truelap.features.profiling.traces.analysis import profile_of
 from truelap.features.profiling.traces.job_sums import JobSums
 from truelap.trace.exported import events
 from truelap.trace.exported.stream import NotATrace, has_traces_suffix
+
+_YOUNGEST = 200_000  # new objects between collections; with Python's 700, those take a fifth longer
 
 
 def read_trace(path: str | os.PathLike[str]) -> Profile:
@@ -22,6 +25,7 @@ def read_trace(path: str | os.PathLike[str]) -> Profile:
         return read([os.fspath(path)])
 
 
+@without_full_collections(youngest=_YOUNGEST)
 def read(patterns: Sequence[str], name: str | None = None) -> Profile:
     """Each pattern is a file, a folder or a glob. Files that are no traces are left out."""
     paths = list({path.resolve(): path for each in patterns for path in _files(each)}.values())
