@@ -63,7 +63,7 @@ def peer(folder: Path) -> None:
         TraceAnalysis(trace_dir=str(own)).get_temporal_breakdown(visualize=False)
 
     logging.disable()
-    rows, ratios = [], []
+    rows, times = [], []
     for path in [*sorted(folder.glob("*.json.gz")), folder / EIGHT_RANKS]:
         with tempfile.TemporaryDirectory() as alone:
             own = path if path.is_dir() else Path(shutil.copy(path, alone)).parent
@@ -75,10 +75,14 @@ def peer(folder: Path) -> None:
                 rows.append((path.name, "", f"fails: {type(error).__name__}", ""))
                 continue
         ours, theirs = map(median, zip(*pairs, strict=True))
-        ratios.append(theirs / ours)
-        rows.append((path.name, f"{ours:.3f}", f"{theirs:.3f}", f"{ratios[-1]:.1f}x"))
+        times.append((ours, theirs))
+        rows.append((path.name, f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}x"))
     print_table(("File", "truelap, s", "HolisticTraceAnalysis, s", "Ratio"), rows)
-    print_target("against the peer", f"{min(ratios):.1f}x to {max(ratios):.1f}x", min(ratios) >= 3)
+    ratios, (ours, theirs) = [b / a for a, b in times], map(sum, zip(*times, strict=True))
+    figure = (
+        f"{min(ratios):.1f}x to {max(ratios):.1f}x; {theirs / ours:.1f}x for all files together"
+    )
+    print_target("against the peer", figure, min(ratios) >= 3)
 
 
 def write_repeated(source: Path, target: Path, size: float, marks_steps: bool) -> tuple[int, int]:

@@ -49,15 +49,20 @@ def showing_progress(show: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def telling_of_long_work(name: str) -> Iterator[None]:
-    """Name each stage on standard error once the work has lasted, unless progress shows already."""
+def telling_of_long_work(name: str, pause: float = 0.0) -> Iterator[None]:
+    """Name each stage on standard error once the work has lasted, unless progress shows already.
+
+    After each line, stages pass unnamed for `pause` seconds.
+    """
     if _show_stage.get() is not log or is_logging():
         yield
         return
-    began = time.monotonic()
+    began, quiet_until = time.monotonic(), _LONG_WORK
 
     def show(stage: str) -> None:
-        if (seconds := time.monotonic() - began) > _LONG_WORK and sys.stderr:
+        nonlocal quiet_until
+        if (seconds := time.monotonic() - began) >= quiet_until and sys.stderr:
+            quiet_until = seconds + pause
             print(
                 f"truelap: {seconds:.0f} s into {name}, the next stage is: {stage}",
                 file=sys.stderr,

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -126,11 +127,14 @@ def sliced(
     """Cut the stretches where operators begin and end. The last stretch only marks the end."""
     edges, slices, index = list(_operator_edges(operators, is_composite)), [], 0
     running: OperatorCall | None = None
+    cell_of = cache(
+        Cell
+    )  # looking one up is quicker than making it, and equal ones compare at once
     for stretch, following in pairwise(stretches):
         origin, start, overhead, begins = stretch.origin, stretch.start, stretch.overhead, False
         while True:
             name, shapes = (running.name, running.shapes) if running else (PYTHON, ())
-            slices.append(Slice(start, origin and Cell(origin, name, shapes), overhead, begins))
+            slices.append(Slice(start, origin and cell_of(origin, name, shapes), overhead, begins))
             if index == len(edges) or edges[index][0] >= following.start:
                 break
             at, running, count = edges[index]
@@ -189,26 +193,24 @@ def tallied(
             tally.overhead += piece.overhead
             tally.calls += piece.begins_call
     starts = [piece.start for piece in slices]
-
-    def cell_at(call: HostCall) -> Cell | None:
-        # The middle of a call is the safest from a small offset between the clocks.
-        after = bisect_right(starts, (call.start + call.end) / 2)
-        return slices[after - 1].cell if after else None
-
     launching = {activity.launch for activity in work}
+    by_launch: dict[int, tuple[HostCall, Cell | None]] = {}
     waited_until: dict[int, float] = {}  # by thread; a runtime call holds the driver's
     for call in sorted(api_calls, key=lambda call: (call.start, -call.end)):
-        if call.start >= waited_until.get(call.thread, 0) and (cell := cell_at(call)):
-            waited_until[call.thread] = call.end
-            wait = max(0.0, min(_wait_in(call, call.launch in launching), tallies[cell].host))
-            tallies[cell].wait += wait
-            tallies[cell].host -= wait
-            tallies[cell].overhead += costs.api_call
-    by_launch = {call.launch: call for call in api_calls}
+        _, start, end, number, thread = call
+        # The middle of a call is the safest from a small offset between the clocks.
+        after = bisect_right(starts, (start + end) / 2)
+        by_launch[number] = call, (cell := slices[after - 1].cell if after else None)
+        if cell and start >= waited_until.get(thread, 0):
+            waited_until[thread], tally = end, tallies[cell]
+            tally.overhead += costs.api_call
+            if wait := _wait_in(call, number in launching):
+                wait = max(0.0, min(wait, tally.host))
+                tally.wait, tally.host = tally.wait + wait, tally.host - wait
     shares = shares_of_busy_time(work) if shares is None else shares
     for activity, seconds in zip(work, shares, strict=True):
-        launch = by_launch.get(activity.launch)
-        cell, name = launch and cell_at(launch), demangle(activity.name)
+        launch, cell = by_launch.get(activity.launch, (None, None))
+        name = demangle(activity.name)
         if not (launch and cell):
             cell = Cell(Origin(part=UNKNOWN), shorten(name))
         elif activity.is_collective:  # DDP launches it from whichever layer fills a bucket

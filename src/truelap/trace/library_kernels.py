@@ -47,6 +47,7 @@ _UNITS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def is_a_librarys(name: str) -> bool:
     return bool(_LIBRARIES.search(name))
 
@@ -56,6 +57,7 @@ def is_a_product(name: str) -> bool:
     return bool(_first_match(_PRODUCTS, name))
 
 
+@lru_cache(maxsize=4096)
 def converts_layout(name: str) -> bool:
     return bool(_first_match(_LAYOUTS, name))
 

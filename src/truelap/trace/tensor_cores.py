@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from truelap.trace.kernel_table import Kernel
@@ -20,6 +21,7 @@ _FIRST_WITH_TF32 = 8  # the major compute capability of Ampere
 _WORTH_SAYING = 0.25  # share of a call or step; with less, TF32 would gain under a fifth
 
 
+@lru_cache(maxsize=4096)
 def lacks_tensor_cores(name: str) -> bool:
     return bool(_WITHOUT_TENSOR_CORES.search(name))
 

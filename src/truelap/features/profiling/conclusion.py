@@ -21,7 +21,7 @@ def conclusion(profile: Profile) -> str:
     if not profile.ok or profile.step is None:
         return _out_of_memory(profile)
     measure, step = measure_of(profile), profile.usual_step
-    whole = sum(map(measure, profile.operators.values())) or step
+    whole = sum(map(measure, profile.operators.values())) or step or 1
     name, cost = _place(profile, measure)
     clock = (
         "the time" if profile.clock == "host" else "host time" if profile.by_host else "GPU time"

@@ -33,9 +33,9 @@ class Books:
         """The rows, the longest first."""
         sums = defaultdict[str, _Sums](_Sums)
         for cell, tally in self.tallies.items():
-            time = tally.device if self.on_device else tally.host
+            time, is_unsplit = tally.device if self.on_device else tally.host, self.is_unsplit(cell)
             for key in keys(cell):
-                sums[key].add(cell, tally, time, self.is_unsplit(cell))
+                sums[key].add(cell, tally, time, is_unsplit)
         for name in ("flops", "least_times", "saved"):
             for cell, amount in (getattr(self, name) or {}).items():
                 for key in (key for key in keys(cell) if key in sums or name != "saved"):

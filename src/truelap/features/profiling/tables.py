@@ -82,8 +82,9 @@ def _with_shapes(cell: Cell, dtypes: Dtypes) -> list[str]:
 def module_spans(slices: Sequence[Slice]) -> Iterator[Span]:
     """A span for each stretch in which the host stays within a module, at every level."""
     running: dict[str, float] = {}
+    origin = None
     for piece, following in pairwise(slices):
-        if piece.cell:
+        if piece.cell and piece.cell.origin != origin:
             origin = piece.cell.origin
             names = [origin.part] if origin.module is None else list(ancestry(origin.module, False))
             labels = [f"{name} (backward)" if origin.backward else name for name in names]

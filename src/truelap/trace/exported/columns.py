@@ -17,6 +17,13 @@ def each_row(*columns: Column) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(own[first : first + _AT_A_TIME].tolist() for own in columns), strict=True)
 
 
+def index_in(known: Column, wanted: Column) -> Column:
+    """For each wanted number, the first place that has it among the known ones, or -1."""
+    order = np.append(np.argsort(known, kind="stable"), -1)
+    found = order[np.searchsorted(known[order[:-1]], wanted)]
+    return np.where(np.append(known, 0)[found] == wanted, found, -1)
+
+
 def middles(rows: Rows) -> Column:
     """Nesting goes by these, since a file rounds its starts and lengths."""
     return (rows["start"] + rows["end"]) / 2

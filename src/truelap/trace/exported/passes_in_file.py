@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelap.trace.exported.columns import Column, Covered, Rows, are_outermost, middles
-from truelap.trace.exported.events import Kind
+from truelap.trace.exported.columns import ROW, Covered, Rows, are_outermost, middles
+from truelap.trace.exported.event_tables import Kind
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,7 @@ class Autograd:
     main: int  # the thread that runs the forward passes
     thread: int  # the one that runs most nodes; on a CPU that is `main`
     nodes: Rows
-    made_at: Column  # when each node's forward operator ran; NaN if that is not in the file
-    made_on: Column  # on which thread
+    makers: Rows  # each node's forward operator; one that is not in the file has the thread -1
     forward: Covered
     backward: Covered
 
@@ -24,16 +23,16 @@ def autograd_in(tables: Mapping[Kind, Rows]) -> Autograd:
     kinds = Kind.FORWARD, Kind.OPERATOR, Kind.MODULE, Kind.CALL, Kind.STEP
     main = _busiest(next((tables[kind] for kind in kinds if len(tables[kind])), None), 0)
     nodes = tables[Kind.NODE] if len(tables[Kind.NODE]) else tables[Kind.BARE_NODE]
-    made_at, made_on = _makers(nodes, tables[Kind.FORWARD], main)
+    makers = _makers(nodes, tables[Kind.FORWARD], main)
     backward = _backward_passes(nodes, tables[Kind.OPERATOR], main)
     # A forward pass lasts from the first operator that is differentiated until its backward pass.
     firsts, own_pass = (
         backward.starts.copy(),
         np.searchsorted(backward.starts, nodes["start"], "right"),
     )
-    np.fmin.at(firsts, own_pass - 1, made_at)
+    np.minimum.at(firsts, own_pass - 1, makers["start"])
     forward = Covered(np.maximum(firsts, np.append(0.0, backward.ends)[:-1]), backward.starts)
-    return Autograd(main, _busiest(nodes, main), nodes, made_at, made_on, forward, backward)
+    return Autograd(main, _busiest(nodes, main), nodes, makers, forward, backward)
 
 
 def _busiest(rows: Rows | None, otherwise: int) -> int:
@@ -42,13 +41,13 @@ def _busiest(rows: Rows | None, otherwise: int) -> int:
     )
 
 
-def _makers(nodes: Rows, marks: Rows, main: int) -> tuple[Column, Column]:
+def _makers(nodes: Rows, marks: Rows, main: int) -> Rows:
     """A node was made by the last operator that carried its sequence number.
 
     Each thread counts for itself. A node inside another comes from a checkpoint's recomputation,
     on its own thread.
     """
-    made_at, made_on = np.full(len(nodes), np.nan), np.full(len(nodes), -1)
+    makers = np.full(len(nodes), np.array((np.inf, np.inf, -1, 0, 0), ROW))
     threads = np.unique(nodes["thread"]).tolist()
     wanted = np.full(len(nodes), main)
     for thread in threads:
@@ -61,9 +60,9 @@ def _makers(nodes: Rows, marks: Rows, main: int) -> tuple[Column, Column]:
         last = made[np.searchsorted(made["number"], nodes["number"], "right") - 1]
         fits = (last["number"] == nodes["number"]) & (last["start"] <= nodes["start"])
         is_forward_thread = thread == main or thread not in threads  # as with DataParallel
-        fits &= (wanted == thread) | ((wanted == main) & (made_on < 0) & is_forward_thread)
-        made_at[fits], made_on[fits] = middles(last[fits]), thread
-    return made_at, made_on
+        fits &= (wanted == thread) | ((wanted == main) & (makers["thread"] < 0) & is_forward_thread)
+        makers[fits] = last[fits]
+    return makers
 
 
 def _backward_passes(nodes: Rows, operators: Rows, main: int) -> Covered:

@@ -28,7 +28,7 @@ from truelap.trace.exported.columns import (
     innermost,
     middles,
 )
-from truelap.trace.exported.events import Events, Kind
+from truelap.trace.exported.event_tables import Events, Kind
 from truelap.trace.exported.module_tree import ModuleTree
 from truelap.trace.exported.passes_in_file import Autograd
 
@@ -166,8 +166,8 @@ class Places:
 
         numbers = np.full(len(autograd.nodes), number_of(Origin(part=UNKNOWN)))
         for thread, layers in self._layers.items():
-            own = autograd.made_on == thread
-            rows = each_row(*(layer.at(autograd.made_at[own]) for layer in layers))
+            own = autograd.makers["thread"] == thread
+            rows = each_row(*(layer.at(middles(autograd.makers[own])) for layer in layers))
             numbers[own] = np.fromiter((number_of(self.origin(*row)) for row in rows), int)
         # A node that accumulates a gradient has no number. It runs right after one that feeds it.
         numbered = np.where(autograd.nodes["number"] >= 0, np.arange(len(numbers)), 0)

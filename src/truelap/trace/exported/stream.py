@@ -50,9 +50,9 @@ def _opened(file: io.BufferedReader) -> BinaryIO | gzip.GzipFile:
 class _Unpacked(io.RawIOBase):
     """A file's bytes up to the place where they are damaged, within the limits on their number."""
 
-    def __init__(self, file: io.BufferedReader, name: str, events: Callable[[], int]) -> None:
+    def __init__(self, file: io.BufferedReader, events: Callable[[], int]) -> None:
         self._events, self._events_so_far = events, 0
-        self.name, self._file, self._source = name, file, _opened(file)
+        self.name, self._file, self._source = file.name, file, _opened(file)
         self._size, self._count, self._last_event = os.fstat(file.fileno()).st_size, 0, 0
 
     def readable(self) -> bool:
@@ -73,7 +73,7 @@ class _Unpacked(io.RawIOBase):
         except (EOFError, zlib.error, gzip.BadGzipFile):
             return b""  # the parser then finds the text cut short
         if self._size and self._count % _BETWEEN_UPDATES + len(chunk) >= _BETWEEN_UPDATES:
-            progress_bar(f"reading {self.name}", self._file.tell() / self._size)
+            progress_bar("reading", self._file.tell() / self._size)
         self._count += len(chunk)
         return chunk.translate(_SPACES_FOR_CONTROLS)
 
@@ -89,7 +89,7 @@ def parse(path: Path, take: Callable[[Object], Object | None], events: Callable[
         end_object = staticmethod(take)
 
     with open(path, "rb") as file:
-        source = _Unpacked(file, path.name, events)
+        source = _Unpacked(file, events)
         text = io.TextIOWrapper(source, "utf-8-sig", errors="replace", newline="")
         try:
             Decoder(number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)(text, chunk_size=_CHUNK)

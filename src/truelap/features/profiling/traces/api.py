@@ -10,9 +10,10 @@ from truelap.core.log import progress_bar, telling_of_long_work
 from truelap.features.profiling.result import Profile
 from truelap.features.profiling.traces.analysis import profile_of
 from truelap.features.profiling.traces.job_sums import JobSums
-from truelap.trace.exported import events
+from truelap.trace.exported import event_tables
 from truelap.trace.exported.stream import NotATrace, has_traces_suffix
 
+_PAUSE = 5.0  # seconds between two lines of progress
 _YOUNGEST = 200_000  # new objects between collections; with Python's 700, those take a fifth longer
 
 
@@ -21,7 +22,7 @@ def read_trace(path: str | os.PathLike[str]) -> Profile:
 
     It needs neither a GPU nor PyTorch. Raises ValueError if the files hold no job to profile.
     """
-    with telling_of_long_work(Path(path).name):
+    with telling_of_long_work("the trace", pause=_PAUSE):
         return read([os.fspath(path)])
 
 
@@ -34,7 +35,7 @@ def read(patterns: Sequence[str], name: str | None = None) -> Profile:
         if len(paths) > 1:
             progress_bar(f"of {len(paths):,} files", done / len(paths))
         try:
-            sums.add(path.name, events.read(path))
+            sums.add(path.name, event_tables.read(path))
         except NotATrace as error:
             left_out[str(path)] = str(error)
         except ValueError as error:

@@ -51,7 +51,7 @@ def arrivals_of(ranks: Mapping[int, RankSums]) -> Arrivals:
     rows = tuple(_row(n, ranks[n], waiting[n], last_at[n]) for n in sorted(ranks))
     if not meetings:
         return Arrivals(rows, len(steps))
-    straggler = _straggler(ranks, steps, last_at, meetings)
+    straggler = _straggler(ranks, steps, rows, meetings)
     return Arrivals(rows, len(steps), transfer, LongestWait(*max(waits)), straggler)
 
 
@@ -97,7 +97,7 @@ def _row(number: int, rank: RankSums, waiting: float, last_at: int) -> TracedRan
 def _straggler(
     ranks: Mapping[int, RankSums],
     steps: list[dict[int, StepTotals]],
-    last_at: Counter[int],
+    rows: tuple[TracedRank, ...],
     meetings: list[_Meeting],
 ) -> Finding | None:
     """As for a live job, it is the rank that is blocked least. Hidden waiting costs nothing.
@@ -113,9 +113,13 @@ def _straggler(
         )
         for number in ranks
     }
-    if not (found := stragglers.straggler(own, length)) or not last_at[found[0]]:
+    if not (found := stragglers.straggler(own, length)):
         return None
     late, excess = found
+    (row,) = (each for each in rows if each.rank == late)
+    # Other groups of ranks may be blocked for longer only because their transfers are slower.
+    if median(each.waiting for each in rows if each is not row) - row.waiting < excess / 2:
+        return None
     others = [_own_times(rank) for number, rank in ranks.items() if number != late]
     phase, longer_by = stragglers.slow_phase(_own_times(ranks[late]), others)
     return findings.straggler(
@@ -124,7 +128,7 @@ def _straggler(
         line=None,
         excess=excess,
         share_of_step=min(1.0, excess / length),
-        last_at=last_at[late],
+        last_at=row.last_at,
         collectives=sum(late in meeting for meeting in meetings),
     )
 

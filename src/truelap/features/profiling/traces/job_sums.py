@@ -6,21 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truelap.core.log import progress_bar
 from truelap.features.kernels.analysis import judged_launches, limits_by_operator
 from truelap.features.profiling import tables
 from truelap.trace import timeline
 from truelap.trace.cells import COMMUNICATION, Amounts, Cell, Spent, amounts, phase_of
 from truelap.trace.exported.columns import Covered
-from truelap.trace.exported.events import Events, Kind, Signature, WorkLabel
-from truelap.trace.exported.traced_steps import Exchange, FileSteps, TracedStep, Window
+from truelap.trace.exported.event_tables import Events, Kind, Signature, WorkLabel
+from truelap.trace.exported.step_windows import Window
+from truelap.trace.exported.traced_steps import Exchange, FileSteps, TracedStep
 from truelap.trace.kernel_table import Kernel
 from truelap.trace.model import Shapes
 from truelap.trace.occupancy import multiprocessors_of
 from truelap.trace.timeline import Span, Timeline
-
-_UPDATES = 50  # of the progress bar while steps are added
-_LONG = 200_000  # operators and launches in a file; with fewer, adding its steps needs no bar
 
 
 class StepTotals(NamedTuple):
@@ -67,11 +64,7 @@ class JobSums:
         steps = FileSteps(events)
         rank = self._rank_of(file, events, steps.windows)
         self._note_names(file, events, steps)
-        count = len(steps.windows)
-        is_long = len(events.tables[Kind.OPERATOR]) + len(events.tables[Kind.WORK]) > _LONG
-        for done, step in enumerate(steps):
-            if is_long and done % (1 + count // _UPDATES) == 0:
-                progress_bar(f"adding up {file}", done / count)
+        for step in steps:
             rank.steps[step.window.name] = self._add_step(rank, step, events)
         if len(self.files) == 1:
             self.timeline = _timeline(step)

@@ -4,7 +4,7 @@ import re
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from marshal import dumps  # the quickest way to make a key of nested lists
@@ -17,7 +17,7 @@ import numpy as np
 from truelap.core.units import Word
 from truelap.trace.cells import DATA, OPTIMIZER, is_operators_name
 from truelap.trace.exported import header, stream
-from truelap.trace.exported.columns import ROW, Rows
+from truelap.trace.exported.columns import ROW, Column, Rows
 from truelap.trace.exported.stream import NotATrace, Object
 from truelap.trace.model import TO_DEVICE, TO_HOST, Activity, Shapes
 
@@ -60,6 +60,10 @@ class Events:
     is_whole: bool
     has_stacks: bool
     malformed: int  # events that were left out
+
+    def by_label(self, kind: type, value: Callable[[Any], object], dtype: type = bool) -> Column:
+        """A value for each label of one class, and zero for the others."""
+        return np.array([isinstance(each, kind) and value(each) for each in self.labels], dtype)
 
 
 _PACKED = struct.Struct("=ddiiq").pack  # as a ROW
