@@ -134,7 +134,9 @@ class FileSteps:
 
     def _activities(self, work: Rows) -> list[Activity]:
         return [
-            Activity(*(known := self._labels[label].activity)[:4], start, end, launch, *known[7:])
+            Activity._make(
+                (*(own := self._labels[label].activity)[:4], start, end, launch, *own[7:])
+            )
             for start, end, _, label, launch in work.tolist()
         ]
 
