@@ -59,6 +59,8 @@ def times(ratio: float) -> str:
 
 
 def percent(share: float) -> str:
+    if 9.995 <= share < 1e6 or 0 < share < 1e-6:  # which would otherwise get an exponent
+        return f"{100 * share:,.0f}%"
     return f"{100 * share:.3g}%" if share >= 0.1 else f"{100 * share:.2g}%"
 
 

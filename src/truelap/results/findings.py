@@ -641,6 +641,15 @@ def trace_cut_short(*, files: list[str]) -> _Words:
     )
 
 
+@_kind("uneven-steps")
+def uneven_steps(*, step: str, longest: float, median: float) -> _Words:
+    return (
+        f"{step} takes {duration(longest)}, and the median step {duration(median)}. All rows are "
+        "means, so they do not describe the usual step.",
+        "If the long steps only warm up, record later ones.",
+    )
+
+
 @_kind("shared-cores")
 def shared_cores(*, rank_count: int, threads: int, cores: float) -> _Words:
     return (

@@ -18,6 +18,7 @@ PARTS = LOSS, OPTIMIZER, DATA, COMMUNICATION, OUTSIDE
 UNKNOWN = "not attributed"
 # Further phases of a step. In a trace without modules, the first two are parts too.
 FORWARD, BACKWARD, OTHER = "forward", "backward", "other"
+COMPILING = "compiling"  # a part and a phase, in a trace only
 # What an operator's name is for host time outside any, and for a CUDA graph, which has none.
 PYTHON, COMPILED, GRAPH = "Python and autograd", "compiled code", "CUDA graph"
 _LONGEST_LAUNCH = 1e-4  # seconds; a longer launch or copy was waiting for the GPU
@@ -104,7 +105,7 @@ def naming_compiled_code(cell: Cell) -> Cell:
 
 
 def phase_of(origin: Origin) -> str:
-    if origin.module is None and origin.part in (DATA, OPTIMIZER, COMMUNICATION):
+    if origin.module is None and origin.part in (DATA, OPTIMIZER, COMMUNICATION, COMPILING):
         return origin.part
     if origin.backward:
         return BACKWARD

@@ -50,4 +50,4 @@ def test_a_used_up_stream_and_an_unread_map(cpu):
 def test_the_time_that_was_watched_is_stated(cpu):
     timing = truelap.bench(lambda: cpu.work(1e-3), warmup=2)
     assert 2 < timing.span <= cpu.clock[0]
-    assert "to see a slower change, set warmup or sustain" in words(timing)
+    assert "for a longer drift, set warmup or sustain" in words(timing)

@@ -8,7 +8,7 @@ from truelap.cli.failures import FAILED, Failure, blaming_usage
 from truelap.cli.terminal import Screen
 from truelap.features.profiling import parent
 from truelap.results.base import Result
-from truelap.trace.exported.stream import has_traces_suffix
+from truelap.trace.exported.stream import has_traces_suffix, looks_like_a_trace
 
 
 def _add_flags(parser: ArgumentParser) -> None:
@@ -65,6 +65,7 @@ def _if_traces(arguments: Namespace) -> Command | None:
         is_traces = not os.path.exists(first / "__main__.py")
     else:
         is_traces = has_traces_suffix(first.name) or words[0].endswith(("/", "*"))
+        is_traces |= first.suffix != ".py" and looks_like_a_trace(first)
     return _FOR_TRACES if is_traces else None
 
 

@@ -8,9 +8,21 @@ from truelap.features.profiling.folding import Measure, folded, hottest
 from truelap.features.profiling.result import Cost, Profile
 from truelap.results import findings
 from truelap.results.verdicts import Bound
-from truelap.trace.cells import COMMUNICATION, DATA, OPTIMIZER, OUTSIDE, PYTHON, UNKNOWN
+from truelap.trace.cells import (
+    COMMUNICATION,
+    COMPILING,
+    DATA,
+    FORWARD,
+    OPTIMIZER,
+    OTHER,
+    OUTSIDE,
+    PYTHON,
+    UNKNOWN,
+)
 
 _COMPILE = "torch.compile, which fuses small operators"
+_PLANS = 5e-4  # seconds on the host; a longer call of an operator plans or loads its kernels
+_IN_WORDS: dict[str | None, str] = {OTHER: "code outside the passes and the optimizer"}
 
 
 def measure_of(profile: Profile) -> Measure:
@@ -20,6 +32,12 @@ def measure_of(profile: Profile) -> Measure:
 def conclusion(profile: Profile) -> str:
     if not profile.ok or profile.step is None:
         return _out_of_memory(profile)
+    if findings.uneven_steps.among(profile.findings):
+        return f"{_of_the_step(profile)} This is for the mean of uneven steps."
+    return _of_the_step(profile)
+
+
+def _of_the_step(profile: Profile) -> str:
     measure, step = measure_of(profile), profile.usual_step
     whole = sum(map(measure, profile.operators.values())) or step or 1
     name, cost = _place(profile, measure)
@@ -71,8 +89,13 @@ def _of_a_trace(profile: Profile, place: str, idle: str) -> str | None:
         exposed = percent(profile.parts.get(COMMUNICATION, Cost()).time / step)
         lead = f"Communication-bound: exposed collectives take {exposed} of the step"
         if profile.straggler is not None:
-            phase = f", which is slow in {profile.straggler_phase}" * bool(profile.straggler_phase)
-            return f"{lead}, as the others wait for rank {profile.straggler}{phase}."
+            phase = _IN_WORDS.get(profile.straggler_phase, profile.straggler_phase)
+            late = f"rank {profile.straggler}" + (f", which is slow in {phase}" if phase else "")
+            if findings.missing_ranks.among(profile.findings):
+                return f"{lead}; the last to arrive is {late}, unless a missing rank is later."
+            return f"{lead}, as the others wait for {late}."
+        if (own := profile.communication) and (own.waiting or 0) > (own.transfer or 0):
+            return f"{lead}, mostly as ranks are late by turns. Try evening out their work."
         return f"{lead}. Try overlapping them with other work, or a larger batch."
     if findings.trace_cut_short.among(profile.findings):
         return f"Unknown, as a file is cut short; in what was read, {place}."
@@ -97,11 +120,15 @@ def _place(profile: Profile, measure: Measure) -> tuple[str, Cost]:
     outside = measure(profile.parts.get(OUTSIDE, Cost()))
     if all(measure(cost) < outside for _, cost in places):
         places = list((profile.lines or profile.operators).items())
+        if not profile.lines and FORWARD in profile.parts:  # a trace without stacks
+            return _IN_WORDS[OTHER], profile.parts[OUTSIDE]
     return max(places, key=lambda place: measure(place[1]), default=("nothing", Cost()))
 
 
 def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
     measure = measure_of(profile)
+    if place == COMPILING:
+        return ". Try shapes that stay the same, or record later steps"
     if place == OPTIMIZER:
         return ". Try the optimizer's fused=True, or a larger batch"
     if profile.verdict == Bound.TRANSFER:
@@ -115,8 +142,9 @@ def _advice(profile: Profile, place: str, there: Cost, whole: float) -> str:
     share = f"; the longest operator is {top}, with {percent(measure(cost) / whole)}"
     share = "" if top == place else share
     if profile.verdict == Bound.HOST:
-        each = duration(cost.host / (cost.calls or 1))
-        return f"{share}, at {each} a call. Try shapes that stay the same, or fewer calls"
+        each = cost.host / (cost.calls or 1)
+        remedy = "shapes that stay the same, or later steps" if each > _PLANS else "fewer calls"
+        return f"{share}, at {duration(each)} a call. Try {remedy}"
     if there.flops != 0 and sum(map(measure, profile.matrix_operators)) > whole / 2:
         wide = any(" float32 " in name or " tf32 " in name for name in list(profile.shapes)[:3])
         narrower = wide and profile.clock == "device"

@@ -36,7 +36,7 @@ def _blocks(timing: Timing) -> Iterator[Block]:
     yield Charts([charts.headlines(timing)])
     yield _clocks(timing)
     missing = None if timing.device else f"not measured: {timing.methods.get('device', '')}"
-    span = timing.span and f"{duration(timing.span)}; to see a slower change, set warmup or sustain"
+    span = timing.span and f"{duration(timing.span)}; for a longer drift, set warmup or sustain"
     if (rate := timing.items_per_second) is not None:
         yield Facts([("throughput", f"{number(float(f'{rate:.3g}'))} items/s, by wall time")])
     yield Facts([("device", missing), ("method", _method(timing)), ("watched for", span or None)])

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truelap.core.units import Word
-from truelap.trace.cells import DATA, OPTIMIZER, is_operators_name
+from truelap.trace.cells import COMPILING, DATA, OPTIMIZER, is_operators_name
 from truelap.trace.exported import header, stream
 from truelap.trace.exported.columns import ROW, Column, Rows
 from truelap.trace.exported.stream import NotATrace, Object
@@ -33,7 +33,7 @@ class Kind(Word):
     MODULE = "module"  # such as "Linear_3"
     FUNCTION = "function"  # of Python, and not of PyTorch: its line and its name
     LAP = "lap"  # a `record_function`: its name
-    PART = "part"  # DATA or OPTIMIZER
+    PART = "part"  # DATA, OPTIMIZER or COMPILING
     COMPILED = "compiled"
     COLLECTIVE = "collective"  # on the host: its name
     CALL = "call"  # of the GPU's driver or runtime: its name; the id of its launch
@@ -80,11 +80,16 @@ _RANGES = {
     r"Torch-Compiled Region|CompiledFunction$": Kind.COMPILED,
     r"gloo:": Kind.COLLECTIVE,
 }
-_PARTS = {"enumerate(DataLoader)#": DATA, "Optimizer.": OPTIMIZER}
+_PARTS = {r"enumerate\(DataLoader\)#": DATA, r"Optimizer\.": OPTIMIZER}
+_PARTS |= {r"(_compile\.compile_inner|compile_fx\S*) \(dynamo_timed\)": COMPILING}
 _OPTIMIZERS_FUNCTIONS = re.compile(
     r"torch/(nn/utils/clip_grad|amp/grad_scaler)\.py:(clip_grad_\w+|step|update|unscale_)$"
 )
-_NOT_LAPS = ("nccl:", "DistributedDataParallel.", "## Call CompiledFxGraph")  # PyTorch's own
+# PyTorch's own annotations, and the files that its compiler writes.
+_NOT_LAPS = re.compile(
+    r"^nccl:|^DistributedDataParallel\.|^## Call Compiled|dynamo_timed|compile_id="
+)
+_GENERATED = re.compile(r"\bc[a-z\d]{51}\.py$")
 _FUNCTION = re.compile(r"(?:.*-packages/|.*/lib/python3[.\d]*/)?([^<].*)\((\d+)\): (.+)", re.S)
 _LIBRARIES = sys.stdlib_module_names | {"torch", "triton", "numpy", "truelap"}
 _DTYPES = {"float": "float32", "double": "float64", "c10::Half": "float16"}
@@ -208,10 +213,10 @@ class _EventCollector:
 def _on_host(name: str, category: str) -> tuple[Kind | None, str]:
     if kind := next((_RANGES[pattern] for pattern in _RANGES if re.match(pattern, name)), None):
         return kind, name
-    if part := next((_PARTS[start] for start in _PARTS if name.startswith(start)), None):
+    if part := next((_PARTS[pattern] for pattern in _PARTS if re.match(pattern, name)), None):
         return Kind.PART, part
     if category == "user_annotation":
-        return None if name.startswith(_NOT_LAPS) else Kind.LAP, name
+        return None if _NOT_LAPS.search(name) else Kind.LAP, name
     return Kind.OPERATOR if is_operators_name(name) else None, name
 
 
@@ -224,7 +229,7 @@ def _in_python(name: str) -> tuple[Kind, Hashable] | None:
     path, line, function = found.groups()
     if _OPTIMIZERS_FUNCTIONS.match(f"{path}:{function}"):
         return Kind.PART, OPTIMIZER
-    if path.partition("/")[0].removesuffix(".py") in _LIBRARIES:
+    if path.partition("/")[0].removesuffix(".py") in _LIBRARIES or _GENERATED.search(path):
         return None
     return Kind.FUNCTION, (f"{path.rpartition('/')[2]}:{line}", function)
 

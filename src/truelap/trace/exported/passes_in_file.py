@@ -25,14 +25,32 @@ def autograd_in(tables: Mapping[Kind, Rows]) -> Autograd:
     nodes = tables[Kind.NODE] if len(tables[Kind.NODE]) else tables[Kind.BARE_NODE]
     makers = _makers(nodes, tables[Kind.FORWARD], main)
     backward = _backward_passes(nodes, tables[Kind.OPERATOR], main)
+    _as_in_the_next_pass(makers, nodes, backward)
     # A forward pass lasts from the first operator that is differentiated until its backward pass.
-    firsts, own_pass = (
-        backward.starts.copy(),
-        np.searchsorted(backward.starts, nodes["start"], "right"),
+    firsts = backward.starts.copy()
+    own_pass = np.searchsorted(backward.starts, nodes["start"], "right") - 1
+    np.minimum.at(firsts, own_pass, makers["start"])
+    firsts = np.maximum(firsts, np.append(0.0, backward.ends)[:-1])
+    last = _without_backward(tables[Kind.FORWARD], main, backward.ends.max(initial=0.0))
+    forward = Covered(
+        np.append(firsts, last["start"][:1]), np.append(backward.starts, last["end"][-1:])
     )
-    np.minimum.at(firsts, own_pass - 1, makers["start"])
-    forward = Covered(np.maximum(firsts, np.append(0.0, backward.ends)[:-1]), backward.starts)
     return Autograd(main, _busiest(nodes, main), nodes, makers, forward, backward)
+
+
+def _as_in_the_next_pass(makers: Rows, nodes: Rows, backward: Covered) -> None:
+    """A trace can begin between a forward and a backward pass, as Lightning's do."""
+    count = np.count_nonzero(nodes["start"] <= backward.ends[:1].sum())
+    if np.array_equal(nodes["label"][:count], nodes["label"][count : 2 * count]):
+        lacking = np.flatnonzero(makers["thread"][:count] < 0)
+        makers[lacking] = makers[lacking + count]
+
+
+def _without_backward(marks: Rows, main: int, since: float) -> Rows:
+    """The operators of a last forward pass, if sequence numbers still rise after `since`."""
+    marks = marks[(marks["thread"] == main) & (marks["start"] >= since)]
+    rises = np.flatnonzero(np.diff(marks["number"]) > 0)
+    return marks[rises[0] :] if len(rises) else marks[:0]
 
 
 def _busiest(rows: Rows | None, otherwise: int) -> int:

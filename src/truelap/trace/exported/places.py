@@ -33,8 +33,9 @@ from truelap.trace.exported.module_tree import ModuleTree
 from truelap.trace.exported.passes_in_file import Autograd
 
 _SHORTEST_WAIT = 3e-4  # seconds without an operator; in less, a thread may only be running Python
+_JUST_BEFORE = 1e-7  # seconds
 _DEEPEST_LAP = 16  # levels of record_function
-_PARTS = OUTSIDE, FORWARD, BACKWARD, COMMUNICATION, DATA, cells.OPTIMIZER
+_PARTS = OUTSIDE, FORWARD, BACKWARD, COMMUNICATION, cells.OPTIMIZER, DATA, cells.COMPILING
 _NODE = -1  # the place of the nodes' layer among a thread's layers
 
 
@@ -48,7 +49,7 @@ class Places:
         self._lap_names: list[tuple[str, ...]] = [()]
         self._of_nodes: dict[Origin, int] = {}
         self.origin = cache(self._origin)
-        tree = ModuleTree(events.labels)
+        self._waits, tree = self._waits_for_ranks(), ModuleTree(events.labels)
         self._layers = {thread: self._layers_of(thread, tree) for thread in threads}
         self._names, self.classes = tree.named()
         self._node_origins: list[Origin | None] = [None]
@@ -74,7 +75,10 @@ class Places:
         return [*found, Stretch(end, None)]
 
     def phases_at(self, moments: Column) -> list[str]:
-        layers = self._layers[self._autograd.main]
+        """For a moment in a wait for other ranks, it is the phase that led to the wait."""
+        layers, waits = self._layers[self._autograd.main], self._waits
+        began = np.append(waits.starts, 0.0)[np.searchsorted(waits.starts, moments, "right") - 1]
+        moments = np.where(waits.holds(moments), began - _JUST_BEFORE, moments)
         rows = each_row(
             self._autograd.backward.holds(moments), *(own.at(moments) for own in layers)
         )
@@ -108,8 +112,8 @@ class Places:
             return each_row(rows["start"], rows["end"], rows["label"] + first)
 
         parts = innermost(sorted(self._parts(thread, own(Kind.PART)), key=lambda s: (s[0], -s[1])))
-        modules = own(Kind.MODULE)  # those in a DataLoader are transforms, and no part of a model
-        modules = modules[parts.at(middles(modules)) != _PARTS.index(DATA)]
+        modules = own(Kind.MODULE)  # a DataLoader's are transforms, and the compiler's only traced
+        modules = modules[parts.at(middles(modules)) < _PARTS.index(DATA)]
         laps = self._events.tables[Kind.LAP]
         heeded = [thread, self._autograd.main] if thread == self._autograd.thread else [thread]
         return [
@@ -128,7 +132,7 @@ class Places:
         autograd = self._autograd
         found = {BACKWARD: autograd.backward} if thread in (autograd.main, autograd.thread) else {}
         if thread == autograd.main:
-            found |= {FORWARD: autograd.forward, COMMUNICATION: self._waits_for_ranks()}
+            found |= {FORWARD: autograd.forward, COMMUNICATION: self._waits}
         for part, own in found.items():
             yield from zip(own.starts.tolist(), own.ends.tolist(), repeat(_PARTS.index(part)))
 
@@ -183,6 +187,8 @@ class Places:
         name, part = self._names[module], _PARTS[in_part]
         line = self._events.labels[function - 1][0] if function else None
         backward, is_compiled = part == BACKWARD or bool(node), bool(compiled)
+        if part == cells.COMPILING:
+            return Origin(None, part, backward, line, self._lap_names[laps])
         if made := self._node_origins[node]:
             part, is_compiled = made.part if self.classes else BACKWARD, made.compiled
             if name is None:  # otherwise a checkpoint is recomputing that module

@@ -9,7 +9,7 @@ from truelap.trace.exported.event_tables import Events, Kind
 from truelap.trace.exported.launches import Launches
 
 _QUEUED = 1e-3  # seconds; work that starts so long after its launch has waited for other work
-_UNFINISHED = 0.5  # of the usual number of events; the profiler stopped in a last step with fewer
+_UNFINISHED = 0.5  # of the usual events and length; the profiler stopped in a last step with less
 
 _Marks = list[tuple[str, float, float]]  # each step's name, start and end on the host
 
@@ -47,10 +47,10 @@ def _marked(events: Events, launches: Launches) -> _Marks:
         np.diff(np.searchsorted(moments, (starts, ends)), axis=0)[0]
         for moments in (launches.moments, events.tables[Kind.OPERATOR]["start"].copy())
     )
-    count, sizes = len(marks), launched + operators
+    count, sizes = len(marks), (launched + operators + 1, ends - starts)
     if not events.is_whole and launched.any():  # the cut may lie within the last step's GPU work
         count = max(1, np.flatnonzero(launched)[-1])
-    elif count > 1 and sizes[-1] < _UNFINISHED * np.median(sizes[:-1]):
+    elif count > 1 and all(each[-1] < _UNFINISHED * np.median(each[:-1]) for each in sizes):
         count -= 1
     names = [events.labels[label] for label in marks["label"][:count]]
     return list(zip(names, starts.tolist(), ends.tolist(), strict=False))

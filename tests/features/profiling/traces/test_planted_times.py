@@ -81,6 +81,38 @@ def test_the_stub_of_a_step_in_which_the_profiler_stopped_is_left_out(read):
     assert read(training(0).step(3, 3000, 40)).steps == 3
 
 
+def test_a_long_last_step_with_few_events_counts_and_is_named(read):
+    found = read(training(0).step(3, 3000, 50_000))
+    (uneven,) = found.findings
+    assert (found.steps, uneven.code, uneven.evidence["step"]) == (
+        4,
+        "uneven-steps",
+        "ProfilerStep#3",
+    )
+    assert words(found).endswith("the mean of uneven steps.")
+
+
+def test_steps_that_end_between_forward_and_backward_as_lightnings_do(read):
+    trace = Planted(deviceProperties=[])
+    for number in range(3):
+        trace.step(number, at := 1000 * number, 1000).node(2 * number, at, 200, thread=1)
+        trace.add("user_annotation", "Optimizer.step#SGD.step", at + 400, 600)
+        trace.operator("aten::t", at + 500, 0, number=2 * number + 1)
+        trace.module("Net_0", at + 500, 500).operator(
+            "aten::mm", at + 500, 500, number=2 * number + 2
+        )
+    found = read(trace)
+    assert (found.modules[""].backward, found.unattributed) == (approx(200e-6), 0)
+    trace.events = [event for event in trace.events if event["cat"] != "python_function"]
+    assert micros(read(trace).phases)["forward"] == 500
+
+
+def test_compiling_is_a_phase(read):
+    trace = Planted(deviceProperties=[]).step(0, 0, 1000).operator("aten::mm", 950, 50)
+    found = read(trace.operator("_compile.compile_inner (dynamo_timed)", 0, 900))
+    assert "compiling takes 90% of the time" in words(found)
+
+
 def test_a_long_launch_on_an_idle_gpu_is_no_wait_for_it(read):
     trace = Planted().step(0, 0, 6100).operator("aten::add", 0, 6050)
     found = read(trace.launch(10, 6020, 50, call=6000))

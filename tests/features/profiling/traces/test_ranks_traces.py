@@ -90,12 +90,20 @@ def test_missing_ranks_and_other_files_are_named(tmp_path):
     assert "config.json, as it is JSON, but not torch.profiler's" in words(found)
 
 
+def test_a_verdict_allows_for_missing_ranks(tmp_path):
+    job(tmp_path, lambda step: [100, 4100, 9000])
+    (tmp_path / "rank2.json").unlink()
+    assert words(truelap.read_trace(tmp_path)).endswith("unless a missing rank is later.")
+
+
 def test_a_schedule_that_repeats_leaves_several_files_for_a_rank(tmp_path):
     for cycle in range(2):
         steps, zeros = range(10 * cycle, 10 * cycle + 3), dict.fromkeys((0, 1), 10**6 * (cycle + 1))
         job(tmp_path, lambda step: [100, 4100], steps, zeros, name=f"cycle{cycle}-")
     found = truelap.read_trace(tmp_path)
     assert (found.steps, found.traces, found.straggler) == (6, 4, 1)
+    (tmp_path / "cycle1-0.json").unlink()
+    assert "only 3 steps of theirs can be compared" in words(truelap.read_trace(tmp_path))
 
 
 @pytest.mark.parametrize(

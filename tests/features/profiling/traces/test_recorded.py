@@ -11,6 +11,7 @@ from pytest import approx
 import truelap
 from tests.helpers import DATA, run_python, words
 from truelap.cli import main
+from truelap.features.profiling.changes.analysis import changes
 from truelap.trace.exported import traced_steps
 
 TRACES = DATA / "traces"
@@ -110,7 +111,18 @@ def test_the_command_takes_options_after_a_trace_and_diff_takes_its_results(tmp_
         assert main(["profile", str(trace), "-o", str(saved), "--name", side]) == 0
         assert capsys.readouterr().out.startswith(f"{side}  NVIDIA H100")
     assert main(["diff", str(tmp_path / "old.json"), str(tmp_path / "new.json")]) == 0
-    assert "GPU time went from 5.89 ms to 5.85 ms" in words(capsys.readouterr().out)
+    said = words(capsys.readouterr().out)  # only one side has modules
+    assert ("GPU time went from 5.89 ms to 5.85 ms" in said, "Block" in said) == (True, False)
+
+
+def test_diff_refuses_what_cannot_be_compared(tmp_path):
+    packed = (TRACES / "no-stacks.json.gz").read_bytes()
+    (tmp_path / "cut").write_bytes(packed[:-4000])
+    with pytest.raises(ValueError, match="cut short"):
+        changes(read("no-stacks"), truelap.read_trace(tmp_path / "cut"))
+    with pytest.raises(ValueError, match="marks no steps"):
+        changes(read("no-stacks"), read("gpu-only"))
+    assert main(["profile", str(tmp_path / "cut")]) == 0  # and not run as a script
 
 
 @pytest.mark.parametrize("given", ["a.json", "b.json.gz", "packed"])

@@ -35,8 +35,9 @@ def _blocks(scaling: Scaling) -> Iterator[Block]:
     for guess in scaling.projections:
         cells = "", "projected", f"{guess.speedup:.2f}x", f"{guess.efficiency:.0%}"
         rows.append(Row(str(guess.ranks), cells))
-    header = [step, f"{scaling.unit}/s", "speed-up", "efficiency"]
-    yield Table("Ranks", rows, [*header, "lost to: communication", "waiting", "compute"])
+    yield Table("Ranks", rows, [step, f"{scaling.unit}/s", "speed-up", "efficiency"])
+    losing = [size for size in scaling.rows if size.lost and size.speedup != 1]
+    yield Table("Efficiency lost to", [*map(_losses, losing)], list(_CAUSES))
     jobs = [size.job for size in scaling.rows if size.job.latency]
     starts = {job.ranks: (job.process_start, job.group_setup, job.first_step) for job in jobs}
     rows = [Row(plural(n, "rank"), [*map(duration_or_dash, starts[n])]) for n in starts]
@@ -54,11 +55,14 @@ def _latencies(job: Job) -> str:
 def _row(size: Size) -> Row:
     if size.error or not (size.latency and size.throughput and size.speedup and size.efficiency):
         return Row(str(size.ranks), ["-"] * 4, size.error or "")
-    lost = [min(max(size.lost.get(cause, 0.0), -1e6), 1e6) for cause in _CAUSES]
-    shares = [f"{round(100 * share)}%" if size.speedup != 1 else "" for share in lost]
     rate = number(round(size.throughput, 1))
     figures = [duration(size.latency.mean), rate, f"{size.speedup:.2f}x", f"{size.efficiency:.0%}"]
-    return Row(str(size.ranks), [*figures, *shares])
+    return Row(str(size.ranks), figures)
+
+
+def _losses(size: Size) -> Row:
+    lost = [min(max(size.lost.get(cause, 0.0), -1e6), 1e6) for cause in _CAUSES]
+    return Row(plural(size.ranks, "rank"), [f"{round(100 * share)}%" for share in lost])
 
 
 def conclusion(scaling: Scaling) -> str:

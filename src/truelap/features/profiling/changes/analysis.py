@@ -9,6 +9,7 @@ from operator import attrgetter
 from truelap.features.profiling.changes.result import ProfileDiff, Shift
 from truelap.features.profiling.folding import Measure, children_of
 from truelap.features.profiling.result import Cost, Profile
+from truelap.results import findings
 from truelap.results.base import Result
 from truelap.trace.cells import PARTS
 
@@ -33,6 +34,10 @@ def between_profiles(old: Sequence[Result], new: Sequence[Result]) -> list[Profi
 def changes(old: Profile, new: Profile) -> ProfileDiff:
     if failed := next((each for each in (old, new) if not each.ok), None):
         raise ValueError(f"the profile of {failed.name} ran out of memory, so it has no times")
+    if cut := next((p for p in (old, new) if findings.trace_cut_short.among(p.findings)), None):
+        raise ValueError(f"the trace of {cut.name} is cut short, so its rows may lack work")
+    if _has_no_steps(old) != _has_no_steps(new):
+        raise ValueError("one profile is of a step, and the other of a trace that marks no steps")
     if old.clock != new.clock:
         raise ValueError(f"the old profile has {old.clock} time, and the new one {new.clock} time")
     clock = "host" if old.by_host and new.by_host else old.clock
@@ -43,6 +48,9 @@ def changes(old: Profile, new: Profile) -> ProfileDiff:
     drift = _common_factor([pair for pair in pairs if all(pair)])
 
     def shifts(table: str, measure: Measure = measure, drift: float = 1.0) -> list[Shift]:
+        # A trace has other names for modules than a live profile, and without stacks it has none.
+        if table == "modules" and _naming(old) != _naming(new):
+            table = "phases" if old.phases and new.phases else ""
         before, after = (_rows(each, table) for each in (old, new))
         return _changed(before, after, measure, drift, _NOISE[clock], total.old or 0.0)
 
@@ -59,6 +67,14 @@ def changes(old: Profile, new: Profile) -> ProfileDiff:
     )
 
 
+def _has_no_steps(profile: Profile) -> bool:
+    return bool(profile.traces) and "steps" in profile.methods
+
+
+def _naming(profile: Profile) -> tuple[bool, bool]:
+    return bool(profile.traces), bool(profile.traces and profile.modules)
+
+
 def _common_factor(pairs: Sequence[tuple[float, float]]) -> float:
     """The median of the ratios, weighted by time: short modules vary most."""
     if len(pairs) < _FEWEST_FOR_DRIFT:
@@ -69,7 +85,7 @@ def _common_factor(pairs: Sequence[tuple[float, float]]) -> float:
 
 
 def _rows(profile: Profile, table: str) -> Mapping[str, Cost]:
-    rows: Mapping[str, Cost] = getattr(profile, table)
+    rows: Mapping[str, Cost] = getattr(profile, table, {})
     return {**rows, **profile.parts} if table == "modules" else rows
 
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median_low
 
 from truelap._version import VERSION
-from truelap.core.estimate import Estimate, estimate
+from truelap.core.estimate import estimate
 from truelap.core.units import plural
 from truelap.features.profiling import tables
 from truelap.features.profiling.result import Collectives, Profile
@@ -20,6 +20,7 @@ from truelap.results.verdicts import Bound
 from truelap.trace.cells import (
     BACKWARD,
     COMMUNICATION,
+    COMPILING,
     DATA,
     FORWARD,
     OPTIMIZER,
@@ -31,9 +32,10 @@ from truelap.trace.cells import (
 from truelap.trace.exported.event_tables import Kind
 from truelap.trace.tensor_cores import slow_float32_share
 
-_PHASES = DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION, OTHER, UNKNOWN
+_PHASES = DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION, COMPILING, OTHER, UNKNOWN
 _HOLDS_UP = 0.15  # share of a step; a straggler that costs this much is the verdict
 _FEW_STEPS = 3  # with fewer, the profiler's own start can be what makes a rank late
+_UNEVEN = 1.25  # mean step over median; from here on, the means do not describe the usual step
 _MOST_NAMED = 3  # files that were left out
 
 
@@ -46,7 +48,9 @@ def profile_of(sums: JobSums, name: str, is_one_file: bool, skipped: Mapping[str
     books = Books(tallies, on_device, None, None, None, is_from_file=True)
     arrivals = arrivals_of(sums.ranks) if len(sums.ranks) > 1 else None
     straggler = arrivals.straggler if arrivals else None
-    step, phases = _step(steps), books.rows(lambda cell: [phase_of(cell.origin)])
+    lengths = _lengths(steps)
+    step = replace(estimate([*lengths.values()]), mean=fmean(each.window.seconds for each in steps))
+    phases = books.rows(lambda cell: [phase_of(cell.origin)])
     calls = {module: count / len(steps) for module, count in sums.module_calls.items()}
     profile = Profile(
         name=name,
@@ -66,7 +70,10 @@ def profile_of(sums: JobSums, name: str, is_one_file: bool, skipped: Mapping[str
         straggler=straggler.evidence["rank"] if straggler else None,
         straggler_phase=straggler.evidence["part"] if straggler else None,
         environment={"truelap": VERSION, "gpus": sums.used},
-        findings=(*_findings(sums, books, step.mean, is_one_file), *filter(None, [straggler])),
+        findings=(
+            *_findings(sums, books, step.mean, is_one_file),
+            *filter(None, [straggler, _if_uneven(lengths)]),
+        ),
         **tables.common_tables(books, sums.dtypes),
     )
     profile = replace(profile, verdict=_verdict(profile, sums, straggler))
@@ -74,13 +81,19 @@ def profile_of(sums: JobSums, name: str, is_one_file: bool, skipped: Mapping[str
     return replace(profile, methods=dict(notes))
 
 
-def _step(steps: list[StepTotals]) -> Estimate:
-    """Each sample is one step's mean over the ranks."""
+def _lengths(steps: list[StepTotals]) -> dict[str, float]:
+    """Each step's mean over the ranks."""
     by_name = defaultdict[str, list[float]](list)
     for step in steps:
         by_name[step.window.name].append(step.window.seconds)
-    found = estimate([fmean(lengths) for lengths in by_name.values()])
-    return replace(found, mean=fmean(step.window.seconds for step in steps))
+    return {name: fmean(lengths) for name, lengths in by_name.items()}
+
+
+def _if_uneven(lengths: Mapping[str, float]) -> Finding | None:
+    usual, longest = median_low(lengths.values()), max(lengths, key=lengths.__getitem__)
+    if fmean(lengths.values()) <= _UNEVEN * usual:
+        return None
+    return findings.uneven_steps(step=longest, longest=lengths[longest], median=usual)
 
 
 def _communication(steps: list[StepTotals], arrivals: Arrivals | None) -> Collectives | None:
@@ -132,7 +145,9 @@ def _what_is_lacking(sums: JobSums, profile: Profile) -> Iterator[tuple[str, str
     if not _has_host_events(sums):
         yield "host", "the trace has no host events; add ProfilerActivity.CPU to activities"
         return
-    if not sums.classes and not sums.has_stacks:
+    if not sums.classes and sums.has_stacks:
+        yield "modules", "none is called from Python, as in compiled code or a CUDA graph"
+    elif not sums.classes:
         yield "modules", "the trace has no Python calls; record them with with_stack=True"
     if Kind.OPERATOR in sums.kinds and not any(shapes for _, shapes in sums.dtypes):
         yield "shapes", "the trace has none; record them with record_shapes=True"
@@ -150,6 +165,9 @@ def _about_files(
         yield "ranks", f"{own}; give a folder with all to see who waits for whom"
     elif arrivals and arrivals.transfer is None:
         yield "ranks", "they have no steps and collectives in common, so no straggler was sought"
+    elif arrivals and any(len(rank.steps) > arrivals.steps for rank in sums.ranks.values()):
+        common = f"only {plural(arrivals.steps, 'step')} of theirs can be compared"
+        yield "ranks", f"some lack steps that others have, so {common}; is a file missing?"
     elif arrivals and arrivals.straggler and arrivals.steps < _FEW_STEPS:
         steps = plural(arrivals.steps, "step")
         yield "ranks", f"in {steps}, the profiler's own start can make a rank late; record more"

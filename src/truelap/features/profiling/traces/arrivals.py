@@ -6,7 +6,7 @@ time is the transfer, and the rest is waiting.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from truelap.core.estimate import estimate
@@ -38,12 +38,13 @@ def arrivals_of(ranks: Mapping[int, RankSums]) -> Arrivals:
     steps = [{number: rank.steps[name] for number, rank in ranks.items()} for name in names]
     meetings = [meeting for step in steps for meeting in _meetings(step)]
     _require_one_run(ranks, meetings)
-    waiting, transfer, last_at = defaultdict[int, float](float), 0.0, Counter[int]()
-    waits = []
+    waiting, caused = defaultdict[int, float](float), defaultdict[int, float](float)
+    transfer, last_at, waits = 0.0, Counter[int](), []
     for meeting in meetings:
         last = min(meeting, key=lambda number: meeting[number].seconds)
         for number, own in meeting.items():
-            waiting[number] += (own.seconds - meeting[last].seconds) / len(steps)
+            waiting[number] += (wait := (own.seconds - meeting[last].seconds) / len(steps))
+            caused[last] += wait / (len(meeting) - 1)
         transfer += meeting[last].seconds * len(meeting) / len(ranks) / len(steps)
         last_at[last] += 1
         longest = max(meeting.values())
@@ -51,8 +52,24 @@ def arrivals_of(ranks: Mapping[int, RankSums]) -> Arrivals:
     rows = tuple(_row(n, ranks[n], waiting[n], last_at[n]) for n in sorted(ranks))
     if not meetings:
         return Arrivals(rows, len(steps))
-    straggler = _straggler(ranks, steps, rows, meetings)
-    return Arrivals(rows, len(steps), transfer, LongestWait(*max(waits)), straggler)
+    found = Arrivals(rows, len(steps), transfer, LongestWait(*max(waits)))
+    length = fmean(totals.window.seconds for step in steps for totals in step.values())
+    late, excess = _blocked_least(steps, length) or (0, 0.0)
+    # Its transfers may only be quicker, or the others may wait for a rank whose file is missing.
+    if not excess or caused[late] < excess / 2:
+        return found
+    times = {number: _own_times(rank) for number, rank in ranks.items()}
+    phase, longer_by = stragglers.slow_phase(times.pop(late), list(times.values()))
+    straggler = findings.straggler(
+        rank=late,
+        part=phase if longer_by > excess / 2 else None,
+        line=None,
+        excess=excess,
+        share_of_step=min(1.0, excess / length),
+        last_at=last_at[late],
+        collectives=sum(late in meeting for meeting in meetings),
+    )
+    return replace(found, straggler=straggler)
 
 
 def _meetings(step: Mapping[int, StepTotals]) -> Iterator[_Meeting]:
@@ -94,43 +111,18 @@ def _row(number: int, rank: RankSums, waiting: float, last_at: int) -> TracedRan
     return TracedRank(number, step, total, exposed, waiting, last_at)
 
 
-def _straggler(
-    ranks: Mapping[int, RankSums],
-    steps: list[dict[int, StepTotals]],
-    rows: tuple[TracedRank, ...],
-    meetings: list[_Meeting],
-) -> Finding | None:
-    """As for a live job, it is the rank that is blocked least. Hidden waiting costs nothing.
+def _blocked_least(steps: list[dict[int, StepTotals]], length: float) -> tuple[int, float] | None:
+    """As for a live job, only exposed communication blocks a rank.
 
     Ranks begin a trace at different moments, so over a few steps their lengths are not equal. All
-    therefore get the same step, and differ only in how long they are blocked.
+    therefore get the same `length`, and differ only in how long they are blocked.
     """
-    length = fmean(totals.window.seconds for step in steps for totals in step.values())
-    usual = [median(totals.exposed for totals in step.values()) for step in steps]
-    own = {
-        number: estimate(
-            [length + u - s[number].exposed for s, u in zip(steps, usual, strict=True)]
-        )
-        for number in ranks
-    }
-    if not (found := stragglers.straggler(own, length)):
-        return None
-    late, excess = found
-    (row,) = (each for each in rows if each.rank == late)
-    # Other groups of ranks may be blocked for longer only because their transfers are slower.
-    if median(each.waiting for each in rows if each is not row) - row.waiting < excess / 2:
-        return None
-    others = [_own_times(rank) for number, rank in ranks.items() if number != late]
-    phase, longer_by = stragglers.slow_phase(_own_times(ranks[late]), others)
-    return findings.straggler(
-        rank=late,
-        part=phase if longer_by > excess / 2 else None,
-        line=None,
-        excess=excess,
-        share_of_step=min(1.0, excess / length),
-        last_at=row.last_at,
-        collectives=sum(late in meeting for meeting in meetings),
-    )
+    own = defaultdict[int, list[float]](list)
+    for step in steps:
+        usual = median(totals.exposed for totals in step.values())
+        for number, totals in step.items():
+            own[number].append(length + usual - totals.exposed)
+    return stragglers.straggler({number: estimate(own[number]) for number in own}, length)
 
 
 def _own_times(rank: RankSums) -> stragglers.OwnTimes:

@@ -67,7 +67,7 @@ class JobSums:
         for step in steps:
             rank.steps[step.window.name] = self._add_step(rank, step, events)
         if len(self.files) == 1:
-            self.timeline = _timeline(step)
+            self.timeline = _timeline(step, events.header.rank)
             self.limits = _limits(step, self.used) if self.used else self.limits
 
     def _rank_of(self, file: str, events: Events, windows: list[Window]) -> RankSums:
@@ -118,11 +118,12 @@ def _other_job(file: str, evidence: str) -> ValueError:
     return ValueError(f"it is from another job than {file}, as {evidence}; give one job's files")
 
 
-def _timeline(step: TracedStep) -> Timeline | None:
+def _timeline(step: TracedStep, rank: tuple[int, int] | None) -> Timeline | None:
     if not step.trace:
         return None
     modules = [span for slices in step.slices for span in tables.module_spans(slices)]
-    whole = Span(step.window.name or "the trace", step.window.start, step.window.end)
+    name = (step.window.name or "the trace") + (f" of rank {rank[0]}" if rank else "")
+    whole = Span(name, step.window.start, step.window.end)
     return timeline.of_profiled_step(modules, whole, step.trace.activities)
 
 

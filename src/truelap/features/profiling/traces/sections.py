@@ -68,7 +68,7 @@ def facts(profile: Profile) -> Iterator[tuple[str, str]]:
     yield "collectives", text
     if own.longest and own.longest.seconds:
         wait = f"{duration(own.longest.seconds)} for rank {own.longest.for_rank}"
-        yield "worst wait", f"{wait}, at a collective in {own.longest.phase}"
+        yield "worst wait", f'{wait}, at a collective in the phase "{own.longest.phase}"'
 
 
 def rank_records(profile: Profile) -> Iterator[Record]:
