@@ -52,7 +52,8 @@ def test_python_runs(page, capsys):
         print(run_python("import pytest; assert pytest.main(['page.py']) == 0"))
     else:
         runpy.run_path("page.py", run_name="__main__")
-    assert cpu_name() in (printed := words(capsys.readouterr().out)) or "NVIDIA" in printed
+    printed = words(capsys.readouterr().out)  # a trace does not name its CPU
+    assert any(name in printed for name in (cpu_name(), "NVIDIA", "traces CPU"))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])

@@ -32,7 +32,7 @@ _REMARKS = (
 )  # among the methods; the rest are gaps
 _LABELS = {"flops": "FLOPs", "gpu": "GPU", "gpus": "GPUs"}
 _TABLES = ("modules", "parts", "phases", "laps", "operators", "shapes", "lines", "kernels")
-_EXPORTED = ("forward", "backward", "host", "wait", "idle")
+_EXPORTED = ("forward", "backward", "host", "wait")
 
 
 def report(profile: Profile) -> Report:
@@ -225,6 +225,7 @@ def records(profile: Profile) -> Iterator[Record]:
     for table in _TABLES:
         for name, cost in getattr(profile, table).items():
             figures = {f"{key}_s": getattr(cost, key) for key in _EXPORTED}
+            figures |= {"idle_s": cost.idle} if profile.traces else {}
             figures |= {
                 key: getattr(cost, key) for key in ("calls", "flops", "saved_bytes", "about")
             }

@@ -7,8 +7,10 @@ import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from truelap.core.log import progress_bar
 
@@ -38,11 +40,12 @@ def looks_like_a_trace(path: Path) -> bool:
     with suppress(OSError, EOFError, zlib.error):
         if path.is_file():  # a pipe can be read only once
             with open(path, "rb") as file:
-                return bool(_PROFILERS_OWN.search(_opened(file).read(_CHUNK)))
+                chunks = iter(partial(_opened(file).read1, _CHUNK), b"")
+                return any(map(_PROFILERS_OWN.search, islice(chunks, 2)))
     return False
 
 
-def _opened(file: io.BufferedReader) -> BinaryIO | gzip.GzipFile:
+def _opened(file: io.BufferedReader) -> io.BufferedIOBase:
     """It goes by the content, as browsers unpack a file and leave its name."""
     return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
 
@@ -69,7 +72,7 @@ class _Unpacked(io.RawIOBase):
         if self._count - self._last_event > _LONGEST_GAP:
             raise NotATrace(f"it unpacks to over {_LONGEST_GAP >> 20} MiB without an event")
         try:
-            chunk: bytes = self._source.read1(size)  # type: ignore[union-attr]
+            chunk = self._source.read1(size)
         except (EOFError, zlib.error, gzip.BadGzipFile):
             return b""  # the parser then finds the text cut short
         if self._size and self._count % _BETWEEN_UPDATES + len(chunk) >= _BETWEEN_UPDATES:

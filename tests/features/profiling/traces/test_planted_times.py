@@ -97,7 +97,7 @@ def test_steps_that_end_between_forward_and_backward_as_lightnings_do(read):
     for number in range(3):
         trace.step(number, at := 1000 * number, 1000).node(2 * number, at, 200, thread=1)
         trace.add("user_annotation", "Optimizer.step#SGD.step", at + 400, 600)
-        trace.operator("aten::t", at + 500, 0, number=2 * number + 1)
+        trace.operator("aten::t", at + 499.9, 0, number=2 * number + 1)
         trace.module("Net_0", at + 500, 500).operator(
             "aten::mm", at + 500, 500, number=2 * number + 2
         )
