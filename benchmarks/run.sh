@@ -7,7 +7,7 @@ export PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 python=${PYTHON:-python3}
 if command -v nvidia-smi >/dev/null; then
     [ $# -gt 0 ] || set -- tests accuracy tracing time_to_answer autotune repeatability aftermath \
-        verdicts kernel_limits beside_nsight "beside_nsight model" graphs first_calls comparing checks profiling gate planted watching generating prefetching tuning \
+        verdicts kernel_limits beside_nsight "beside_nsight model" graphs first_calls comparing checks profiling "reading live" gate planted watching generating prefetching tuning \
         proofs "optimizing callables" "optimizing scripts"
 else
     [ $# -gt 0 ] || set -- overhead "comparing cpu" "checks cpu" "profiling large host" "gate cpu" planted watching changes proofs \

@@ -18,6 +18,8 @@ ALL = sorted(file.stem.removeprefix("test_") for file in FOLDER.glob("test_*.py"
 RULES = {
     "src/truelap/render/*": [],
     "src/truelap/features/regression/*": [],
+    "src/truelap/features/profiling/traces/*": [],
+    "src/truelap/trace/exported/*": [],
     "src/truelap/cli/*": ["neighbours", "ranks"],
     "src/truelap/features/comparison/*": ["checking", "comparing"],
     "src/truelap/features/sweeps/*": ["comparing"],

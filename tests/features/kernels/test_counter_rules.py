@@ -79,6 +79,11 @@ def test_the_busiest_unit_is_not_always_the_limit(shares, more, limit):
     assert (found.limit, bool(remedy(found, "own"))) == (limit, True)
 
 
+def test_what_the_replay_itself_moves_to_the_host_is_not_the_kernels():
+    short = counters(10e-6, {"l2-bandwidth": 0.6}, host_sectors=39e3, global_sectors=1e5)
+    assert judged(short).limit == "l2-bandwidth"
+
+
 @pytest.mark.parametrize(
     ("slow", "mended"),
     [("transposeCoalesced", "transposeNoBankConflicts"), ("addConstDouble3", "addConstDouble")],

@@ -1,7 +1,4 @@
-"""Kernels' limits, from calls that `tests/gpu/record_limits.py` recorded on real GPUs.
-
-Those without hardware counters are from an H200, and those with them from an H100.
-"""
+"""Kernels' limits, from calls that `tests/gpu/record_limits.py` recorded on an H200."""
 
 import gzip
 import json

@@ -29,6 +29,7 @@ _CACHES = Limit.L1, Limit.L2
 _WASTEFUL = 0.7  # share of a unit's work that is useful, at most; a stride of two leaves 0.67
 _CONFLICTED = 0.6  # likewise for shared memory, where a healthy matmul has conflicts too
 _MANY_FROM_HOST = 1.5e8  # sectors a second, which is a third of what PCIe 3 moves
+_OF_A_REPLAY = 1e5  # sectors of the host's memory; on an H200 any replay moves up to 40,000
 _COALESCED = 4  # sectors for a warp's 32 adjacent values of 4 bytes; a broadcast has fewer
 _MANY_SECTORS = 5e7  # a second, for a multiprocessor; it needs at most a cycle for each
 _WAVEFRONT = 4  # sectors that shared memory can serve in a cycle
@@ -102,7 +103,7 @@ def _rereading(launch: LaunchFigures, counters: Counters) -> Diagnosis | None:
 def _in_memory(counters: Counters, gpu: Multiprocessors) -> Iterator[_Waste]:
     shares, sectors, local = counters.utilization, counters.global_sectors, counters.local_sectors
     many = _MANY_SECTORS * gpu.count * counters.seconds  # fewer cannot explain the time
-    if counters.host_sectors > max(_MANY_FROM_HOST * counters.seconds, sectors / 100):
+    if counters.host_sectors > _OF_A_REPLAY + _MANY_FROM_HOST * counters.seconds:
         yield _Waste(Limit.HOST_MEMORY, {}, dict.fromkeys(_CACHES, 0.0), stalls=True)
     if local > many:
         useful = 1 - local / (sectors + local + _WAVEFRONT * counters.shared_wavefronts)
