@@ -65,7 +65,7 @@ class HeaderCollector:
 
 def _count(found: Object, key: str) -> int:
     value = found.get(key)
-    return value if type(value) is int and 0 <= value < _LARGEST else 0
+    return int(value) if isinstance(value, int | float) and 0 <= value < _LARGEST else 0
 
 
 def _card(found: Object) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from truelap.trace import cells
 from truelap.trace.exported.columns import Column, Rows, index_in, middles
-from truelap.trace.exported.event_tables import Events, Kind, WorkLabel
+from truelap.trace.exported.event_tables import Events
 from truelap.trace.exported.passes_in_file import Autograd
+from truelap.trace.exported.vocabulary import Kind, WorkLabel
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from truelap.trace.exported.columns import ROW, Covered, Rows, are_outermost, middles
-from truelap.trace.exported.event_tables import Kind
+from truelap.trace.exported.vocabulary import Kind
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,10 @@ from truelap.trace.exported.columns import (
     innermost,
     middles,
 )
-from truelap.trace.exported.event_tables import Events, Kind
+from truelap.trace.exported.event_tables import Events
 from truelap.trace.exported.module_tree import ModuleTree
 from truelap.trace.exported.passes_in_file import Autograd
+from truelap.trace.exported.vocabulary import Kind
 
 _SHORTEST_WAIT = 3e-4  # seconds without an operator; in less, a thread may only be running Python
 _JUST_BEFORE = 1e-7  # seconds

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from truelap.trace.exported.columns import Covered, are_outermost
-from truelap.trace.exported.event_tables import Events, Kind
+from truelap.trace.exported.event_tables import Events
 from truelap.trace.exported.launches import Launches
+from truelap.trace.exported.vocabulary import Kind
 
 _QUEUED = 1e-3  # seconds; work that starts so long after its launch has waited for other work
 _UNFINISHED = 0.5  # of the usual events and length; the profiler stopped in a last step with less

@@ -91,11 +91,13 @@ def parse(path: Path, take: Callable[[Object], Object | None], events: Callable[
     class Decoder(rapidjson.Decoder):
         end_object = staticmethod(take)
 
+    numbers = rapidjson.NM_NATIVE | rapidjson.NM_NAN
+    decode = Decoder(number_mode=numbers, parse_mode=rapidjson.PM_TRAILING_COMMAS)
     with open(path, "rb") as file:
         source = _Unpacked(file, events)
         text = io.TextIOWrapper(source, "utf-8-sig", errors="replace", newline="")
         try:
-            Decoder(number_mode=rapidjson.NM_NATIVE | rapidjson.NM_NAN)(text, chunk_size=_CHUNK)
+            decode(text, chunk_size=_CHUNK)
         except (rapidjson.JSONDecodeError, RecursionError):
             return False
     return True

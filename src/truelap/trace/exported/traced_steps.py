@@ -13,11 +13,12 @@ from truelap.trace import cells
 from truelap.trace.cells import Cell, EventCosts, Slice, Spent
 from truelap.trace.exported.columns import Column, Covered, Rows, are_outermost, each_row, middles
 from truelap.trace.exported.composites import COMPOSITES
-from truelap.trace.exported.event_tables import Events, Kind, Signature
+from truelap.trace.exported.event_tables import Events
 from truelap.trace.exported.launches import launches_of
 from truelap.trace.exported.passes_in_file import autograd_in
 from truelap.trace.exported.places import Places
 from truelap.trace.exported.step_windows import Window, windows_of
+from truelap.trace.exported.vocabulary import Kind, Signature
 from truelap.trace.model import Activity, HostCall, OperatorCall, Trace
 
 _AT_A_TIME = 20_000  # events of one kind and thread that become Python objects

@@ -62,6 +62,11 @@ def test_a_file_that_is_cut_short_gives_its_whole_steps(path, capsys):
     assert "trace.json is cut short" in words(capsys.readouterr().out)
 
 
+def test_a_file_with_many_malformed_events_has_no_verdict(path):
+    found = shown_or_refused(path, WHOLE.replace(b'"dur": 600', b'"dur": "600"'))
+    assert (found.verdict, "3 malformed events" in words(found)) == ("unknown", True)
+
+
 @settings(max_examples=150)
 @given(st.data())
 def test_no_value_in_an_event_or_the_header_breaks_the_reader(path, data):
@@ -150,6 +155,8 @@ def test_a_file_that_unpacks_past_a_limit(path, capsys, monkeypatch, limit, fill
         lambda content: b"\xef\xbb\xbf" + content,
         lambda content: json.dumps(json.loads(content), indent=2).replace("\n", "\r\n").encode(),
         lambda content: gzip.compress(content),
+        lambda content: json.dumps(json.loads(content, parse_int=float)).encode(),
+        lambda content: content.replace(b"}]}", b"},]}"),
         lambda content: content.replace(b'"k"', b'"k\xff\x01"'),
     ],
 )

@@ -29,7 +29,7 @@ from truelap.trace.cells import (
     Spent,
     phase_of,
 )
-from truelap.trace.exported.event_tables import Kind
+from truelap.trace.exported.vocabulary import Kind
 from truelap.trace.tensor_cores import slow_float32_share
 
 _PHASES = DATA, FORWARD, BACKWARD, OPTIMIZER, COMMUNICATION, COMPILING, OTHER, UNKNOWN

@@ -11,9 +11,10 @@ from truelap.features.profiling import tables
 from truelap.trace import timeline
 from truelap.trace.cells import COMMUNICATION, Amounts, Cell, Spent, amounts, phase_of
 from truelap.trace.exported.columns import Covered
-from truelap.trace.exported.event_tables import Events, Kind, Signature, WorkLabel
+from truelap.trace.exported.event_tables import Events
 from truelap.trace.exported.step_windows import Window
 from truelap.trace.exported.traced_steps import Exchange, FileSteps, TracedStep
+from truelap.trace.exported.vocabulary import Kind, Signature, WorkLabel
 from truelap.trace.kernel_table import Kernel
 from truelap.trace.model import Shapes
 from truelap.trace.occupancy import multiprocessors_of
