@@ -70,6 +70,11 @@ def test_with_counters_each_limit_is_named_and_no_healthy_kernel_is_blamed(name)
     assert kernels[0].limit
 
 
+@pytest.mark.parametrize("name", [name for name in WITH_COUNTERS if name.startswith("demo")])
+def test_with_counters_every_kernel_of_the_demo_has_a_limit(name):
+    assert all(kernel.limit for kernel in kernels_of(call_of(name, WITH_COUNTERS)) if kernel.blocks)
+
+
 @pytest.mark.parametrize(
     ("name", "is_done"),
     [
