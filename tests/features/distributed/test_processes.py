@@ -87,8 +87,11 @@ def test_a_pools_workers_are_separate_runs_and_steps_ends_it(monkeypatch, capfd)
     monkeypatch.setattr("truelap.features.training.script._TO_NOTICE", 0.5)
     name = script(
         "def work(rank):\n"
-        "    barrier.wait(); model = torch.nn.Linear(2, 2)\n"
-        "    while True: model(torch.ones(2)).sum().backward(); time.sleep(0.01 + 0.03 * rank)\n"
+        "    model = torch.nn.Linear(2, 2)\n"
+        "    for step in range(9999):\n"
+        "        model(torch.ones(2)).sum().backward(); time.sleep(0.06 + 0.06 * rank)\n"
+        # A first step can outlast all of the other worker's.
+        "        if step == 3: barrier.wait()\n"
         "context = torch.multiprocessing.get_context('fork'); barrier = context.Barrier(2)\n"
         "context.Pool(2).map(work, [0, 1], 1)"
     )
