@@ -41,7 +41,11 @@ def looks_like_a_trace(path: Path) -> bool:
         if path.is_file():  # a pipe can be read only once
             with open(path, "rb") as file:
                 chunks = iter(partial(_opened(file).read1, _CHUNK), b"")
-                return any(map(_PROFILERS_OWN.search, islice(chunks, 2)))
+                for chunk in islice(chunks, 2):
+                    if b'"schema_version"' in chunk:  # a saved result, whose rows have any names
+                        return False
+                    if _PROFILERS_OWN.search(chunk):
+                        return True
     return False
 
 

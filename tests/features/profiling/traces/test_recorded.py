@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -133,6 +134,13 @@ def test_report_points_to_profile(given, tmp_path, capsys):
     (tmp_path / "a.json").write_bytes(gzip.decompress((tmp_path / "b.json.gz").read_bytes()))
     assert main(["report", str(tmp_path / given)]) == 2
     assert "`truelap profile` reads those" in words(capsys.readouterr().err)
+
+
+def test_a_saved_result_is_no_trace_whatever_its_rows_are_called(tmp_path):
+    found = read("graph")
+    found = replace(found, laps={"deviceProperties": found.operators["CUDA graph"]})
+    found.save(tmp_path / "saved.json")
+    assert truelap.load(tmp_path / "saved.json") == [found]
 
 
 def test_no_output_replaces_a_trace(tmp_path, capsys):
