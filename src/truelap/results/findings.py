@@ -635,7 +635,7 @@ def missing_ranks(*, ranks: list[int], size: int, stale: Sequence[int] = ()) -> 
 def trace_cut_short(*, files: list[str]) -> _Words:
     more = f" and {len(files) - 1:,} more are" if files[1:] else " is"
     return (
-        f"{files[0]}{more} cut short or damaged, so only some of its events were read.",
+        f"{files[0]}{more} cut short or damaged, so some events could not be read.",
         "Any row may lack work, above all the GPU's, which the profiler writes last. Let the job "
         "live until the export ends, or record fewer steps.",
     )

@@ -128,9 +128,7 @@ def sliced(
     """Cut the stretches where operators begin and end. The last stretch only marks the end."""
     edges, slices, index = list(_operator_edges(operators, is_composite)), [], 0
     running: OperatorCall | None = None
-    cell_of = cache(
-        Cell
-    )  # looking one up is quicker than making it, and equal ones compare at once
+    cell_of = cache(Cell)  # looking a cell up is quicker than making it
     for stretch, following in pairwise(stretches):
         origin, start, overhead, begins = stretch.origin, stretch.start, stretch.overhead, False
         while True:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from truelap.core.stats.series import union_length
 
 TO_DEVICE, TO_HOST = "copy host to device", "copy device to host"
+ON_DEVICE = "copy on device"
 
 
 class Activity(NamedTuple):

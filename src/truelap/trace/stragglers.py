@@ -9,6 +9,8 @@ from truelap.trace.cells import COMMUNICATION
 _EXCESS = 0.05  # of a step; a rank with this much more own time is a straggler
 _CERTAIN_EXCESS = 0.025  # of a step; this much must hold across the confidence intervals too
 _SHORTEST_EXCESS = 2e-4  # seconds; a smaller excess is jitter, however short the step
+CLOCKS_DIFFER = 1.0  # seconds, at most, between nodes; starting a job anew takes longer
+LARGEST_JOB = 1 << 20  # ranks; a larger size comes from a damaged file
 
 OwnTimes = Mapping[tuple[str, bool], float]  # seconds by phase, and by whether they are the GPU's
 

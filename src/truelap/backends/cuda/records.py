@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from truelap.backends.cuda.kernels import JOIN, MARK
 from truelap.core.errors import Unavailable
-from truelap.trace.model import TO_DEVICE, TO_HOST, Activity, HostCall, Trace
+from truelap.trace.model import ON_DEVICE, TO_DEVICE, TO_HOST, Activity, HostCall, Trace
 
 MEMCPY, MEMSET, SERIAL_KERNEL, KERNEL, PEER_COPY, SYNCHRONIZATION = 1, 2, 3, 10, 22, 38  # cupti.h
 API_KINDS = DRIVER, RUNTIME = 4, 5  # cupti.h
@@ -86,7 +86,7 @@ class RecordParser:
             return HostCall(name, seconds_at(start), seconds_at(end), launch, thread)
         if kind == MEMCPY:
             direction, *fields = _MEMORY.unpack_from(buffer, offset)
-            return self._activity(*_COPIES.get(direction, ("copy", "copy on device")), *fields)
+            return self._activity(*_COPIES.get(direction, ("copy", ON_DEVICE)), *fields)
         if kind == MEMSET:
             return self._activity("memset", "memset", *_MEMORY.unpack_from(buffer, offset)[1:])
         if kind == PEER_COPY:

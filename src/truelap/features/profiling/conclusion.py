@@ -79,8 +79,7 @@ def _of_a_trace(profile: Profile, place: str, idle: str) -> str | None:
     """None where the sentence is that of a live profile."""
     step = profile.usual_step or 1
     if profile.verdict == Bound.DATA:
-        data = profile.parts[DATA]
-        wait = data.host if data.idle is None else data.idle
+        wait = profile.data_wait
         return (
             f"Data-bound: {percent(wait / step)} of the step is a wait for the DataLoader. Try "
             "more workers (num_workers); `truelap run` names the loader's slow stage."

@@ -8,6 +8,7 @@ from truelap.core.estimate import Estimate
 from truelap.results import findings
 from truelap.results.base import Result
 from truelap.results.verdicts import Bound
+from truelap.trace.cells import DATA
 from truelap.trace.kernel_table import Kernel
 from truelap.trace.timeline import Timeline
 
@@ -119,7 +120,7 @@ class Profile(Result):
     traces: int = 0
     """How many files were read."""
     phases: dict[str, Cost] = field(default_factory=dict)
-    """"data", "forward", "backward", "optimizer", "communication" and "other"."""
+    """"data", "forward", "backward", "optimizer", "communication", "compiling" and "other"."""
     idle: float | None = None
     """Seconds a step in which no GPU worked."""
     communication: Collectives | None = None
@@ -143,6 +144,12 @@ class Profile(Result):
     def busy_share(self) -> float:
         busy = self.total if self.idle is None else self.usual_step - self.idle
         return min(1.0, busy / self.usual_step) if self.usual_step else 0.0
+
+    @property
+    def data_wait(self) -> float:
+        """The seconds of fetching data; of those, only the GPU's idle ones if they are known."""
+        data = self.parts.get(DATA, Cost())
+        return data.host if data.idle is None else data.idle
 
     @property
     def matrix_operators(self) -> list[Cost]:

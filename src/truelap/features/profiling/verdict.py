@@ -29,9 +29,9 @@ def bound_of_step(profile: Profile) -> Bound:
         if copies > profile.total / 2:
             return Bound.TRANSFER
         return Bound.COMPUTE if matrices > profile.total / 2 else Bound.DEVICE
-    host, data = sum(cost.host for cost in rows), profile.parts.get(DATA, Cost())
-    if (data.host if data.idle is None else data.idle) > idle / 2:
+    if profile.data_wait > idle / 2:
         return Bound.DATA
+    host = sum(cost.host for cost in rows)
     # With no waits, the host alone would set the pace.
     if host < BUSY * step and sum(cost.wait for cost in rows) > (step - host) / 2:
         return Bound.SYNC

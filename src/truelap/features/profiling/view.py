@@ -23,13 +23,8 @@ _MODULE_ROWS, _OPERATOR_ROWS, _LINE_ROWS, _PAGE_ROWS = 9, 4, 3, 40
 _SMALLEST = 0.02  # share of the time below which a module gets no row in the text
 _WITHOUT_CALLS = ("Laps", "Lines", "Lines, in full")  # their `calls` are those of operators
 _WORTH_A_MARK = 0.05  # share of a row's time in fused kernels
-_REMARKS = (
-    "steps",
-    "ranks",
-    "overhead",
-    "gpus",
-    "left out",
-)  # among the methods; the rest are gaps
+# The methods that are remarks. The others say why something was not measured.
+_REMARKS = ("steps", "ranks", "overhead", "gpus", "left out")
 _LABELS = {"flops": "FLOPs", "gpu": "GPU", "gpus": "GPUs"}
 _TABLES = ("modules", "parts", "phases", "laps", "operators", "shapes", "lines", "kernels")
 _EXPORTED = ("forward", "backward", "host", "wait")
@@ -178,9 +173,9 @@ def _facts(profile: Profile) -> Iterator[tuple[str, str]]:
     if sizes := {name: size for name, size in profile.memory.items() if size}:
         peak = f"{amount(sizes.pop('peak'), 'B')} at the peak: " if "peak" in sizes else ""
         yield "memory", peak + ", ".join(f"{n} {amount(size, 'B')}" for n, size in sizes.items())
+    has_flops = any(cost.flops for cost in profile.operators.values())
     for part, why in profile.methods.items():
         if part not in ("device", "counters"):  # these have lines of their own
-            has_flops = any(cost.flops for cost in profile.operators.values())
             is_partial = part in _REMARKS or (part == "flops" and has_flops)
             yield _LABELS.get(part, part), why if is_partial else f"not measured: {why}"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from truelap.trace.exported.stream import Object
 from truelap.trace.occupancy import WARP
+from truelap.trace.stragglers import LARGEST_JOB
 
-_MOST_RANKS = 1 << 20  # a larger size comes from a damaged file
 _LARGEST = 1 << 62  # of any whole number that is read here
 # The most blocks that an NVIDIA multiprocessor holds, which the file leaves out.
 _BLOCKS = {"7.5": 16, "8.6": 16, "8.7": 16, "8.9": 24, "11.0": 24, "12.0": 24, "12.1": 24}
@@ -40,7 +40,7 @@ class HeaderCollector:
             self._gpus[f"cuda:{_count(found, 'id')}"] = _card(found)
         elif "world_size" in found and "backend" in found and "rank" in found:
             rank, size = _count(found, "rank"), _count(found, "world_size")
-            self._rank = (rank, size) if rank < size <= _MOST_RANKS else None
+            self._rank = (rank, size) if rank < size <= LARGEST_JOB else None
 
     def header(self) -> Header:
         """A file without a base time counts from 1970."""

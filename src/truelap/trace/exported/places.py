@@ -48,7 +48,6 @@ class Places:
         self._events, self._autograd = events, autograd
         self._laps: dict[tuple[str, ...], int] = {(): 0}
         self._lap_names: list[tuple[str, ...]] = [()]
-        self._of_nodes: dict[Origin, int] = {}
         self.origin = cache(self._origin)
         self._waits, tree = self._waits_for_ranks(), ModuleTree(events.labels)
         self._layers = {thread: self._layers_of(thread, tree) for thread in threads}
@@ -91,13 +90,9 @@ class Places:
         """How often each module is called in those spans, other than in a backward pass."""
         calls = Counter[str | None]()
         for modules, *_ in self._layers.values():
-            moments, numbers, before = (
-                modules.moments[1:],
-                modules.numbers[1:],
-                modules.numbers[:-1],
-            )
+            moments, numbers = modules.moments[1:], modules.numbers[1:]
             # A return leads to the caller, which has a lower number.
-            counts = (numbers > before) & spans.holds(moments)
+            counts = (np.diff(modules.numbers) > 0) & spans.holds(moments)
             counts &= ~self._autograd.backward.holds(moments)
             for number, count in each_row(*np.unique(numbers[counts], return_counts=True)):
                 calls[self._names[number]] += count
@@ -140,11 +135,11 @@ class Places:
     def _waits_for_ranks(self) -> Covered:
         """Gloo works on its own threads, so a wait shows as a gap while a collective is running."""
         tables = self._events.tables
+        collectives = Covered(tables[Kind.COLLECTIVE]["start"], tables[Kind.COLLECTIVE]["end"])
+        if not len(collectives.starts):
+            return collectives
         work = np.concatenate([tables[k] for k in (Kind.OPERATOR, Kind.NODE, Kind.PART)])
-        if not len(running := tables[Kind.COLLECTIVE]):
-            return Covered(running["start"], running["end"])
         work = work[work["thread"] == self._autograd.main]
-        collectives = Covered(running["start"], running["end"])
         other_time = Covered(
             np.concatenate((work["start"], [-1.0], collectives.ends)),
             np.concatenate((work["end"], collectives.starts, [collectives.ends[-1]])),
@@ -161,18 +156,19 @@ class Places:
 
     def _number_nodes(self) -> Column:
         """For each node, the index into `_node_origins` of where its forward operator ran."""
-        autograd = self._autograd
+        autograd, known = self._autograd, dict[Origin, int]()
 
         def number_of(origin: Origin) -> int:
-            if origin not in self._of_nodes:
-                self._of_nodes[origin] = len(self._node_origins)
+            if origin not in known:
+                known[origin] = len(self._node_origins)
                 self._node_origins.append(origin)
-            return self._of_nodes[origin]
+            return known[origin]
 
         numbers = np.full(len(autograd.nodes), number_of(Origin(part=UNKNOWN)))
         for thread, layers in self._layers.items():
             own = autograd.makers["thread"] == thread
-            rows = each_row(*(layer.at(middles(autograd.makers[own])) for layer in layers))
+            moments = middles(autograd.makers[own])
+            rows = each_row(*(layer.at(moments) for layer in layers))
             numbers[own] = np.fromiter((number_of(self.origin(*row)) for row in rows), int)
         # A node that accumulates a gradient has no number. It runs right after one that feeds it.
         numbered = np.where(autograd.nodes["number"] >= 0, np.arange(len(numbers)), 0)

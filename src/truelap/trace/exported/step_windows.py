@@ -22,6 +22,10 @@ class Window(NamedTuple):
     seconds: float  # from the end of the last step's work to the end of its own, on host and GPU
     idle: float  # the part of that in which no GPU worked
 
+    @property
+    def edges(self) -> tuple[float, float]:
+        return self.start, self.end
+
 
 def windows_of(events: Events, launches: Launches) -> tuple[list[Window], Covered]:
     """Also returns when the GPU was busy, which it counts as being before the first step."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from truelap.core.log import progress_bar
 
-LARGEST = 8 << 30  # bytes, unpacked; reading takes a fifth as much memory, at most
+LARGEST = 8 << 30  # bytes, unpacked; reading needs up to a third as much memory
 _LONGEST_GAP = 64 << 20  # bytes without an event; all else in a trace takes a few MB at most
 _CHUNK = 1 << 18  # bytes that the parser asks for at a time
 _BETWEEN_UPDATES = 8 << 20  # bytes, for the progress bar

@@ -40,7 +40,7 @@ class TracedStep:
     collectives: dict[str, list[Exchange]]  # each group's, in order
     communicating: float  # seconds in which any collective ran
     tallies: dict[Cell, Spent] = field(default_factory=lambda: defaultdict(Spent))
-    # If the step is small enough to keep: its GPU work, and the host's slices by thread.
+    # Of a file's last step, if it is small enough: its GPU work, and the host's slices by thread.
     trace: Trace | None = None
     slices: list[list[Slice]] = field(default_factory=list)
 
@@ -78,10 +78,11 @@ class FileSteps:
         return _ThreadOperators(rows, rows["start"].copy(), np.maximum.accumulate(rows["end"]))
 
     def _step(self, window: Window) -> TracedStep:
-        edges = window.start, window.end
+        edges = window.edges
         step = TracedStep(window, *self._collectives(*edges))
         cuts = self._cuts[slice(*np.searchsorted(self._cuts, edges, "right"))].tolist()
-        step.trace = Trace((), *edges) if len(cuts) < _MOST_PIECES else None
+        if window is self.windows[-1] and len(cuts) < _MOST_PIECES:
+            step.trace = Trace((), *edges)
         for start, end in pairwise(sorted({*edges, *cuts})):
             if cuts:  # only a long trace has any
                 progress_bar("adding up", start / self.windows[-1].end)
@@ -131,7 +132,7 @@ class FileSteps:
                 (tally := step.tallies[cells.naming_compiled_code(cell)]).add(spent)
                 tally.work += spent.work if step.trace else []
         if step.trace:
-            step.trace = Trace((*step.trace.activities, *activities), *step.window[1:3])
+            step.trace = Trace((*step.trace.activities, *activities), *step.window.edges)
 
     def _activities(self, work: Rows) -> list[Activity]:
         return [

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from truelap.core.units import Word
 from truelap.trace.cells import COMPILING, DATA, OPTIMIZER, is_operators_name
 from truelap.trace.exported.stream import Object
-from truelap.trace.model import TO_DEVICE, TO_HOST, Activity, Shapes
+from truelap.trace.model import ON_DEVICE, TO_DEVICE, TO_HOST, Activity, Shapes
 
 
 class Kind(Word):
@@ -108,7 +108,7 @@ def work_label(kind: str, name: str, arguments: Object) -> WorkLabel:
     )
     if kind == "copy":
         way = next((way for word, way in _TRANSFERS.items() if word in name), None)
-        kind, name = ("transfer", way) if way else (kind, "copy on device")
+        kind, name = ("transfer", way) if way else (kind, ON_DEVICE)
     elif kind == "memset":
         name = kind
     launch = [prod(map(int, grid or [0])), prod(map(int, block or [0]))]

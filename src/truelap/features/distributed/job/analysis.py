@@ -20,8 +20,6 @@ from truelap.trace import stragglers
 _FEWEST_STEPS = 5  # steady steps; fewer cannot tell a slow rank from noise
 _DISAGREEING = 1.25  # slowest step over fastest; ranks that wait for each other cannot differ so
 _WORTH_NAMING = 0.15  # of the run; a rank whose work outside steady steps costs this is a straggler
-_CLOCKS_DIFFER = 1.0  # seconds, at most, between nodes; starting a job anew takes longer
-_MOST_RANKS = 1 << 20  # a larger size comes from a damaged file
 
 
 class _RankTimes(NamedTuple):
@@ -45,7 +43,7 @@ def with_jobs(results: Sequence[Result]) -> list[Result]:
 
 def merge(runs: Sequence[Run], size: int, lap: str | None = None) -> Job:
     """Merge ranks by `lap`, or else by training steps, their longest lap or any steps."""
-    if size > _MOST_RANKS:
+    if size > stragglers.LARGEST_JOB:
         raise ValueError(f"a job cannot have {size:,} ranks")
     stale = _from_earlier_runs([run.rank for run in runs if run.rank])
     runs = [run for run in runs if not (run.rank and run.rank.number in stale)]
@@ -93,7 +91,9 @@ def _from_earlier_runs(ranks: Sequence[Rank]) -> list[int]:
     """The ranks that had ended before another joined the group. Two runs can have one token."""
     timed = [rank for rank in ranks if len(rank.in_group) == 2]
     last_to_join = max((rank.in_group[0] for rank in timed), default=0.0)
-    return sorted(r.number for r in timed if r.in_group[1] < last_to_join - _CLOCKS_DIFFER)
+    return sorted(
+        r.number for r in timed if r.in_group[1] < last_to_join - stragglers.CLOCKS_DIFFER
+    )
 
 
 def _default_key(present: Sequence[tuple[Run, Rank]]) -> str:

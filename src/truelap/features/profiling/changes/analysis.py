@@ -48,17 +48,19 @@ def changes(old: Profile, new: Profile) -> ProfileDiff:
     drift = _common_factor([pair for pair in pairs if all(pair)])
 
     def shifts(table: str, measure: Measure = measure, drift: float = 1.0) -> list[Shift]:
-        # A trace has other names for modules than a live profile, and without stacks it has none.
-        if table == "modules" and _naming(old) != _naming(new):
-            table = "phases" if old.phases and new.phases else ""
         before, after = (_rows(each, table) for each in (old, new))
         return _changed(before, after, measure, drift, _NOISE[clock], total.old or 0.0)
 
+    # A trace has other names for modules than a live profile, and without stacks it has none.
+    if _naming(old) == _naming(new):
+        places = shifts("modules", drift=drift)
+    else:
+        places = shifts("phases", drift=drift) if old.phases and new.phases else []
     return ProfileDiff(
         name=old.name if old.name == new.name else f"{old.name} vs {new.name}",
         clock=clock,
         total=total,
-        modules=tuple(_disjoint(shifts("modules", drift=drift), drift)),
+        modules=tuple(_disjoint(places, drift)),
         operators=tuple(shifts("operators")),
         kernels=tuple(shifts("kernels", attrgetter("time"))),
         drift=drift,
@@ -85,7 +87,7 @@ def _common_factor(pairs: Sequence[tuple[float, float]]) -> float:
 
 
 def _rows(profile: Profile, table: str) -> Mapping[str, Cost]:
-    rows: Mapping[str, Cost] = getattr(profile, table, {})
+    rows: Mapping[str, Cost] = getattr(profile, table)
     return {**rows, **profile.parts} if table == "modules" else rows
 
 

@@ -174,7 +174,9 @@ def _about_files(
     if sums.most_gpus > 1:
         yield "gpus", f"times are summed over a process's {sums.most_gpus} GPUs"
     left_out = [f"{file}, as {skipped[file]}" for file in list(skipped)[:_MOST_NAMED]]
-    left_out += [plural(len(skipped) - _MOST_NAMED, "more file")] * (len(skipped) > _MOST_NAMED)
-    left_out += [f"{plural(sums.malformed, 'malformed event')}"] * bool(sums.malformed)
+    if len(skipped) > _MOST_NAMED:
+        left_out.append(plural(len(skipped) - _MOST_NAMED, "more file"))
+    if sums.malformed:
+        left_out.append(plural(sums.malformed, "malformed event"))
     if left_out:
         yield "left out", "; ".join(left_out)

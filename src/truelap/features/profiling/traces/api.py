@@ -14,7 +14,7 @@ from truelap.trace.exported import event_tables
 from truelap.trace.exported.stream import NotATrace, has_traces_suffix
 
 _PAUSE = 5.0  # seconds between two lines of progress
-_YOUNGEST = 200_000  # new objects between collections; with Python's 700, those take a fifth longer
+_YOUNGEST = 200_000  # new objects between collections, which otherwise take up to 3% of the time
 
 
 def read_trace(path: str | os.PathLike[str]) -> Profile:
@@ -30,23 +30,23 @@ def read_trace(path: str | os.PathLike[str]) -> Profile:
 def read(patterns: Sequence[str], name: str | None = None) -> Profile:
     """Each pattern is a file, a folder or a glob. Files that are no traces are left out."""
     paths = list({path.resolve(): path for each in patterns for path in _files(each)}.values())
-    sums, left_out = JobSums(), dict[str, str]()
+    sums, left_out = JobSums(), dict[Path, str]()
     for done, path in enumerate(paths):
         if len(paths) > 1:
             progress_bar(f"of {len(paths):,} files", done / len(paths))
         try:
             sums.add(path.name, event_tables.read(path))
         except NotATrace as error:
-            left_out[str(path)] = str(error)
+            left_out[path] = str(error)
         except ValueError as error:
             raise ValueError(f"cannot read {path}: {error}") from None
     if not sums.ranks:
         others = f"; nor are the {len(paths) - 1:,} other files traces" if paths[1:] else ""
-        raise ValueError(f"cannot read {paths[0]}: {left_out[str(paths[0])]}{others}")
+        raise ValueError(f"cannot read {paths[0]}: {left_out[paths[0]]}{others}")
     given = Path(patterns[0]).expanduser()
     is_one_file = len(patterns) == 1 and given.is_file()
     title = given.name if is_one_file else paths[0].resolve().parent.name
-    skipped = {Path(path).name: why for path, why in left_out.items()}
+    skipped = {path.name: why for path, why in left_out.items()}
     return profile_of(sums, name or title, is_one_file, skipped)
 
 

@@ -17,7 +17,6 @@ from truelap.results.findings import Finding
 from truelap.trace import stragglers
 from truelap.trace.exported.traced_steps import Exchange
 
-_CLOCKS_DIFFER = 1.0  # seconds, at most, between most nodes; starting a job anew takes longer
 _END_TOGETHER = 5e-4  # seconds; the usual collective ends on two ranks within this
 
 _Meeting = dict[int, Exchange]  # one collective, by rank
@@ -54,9 +53,11 @@ def arrivals_of(ranks: Mapping[int, RankSums]) -> Arrivals:
         return Arrivals(rows, len(steps))
     found = Arrivals(rows, len(steps), transfer, LongestWait(*max(waits)))
     length = fmean(totals.window.seconds for step in steps for totals in step.values())
-    late, excess = _blocked_least(steps, length) or (0, 0.0)
+    if not (blocked_least := _blocked_least(steps, length)):
+        return found
+    late, excess = blocked_least
     # Its transfers may only be quicker, or the others may wait for a rank whose file is missing.
-    if not excess or caused[late] < excess / 2:
+    if caused[late] < excess / 2:
         return found
     times = {number: _own_times(rank) for number, rank in ranks.items()}
     phase, longer_by = stragglers.slow_phase(times.pop(late), list(times.values()))
@@ -89,12 +90,12 @@ def _require_one_run(ranks: Mapping[int, RankSums], meetings: list[_Meeting]) ->
     spans = {
         number: (min(times), max(times))
         for number, rank in ranks.items()
-        if (times := [s.began + t for s in rank.steps.values() if s.began for t in s.window[1:3]])
+        if (times := [s.began + t for s in rank.steps.values() if s.began for t in s.window.edges])
     }
     if not spans:
         return
     early, late = min(spans, key=lambda n: spans[n][1]), max(spans, key=lambda n: spans[n][0])
-    if spans[late][0] - spans[early][1] <= _CLOCKS_DIFFER:
+    if spans[late][0] - spans[early][1] <= stragglers.CLOCKS_DIFFER:
         return
     offsets = [m[late].end - m[early].end for m in meetings if late in m and early in m]
     usual = median(offsets) if len(offsets) > 2 else None

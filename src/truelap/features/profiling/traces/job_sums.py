@@ -93,7 +93,7 @@ class JobSums:
         self.has_stacks |= events.has_stacks
         self.kinds |= {kind for kind, rows in events.tables.items() if len(rows)}
         self.classes |= steps.places.classes
-        edges = np.array([(window.start, window.end) for window in steps.windows])
+        edges = np.array([window.edges for window in steps.windows])
         self.module_calls += steps.places.module_calls(Covered(*edges.T))
         labels, self.gpus = events.labels, self.gpus | events.header.gpus
         self.dtypes |= {(s.name, s.shapes): s.dtype for s in labels if isinstance(s, Signature)}
@@ -124,7 +124,7 @@ def _timeline(step: TracedStep, rank: tuple[int, int] | None) -> Timeline | None
         return None
     modules = [span for slices in step.slices for span in tables.module_spans(slices)]
     name = (step.window.name or "the trace") + (f" of rank {rank[0]}" if rank else "")
-    whole = Span(name, step.window.start, step.window.end)
+    whole = Span(name, *step.window.edges)
     return timeline.of_profiled_step(modules, whole, step.trace.activities)
 
 
