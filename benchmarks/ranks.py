@@ -19,6 +19,7 @@ def spend(seconds):
     until = time.perf_counter() + seconds
     while time.perf_counter() < until: pass
 def train(rank, **group):
+    global model  # PyTorch can hang if the model is freed just after its last collective
     dist.init_process_group("gloo", rank=rank, **group)
     ranks = dist.get_world_size()
     model = torch.nn.Linear(16, 16)

@@ -65,6 +65,7 @@ import truelap
 from tests.features.distributed.in_step import check
 with truelap.lap("all"):
     check("cuda", {str(tmp_path)!r})
+    dist.destroy_process_group()
 """
     assert scale(tmp_path, "2", script(tmp_path, body)).ok
 

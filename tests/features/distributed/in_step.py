@@ -99,4 +99,3 @@ def check(device, folder):
         with pytest.raises(TypeError, match="belongs to"):
             truelap.bench(int, group=alone)
     dist.barrier()
-    dist.destroy_process_group()

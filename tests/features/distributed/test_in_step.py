@@ -6,6 +6,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_ranks_agree_on_every_call(tmp_path):
+    # The groups are never destroyed: PyTorch can hang as it frees one just after a collective.
     run_python(
         f"""
         import torch, torch.distributed as dist

@@ -21,6 +21,7 @@ CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 TRAINING = """\
 import datetime, os, sys, time, torch, torch.distributed as dist
 def train(rank, /, wrap="ddp", fault=None, **group):
+    global model  # PyTorch can hang if the model is freed just after its last collective
     dist.init_process_group("gloo", **group)
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
     model.register_forward_pre_hook(lambda *_: time.sleep(0.02))
@@ -74,7 +75,7 @@ def test_spawned_ranks(wrap):
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        ("fault=hang, timeout=4", "Rank 1 hung, at train.py:15 `fault()`, in train.py:20"),
+        ("fault=hang, timeout=4", "Rank 1 hung, at train.py:16 `fault()`, in train.py:21"),
         ("fault=lambda: os.kill(os.getpid(), 9)", "Rank 1 died, by SIGKILL"),
     ],
 )
