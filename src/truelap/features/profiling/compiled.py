@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby, pairwise, takewhile
 
-from truelap.trace.cells import Cell, Origin, Slice
+from truelap.trace.cells import PYTHON, Cell, Origin, Slice
 
 _PADDED_TO = 64  # Inductor pads a matrix's sides, by less than this
 
@@ -27,18 +27,36 @@ def with_modules(slices: Sequence[Slice], uncompiled: Sequence[Cell]) -> list[Sl
     matches = (
         zip(found[k], known[k], strict=True) for k in known if k and len(found[k]) == len(known[k])
     )
-    anchors, moved = dict(pair for pairs in matches for pair in pairs), list(slices)
+    anchors = dict(pair for pairs in matches for pair in pairs)
+    moved = _with_overhead_spread(slices)
     for _, group in groupby(sorted(anchors), key=lambda index: _origin(slices[index])):
         for before, after in pairwise(group):
             holder = _holder(anchors[before].module, anchors[after].module)
             for index in range(before + 1, after):
                 if (cell := slices[index].cell) and cell.origin == _origin(slices[before]):
                     origin = cell.origin if holder is None else cell.origin._replace(module=holder)
-                    moved[index] = slices[index]._replace(cell=cell._replace(origin=origin))
+                    moved[index] = moved[index]._replace(cell=cell._replace(origin=origin))
     for index, origin in anchors.items():
         if cell := slices[index].cell:
-            moved[index] = slices[index]._replace(cell=cell._replace(origin=origin))
+            moved[index] = moved[index]._replace(cell=cell._replace(origin=origin))
     return moved
+
+
+def _with_overhead_spread(slices: Sequence[Slice]) -> list[Slice]:
+    """Share the cost of tracing a graph's Python among the gaps between its operators, by length.
+
+    It is counted for the graph as a whole, and each gap must take its share to its module.
+    """
+    gaps = defaultdict[Cell, dict[int, float]](dict)
+    for index, (piece, following) in enumerate(pairwise(slices)):
+        if piece.cell and piece.cell.origin.compiled and piece.cell.operator == PYTHON:
+            gaps[piece.cell][index] = max(0.0, following.start - piece.start)
+    spread = list(slices)
+    for lengths in gaps.values():
+        rate = sum(slices[index].overhead for index in lengths) / (sum(lengths.values()) or 1)
+        for index, length in lengths.items():
+            spread[index] = slices[index]._replace(overhead=rate * length)
+    return spread
 
 
 def as_compiled(uncompiled: Sequence[Cell], compiled: Iterable[Cell]) -> list[Cell]:

@@ -32,6 +32,8 @@ _TURN, _COSTS = 4.7, EventCosts(operator=3.0, between=4.0, api_call=3.0)
 # Times those costs: the least that is taken off, and the most that is put down to recording.
 _LEAST_OVERHEAD, _MOST_OVERHEAD = 0.8, 2.5
 _DEAREST = 1e-6  # seconds for one unit of those costs, on a slow host
+# The share of a recorded time that always stays, since a time of 0 says that nothing ran there.
+_LEAST_WORK = 0.05
 
 
 class Origins:
@@ -110,16 +112,16 @@ def remove_overhead(tallies: dict[Cell, Spent], undisturbed: float, is_all_work:
     """
     own = [(tally.host, tally.overhead) for tally in tallies.values()]
 
-    def left(unit: float) -> float:
-        return sum(host - unit * overhead for host, overhead in own if host > unit * overhead)
+    def left(unit: float) -> list[float]:
+        return [max(_LEAST_WORK * host, host - unit * overhead) for host, overhead in own]
 
     # In the places that do least, recording is nearly all of the time.
     usual = min(_DEAREST, quantile([h / units for h, units in own if h > 0 < units] or [0], 0.1))
     low, high = (0.0 if is_all_work else _LEAST_OVERHEAD * usual), _MOST_OVERHEAD * usual
     for _ in range(8):
         middle = (low + high) / 2
-        low, high = (middle, high) if left(middle) > undisturbed else (low, middle)
-    factor = undisturbed / (left(low) or undisturbed or 1)
-    for tally in tallies.values():
-        tally.host = max(0.0, tally.host - low * tally.overhead)
-        tally.host *= factor if is_all_work else min(1, factor)
+        low, high = (middle, high) if sum(left(middle)) > undisturbed else (low, middle)
+    works = left(low)
+    factor = undisturbed / (sum(works) or undisturbed or 1)
+    for tally, work in zip(tallies.values(), works, strict=True):
+        tally.host = work * (factor if is_all_work else min(1, factor))
