@@ -11,6 +11,7 @@ import truelap
 from tests.helpers import DATA, run_python, words
 from truelap import catalog
 from truelap.cli import main, terminal
+from truelap.features.training import script as launching
 
 QUICK = ["time", "--budget", "20ms"]
 LAPS = "import truelap\nfor i in range({}):\n    with truelap.lap('work'): 1 / ({} - i)"
@@ -18,6 +19,11 @@ DIES_IN_A_STEP = """import torch
 for x in torch.utils.data.DataLoader(torch.ones(8, 2)):
     torch.nn.Linear(2, 2)(x).sum().backward()
     1 / 0"""
+SLOW_TO_EXIT = """import time
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(1)
+freed_last = Slow()
+"""
 BAD_DATA = """import torch
 class Broken(torch.utils.data.Dataset):
     def __len__(self): return 8
@@ -58,6 +64,18 @@ def test_a_command_that_measured_nothing_replaces_no_file(script, command, statu
     assert main([command[0], "-o", "r.json", "-o", "r.md", *command[1:]]) == status
     assert contents() == before
     assert "nothing was measured, so r.json, r.md stayed as before" in words(capfd.readouterr().err)
+
+
+@pytest.mark.parametrize("script", [LAPS.format(1, 0), DIES_IN_A_STEP], ids=["lap", "step"])
+@pytest.mark.slow
+def test_a_refresh_while_a_failed_script_exits_replaces_no_file(script, monkeypatch):
+    monkeypatch.setattr(launching, "_SOONEST_REFRESH", 0)
+    monkeypatch.setattr(launching, "_LATEST_REFRESH", 0)
+    monkeypatch.setattr(launching, "_PAUSE_PER_COST", 0)
+    Path("a.py").write_text(SLOW_TO_EXIT + script)
+    saved("r.json")
+    before = contents()
+    assert (main(["run", "-o", "r.json", "a.py"]), contents()) == (1, before)
 
 
 @pytest.mark.parametrize(("script", "status"), [(LAPS.format(1, 9), 0), (LAPS.format(9, 3), 1)])

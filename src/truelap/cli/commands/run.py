@@ -111,12 +111,16 @@ def _files_by_rank(
 
 
 def _any_whole_step(results: Sequence[Result]) -> bool:
-    """A run counts the step or lap in which its script died, so that one must not be the only."""
-    return any(
-        max([run.steps, *run.lap_counts.values()]) > bool(run.ended and not run.hit_step_limit)
-        for run in results
-        if isinstance(run, Run)
-    )
+    return any(_has_whole_step(run) for run in results if isinstance(run, Run))
+
+
+def _has_whole_step(run: Run) -> bool:
+    """A run counts the step or lap in which its script died, so that one must not be the only.
+
+    A script that is still running may have raised already, and be on its way out.
+    """
+    last_may_be_cut_short = run.running or bool(run.ended and not run.hit_step_limit)
+    return max([run.steps, *run.lap_counts.values()]) > last_may_be_cut_short
 
 
 _PURPOSE = "split an unchanged training script's step into phases"
