@@ -16,12 +16,14 @@ OLDEST_TESTS = tests/backends tests/results tests/features/comparison tests/feat
 	tests/features/loaders/test_tune.py tests/watching/test_frameworks.py tests/watching/test_phases.py \
 	--ignore tests/features/comparison/test_pairs.py
 
-.PHONY: demo install test test-oldest quick lint
+.PHONY: demo install fetch-oldest test test-oldest quick lint
 
 demo: $(VENV)/.demo
 	$(BIN)/truelap demo
 
 install: $(VENV)/.dev
+
+fetch-oldest: $(OLDEST)/.packages
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal
@@ -48,8 +50,13 @@ $(VENV)/.dev: $(VENV)/.demo
 	touch $@
 
 # conda-forge has a CPU build of this PyTorch, which is far smaller than PyPI's.
-$(OLDEST)/.dev: pyproject.toml Makefile
+$(OLDEST)/.packages: pyproject.toml Makefile
 	rm -rf $(OLDEST)
 	micromamba create -q -y -p $(abspath $(OLDEST)) --override-channels -c conda-forge $(OLDEST_PACKAGES)
-	$(OLDEST)/bin/pip install -q --no-compile -e . hypothesis jax pandas pytest pytest-timeout pytest-xdist
+	$(OLDEST)/bin/pip install -q --no-compile hypothesis jax pandas pytest pytest-timeout pytest-xdist
+	touch $@
+
+# Apart from the packages, as it builds inside the checkout and so cannot run beside `make install`.
+$(OLDEST)/.dev: $(OLDEST)/.packages
+	$(OLDEST)/bin/pip install -q --no-compile -e .
 	touch $@

@@ -31,6 +31,7 @@ def run(*words, nap=0.002, tests=TESTS):
     Path("test_it.py").write_text(tests)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "truelap.pytest_plugin", *words]
     variables = {**os.environ, "NAP": str(nap), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables.pop("PYTEST_ADDOPTS", None)  # options that are meant for the outer pytest
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
     return done.returncode, done.stdout + done.stderr
 
