@@ -56,7 +56,7 @@ $(OLDEST)/.packages: pyproject.toml Makefile
 	$(OLDEST)/bin/pip install -q --no-compile hypothesis jax pandas pytest pytest-timeout pytest-xdist
 	touch $@
 
-# Apart from the packages, as it builds inside the checkout and so cannot run beside `make install`.
+# A step of its own: it builds inside the checkout, so it cannot run beside `make install`.
 $(OLDEST)/.dev: $(OLDEST)/.packages
 	$(OLDEST)/bin/pip install -q --no-compile -e .
 	touch $@

@@ -37,6 +37,8 @@ _SHORTEST_WAIT = 3e-4  # seconds without an operator; in less, a thread may only
 _JUST_BEFORE = 1e-7  # seconds
 _DEEPEST_LAP = 16  # levels of record_function
 _PARTS = OUTSIDE, FORWARD, BACKWARD, COMMUNICATION, cells.OPTIMIZER, DATA, cells.COMPILING
+# A module that a DataLoader calls is a transform, and one that the compiler calls is only traced.
+_OUTSIDE_THE_MODEL = _PARTS.index(DATA), _PARTS.index(cells.COMPILING)
 _NODE = -1  # the place of the nodes' layer among a thread's layers
 
 
@@ -108,8 +110,8 @@ class Places:
             return each_row(rows["start"], rows["end"], rows["label"] + first)
 
         parts = innermost(sorted(self._parts(thread, own(Kind.PART)), key=lambda s: (s[0], -s[1])))
-        modules = own(Kind.MODULE)  # a DataLoader's are transforms, and the compiler's only traced
-        modules = modules[parts.at(middles(modules)) < _PARTS.index(DATA)]
+        modules = own(Kind.MODULE)
+        modules = modules[~np.isin(parts.at(middles(modules)), _OUTSIDE_THE_MODEL)]
         laps = self._events.tables[Kind.LAP]
         heeded = [thread, self._autograd.main] if thread == self._autograd.thread else [thread]
         return [
